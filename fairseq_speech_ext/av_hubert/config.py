@@ -1,0 +1,138 @@
+"""The config of the task `av_hubert_pretraining`, with the original's names and defaults."""
+
+from dataclasses import dataclass
+from typing import Any, Optional
+
+from ..core.config import SpeechTaskConfig, absolute_path, list_of, option
+from ..dsp.filterbank import BANDS
+from ..errors import ConfigError
+
+MODALITIES = ("audio", "video")
+VIDEO_FPS = 25
+TRANSCRIPT_RATE = -1
+NO_EFFECT = "accepted for the original's configs; has no effect"
+
+
+def _parse_modalities(value: Any) -> list[str]:
+    names = list(MODALITIES) if value is None else list_of(str)(value)
+    if not names:
+        raise ValueError("expected audio, video or both")
+    return names
+
+
+def _parse_snr(value: Any) -> list[float]:
+    levels = list_of(float)(value)
+    is_range = len(levels) == 2 and levels[0] <= levels[1] and all(map(float.is_integer, levels))
+    if len(levels) != 1 and not is_range:
+        raise ValueError("expected one number, or a rising pair of whole numbers such as -5,5")
+    return levels
+
+
+@dataclass
+class AVHubertTaskConfig(SpeechTaskConfig):
+    labels: Any = option(["ltr"], "label file extensions; empty for none", parse=list_of(str))
+    label_dir: Optional[str] = option(
+        None, "folder of labels and dictionaries (default: data)", parse=absolute_path
+    )
+    label_rate: Any = option(
+        TRANSCRIPT_RATE,
+        "labels per second, -1 for transcripts; one value, or one for each label file",
+        parse=list_of(float),
+    )
+    sample_rate: int = option(
+        16000, "rate of the manifest's frame counts, not of the audio: 25 for video", minimum=1
+    )
+    single_target: bool = option(False, "the first label file holds transcripts")
+    fine_tuning: bool = option(False, "train a recogniser on the first label file")
+    is_s2s: bool = option(False, "make sequence-to-sequence targets, closed by </s>")
+    tokenizer_bpe_name: Optional[str] = option(
+        None, "subword tokenizer of is_s2s", choices=["sentencepiece"]
+    )
+    tokenizer_bpe_model: Optional[str] = option(None, "its model file", parse=absolute_path)
+    store_labels: bool = option(False, "keep label files in memory instead of reading by offset")
+
+    modalities: Any = option(
+        None, "audio, video or both (default: both)", parse=_parse_modalities, choices=MODALITIES
+    )
+    max_sample_size: Optional[int] = option(None, "drop items with more frames", minimum=1)
+    min_sample_size: Optional[int] = option(None, "drop items with fewer frames", minimum=0)
+    max_trim_sample_size: Optional[int] = option(
+        None, "crop batches to this many frames (default: max_sample_size)", minimum=1
+    )
+    pad_audio: bool = option(False, "pad a batch to its longest item, not crop to its shortest")
+    random_crop: bool = option(True, "start a batch's crops at random, not at 0")
+    skip_verify: bool = option(False, "do not warn of items whose lengths disagree slightly")
+
+    stack_order_audio: int = option(1, "filterbank rows joined into one frame", minimum=1)
+    normalize: bool = option(False, "give each audio frame zero mean and unit variance")
+    image_crop_size: int = option(88, "side of the square cut from each video frame", minimum=1)
+    image_mean: float = option(0.421, "subtracted from grey levels in [0, 1]")
+    image_std: float = option(0.165, "divides them", minimum=1e-6)
+    image_aug: bool = option(False, "crop and mirror at random in training")
+
+    noise_wav: Optional[str] = option(
+        None, "folder with a list of noise files, SPLIT.tsv, for each split", parse=absolute_path
+    )
+    noise_prob: float = option(0.0, "share of items that get noise", minimum=0, maximum=1)
+    noise_snr: Any = option(
+        "0",
+        "in dB: a number, or a pair to draw between",
+        parse=_parse_snr,
+        minimum=-200,
+        maximum=200,
+    )
+    noise_num: int = option(1, "noise files averaged for one item", minimum=1)
+
+    enable_padding: bool = option(False, NO_EFFECT)
+    pdb: bool = option(False, NO_EFFECT)
+    input_modality: Optional[str] = option(None, NO_EFFECT)
+
+    @property
+    def label_folder(self) -> str:
+        return self.label_dir or self.data
+
+    @property
+    def label_rates(self) -> list[float]:
+        """One rate for each label file."""
+        rates: list[float] = self.label_rate
+        return rates * len(self.labels) if len(rates) == 1 else rates[: len(self.labels)]
+
+    @property
+    def trim_size(self) -> Optional[int]:
+        return self.max_trim_sample_size or self.max_sample_size
+
+    @property
+    def audio_width(self) -> int:
+        return BANDS * self.stack_order_audio
+
+    def check(self) -> None:
+        if self.labels and len(self.label_rate) not in (1, len(self.labels)):
+            raise ConfigError(
+                f"label_rate has {len(self.label_rate)} values for {len(self.labels)} label files",
+                fix="Give one rate, or one for each file.",
+            )
+        if any(not (rate > 0 or rate == TRANSCRIPT_RATE) for rate in self.label_rate):
+            raise ConfigError(f"label_rate is {self.label_rate}, expected positive rates or -1")
+
+    def check_for_loading(self) -> None:
+        """What only matters once data is read; a checkpoint must open without it."""
+        transcripts = self.label_rates[:1] == [TRANSCRIPT_RATE]
+        if self.labels and self.single_target != transcripts:
+            raise ConfigError(
+                f"single_target={self.single_target} does not fit label_rate="
+                f"{self.label_rates[0]:g} of the labels {self.labels[0]!r}",
+                fix="For transcripts set single_target=true, label_rate=-1 and pad_audio=true; for "
+                "frame labels set single_target=false, label_rate and sample_rate=25.",
+            )
+        if self.labels and self.is_s2s and not transcripts:
+            raise ConfigError("is_s2s needs transcripts", fix="Set label_rate=-1.")
+        if TRANSCRIPT_RATE in self.label_rates and not self.pad_audio:
+            raise ConfigError(
+                "batches would be cropped to their shortest item while transcripts stay whole",
+                fix="Set pad_audio=true.",
+            )
+        if self.noise_prob > 0 and self.noise_wav is None:
+            raise ConfigError(
+                f"noise_prob is {self.noise_prob} but there is no noise to add",
+                fix="Set noise_wav to the folder of the noise lists.",
+            )

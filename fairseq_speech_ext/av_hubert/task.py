@@ -1,0 +1,172 @@
+"""The task `av_hubert_pretraining`, which serves fine-tuning and decoding too."""
+
+from __future__ import annotations
+
+import dataclasses
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from fairseq.data import Dictionary
+from fairseq.tasks import register_task
+from omegaconf import DictConfig, OmegaConf, open_dict
+
+from ..core import compat
+from ..core.checkpoint import known_keys, read_checkpoint
+from ..core.config import as_dict
+from ..core.dataset import Batch
+from ..core.task import SpeechTask
+from ..errors import ConfigError
+from . import scoring
+from .config import AVHubertTaskConfig
+from .dataset import AVHubertDataset
+from .decoding import BeamSearch, GreedyCtcSearch
+from .vocabulary import Vocabulary, read_symbols, read_tokenizer
+
+logger = logging.getLogger(__name__)
+
+# Decoding does not inherit these from training: it scores every row, on clean audio.
+_TRAINING_ONLY_KEYS = (
+    "label_dir",
+    "max_sample_size",
+    "min_sample_size",
+    "max_trim_sample_size",
+    "noise_wav",
+    "noise_prob",
+)
+
+
+def decoding_config(saved: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """The task config for decoding with a checkpoint; the user's keys win."""
+    inherited = known_keys(AVHubertTaskConfig, saved)
+    return {**inherited, **dict.fromkeys(_TRAINING_ONLY_KEYS), "noise_prob": 0.0, **given}
+
+
+@register_task("av_hubert_pretraining", dataclass=AVHubertTaskConfig)
+class AVHubertTask(SpeechTask):
+    config_class = AVHubertTaskConfig
+    cfg: AVHubertTaskConfig
+
+    def __init__(self, cfg: Any) -> None:
+        super().__init__(cfg)
+        self._vocabularies: list[Vocabulary] | None = None
+        self.labels_are_optional = False
+        if checkpoint := compat.checkpoint_to_generate_from(self.run_config):
+            state = read_checkpoint(checkpoint)
+            defaults = as_dict(AVHubertTaskConfig())
+            given = {key: value for key, value in as_dict(cfg).items() if value != defaults[key]}
+            self.cfg = AVHubertTaskConfig.resolve(decoding_config(state["cfg"]["task"], given))
+            self.load_state_dict(state.get("task_state") or {})
+            self.labels_are_optional = True
+
+    @classmethod
+    def add_args(cls, parser: Any) -> None:
+        super().add_args(parser)
+        parser.set_defaults(scoring="wer")
+
+    @property
+    def vocabularies(self) -> list[Vocabulary]:
+        """One for each label file: from the checkpoint if one was loaded, else from disk."""
+        if self._vocabularies is None:
+            cfg = self.cfg
+            tokenizer = None
+            if cfg.is_s2s and cfg.labels and (cfg.tokenizer_bpe_name or cfg.tokenizer_bpe_model):
+                if cfg.tokenizer_bpe_model is None:
+                    raise ConfigError("tokenizer_bpe_name is set, but tokenizer_bpe_model is not")
+                tokenizer = read_tokenizer(cfg.tokenizer_bpe_model)
+            self._vocabularies = [
+                Vocabulary(
+                    read_symbols(os.path.join(cfg.label_folder, f"dict.{name}.txt")),
+                    None if position else tokenizer,
+                )
+                for position, name in enumerate(cfg.labels)
+            ]
+        return self._vocabularies
+
+    @property
+    def dictionaries(self) -> list[Dictionary]:
+        return [vocabulary.dictionary for vocabulary in self.vocabularies]
+
+    @property
+    def target_dictionary(self) -> Dictionary | None:
+        recognises = self.cfg.fine_tuning or self.cfg.single_target
+        return self.dictionaries[0] if recognises and self.vocabularies else None
+
+    def build_dataset(self, split: str, *, training: bool) -> AVHubertDataset:
+        cfg = self.cfg
+        if self.labels_are_optional and cfg.labels:
+            path = os.path.join(cfg.label_folder, f"{split}.{cfg.labels[0]}")
+            if not os.path.exists(path):
+                logger.warning("%s does not exist: decoding without references", path)
+                cfg = dataclasses.replace(cfg, labels=[])
+        cfg.check_for_loading()
+        return AVHubertDataset(cfg, split, self.vocabularies, training=training)
+
+    def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
+        model = super().build_model(cfg, from_checkpoint)
+        if hasattr(model, "w2v_args") and isinstance(cfg, DictConfig):
+            if cfg.get("w2v_args") and cfg.get("w2v_path") and not from_checkpoint:
+                logger.warning("w2v_args is set, so the weights in w2v_path are not read")
+            # The model saw a copy. This node is the one that the trainer saves.
+            with open_dict(cfg):
+                cfg.w2v_args = OmegaConf.create(model.w2v_args)
+        return model
+
+    def build_generator(self, models: Sequence[Any], args: Any, **kwargs: Any) -> Any:
+        if hasattr(models[0], "decoder"):
+            return super().build_generator(models, args, **{**kwargs, "seq_gen_cls": BeamSearch})
+        if self.target_dictionary is None:
+            raise ConfigError("a pre-trained model cannot transcribe", fix="Fine-tune it first.")
+        return GreedyCtcSearch(self.target_dictionary)
+
+    def build_bpe(self, args: Any) -> Any:
+        """Has fairseq-generate print and score words, unless the user chose how to join tokens."""
+        chosen = self.run_config is not None and self.run_config.common_eval.post_process
+        return super().build_bpe(args) or (None if chosen else self.vocabularies[0])
+
+    def transcribe(self, generator: Any, models: Sequence[Any], sample: Batch) -> list[str]:
+        hypotheses = self.inference_step(generator, models, sample)
+        return [self._words(ranked[0]["tokens"]) for ranked in hypotheses]
+
+    def valid_step(
+        self, sample: Batch, model: Any, criterion: Any
+    ) -> tuple[Any, int, dict[str, Any]]:
+        loss, sample_size, log = super().valid_step(sample, model, criterion)
+        if sample and self.cfg.single_target:
+            greedy = OmegaConf.create({"beam": 1, "max_len_a": 1, "max_len_b": 1})
+            hypotheses = self.transcribe(self.build_generator([model], greedy), [model], sample)
+            references = [self._words(target, escape_unk=True) for target in sample["target"]]
+            scoring.log_word_errors(log, references, hypotheses)
+        return loss, sample_size, log
+
+    def reduce_metrics(self, logging_outputs: list[dict[str, Any]], criterion: Any) -> None:
+        super().reduce_metrics(logging_outputs, criterion)
+        scoring.reduce_word_errors(logging_outputs)
+
+    def state_dict(self) -> dict[str, Any]:
+        stored = [{"symbols": v.symbols, "tokenizer": v.tokenizer} for v in self.vocabularies]
+        return {**super().state_dict(), "vocabularies": stored}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        if "vocabularies" in state_dict:
+            self._vocabularies = [Vocabulary(**stored) for stored in state_dict["vocabularies"]]
+        elif published := _published_vocabularies(state_dict):
+            self._vocabularies = published
+
+    def _words(self, tokens: torch.Tensor, escape_unk: bool = False) -> str:
+        dictionary = self.vocabularies[0].dictionary
+        spelled = dictionary.string(
+            tokens.cpu(), escape_unk=escape_unk, extra_symbols_to_ignore=[dictionary.pad()]
+        )
+        return self.vocabularies[0].decode(spelled)
+
+
+def _published_vocabularies(state: Mapping[str, Any]) -> list[Vocabulary]:
+    """The original pickles its dictionaries and its tokenizer."""
+    target, bpe = state.get("target_dictionary"), state.get("s2s_tokenizer")
+    dictionaries = state.get("dictionaries") or [] if target is None else [target]
+    tokenizer = None if bpe is None else bpe.sp.serialized_model_proto()
+    return [Vocabulary(known.symbols[known.nspecial :], tokenizer) for known in dictionaries]

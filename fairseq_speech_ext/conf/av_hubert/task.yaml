@@ -1,0 +1,24 @@
+# @package _global_
+# The keys that pre-training and fine-tuning share, so that overriding one needs no "+".
+task:
+  _name: av_hubert_pretraining
+  data: ???
+  seed: ${common.seed}
+  shuffle: true
+  label_dir: null
+  store_labels: false
+  modalities: [audio, video]
+  sample_rate: 25
+  skip_verify: false
+  stack_order_audio: 4
+  normalize: true
+  image_crop_size: 88
+  image_mean: 0.421
+  image_std: 0.165
+  image_aug: true
+  noise_wav: null
+  noise_prob: 0.0
+  noise_snr: 0
+  noise_num: 1
+  tokenizer_bpe_name: null
+  tokenizer_bpe_model: null

@@ -1,0 +1,30 @@
+# @package _global_
+# BASE on 30 hours of transcripts. The published run used 8 GPUs.
+defaults:
+  - common/run
+  - av_hubert/gpu
+  - av_hubert/task
+  - av_hubert/fine_tuning
+  - av_hubert/seq2seq
+  - _self_
+
+model:
+  _name: av_hubert_seq2seq_base
+  encoder_arch: av_hubert_base
+  freeze_finetune_updates: 24000
+  dropout: 0.0
+  layerdrop: 0.1
+  apply_mask: false
+  decoder_layers: 6
+  decoder_embed_dim: 768
+  decoder_ffn_embed_dim: 3072
+  decoder_attention_heads: 4
+
+optimization:
+  max_update: 30000
+  lr: [0.001]
+
+lr_scheduler:
+  warmup_steps: 10000
+  hold_steps: 0
+  decay_steps: 20000

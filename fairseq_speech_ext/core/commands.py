@@ -1,0 +1,59 @@
+"""How a system offers commands to `fairseq-speech`.
+
+The module `commands` beside a task holds `COMMANDS`, a dict from command name to `Command`.
+"""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import importlib.util
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import torch
+
+from ..errors import ConfigError
+from .task import SpeechTask
+
+
+class Command(NamedTuple):
+    help: str
+    example: str
+    add_arguments: Callable[[argparse.ArgumentParser], None]
+    run: Callable[[argparse.Namespace], None]
+
+
+def commands_of(task: type[SpeechTask]) -> dict[str, Command]:
+    package = task.__module__.rpartition(".")[0]
+    if not package or importlib.util.find_spec(f"{package}.commands") is None:
+        return {}
+    return getattr(importlib.import_module(f"{package}.commands"), "COMMANDS", {})
+
+
+def add_override_argument(parser: argparse.ArgumentParser) -> None:
+    """Accept `key=value` pairs anywhere after the positional arguments, as `args.overrides`."""
+    parser.add_argument("overrides", nargs="*", metavar="key=value", help="task config keys")
+
+
+def parse_overrides(pairs: Iterable[str]) -> dict[str, Any]:
+    """Values stay text, which the config parses by each key's type; `null` is None."""
+    overrides = {}
+    for pair in pairs:
+        key, equals, value = pair.partition("=")
+        if not equals:
+            raise ConfigError(f"expected key=value, found {pair!r}")
+        overrides[key] = None if value == "null" else value
+    return overrides
+
+
+def add_device_argument(parser: argparse.ArgumentParser) -> None:
+    default = "cuda" if torch.cuda.is_available() else "cpu"
+    parser.add_argument("--device", default=default, help="torch device (default: %(default)s)")
+
+
+def positive_int(text: str) -> int:
+    """An argparse type."""
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a positive whole number, found {text}")
+    return int(text)

@@ -1,0 +1,67 @@
+"""Datasets and batches outside fairseq's commands."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+from fairseq.tasks import TASK_REGISTRY
+from torch.utils.data import DataLoader
+
+from ..errors import ConfigError, PathLike, nearest_hint
+from .dataset import SpeechDataset
+from .task import SpeechTask
+
+
+def speech_tasks() -> dict[str, type[SpeechTask]]:
+    return {name: cls for name, cls in TASK_REGISTRY.items() if issubclass(cls, SpeechTask)}
+
+
+def task_class(name: str) -> type[SpeechTask]:
+    tasks = speech_tasks()
+    if name not in tasks:
+        raise ConfigError(f"unknown task {name!r}", fix=nearest_hint(name, tasks))
+    return tasks[name]
+
+
+def load_dataset(task: str, data: PathLike, split: str, **config: Any) -> SpeechDataset:
+    """The dataset that training would use; `config` takes any key of the task's config.
+
+    A split whose name starts with `train` is augmented, and draws anew in each epoch.
+    """
+    loaded = task_class(task)({"data": data, **config})
+    loaded.load_dataset(split)
+    return loaded.dataset(split)
+
+
+def build_dataloader(
+    dataset: SpeechDataset,
+    *,
+    max_tokens: int | None = None,
+    batch_size: int | None = None,
+    num_workers: int = 0,
+    epoch: int = 1,
+) -> DataLoader:
+    """One epoch of the batches that `fairseq-train` would see, in the same order.
+
+    A batch costs its item count times its longest item, and keeps within both limits. An item above
+    `max_tokens` is skipped with a warning in training, and otherwise gets a batch of its own.
+    """
+    limits = [limit for limit in (max_tokens, batch_size) if limit is not None]
+    if not limits or min(limits) < 1:
+        raise ConfigError("give a positive max_tokens or batch_size, or both")
+    dataset = dataset.at_epoch(epoch)
+    indices = dataset.ordered_indices()
+    if dataset.training:
+        indices = dataset.without_oversized(indices, max_tokens)
+    batches = [batch.tolist() for batch in dataset.batch_by_size(indices, max_tokens, batch_size)]
+    if dataset.training:
+        np.random.RandomState(dataset.seed + epoch).shuffle(batches)  # as fairseq's iterator does
+    return DataLoader(
+        dataset,
+        batch_sampler=batches,
+        collate_fn=dataset.collater,
+        num_workers=num_workers,
+        generator=torch.Generator(),  # or starting the loader draws from torch's global one
+    )

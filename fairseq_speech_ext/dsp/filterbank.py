@@ -1,0 +1,56 @@
+"""AV-HuBERT's audio features: python_speech_features' `logfbank`, stacked and normalised."""
+
+from __future__ import annotations
+
+import numpy as np
+import scipy.fft
+import scipy.sparse
+from numpy.lib.stride_tricks import sliding_window_view
+from python_speech_features import get_filterbanks
+
+RATE = 16000
+HOP = 160
+BANDS = 26
+_WINDOW = 400
+_FFT_SIZE = 512
+_PRE_EMPHASIS = 0.97
+
+# A sparse product uses no BLAS threads, so its result is the same in a worker and outside one.
+_FILTERS = scipy.sparse.csr_matrix(
+    (get_filterbanks(BANDS, _FFT_SIZE, RATE) / _FFT_SIZE).astype(np.float32)
+)
+
+
+def log_filterbank(samples: np.ndarray) -> np.ndarray:
+    """Log energies, float32 [frames, 26], of 16 kHz samples on the int16 scale."""
+    count = 1 + max(0, -(-(len(samples) - _WINDOW) // HOP))
+    # Up to the spectrum, float64 costs little and keeps faint bands exact beside a loud one.
+    signal = samples.astype(np.float64)
+    emphasised = np.zeros((count - 1) * HOP + _WINDOW)
+    emphasised[: len(signal)] = signal
+    emphasised[1 : len(signal)] -= _PRE_EMPHASIS * signal[:-1]
+    spectrum = scipy.fft.rfft(sliding_window_view(emphasised, _WINDOW)[::HOP], _FFT_SIZE)
+    parts = np.square(spectrum.view(np.float64), dtype=np.float32)
+    energies = (_FILTERS @ (parts[:, 0::2] + parts[:, 1::2]).T).T
+    return np.log(np.where(energies == 0, np.float32(2.0**-52), energies), order="C")
+
+
+def stack_frames(features: np.ndarray, order: int) -> np.ndarray:
+    """Join each `order` consecutive rows, after filling up with rows of zeros."""
+    rows = -(-len(features) // order)
+    return fit_length(features, rows * order).reshape(rows, -1)
+
+
+def fit_length(features: np.ndarray, length: int) -> np.ndarray:
+    """Cut rows off the end, or append rows of zeros."""
+    if len(features) >= length:
+        return features[:length]
+    fitted = np.zeros((length, *features.shape[1:]), features.dtype)
+    fitted[: len(features)] = features
+    return fitted
+
+
+def normalize_rows(features: np.ndarray) -> np.ndarray:
+    """Give every row zero mean and unit variance. A row of zeros stays zero."""
+    centred = features - features.mean(axis=1, keepdims=True)
+    return centred / np.sqrt(np.square(centred).mean(axis=1, keepdims=True) + np.float32(1e-5))

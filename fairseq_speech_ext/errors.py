@@ -1,0 +1,64 @@
+"""The errors that we raise on purpose."""
+
+from __future__ import annotations
+
+import difflib
+import importlib
+import os
+import re
+from collections.abc import Iterable
+from types import ModuleType
+from typing import Union
+
+PathLike = Union[str, "os.PathLike[str]"]
+
+_WORKER_WRAPPER = re.compile(r"Caught (\w+) in .*\nfairseq_speech_ext\.errors\.\1: ", re.DOTALL)
+
+
+class DataError(ValueError):
+    """Bad input. The message reads `path:line: item 'id': problem. Fix.`
+
+    `problem` says what was found and what was expected, and `fix` what to change.
+    """
+
+    def __init__(
+        self,
+        problem: str,
+        *,
+        path: PathLike | None = None,
+        line: int | None = None,
+        item: str | None = None,
+        fix: str | None = None,
+    ) -> None:
+        # torch rebuilds a worker's exception from its traceback text; keep only our message.
+        wrapper = _WORKER_WRAPPER.match(problem)
+        message = problem[wrapper.end() :].rstrip() if wrapper else problem
+        if item is not None:
+            message = f"item {item!r}: {message}"
+        if path is not None:
+            message = f"{os.fspath(path)}{'' if line is None else f':{line}'}: {message}"
+        if fix is not None:
+            message = f"{message.rstrip('.')}. {fix}"
+        super().__init__(message)
+
+
+class ConfigError(DataError):
+    """A setting that is unknown, out of range, or at odds with another one."""
+
+
+def nearest_hint(name: str, known: Iterable[str]) -> str:
+    """A `fix` sentence for a name that is not among the known ones."""
+    names = sorted(known)
+    close = difflib.get_close_matches(name, names, n=1)
+    return f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(names)}."
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say which extra brings it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ConfigError(
+            f"this step needs the package {module.partition('.')[0]} ({error})",
+            fix=f"Install the {extra!r} extra; in a checkout: pip install '.[{extra}]'",
+        ) from error

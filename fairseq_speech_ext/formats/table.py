@@ -1,0 +1,48 @@
+"""Tab-separated tables whose first line names the columns."""
+
+from __future__ import annotations
+
+import csv
+from collections.abc import Iterator, Sequence
+
+from ..errors import DataError, PathLike
+from .text import TextFile
+
+
+def read_table(path: PathLike, required: Sequence[str]) -> Iterator[tuple[int, dict[str, str]]]:
+    """Yield each row's line number and its fields by lower-case column name."""
+    lines = TextFile(path).numbered()
+    number, header = next(lines, (1, ""))
+    columns = [name.lower() for name in _split(header)]
+    while columns and not columns[-1]:
+        columns.pop()
+    missing = [name for name in required if name not in columns]
+    if missing:
+        raise DataError(
+            f"the header {header[:80]!r} lacks the column {', '.join(missing)}",
+            path=path,
+            line=number,
+            fix=f"Start the file with a tab-separated header that has {', '.join(required)}.",
+        )
+    for number, line in lines:
+        fields = _split(line)
+        if len(fields) < len(columns) or any(fields[len(columns) :]):
+            raise DataError(
+                f"found {len(fields)} tab-separated fields, expected {len(columns)}",
+                path=path,
+                line=number,
+                fix=f"Give every row these fields: {', '.join(columns)}.",
+            )
+        yield number, dict(zip(columns, fields))
+
+
+def _split(line: str) -> list[str]:
+    return [_unquote(field.strip()) for field in line.split("\t")]
+
+
+def _unquote(field: str) -> str:
+    """Undo a spreadsheet's quoting, and leave quotation marks in running text alone."""
+    quoted = len(field) >= 2 and field[0] == field[-1] == '"'
+    if quoted and '"' not in field[1:-1].replace('""', ""):
+        return next(csv.reader([field]))[0]
+    return field

@@ -1,0 +1,1 @@
+"""A synthetic corpus that needs no download."""
