@@ -1,0 +1,22 @@
+import os
+
+import pytest
+import torch
+from hypothesis import settings
+
+from fairseq_speech_ext.sample.corpus import write_sample_corpus
+
+# Test files run side by side, so each process keeps to one thread.
+os.environ["OMP_NUM_THREADS"] = "1"
+torch.set_num_threads(1)
+
+settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory):
+    """32 synthetic utterances, 8 for each voice, under a path with a space and a colon."""
+    folder = tmp_path_factory.mktemp("corpus") / "my corpus: one"
+    write_sample_corpus(folder, utterances=32)
+    return folder

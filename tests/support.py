@@ -1,0 +1,91 @@
+"""Helpers for tests that run the real commands."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from fairseq import options, tasks
+from fairseq.dataclass.utils import convert_namespace_to_omegaconf
+
+CHECKOUT = Path(__file__).parents[1]
+BIN = Path(sys.executable).parent
+USER_DIR = CHECKOUT / "fairseq_speech_ext"
+SHARED = Path(os.environ.get("SPEECH_EXT_SHARED", CHECKOUT.parent / "shared")).resolve()
+
+
+def shared(relative):
+    """A file or folder of the optional real test data; skips the test where it is absent."""
+    if not (SHARED / relative).exists():
+        pytest.skip(f"needs {relative} in ../shared or $SPEECH_EXT_SHARED")
+    return SHARED / relative
+
+
+def run(program, *arguments, status=0, cwd=CHECKOUT, env=None):
+    """Run a program and return all that it printed."""
+    path = f"{BIN}{os.pathsep}{os.environ['PATH']}"
+    done = subprocess.run(
+        [str(program), *map(str, arguments)],
+        cwd=cwd,
+        env={**os.environ, "PATH": path, **(env or {})},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        timeout=900,
+    )
+    assert done.returncode == status, done.stdout[-4000:]
+    return done.stdout
+
+
+def train_flags(data, save_dir, *flags):
+    return [
+        *(data, "--user-dir", USER_DIR, "--save-dir", save_dir, "--no-epoch-checkpoints"),
+        *("--cpu", "--distributed-world-size", 1, "--num-workers", 0, "--log-format", "json"),
+        *flags,
+    ]
+
+
+def fairseq_train(data, save_dir, *flags, **kwargs):
+    return run("fairseq-train", *train_flags(data, save_dir, *flags), **kwargs)
+
+
+def hydra_train(preset, data, save_dir, *overrides, **kwargs):
+    return run(
+        *("fairseq-hydra-train", "--config-dir", USER_DIR / "conf", "--config-name", preset),
+        *(f"common.user_dir='{USER_DIR}'", f"task.data='{data}'", "common.cpu=true"),
+        *(f"checkpoint.save_dir='{save_dir}'", *overrides),
+        **kwargs,
+    )
+
+
+def task_from_flags(*flags):
+    """The task and the run's config as fairseq-train would set them up, in this process."""
+    args = options.parse_args_and_arch(options.get_training_parser(), list(map(str, flags)))
+    config = convert_namespace_to_omegaconf(args)
+    return tasks.setup_task(config.task), config
+
+
+def logged(output, key):
+    """Every value of `key` in a JSON log."""
+    start = '{"epoch"'
+    rows = [json.loads(line[line.index(start) :]) for line in output.splitlines() if start in line]
+    return [float(row[key]) for row in rows if key in row]
+
+
+def assert_same(left, right):
+    """Nested batches or state dicts are equal, bit for bit."""
+    if isinstance(left, dict):
+        assert left.keys() == right.keys()
+        for key in left:
+            assert_same(left[key], right[key])
+    elif isinstance(left, (list, tuple)):
+        assert len(left) == len(right)
+        for pair in zip(left, right):
+            assert_same(*pair)
+    elif torch.is_tensor(left):
+        assert left.dtype == right.dtype and torch.equal(left, right)
+    else:
+        assert left == right
