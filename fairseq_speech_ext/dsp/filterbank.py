@@ -13,7 +13,7 @@ HOP = 160
 BANDS = 26
 _WINDOW = 400
 _FFT_SIZE = 512
-_PRE_EMPHASIS = 0.97
+_PRE_EMPHASIS = np.float32(0.97)
 
 # A sparse product uses no BLAS threads, so its result is the same in a worker and outside one.
 _FILTERS = scipy.sparse.csr_matrix(
@@ -24,13 +24,12 @@ _FILTERS = scipy.sparse.csr_matrix(
 def log_filterbank(samples: np.ndarray) -> np.ndarray:
     """Log energies, float32 [frames, 26], of 16 kHz samples on the int16 scale."""
     count = 1 + max(0, -(-(len(samples) - _WINDOW) // HOP))
-    # Up to the spectrum, float64 costs little and keeps faint bands exact beside a loud one.
-    signal = samples.astype(np.float64)
-    emphasised = np.zeros((count - 1) * HOP + _WINDOW)
-    emphasised[: len(signal)] = signal
-    emphasised[1 : len(signal)] -= _PRE_EMPHASIS * signal[:-1]
-    spectrum = scipy.fft.rfft(sliding_window_view(emphasised, _WINDOW)[::HOP], _FFT_SIZE)
-    parts = np.square(spectrum.view(np.float64), dtype=np.float32)
+    emphasised = np.zeros((count - 1) * HOP + _WINDOW, np.float32)
+    emphasised[: len(samples)] = samples
+    emphasised[1 : len(samples)] -= _PRE_EMPHASIS * samples[:-1]
+    frames = sliding_window_view(emphasised, _WINDOW)[::HOP]
+    parts = scipy.fft.rfft(frames, _FFT_SIZE).view(np.float32)
+    parts *= parts
     energies = (_FILTERS @ (parts[:, 0::2] + parts[:, 1::2]).T).T
     return np.log(np.where(energies == 0, np.float32(2.0**-52), energies), order="C")
 

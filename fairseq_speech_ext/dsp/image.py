@@ -5,6 +5,8 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
+_SINGLE_THREAD_PIXELS = 1 << 17  # OpenCV starts threads for a look-up of twice as many
+
 
 def crop_clip(clip: np.ndarray, size: int, rng: np.random.Generator | None = None) -> np.ndarray:
     """The centre square; with `rng`, one random square for the clip, mirrored half of the time."""
@@ -25,6 +27,7 @@ def grey_level_table(mean: float, std: float) -> np.ndarray:
 
 def scale_into(out: np.ndarray, clip: np.ndarray, table: np.ndarray) -> None:
     """Write `table[clip]` into a contiguous float32 array of the clip's size."""
-    # Frame by frame, because OpenCV would start threads for anything larger.
-    for target, frame in zip(out.reshape(len(clip), 1, -1), clip.reshape(len(clip), 1, -1)):
-        cv2.LUT(frame, table, dst=target)
+    levels, scaled = clip.reshape(1, -1), out.reshape(1, -1)
+    for start in range(0, clip.size, _SINGLE_THREAD_PIXELS):
+        piece = slice(start, start + _SINGLE_THREAD_PIXELS)
+        cv2.LUT(levels[:, piece], table, scaled[:, piece])

@@ -11,7 +11,8 @@ from ..errors import DataError, PathLike
 from .atomic import atomic_file
 
 _READ_ATTEMPTS = 3
-_FIRST_BUFFER_FRAMES = 512
+# Converted to grey at once: few enough to stay in the cache and to start no OpenCV threads.
+_CHUNK_FRAMES = 8
 
 
 def read_grey_video(path: PathLike) -> np.ndarray:
@@ -24,9 +25,7 @@ def read_grey_video(path: PathLike) -> np.ndarray:
     for _ in range(_READ_ATTEMPTS):
         frames = _decode(location) if os.path.isfile(location) else None
         if frames is not None:
-            count, height, width, _ = frames.shape
-            grey = cv2.cvtColor(frames.reshape(count * height, width, 3), cv2.COLOR_BGR2GRAY)
-            return grey.reshape(count, height, width)
+            return frames
     if not os.path.isfile(location):
         raise DataError("no such video file", path=path, fix="Correct the path.")
     raise DataError(
@@ -50,21 +49,22 @@ def write_grey_video(path: PathLike, frames: np.ndarray, fps: int) -> None:
 
 
 def _decode(path: str) -> np.ndarray | None:
-    """BGR frames [T, H, W, 3], decoded straight into one array."""
     # Decoder threads cost more than they give on small frames, and workers fill the cores.
     capture = cv2.VideoCapture(path, cv2.CAP_FFMPEG, [cv2.CAP_PROP_N_THREADS, 1])
     try:
         found, first = capture.read()
         if not found:
             return None
-        # The header's count is only a hint: it can be missing or wrong.
-        hint = int(np.clip(capture.get(cv2.CAP_PROP_FRAME_COUNT), 1, _FIRST_BUFFER_FRAMES))
-        frames = np.empty((hint + 1, *first.shape), np.uint8)
-        frames[0], count = first, 1
-        while capture.read(frames[count])[0]:
-            count += 1
-            if count == len(frames):
-                frames = np.concatenate([frames, np.empty_like(frames)])
-        return frames[:count]
+        height, width, _ = first.shape
+        colour = np.empty((_CHUNK_FRAMES, height, width, 3), np.uint8)
+        slots, chunks = list(colour), []
+        colour[0], filled = first, 1
+        while found:
+            while filled < _CHUNK_FRAMES and (found := capture.read(slots[filled])[0]):
+                filled += 1
+            if filled:
+                chunks.append(cv2.cvtColor(colour[:filled].reshape(-1, width, 3), cv2.COLOR_BGR2GRAY))
+            filled = 0
+        return np.concatenate(chunks).reshape(-1, height, width)
     finally:
         capture.release()
