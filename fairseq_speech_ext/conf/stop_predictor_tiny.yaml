@@ -1,0 +1,31 @@
+# @package _global_
+# Takes minutes on two cores.
+defaults:
+  - common/run
+  - common/cpu
+  - stop_prediction/common
+  - _self_
+
+task:
+  boundary_threshold: 0.5
+
+model:
+  _name: stop_predictor_tiny
+  model_dim: 64
+  layers: 1
+  heads: 1
+  dropout: 0.1
+  position_init_std: 0.02
+
+criterion:
+  positive_weight: 10.0
+
+dataset:
+  batch_size: 4
+
+optimization:
+  max_update: 800
+  lr: [0.003]
+
+lr_scheduler:
+  warmup_updates: 50

@@ -1,0 +1,73 @@
+"""The model `stop_predictor`: convolutions, then a transformer that sees the whole window."""
+
+from dataclasses import dataclass
+from typing import Any, Optional
+
+import torch
+from fairseq.models import register_model
+from torch import Tensor, nn
+
+from ..core.config import SpeechConfig, option
+from ..core.model import SpeechModel, register_presets
+from ..errors import ConfigError, DataError
+from .layers import STRIDE, MelEncoder, Transformer, real_positions
+
+
+@dataclass
+class StopPredictorConfig(SpeechConfig):
+    model_dim: int = option(512, "width of the transformer", minimum=4)
+    layers: int = option(8, "transformer layers", minimum=0)
+    heads: int = option(8, "attention heads, each 64 wide", minimum=1)
+    dropout: float = option(0.1, "dropout in the transformer", minimum=0, maximum=1)
+    position_init_std: float = option(1.0, "spread of the position table at first", minimum=0)
+
+
+@register_model("stop_predictor", dataclass=StopPredictorConfig)
+class StopPredictor(SpeechModel):
+    config_class = StopPredictorConfig
+    criteria = ("stop_prediction",)
+
+    def __init__(self, cfg: StopPredictorConfig, bands: int, max_frames: int) -> None:
+        super().__init__()
+        self.cfg, self.bands, self.max_frames = cfg, bands, max_frames
+        self.mel_encoder = MelEncoder(bands, cfg.model_dim)
+        self.mel_pos_embedding = nn.Embedding(-(-max_frames // STRIDE), cfg.model_dim)
+        with torch.no_grad():
+            self.mel_pos_embedding.weight *= cfg.position_init_std
+        self.gpt = Transformer(cfg.model_dim, cfg.layers, cfg.heads, cfg.dropout)
+        self.final_norm = nn.LayerNorm(cfg.model_dim)
+        self.start_head = nn.Linear(cfg.model_dim, 1)
+        self.stop_head = nn.Linear(cfg.model_dim, 1)
+
+    @classmethod
+    def build_model(cls, cfg: Any, task: Any) -> "StopPredictor":
+        data = task.cfg
+        if data.label_compaction != STRIDE:
+            raise ConfigError(
+                f"label_compaction is {data.label_compaction}, but the model gives one score for "
+                f"every {STRIDE} frames",
+                fix=f"Set label_compaction to {STRIDE}.",
+            )
+        return cls(cls.config_class.resolve(cfg), data.n_mel_channels, data.max_mel_frames)
+
+    def forward(self, mels: Tensor, lengths: Optional[Tensor] = None) -> tuple[Tensor, Tensor]:
+        """Start and end logits, each [B, ceil(T / 4)], for `mels` [B, bands, T].
+
+        Frames past `lengths` influence nothing, and the logits there mean nothing.
+        """
+        if mels.ndim != 3 or mels.shape[1] != self.bands or mels.shape[2] > self.max_frames:
+            raise DataError(
+                f"found mels of shape {list(mels.shape)}, expected [B, {self.bands}, T] with T up "
+                f"to {self.max_frames}",
+                fix="Pass longer audio in windows, as `fairseq-speech infer` does.",
+            )
+        frames, real = mels.shape[2], None
+        if lengths is not None and lengths.min() < frames:
+            real = real_positions(lengths, frames)
+        x = self.mel_encoder(mels, real)
+        x = x + self.mel_pos_embedding.weight[: x.shape[1]]
+        x = self.final_norm(self.gpt(x, None if real is None else real[:, ::STRIDE]))
+        return self.start_head(x).squeeze(2), self.stop_head(x).squeeze(2)
+
+
+register_presets(StopPredictor, "stop_predictor_tiny")

@@ -1,0 +1,18 @@
+"""The task `stop_prediction`."""
+
+from __future__ import annotations
+
+from fairseq.tasks import register_task
+
+from ..core.task import SpeechTask
+from .config import StopPredictionTaskConfig
+from .dataset import StopPredictionDataset
+
+
+@register_task("stop_prediction", dataclass=StopPredictionTaskConfig)
+class StopPredictionTask(SpeechTask):
+    config_class = StopPredictionTaskConfig
+    cfg: StopPredictionTaskConfig
+
+    def build_dataset(self, split: str, *, training: bool) -> StopPredictionDataset:
+        return StopPredictionDataset(self.cfg, split, training=training)
