@@ -73,8 +73,10 @@ class _WaitForFairseq:
     triggered = False
 
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
-        if name in _PACKAGES and not self.triggered:
+        # A finder that came later, such as pytest's, can hide hydra from us, but not omegaconf.
+        if name in (*_PACKAGES, "omegaconf") and not self.triggered:
             self.triggered = True
+            sys.meta_path.sort(key=lambda finder: finder is not self)
             _allow_config_instances_as_defaults()
             if sys.version_info >= (3, 13):
                 _provide_typing_io()
