@@ -27,7 +27,7 @@ Boundaries = Sequence[np.ndarray]
 
 
 class Clip(NamedTuple):
-    decibels: np.ndarray
+    levels: dict[tuple[str, int], np.ndarray]
     scores: np.ndarray
     truth: Boundaries
 
@@ -39,21 +39,31 @@ class EnergySetting(NamedTuple):
     smoothing_frames: int
 
 
+_SMOOTHINGS = (1, 7, 15)
 _ENERGY_SETTINGS = [
     EnergySetting(*level, pause, smoothing)
     for level, pause, smoothing in itertools.product(
-        [*(("peak", -db) for db in range(15, 50, 3)), *(("floor", db) for db in range(3, 31, 3))],
-        range(10, 70, 4),
-        (1, 7, 15),
+        [*(("peak", -db) for db in range(9, 50, 3)), *(("floor", db) for db in range(3, 31, 3))],
+        range(10, 82, 4),
+        _SMOOTHINGS,
     )
 ]
 
 
-def energy_boundaries(decibels: np.ndarray, setting: EnergySetting, stride: int) -> Boundaries:
+def _levels(decibels: np.ndarray) -> dict[tuple[str, int], np.ndarray]:
+    """Each frame's level above the clip's peak and above its noise floor, at each smoothing."""
+    levels = {}
+    for frames in _SMOOTHINGS:
+        smooth = ndimage.median_filter(decibels, frames)
+        levels["peak", frames] = smooth - smooth.max()
+        levels["floor", frames] = smooth - np.percentile(smooth, 5)
+    return levels
+
+
+def _energy_boundaries(clip: Clip, setting: EnergySetting, stride: int) -> Boundaries:
     """A sentence ends where the level stays under a threshold for long enough."""
-    level = ndimage.median_filter(decibels, setting.smoothing_frames)
-    reference = level.max() if setting.reference == "peak" else np.percentile(level, 5)
-    quiet = np.r_[False, level < reference + setting.decibels, False]
+    level = clip.levels[setting.reference, setting.smoothing_frames]
+    quiet = np.concatenate([[False], level < setting.decibels, [False]])
     pauses = np.flatnonzero(np.diff(quiet)).reshape(-1, 2)
     # A clip opens shortly before a sentence, so a first pause of any length counts.
     pauses = pauses[(pauses[:, 1] - pauses[:, 0] >= setting.min_pause_frames) | (pauses[:, 0] == 0)]
@@ -77,7 +87,7 @@ def _clips(task: Any, model: Any, split: str) -> list[Clip]:
         power = torch.logsumexp(2 * batch["net_input"]["mels"][0], dim=0)
         scores = torch.cat(model(**batch["net_input"])).sigmoid()
         truth = [np.flatnonzero(batch[key][0].numpy()) for key in ("labels_start", "labels_end")]
-        clips.append(Clip(10 * power.numpy() / np.log(10), scores.numpy(), truth))
+        clips.append(Clip(_levels(10 * power.numpy() / np.log(10)), scores.numpy(), truth))
     return clips
 
 
@@ -107,7 +117,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         return [peaks_above(row, threshold) for row in clip.scores]
 
     def by_energy(clip: Clip, setting: EnergySetting) -> Boundaries:
-        return energy_boundaries(clip.decibels, setting, config.label_compaction)
+        return _energy_boundaries(clip, setting, config.label_compaction)
 
     report("model", by_model, [config.boundary_threshold])
     report("model, tuned", by_model, [step / 20 for step in range(1, 20)])

@@ -18,6 +18,8 @@ model:
   heads: 8
   dropout: 0.1
   position_init_std: 1.0
+  subtract_mean: false
+  band_pool: 1
 
 criterion:
   positive_weight: 1.0

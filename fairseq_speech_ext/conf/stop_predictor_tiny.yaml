@@ -11,11 +11,13 @@ task:
 
 model:
   _name: stop_predictor_tiny
-  model_dim: 64
+  model_dim: 32
   layers: 1
   heads: 1
   dropout: 0.1
   position_init_std: 0.02
+  subtract_mean: true
+  band_pool: 10
 
 criterion:
   positive_weight: 10.0
@@ -24,8 +26,8 @@ dataset:
   batch_size: 4
 
 optimization:
-  max_update: 800
-  lr: [0.003]
+  max_update: 500
+  lr: [0.005]
 
 lr_scheduler:
   warmup_updates: 50

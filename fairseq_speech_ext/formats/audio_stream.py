@@ -51,7 +51,9 @@ def stream_audio(path: PathLike, rate: int) -> Iterator[AudioStream]:
 
 
 def read_blocks(sound: soundfile.SoundFile, dtype: str) -> Iterator[np.ndarray]:
-    """The rest of an open file, as it is stored."""
+    """The rest of an open file, as it is stored. The file cannot seek afterwards."""
+    # soundfile seeks after each read, and a seek makes the MP3 decoder drop some frames.
+    sound.seekable = lambda: False
     while len(block := sound.read(_BLOCK_FRAMES, dtype=dtype)):
         yield block
 

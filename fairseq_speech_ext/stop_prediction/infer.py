@@ -67,7 +67,7 @@ def cut_recording(
 def find_sentences(
     model: Any, config: StopPredictionTaskConfig, recording: PathLike, margin: float = 0.0
 ) -> list[Span]:
-    """Times in seconds. Each is widened by `margin`, but not past the middle of a pause."""
+    """Seconds, on whole samples. `margin` widens each, but not past the middle of a pause."""
     info = audio_info(recording)
     # Only slots above the threshold are kept: a few for each sentence.
     slots: tuple[list[int], ...] = ([], [])
@@ -87,10 +87,10 @@ def find_sentences(
     times = np.reshape(pair_boundaries(starts, ends, done), (-1, 2)) * config.slot_seconds
     limits = [0.0, *((times[:-1, 1] + times[1:, 0]) / 2), seconds]
     spans = [
-        (float(max(start - margin, low)), float(min(end + margin, high)))
+        (round(max(start - margin, low) * info.rate), round(min(end + margin, high) * info.rate))
         for (start, end), low, high in zip(times, limits, limits[1:])
     ]
-    return [(start, end) for start, end in spans if (end - start) * info.rate >= 1]
+    return [(start / info.rate, end / info.rate) for start, end in spans if start < end]
 
 
 def score_windows(
@@ -127,7 +127,7 @@ def _copy_sentences(recording: Path, segments: list[Segment], folder: Path) -> N
         dtype = "int16" if sound.subtype == "PCM_16" else _WIDE_SUBTYPES.get(subtype, "float32")
         stream = AudioStream(read_blocks(sound, dtype))
         for name, _, start, end, _ in segments:
-            first, last = int(start * rate + 0.5), int(end * rate + 0.5)
+            first, last = round(start * rate), round(end * rate)
             with soundfile.SoundFile(folder / f"{name}.wav", "w", rate, channels, subtype) as wav:
                 for begin in range(first, last, 10 * rate):
                     wav.write(stream[begin : min(begin + 10 * rate, last)])

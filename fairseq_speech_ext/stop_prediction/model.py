@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Optional
 
 import torch
+import torch.nn.functional as F
 from fairseq.models import register_model
 from torch import Tensor, nn
 
@@ -20,6 +21,8 @@ class StopPredictorConfig(SpeechConfig):
     heads: int = option(8, "attention heads, each 64 wide", minimum=1)
     dropout: float = option(0.1, "dropout in the transformer", minimum=0, maximum=1)
     position_init_std: float = option(1.0, "spread of the position table at first", minimum=0)
+    subtract_mean: bool = option(False, "subtract each band's mean over the window")
+    band_pool: int = option(1, "average this many neighbouring bands into one", minimum=1)
 
 
 @register_model("stop_predictor", dataclass=StopPredictorConfig)
@@ -30,7 +33,7 @@ class StopPredictor(SpeechModel):
     def __init__(self, cfg: StopPredictorConfig, bands: int, max_frames: int) -> None:
         super().__init__()
         self.cfg, self.bands, self.max_frames = cfg, bands, max_frames
-        self.mel_encoder = MelEncoder(bands, cfg.model_dim)
+        self.mel_encoder = MelEncoder(-(-bands // cfg.band_pool), cfg.model_dim)
         self.mel_pos_embedding = nn.Embedding(-(-max_frames // STRIDE), cfg.model_dim)
         with torch.no_grad():
             self.mel_pos_embedding.weight *= cfg.position_init_std
@@ -64,10 +67,21 @@ class StopPredictor(SpeechModel):
         frames, real = mels.shape[2], None
         if lengths is not None and lengths.min() < frames:
             real = real_positions(lengths, frames)
-        x = self.mel_encoder(mels, real)
+        x = self.mel_encoder(self._simplified(mels, real), real)
         x = x + self.mel_pos_embedding.weight[: x.shape[1]]
         x = self.final_norm(self.gpt(x, None if real is None else real[:, ::STRIDE]))
         return self.start_head(x).squeeze(2), self.stop_head(x).squeeze(2)
+
+    def _simplified(self, mels: Tensor, real: Optional[Tensor]) -> Tensor:
+        """Less of the voice and the microphone, which a model of a small corpus would memorise."""
+        if self.cfg.band_pool > 1:
+            mels = F.avg_pool2d(mels[:, None], (self.cfg.band_pool, 1), ceil_mode=True)[:, 0]
+        if not self.cfg.subtract_mean:
+            return mels
+        if real is None:
+            return mels - mels.mean(2, keepdim=True)
+        weights = real[:, None] / real.sum(1)[:, None, None]  # float32: a sum in half overflows
+        return mels - (mels * weights).sum(2, keepdim=True).to(mels.dtype)
 
 
 register_presets(StopPredictor, "stop_predictor_tiny")

@@ -1,0 +1,90 @@
+#!/usr/bin/env bash
+# usage: recipes/stop_prediction/run.sh CORPUS WORK [options] [KEY=VALUE ...]
+#
+# Trains and scores a model of sentence boundaries. Everything is written under WORK.
+#
+# Stages: 1 clips, 2 training, 3 scoring, 4 cutting a recording into sentences.
+#
+#   --size tiny|full            the preset to use (tiny)
+#   --source KIND               what CORPUS holds (sentences):
+#                                 sentences  one audio file for each sentence
+#                                 segments   the Kaldi folders train and valid, and perhaps test
+#                                 libritts   the same three as LibriTTS subsets, or links to them
+#   --chapters FOLDER           for libritts: holds READER/CHAPTER/CHAPTER.mp3
+#   --valid-speakers LIST       for sentences: hold these out (every 8th file)
+#   --test-speakers LIST        for sentences: score on these (on valid)
+#   --repeats N                 for sentences: perturbed uses of each in training (30)
+#   --held-out-repeats N        for sentences: uses of each in valid and test (1)
+#   --recording FILE            what stage 4 cuts (the first held-out clip)
+
+# shellcheck source=recipes/lib.sh
+source "$(dirname "${BASH_SOURCE[0]}")/../lib.sh"
+
+size=tiny source=sentences chapters='' valid_speakers='' test_speakers='' recording=''
+repeats=30 held_out_repeats=1
+options=(size source chapters valid_speakers test_speakers repeats held_out_repeats recording)
+parse_arguments 2 "$@"
+require_choice size tiny full
+require_choice source sentences segments libritts
+[[ $source != libritts || -n $chapters ]] || misuse "--source libritts needs --chapters"
+
+corpus=${positional[0]} work=${positional[1]}
+data=$work/data
+checkpoint=$work/model/checkpoint_best.pt
+
+# The clips must have the window and the rate that training will use.
+task_keys=()
+for override in ${overrides[@]+"${overrides[@]}"}; do
+    [[ ! $override =~ ^task\.(max_mel_frames|hop_length|sample_rate|mel_fmax)= ]] ||
+        task_keys+=("${override#task.}")
+done
+
+# prepare_once FOLDER ARGUMENT...: a folder that exists is complete.
+prepare_once() {
+    if [[ -d $1 ]]; then
+        echo "keeping $1; delete it to build it anew"
+    else
+        fairseq-speech prepare stop_prediction "$source" "${@:2}" --out "$data" \
+            ${task_keys[@]+"${task_keys[@]}"}
+    fi
+}
+
+if in_stage 1 "clips"; then
+    if [[ $source == sentences ]]; then
+        prepare_once "$data" "$corpus" --perturb \
+            --repeats "$repeats" --held-out-repeats "$held_out_repeats" \
+            --valid-speakers "$valid_speakers" --test-speakers "$test_speakers"
+    else
+        for split in train valid test; do
+            [[ $split != test || -d $corpus/test ]] || continue
+            flags=(--split "$split")
+            [[ $source == segments ]] || flags+=(--chapters "$chapters")
+            prepare_once "$data/$split" "$corpus/$split" "${flags[@]}"
+        done
+    fi
+fi
+
+if in_stage 2 "training"; then
+    preset=stop_predictor
+    [[ $size == full ]] || preset+=_tiny
+    train "$preset" "$data" "$work/model"
+fi
+
+held_out=valid
+[[ ! -d $data/test ]] || held_out='test'
+
+if in_stage 3 "scoring on $held_out"; then
+    fairseq-validate "$data" --user-dir "$(fairseq-speech user-dir)" --task stop_prediction \
+        --path "$checkpoint" --valid-subset "$held_out" --batch-size 4 --num-workers 0 \
+        --distributed-world-size 1 --log-format json 2>&1 | tee "$work/model/$held_out.log" | tail -n 1
+fi
+
+if in_stage 4 "cutting"; then
+    recording=${recording:-$data/$held_out/000000.wav}
+    sentences=$work/sentences/$(basename "${recording%.*}")
+    if [[ -d $sentences ]]; then
+        echo "keeping $sentences; delete it to cut anew"
+    else
+        fairseq-speech infer stop_prediction "$recording" --checkpoint "$checkpoint" --out "$sentences"
+    fi
+fi
