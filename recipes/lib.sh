@@ -8,6 +8,7 @@ stop_stage=99
 options=()
 positional=()
 overrides=()
+user_dir=
 
 # In a checkout the commands work without activating .venv.
 if ! command -v fairseq-speech >/dev/null; then
@@ -80,12 +81,14 @@ quoted() {
 
 # train PRESET DATA SAVE_DIR [OVERRIDE...]: the user's overrides come last, so they win.
 train() {
-    local user_dir
-    user_dir=$(fairseq-speech user-dir)
+    user_dir=${user_dir:-$(fairseq-speech user-dir)}
     mkdir -p "$3"
-    fairseq-hydra-train --config-dir "$user_dir/conf" --config-name "$1" \
+    if ! fairseq-hydra-train --config-dir "$user_dir/conf" --config-name "$1" \
         "common.user_dir=$(quoted "$user_dir")" "task.data=$(quoted "$2")" \
         "checkpoint.save_dir=$(quoted "$3")" "${@:4}" ${overrides[@]+"${overrides[@]}"} 2>&1 |
-        tee -a "$3/train.log" |
-        awk '!/\]\[INFO\] - |^ |^\)/ || /"(valid_)?loss"|done training/ { print; fflush() }'
+        tee -a "$3/train.log" | grep --line-buffered -E '"(valid_)?loss"|done training|WARNING'; then
+        tail -n 12 "$3/train.log" >&2
+        printf '%s: training failed; the whole log is %s\n' "$0" "$3/train.log" >&2
+        exit 1
+    fi
 }

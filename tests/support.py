@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -70,8 +71,7 @@ def task_from_flags(*flags):
 
 def logged(output, key):
     """Every value of `key` in a JSON log."""
-    start = '{"epoch"'
-    rows = [json.loads(line[line.index(start) :]) for line in output.splitlines() if start in line]
+    rows = map(json.loads, re.findall(r'\{"(?:epoch|valid_\w+)":.*\}', output))
     return [float(row[key]) for row in rows if key in row]
 
 

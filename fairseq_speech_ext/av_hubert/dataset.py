@@ -117,6 +117,8 @@ class AVHubertDataset(SpeechDataset):
 
     def __getitems__(self, indices: Sequence[int]) -> list[Item]:
         """What a DataLoader calls. Video stays uint8 until `collate` scales it into the batch."""
+        if type(self) is not AVHubertDataset:  # a subclass may have its own idea of an item
+            return [self[index] for index in indices]
         return [{"id": int(index), **self._load_unscaled(int(index))} for index in indices]
 
     def collate(self, items: Sequence[Item]) -> Batch:

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fairseq.utils import apply_to_sample
-from omegaconf import OmegaConf
 from tqdm import tqdm
 
 from ..core.checkpoint import read_checkpoint, restore
@@ -47,7 +46,7 @@ def transcribe_split(
     if not isinstance(task, AVHubertTask):
         raise ConfigError("is not an AV-HuBERT checkpoint", path=checkpoint)
     search = {"beam": beam, "lenpen": lenpen, "max_len_a": 1, "max_len_b": 0}
-    generator = task.build_generator([model.to(device)], OmegaConf.create(search))
+    generator = task.build_generator([model.to(device)], search)
     task.labels_are_optional = True
     dataset = task.build_dataset(split, training=False)
 

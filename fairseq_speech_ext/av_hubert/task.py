@@ -6,6 +6,7 @@ import dataclasses
 import logging
 import os
 from collections.abc import Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -116,7 +117,10 @@ class AVHubertTask(SpeechTask):
 
     def build_generator(self, models: Sequence[Any], args: Any, **kwargs: Any) -> Any:
         if hasattr(models[0], "decoder"):
-            return super().build_generator(models, args, **{**kwargs, "seq_gen_cls": BeamSearch})
+            settings = SimpleNamespace(**as_dict(args))
+            return super().build_generator(
+                models, settings, **{**kwargs, "seq_gen_cls": BeamSearch}
+            )
         if self.target_dictionary is None:
             raise ConfigError("a pre-trained model cannot transcribe", fix="Fine-tune it first.")
         return GreedyCtcSearch(self.target_dictionary)
@@ -135,7 +139,7 @@ class AVHubertTask(SpeechTask):
     ) -> tuple[Any, int, dict[str, Any]]:
         loss, sample_size, log = super().valid_step(sample, model, criterion)
         if sample and self.cfg.single_target:
-            greedy = OmegaConf.create({"beam": 1, "max_len_a": 1, "max_len_b": 1})
+            greedy = {"beam": 1, "max_len_a": 1, "max_len_b": 1}
             hypotheses = self.transcribe(self.build_generator([model], greedy), [model], sample)
             references = [self._words(target, escape_unk=True) for target in sample["target"]]
             scoring.log_word_errors(log, references, hypotheses)

@@ -42,7 +42,7 @@ checkpoint:
   save_interval: 5
 
 optimization:
-  max_update: 600
+  max_update: 400
   lr: [0.003]
 
 lr_scheduler:

@@ -19,8 +19,14 @@ from ..errors import DataError, PathLike
 from .loading import task_class
 from .task import SpeechTask
 
-# The only objects in the published AV-HuBERT files. Ours hold none.
-_KNOWN_CLASSES: list[Any] = [Dictionary, SentencepieceBPE, sentencepiece.SentencePieceProcessor]
+# The only objects in the published AV-HuBERT files. Ours hold none. A recent SentencePiece
+# also pickles its output type, int.
+_KNOWN_CLASSES: list[Any] = [
+    Dictionary,
+    SentencepieceBPE,
+    sentencepiece.SentencePieceProcessor,
+    int,
+]
 
 
 def read_checkpoint(path: PathLike) -> dict[str, Any]:

@@ -1,0 +1,64 @@
+import cv2
+import numpy as np
+import pytest
+import soundfile
+from scipy.io import wavfile
+
+from fairseq_speech_ext import DataError
+from fairseq_speech_ext.formats.audio import audio_info, read_audio
+from fairseq_speech_ext.formats.video import read_grey_video
+from tests.support import shared
+
+TONE = 0.5 * np.sin(2 * np.pi * 440 * np.arange(4000) / 16000)
+
+
+@pytest.mark.parametrize(
+    "name", ["PCM_U8.wav", "PCM_16.wav", "PCM_24.wav", "FLOAT.wav", "ULAW.wav", "PCM_16.flac"]
+)
+def test_every_encoding_has_the_same_scale(tmp_path, name):
+    soundfile.write(tmp_path / name, TONE, 16000, name.split(".")[0])
+    np.testing.assert_allclose(read_audio(tmp_path / name, 16000), TONE, atol=0.02)
+
+
+@pytest.mark.parametrize("rate", [16000, 22050, 8000])
+def test_a_window_is_a_slice_of_the_whole(tmp_path, rate):
+    soundfile.write(tmp_path / "a.wav", TONE[:3999], 16000)
+    whole = read_audio(tmp_path / "a.wav", rate)
+    assert len(whole) == audio_info(tmp_path / "a.wav").samples_at(rate)
+    for start, stop in [(0, 10), (700, 900), (1500, 9000), (9000, None)]:
+        window = read_audio(tmp_path / "a.wav", rate, start=start, stop=stop)
+        np.testing.assert_array_equal(window, whole[start:stop])
+
+
+def test_unusual_wav_files_are_read():
+    paths = sorted(shared("data/formats").glob("*.wav"))
+    assert paths
+    for path in paths:
+        samples, rate = soundfile.read(path, always_2d=True)
+        np.testing.assert_allclose(read_audio(path, rate), samples.mean(1), atol=1e-6)
+
+
+def test_bad_audio_is_named(tmp_path):
+    (tmp_path / "text.wav").write_text("no audio")
+    wavfile.write(tmp_path / "nan.wav", 16000, np.array([0, np.nan], np.float32))
+    for name, cause in {
+        "text": "cannot be read as audio",
+        "nan": "holds NaN",
+        "gone": "no such",
+    }.items():
+        with pytest.raises(DataError, match=f"{name}.wav: {cause}"):
+            read_audio(tmp_path / f"{name}.wav", 16000)
+
+
+def test_an_empty_video_is_named(tmp_path):
+    (tmp_path / "empty.mp4").touch()
+    with pytest.raises(DataError, match=r"empty.mp4: no video frame could be decoded from its 0"):
+        read_grey_video(tmp_path / "empty.mp4")
+
+
+def test_a_read_that_fails_in_passing_is_tried_again(corpus, monkeypatch):
+    path = next(corpus.glob("video/*.mp4"))
+    expected, real, failures = read_grey_video(path), cv2.VideoCapture, [cv2.VideoCapture()] * 2
+    monkeypatch.setattr(cv2, "VideoCapture", lambda *a: failures.pop() if failures else real(*a))
+    np.testing.assert_array_equal(read_grey_video(path), expected)
+    assert not failures
