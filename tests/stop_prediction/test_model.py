@@ -179,3 +179,11 @@ def test_presets_list_every_key(preset):
     for section, config in sections.items():
         keys = [key for file in files for key in file.get(section, {})]
         assert sorted(keys) == sorted(config.__dataclass_fields__)
+
+
+def test_subtracting_the_mean_hides_the_microphone():
+    mels, colour = torch.randn(2, 80, 50), torch.randn(2, 80, 1)
+    model = build("--band-pool", 7)[0].eval()
+    torch.testing.assert_close(model(mels + colour), model(mels))
+    plain = build("--no-subtract-mean")[0].eval()
+    assert not torch.allclose(plain(mels + colour)[0], plain(mels)[0], atol=1e-3)

@@ -1,0 +1,86 @@
+"""The real commands, on sentences from the sample corpus."""
+
+import shutil
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+
+from benchmarks import stop_prediction_quality
+from fairseq_speech_ext import load_model
+from fairseq_speech_ext.cli.main import main
+from fairseq_speech_ext.formats.kaldi_audio import WavScp
+from tests.support import CHECKOUT, assert_same, fairseq_train, logged, run
+
+RECIPE = CHECKOUT / "recipes" / "stop_prediction" / "run.sh"
+WINDOW = "task.max_mel_frames=600"
+
+
+@pytest.fixture(scope="module")
+def recipe(corpus, tmp_path_factory):
+    work = tmp_path_factory.mktemp("stop") / "my work"
+    speakers = "--valid-speakers", "alto", "--test-speakers", "tenor", "--repeats", 10
+    schedule = "optimization.max_update=120", "lr_scheduler.warmup_updates=10"
+    return work, run(RECIPE, corpus, work, *speakers, WINDOW, *schedule)
+
+
+def test_the_recipe_learns_the_boundaries_of_a_new_speaker(recipe):
+    work, output = recipe
+    assert logged(output, "valid_loss")[-1] < logged(output, "valid_loss")[0]
+    assert logged(output, "test_f1")[0] > 0.8
+    assert soundfile.info(work / "data/train/000000.wav").frames == 600 * 256
+    assert (work / "sentences/000000/000000-00000.wav").exists()
+
+
+def test_the_quality_benchmark_agrees_with_validation(recipe, capsys):
+    work, output = recipe
+    stop_prediction_quality.main([str(work / "data"), str(work / "model/checkpoint_best.pt")])
+    rows = capsys.readouterr().out.splitlines()[1:]
+    model, _, energy = (float(row.split("f1 ")[1].split()[0]) for row in rows)
+    assert model == pytest.approx(logged(output, "test_f1")[0], abs=1e-3)
+    assert energy > 0.8
+
+
+def test_a_lone_checkpoint_cuts_a_long_recording(recipe, corpus, tmp_path):
+    checkpoint = shutil.copy(recipe[0] / "model/checkpoint_best.pt", tmp_path)
+    assert load_model(checkpoint)(torch.zeros(1, 80, 600))[0].shape == (1, 150)
+    rng = np.random.default_rng(0)
+    parts = [
+        np.r_[rng.normal(0, 5e-4, 4000), soundfile.read(path)[0], rng.normal(0, 5e-4, 4000)]
+        for path in sorted(corpus.glob("audio/tenor*.wav"))
+    ]
+    soundfile.write(tmp_path / "book.flac", np.concatenate(parts), 16000)
+    words = tmp_path / "book.flac", "--checkpoint", checkpoint, "--out", tmp_path / "cut"
+    assert main(["infer", "stop_prediction", *map(str, words)]) == 0
+    cut = WavScp(tmp_path / "cut/wav.scp", tmp_path / "cut/segments")
+    edges = np.cumsum([0, *map(len, parts)]) / 16000
+    truth = np.c_[edges[:-1] + 0.35, edges[1:] - 0.4]
+    np.testing.assert_allclose([cut.segment(row)[2:4] for row in range(len(cut))], truth, atol=0.3)
+
+
+def test_fairseq_train_resumes_bit_for_bit_with_other_workers(recipe, tmp_path):
+    flags = (
+        "--task stop_prediction --arch stop_predictor_tiny --criterion stop_prediction "
+        "--max-mel-frames 600 --batch-size 3 --optimizer adam --lr 0.001 --layers 1"
+    ).split()
+    data = recipe[0] / "data"
+    output = fairseq_train(data, tmp_path / "whole", *flags, "--max-update", 4, "--num-workers", 1)
+    assert all(logged(output, f"valid_{score}") for score in ("precision", "recall", "f1"))
+    for updates in (2, 4):
+        fairseq_train(data, tmp_path / "parts", *flags, "--max-update", updates)
+    whole, parts = (
+        load_model(tmp_path / name / "checkpoint_last.pt") for name in ("whole", "parts")
+    )
+    assert_same(whole.state_dict(), parts.state_dict())
+
+
+def test_the_recipe_keeps_finished_splits_and_builds_the_rest(tmp_path):
+    (tmp_path / "work/data/train").mkdir(parents=True)
+    (tmp_path / "valid").mkdir()
+    soundfile.write(tmp_path / "a.wav", np.zeros(24000), 8000)
+    (tmp_path / "valid/wav.scp").write_text(f"a {tmp_path}/a.wav\n")
+    (tmp_path / "valid/segments").write_text("u a 1 2\n")
+    output = run(RECIPE, tmp_path, tmp_path / "work", "--source", "segments", "--stop-stage", 1)
+    assert "keeping" in output and (tmp_path / "work/data/valid/000000_se.pth").exists()
+    assert "needs --chapters" in run(RECIPE, "a", "b", "--source", "libritts", status=2)
