@@ -1,4 +1,4 @@
-"""Clips plus collation, beside an STFT by convolution: `python -m benchmarks.stop_prediction DATA`."""
+"""Clips plus collation, beside the original method: `python -m benchmarks.stop_prediction DATA`."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _CLIPS, _BATCH, _FRAMES = 16, 4, 2000
 
 
 class Baseline:
-    """The original's steps: all of the file, convolved with a Fourier basis, then a dense product."""
+    """The original's steps: the whole file convolved with a Fourier basis, and dense filters."""
 
     def __init__(self, config: StopPredictionTaskConfig) -> None:
         basis = np.fft.rfft(np.eye(1024)).T * config.mel.window()

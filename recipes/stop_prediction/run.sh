@@ -74,9 +74,10 @@ held_out=valid
 [[ ! -d $data/test ]] || held_out='test'
 
 if in_stage 3 "scoring on $held_out"; then
-    fairseq-validate "$data" --user-dir "$(fairseq-speech user-dir)" --task stop_prediction \
-        --path "$checkpoint" --valid-subset "$held_out" --batch-size 4 --num-workers 0 \
-        --distributed-world-size 1 --log-format json 2>&1 | tee "$work/model/$held_out.log" | tail -n 1
+    fairseq-validate "$data" --user-dir "${user_dir:-$(fairseq-speech user-dir)}" \
+        --task stop_prediction --path "$checkpoint" --valid-subset "$held_out" --batch-size 4 \
+        --num-workers 0 --distributed-world-size 1 --log-format json 2>&1 |
+        tee -a "$work/scores.log" | tail -n 1
 fi
 
 if in_stage 4 "cutting"; then
@@ -85,6 +86,7 @@ if in_stage 4 "cutting"; then
     if [[ -d $sentences ]]; then
         echo "keeping $sentences; delete it to cut anew"
     else
-        fairseq-speech infer stop_prediction "$recording" --checkpoint "$checkpoint" --out "$sentences"
+        fairseq-speech infer stop_prediction "$recording" \
+            --checkpoint "$checkpoint" --out "$sentences"
     fi
 fi

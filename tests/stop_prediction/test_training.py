@@ -1,5 +1,6 @@
 """The real commands, on sentences from the sample corpus."""
 
+import re
 import shutil
 
 import numpy as np
@@ -15,6 +16,14 @@ from tests.support import CHECKOUT, assert_same, fairseq_train, logged, run
 
 RECIPE = CHECKOUT / "recipes" / "stop_prediction" / "run.sh"
 WINDOW = "task.max_mel_frames=600"
+FLAGS = (
+    "--task stop_prediction --arch stop_predictor_tiny --criterion stop_prediction "
+    "--max-mel-frames 600 --batch-size 3 --optimizer adam --lr 0.001"
+)
+
+
+def held_out_f1(output):
+    return float(re.search(r'"test_f1": "(.*?)"', output)[1])
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +37,7 @@ def recipe(corpus, tmp_path_factory):
 def test_the_recipe_learns_the_boundaries_of_a_new_speaker(recipe):
     work, output = recipe
     assert logged(output, "valid_loss")[-1] < logged(output, "valid_loss")[0]
-    assert logged(output, "test_f1")[0] > 0.8
+    assert held_out_f1(output) > 0.8
     assert soundfile.info(work / "data/train/000000.wav").frames == 600 * 256
     assert (work / "sentences/000000/000000-00000.wav").exists()
 
@@ -38,7 +47,7 @@ def test_the_quality_benchmark_agrees_with_validation(recipe, capsys):
     stop_prediction_quality.main([str(work / "data"), str(work / "model/checkpoint_best.pt")])
     rows = capsys.readouterr().out.splitlines()[1:]
     model, _, energy = (float(row.split("f1 ")[1].split()[0]) for row in rows)
-    assert model == pytest.approx(logged(output, "test_f1")[0], abs=1e-3)
+    assert model == pytest.approx(held_out_f1(output), abs=1e-3)
     assert energy > 0.8
 
 
@@ -60,11 +69,7 @@ def test_a_lone_checkpoint_cuts_a_long_recording(recipe, corpus, tmp_path):
 
 
 def test_fairseq_train_resumes_bit_for_bit_with_other_workers(recipe, tmp_path):
-    flags = (
-        "--task stop_prediction --arch stop_predictor_tiny --criterion stop_prediction "
-        "--max-mel-frames 600 --batch-size 3 --optimizer adam --lr 0.001 --layers 1"
-    ).split()
-    data = recipe[0] / "data"
+    data, flags = recipe[0] / "data", FLAGS.split()
     output = fairseq_train(data, tmp_path / "whole", *flags, "--max-update", 4, "--num-workers", 1)
     assert all(logged(output, f"valid_{score}") for score in ("precision", "recall", "f1"))
     for updates in (2, 4):
