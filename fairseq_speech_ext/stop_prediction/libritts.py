@@ -52,6 +52,8 @@ def write_libritts_split(
     plans, unaligned = [], 0
     for table in tables:
         rows = read_book_table(books / table)
+        if not rows:
+            logger.warning("%s is empty; leaving its chapter out", books / table)
         unaligned += sum(not row.aligned for row in rows)
         if any(row.aligned for row in rows):
             audio = _chapter_audio(chapters, books / table)

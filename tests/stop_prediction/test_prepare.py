@@ -128,6 +128,12 @@ def test_missing_tables_and_chapters_are_named(tmp_path, capsys):
     assert "holds no READER/CHAPTER" in capsys.readouterr().err
 
 
+def test_an_empty_table_is_reported(tmp_path, capsys):
+    assert prepare(*write_book(tmp_path, [], np.zeros(100)), "--out", tmp_path) == 1
+    message = capsys.readouterr().err
+    assert "7_9.book.tsv is empty" in message and "holds no sentence with times" in message
+
+
 def test_a_table_saved_on_windows_reads_like_a_clean_one(tmp_path):
     text = (book_row(1, 2) + "\t\t\t\n" + book_row(" 3", 4.5, "TRUE")).replace("\n", "\r\n").strip()
     for content in (codecs.BOM_UTF8 + text.encode(), text.encode("utf-16")):
