@@ -10,10 +10,11 @@ import numpy as np
 
 from ..core.config import absolute_path
 from ..errors import DataError
+from ..formats.table import split_fields
 from ..formats.text import TextFile
 
 _FIELDS = 5
-_LAYOUT = "id, video path, audio path, video frames, audio samples"
+_LAYOUT = "Give each row: id, video path, audio path, video frames, audio samples."
 
 
 class Row(NamedTuple):
@@ -37,7 +38,7 @@ class Manifest:
                 if root:
                     continue
             lines.append(number)
-            frames.append(int(self._split(line, number)[-2]))
+            frames.append(self._parse_frames(line, number))
         self._lines = np.array(lines, np.int64)
         self.frames = np.array(frames, np.int64)
         self._root = self._locate(root or "")
@@ -50,14 +51,13 @@ class Manifest:
 
     def _row(self, row: int, root: str) -> Row:
         number = int(self._lines[row])
-        utt_id, video, audio = (
-            field.strip() for field in self._split(self._text[number - 1], number)[:3]
-        )
+        utt_id, video, audio = split_fields(self._text[number - 1])[:3]
         return Row(utt_id, os.path.join(root, video), os.path.join(root, audio), number)
 
     def _parse_root(self, line: str, number: int) -> str:
-        if "\t" not in line.strip():
-            return line.strip()
+        root, *others = split_fields(line)
+        if not any(others):
+            return root
         if number > 1:  # the root line is there, but empty
             return ""
         raise DataError(
@@ -67,27 +67,23 @@ class Manifest:
             fix="Start the file with the folder that its paths are relative to, or with '/'.",
         )
 
-    def _split(self, line: str, number: int) -> list[str]:
-        fields = line.split("\t")
-        while len(fields) > _FIELDS and not fields[-1].strip():
+    def _parse_frames(self, line: str, number: int) -> int:
+        fields = split_fields(line)
+        while len(fields) > _FIELDS and not fields[-1]:
             fields.pop()
         if len(fields) < _FIELDS:
-            raise DataError(
-                f"found {len(fields)} tab-separated fields in {line[:80]!r}, expected {_FIELDS}",
-                path=self.path,
-                line=number,
-                fix=f"Give each row: {_LAYOUT}.",
+            problem = (
+                f"found {len(fields)} tab-separated fields in {line[:80]!r}, expected {_FIELDS}"
             )
-        count = fields[-2].strip()
-        if not (count.isdecimal() and len(count) < 16):
-            raise DataError(
-                f"the frame count is {count[:80]!r}, expected a whole number",
-                path=self.path,
-                line=number,
-                item=fields[0],
-                fix=f"Give each row: {_LAYOUT}.",
-            )
-        return fields
+            raise DataError(problem, path=self.path, line=number, fix=_LAYOUT)
+        try:
+            count = float(fields[-2])  # pandas writes 75.0
+        except ValueError:
+            count = -1.0
+        if not (count.is_integer() and 0 <= count < 2**53):
+            problem = f"the frame count is {fields[-2][:80]!r}, expected a whole number"
+            raise DataError(problem, path=self.path, line=number, item=fields[0], fix=_LAYOUT)
+        return int(count)
 
     def _locate(self, root: str) -> str:
         """A relative root counts from the working directory, or failing that from the manifest."""

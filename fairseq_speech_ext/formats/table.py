@@ -13,7 +13,7 @@ def read_table(path: PathLike, required: Sequence[str]) -> Iterator[tuple[int, d
     """Yield each row's line number and its fields by lower-case column name."""
     lines = TextFile(path).numbered()
     number, header = next(lines, (1, ""))
-    columns = [name.lower() for name in _split(header)]
+    columns = [name.lower() for name in split_fields(header)]
     while columns and not columns[-1]:
         columns.pop()
     missing = [name for name in required if name not in columns]
@@ -25,7 +25,7 @@ def read_table(path: PathLike, required: Sequence[str]) -> Iterator[tuple[int, d
             fix=f"Start the file with a tab-separated header that has {', '.join(required)}.",
         )
     for number, line in lines:
-        fields = _split(line)
+        fields = split_fields(line)
         if len(fields) < len(columns) or any(fields[len(columns) :]):
             raise DataError(
                 f"found {len(fields)} tab-separated fields, expected {len(columns)}",
@@ -36,8 +36,10 @@ def read_table(path: PathLike, required: Sequence[str]) -> Iterator[tuple[int, d
         yield number, dict(zip(columns, fields))
 
 
-def _split(line: str) -> list[str]:
-    return [_unquote(field.strip()) for field in line.split("\t")]
+def split_fields(line: str) -> list[str]:
+    """The tab-separated fields, without spaces or a spreadsheet's quotes around them."""
+    fields = [field.strip() for field in line.split("\t")]
+    return list(map(_unquote, fields)) if '"' in line else fields
 
 
 def _unquote(field: str) -> str:

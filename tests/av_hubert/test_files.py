@@ -32,6 +32,12 @@ def test_files_as_people_save_them_read_like_clean_ones(clips, form, store_label
     assert_same(whole_batch(clips.load(pad_audio=True, store_labels=store_labels)), clean)
 
 
+def test_a_manifest_may_come_from_a_spreadsheet(clips):
+    clean = clips.write(5).load()[0]
+    clips.text("train.tsv", [f'"{clips.folder}"\t""\t""', '"u0"\t"0.mp4"\t"0.wav"\t"5.0"\t"3200"'])
+    assert_same(clips.load()[0], clean)
+
+
 @pytest.mark.parametrize("store_labels", [False, True])
 def test_accented_and_empty_transcripts_keep_their_rows(clips, store_labels):
     lines = ["été à côté", "", "à"]
