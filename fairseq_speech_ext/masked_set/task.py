@@ -1,0 +1,62 @@
+"""The task `masked_set`."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+from fairseq.tasks import register_task
+
+from ..core.task import SpeechTask
+from ..errors import DataError
+from .config import MaskedSetTaskConfig
+from .dataset import MaskedSetDataset
+from .extraction import Settings, read_settings
+from .index import find_utterances
+
+
+@register_task("masked_set", dataclass=MaskedSetTaskConfig)
+class MaskedSetTask(SpeechTask):
+    """A model takes its input width from `feature_width`."""
+
+    config_class = MaskedSetTaskConfig
+    cfg: MaskedSetTaskConfig
+
+    def __init__(self, cfg: Any) -> None:
+        super().__init__(cfg)
+        self._width: int | None = None
+        self.extraction: Settings | None = None
+
+    @property
+    def feature_width(self) -> int:
+        """From the checkpoint, a loaded split, or the first training utterance."""
+        if self._width is None:
+            split = "train" if self.run_config is None else self.run_config.dataset.train_subset
+            return self._adopt_data(next(find_utterances(self.cfg.data, split)).layout.shape[1])
+        return self._width
+
+    def build_dataset(self, split: str, *, training: bool) -> MaskedSetDataset:
+        dataset = MaskedSetDataset(self.cfg, split, training=training)
+        if self._width is None:
+            self._adopt_data(dataset.width)
+        if dataset.width != self._width:
+            raise DataError(
+                f"its features are {dataset.width} wide, expected {self._width} as in the "
+                "checkpoint or the first training utterance",
+                path=os.path.join(self.cfg.data, split),
+                fix="Extract all features with one encoder.",
+            )
+        return dataset
+
+    def state_dict(self) -> dict[str, Any]:
+        own = {"feature_width": self.feature_width, "extraction": self.extraction}
+        return {**super().state_dict(), **own}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        self._width, self.extraction = state_dict.get("feature_width"), state_dict.get("extraction")
+
+    def _adopt_data(self, width: int) -> int:
+        self._width, self.extraction = width, read_settings(Path(self.cfg.data))
+        return width

@@ -1,0 +1,41 @@
+#!/usr/bin/env bash
+# usage: recipes/masked_set/run.sh CORPUS WORK [options] [KEY=VALUE ...]
+#
+# Trains a set expander on the audio below CORPUS, and expands one held-out utterance with it.
+# Everything is written under WORK.
+#
+# Stages: 1 features, 2 training, 3 expansion.
+#
+#   --size tiny|full            the preset to use (tiny)
+#   --encoder NAME              a Hugging Face speech encoder or its folder (microsoft/wavlm-large)
+#   --layer N                   its transformer layer (6)
+#   --valid-every N             hold out every Nth recording (8)
+#   --count N                   frames to generate (15000)
+
+# shellcheck source=recipes/lib.sh
+source "$(dirname "${BASH_SOURCE[0]}")/../lib.sh"
+
+size=tiny encoder=microsoft/wavlm-large layer=6 valid_every=8 count=15000
+options=(size encoder layer valid_every count)
+parse_arguments 2 "$@"
+require_choice size tiny full
+
+corpus=${positional[0]} work=${positional[1]}
+data=$work/data
+preset=set_expander
+[[ $size == full ]] || preset+=_tiny
+
+if in_stage 1 "features"; then
+    fairseq-speech prepare masked_set "$corpus" --out "$data" \
+        --encoder "$encoder" --layer "$layer" --valid-every "$valid_every"
+fi
+
+if in_stage 2 "training"; then
+    train "$preset" "$data" "$work/$preset"
+fi
+
+if in_stage 3 "expansion"; then
+    held_out=$(find "$data/valid" -name '[!.]*.npy' | LC_ALL=C sort | sed -n 1p)
+    fairseq-speech infer masked_set "$held_out" --count "$count" \
+        --checkpoint "$work/$preset/checkpoint_best.pt" --out "$work/$preset/expanded.npy"
+fi
