@@ -23,6 +23,7 @@ model:
   row_hidden_dim: 512
   row_layers: 4
   row_init_std: 0.001
+  standardize: false
   min_std: 1.0e-4
 
 dataset:

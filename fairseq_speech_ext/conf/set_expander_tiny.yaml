@@ -24,6 +24,7 @@ model:
   row_hidden_dim: 128
   row_layers: 2
   row_init_std: 0.05
+  standardize: true  # a short run has no time to learn the features' scale
   min_std: 1.0e-4
 
 dataset:
@@ -34,7 +35,7 @@ checkpoint:
   save_interval: 20
 
 optimization:
-  max_update: 2000
+  max_update: 1800
   lr: [0.002]
 
 lr_scheduler:

@@ -46,6 +46,9 @@ class SetExpanderConfig(SpeechConfig):
     row_hidden_dim: int = option(512, "hidden width of the row encoder and decoder", minimum=1)
     row_layers: int = option(4, "gated layers of the row encoder and decoder", minimum=1)
     row_init_std: float = option(0.001, "spread of their initial weights", minimum=0)
+    standardize: bool = option(
+        False, "centre and scale each dimension by the training frames, inside the model"
+    )
     min_std: float = option(1e-4, "added to every predicted standard deviation", minimum=0)
 
     def check(self) -> None:

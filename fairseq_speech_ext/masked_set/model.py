@@ -26,6 +26,8 @@ class SetExpanderModel(SpeechModel):
 
     config_class = SetExpanderConfig
     criteria = ("set_elbo",)
+    center: Tensor
+    spread: Tensor
 
     def __init__(
         self, cfg: SetExpanderConfig, width: int, *, set_size: int, feature_scale: float
@@ -39,23 +41,31 @@ class SetExpanderModel(SpeechModel):
         self.flow = Flow(cfg.latent_dim, cfg.flow_hidden_dim, cfg.flow_rounds)
         self.row_encoder = GatedMlp(width, cfg.row_latent_dim, cfg)
         self.row_decoder = GatedMlp(cfg.row_latent_dim, width, cfg)
+        self.register_buffer("center", torch.zeros(width))
+        self.register_buffer("spread", torch.ones(width))
 
     @classmethod
     def build_model(cls, cfg: Any, task: Any) -> SetExpanderModel:
         if not isinstance(task, MaskedSetTask):
             raise ConfigError("set_expander needs masked sets", fix="Pass --task masked_set.")
-        return cls(
+        model = cls(
             cls.config_class.resolve(cfg),
             task.feature_width,
             set_size=task.cfg.set_size,
             feature_scale=task.cfg.feature_scale,
         )
+        if model.cfg.standardize and not task.is_restored:
+            center, spread = task.feature_moments()
+            model.center.copy_(torch.from_numpy(center))
+            model.spread.copy_(torch.from_numpy(np.where(spread > 0, spread, 1)))
+        return model
 
     def forward(self, x: Tensor, b: Tensor, m: Tensor) -> dict[str, Tensor]:
         """The ELBO's terms in nats, float32, from one sample of each latent variable.
 
         `log_likelihood` and `row_kl` are [B, N]; `set_kl` is [B].
         """
+        x = (x - self.center) / self.spread
         observed = _with_mask(x, b)
         posterior = self.posterior(_with_mask(x, m))
         z = posterior.sample().type_as(x)
@@ -65,7 +75,7 @@ class SetExpanderModel(SpeechModel):
         row_posterior = self.row_encoder(x, condition)
         likelihood = self.row_decoder(row_posterior.sample(), condition)
         return {
-            "log_likelihood": likelihood.log_prob(x.float()),
+            "log_likelihood": likelihood.log_prob(x.float()) - self.spread.float().log().sum(),
             "row_kl": row_posterior.kl_from_standard(),
             "set_kl": -posterior.entropy() - log_prior,
         }
@@ -87,7 +97,8 @@ class SetExpanderModel(SpeechModel):
             raise DataError("the frames hold NaN or infinite values")
         if count < 1:
             raise ConfigError(f"count is {count}, expected at least 1")
-        scaled = (frames.float() / self.feature_scale).to(next(self.parameters()))
+        scaled = (frames.float() / self.feature_scale).to(self.center)
+        scaled = (scaled - self.center) / self.spread
         known = min(len(frames), self.set_size // 2)
         sets = -(-count // (self.set_size - known))
         with keyed_global_state(seed, "expand"):
@@ -95,7 +106,7 @@ class SetExpanderModel(SpeechModel):
                 self._fill_sets(scaled, known, min(_SETS_AT_ONCE, sets - done)).flatten(0, 1)
                 for done in range(0, sets, _SETS_AT_ONCE)
             ]
-        return torch.cat(parts)[:count] * self.feature_scale
+        return (torch.cat(parts)[:count] * self.spread + self.center) * self.feature_scale
 
     def _fill_sets(self, frames: Tensor, known: int, sets: int) -> Tensor:
         """The hidden rows, [sets, set_size - known, D]."""

@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from fairseq.tasks import register_task
 
 from ..core.task import SpeechTask
@@ -14,6 +15,8 @@ from .config import MaskedSetTaskConfig
 from .dataset import MaskedSetDataset
 from .extraction import Settings, read_settings
 from .index import find_utterances
+
+_MOMENT_UTTERANCES = 200
 
 
 @register_task("masked_set", dataclass=MaskedSetTaskConfig)
@@ -27,14 +30,22 @@ class MaskedSetTask(SpeechTask):
         super().__init__(cfg)
         self._width: int | None = None
         self.extraction: Settings | None = None
+        self.is_restored = False
 
     @property
     def feature_width(self) -> int:
         """From the checkpoint, a loaded split, or the first training utterance."""
         if self._width is None:
-            split = "train" if self.run_config is None else self.run_config.dataset.train_subset
-            return self._adopt_data(next(find_utterances(self.cfg.data, split)).layout.shape[1])
+            first = next(find_utterances(self.cfg.data, self._train_split))
+            return self._adopt_data(first.layout.shape[1])
         return self._width
+
+    def feature_moments(self) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and the spread of each scaled dimension, over sets from the training split."""
+        dataset = self.build_dataset(self._train_split, training=False)
+        indices = range(0, len(dataset), -(-len(dataset) // _MOMENT_UTTERANCES))
+        frames = np.concatenate([dataset[index]["x"].numpy() for index in indices])
+        return frames.mean(axis=0, dtype=np.float64), frames.std(axis=0, dtype=np.float64)
 
     def build_dataset(self, split: str, *, training: bool) -> MaskedSetDataset:
         dataset = MaskedSetDataset(self.cfg, split, training=training)
@@ -56,6 +67,11 @@ class MaskedSetTask(SpeechTask):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         super().load_state_dict(state_dict)
         self._width, self.extraction = state_dict.get("feature_width"), state_dict.get("extraction")
+        self.is_restored = True
+
+    @property
+    def _train_split(self) -> str:
+        return "train" if self.run_config is None else self.run_config.dataset.train_subset
 
     def _adopt_data(self, width: int) -> int:
         self._width, self.extraction = width, read_settings(Path(self.cfg.data))
