@@ -13,7 +13,7 @@ from recipes.demo.runner import Demo, Result
 _FLAGS = (
     "--task masked_set --criterion set_elbo --set-size 48 --batch-size 8 "
     "--optimizer adam --lr 0.003 --clip-norm 1"
-).split()
+)
 
 
 def write_random_wavlm(folder: Path, **changes: Any) -> Path:
@@ -42,7 +42,7 @@ def run(demo: Demo) -> list[Result]:
     data = demo.out / "masked_set_data"
     features = ("--encoder", encoder, "--layer", 2)
     demo.command("prepare", "masked_set", demo.corpus, "--out", data, *features)
-    trained = demo.train("set_expander_tiny", data, [*_FLAGS], updates=150, score="elbo")
+    trained = demo.train("set_expander_tiny", data, [*_FLAGS.split()], updates=150, score="elbo")
     demo.command(
         *("infer", "masked_set", min((data / "valid").rglob("*.npy")), "--count", 1000),
         *("--checkpoint", trained.folder / "checkpoint_last.pt"),

@@ -1,0 +1,76 @@
+import os
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fairseq_speech_ext import DataError
+from fairseq_speech_ext.formats.tensors import array_layout, read_array, read_torch_file, write_npy
+
+
+class MakesFolder:
+    def __init__(self, path):
+        self.path = str(path)
+
+    def __reduce__(self):
+        return os.mkdir, (self.path,)
+
+
+def save(path, values):
+    write_npy(path, values.numpy()) if path.suffix == ".npy" else torch.save(values, path)
+
+
+@given(
+    shape=st.lists(st.integers(1, 4), min_size=1, max_size=3),
+    dtype=st.sampled_from([torch.float16, torch.float32, torch.float64]),
+    skipped=st.integers(0, 3),
+    suffix=st.sampled_from([".pt", ".npy"]),
+)
+def test_the_layout_points_at_the_values(shape, dtype, skipped, suffix):
+    count = int(np.prod(shape))
+    values = torch.arange(skipped + count, dtype=dtype)[skipped:].view(shape)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, f"a{suffix}")
+        save(path, values)
+        layout = array_layout(path)
+        raw = np.fromfile(path, layout.dtype, count, offset=layout.offset)
+        assert np.array_equal(raw.reshape(layout.shape), values)
+        assert np.array_equal(read_array(path), values)
+
+
+def test_the_layout_comes_without_loading_the_tensor(tmp_path, monkeypatch):
+    torch.save(torch.ones(3, 2).bfloat16(), tmp_path / "a.pt")
+    monkeypatch.delattr(torch, "load")
+    assert array_layout(tmp_path / "a.pt")[:2] == ((3, 2), "bfloat16")
+
+
+@given(share=st.floats(0, 0.99), suffix=st.sampled_from([".pt", ".npy"]))
+def test_a_file_cut_anywhere_is_a_data_error(share, suffix):
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, f"cut{suffix}")
+        save(path, torch.ones(20, 5))
+        os.truncate(path, int(share * path.stat().st_size))
+        for read in (array_layout, read_array):
+            with pytest.raises(DataError, match=f"cut{suffix}: "):
+                read(path)
+
+
+@pytest.mark.parametrize("read", [array_layout, read_array, read_torch_file])
+@pytest.mark.parametrize("name", ["a.pt", "a.npy"])
+def test_files_never_run_code(tmp_path, read, name):
+    torch.save(MakesFolder(tmp_path / "ran"), tmp_path / "a.pt")
+    np.save(tmp_path / "a.npy", np.array([MakesFolder(tmp_path / "ran")]))
+    with pytest.raises(DataError, match="could run code"):
+        read(tmp_path / name)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_plain_containers_are_read(tmp_path):
+    torch.save(([1, 2], [3]), tmp_path / "a.pth")
+    assert read_torch_file(tmp_path / "a.pth") == ([1, 2], [3])
+    with pytest.raises(DataError, match=r"b\.pth: cannot be read"):
+        read_torch_file(tmp_path / "b.pth")

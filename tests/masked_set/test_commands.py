@@ -1,0 +1,142 @@
+import json
+import os
+import shutil
+
+import numpy as np
+import pytest
+import torch
+
+from fairseq_speech_ext import load_dataset, load_model
+from fairseq_speech_ext.cli.main import main
+from fairseq_speech_ext.core.speech_encoder import SpeechEncoder
+from fairseq_speech_ext.formats.audio import write_wav
+from recipes.masked_set.demo import write_random_wavlm
+from tests.support import CHECKOUT, logged, run
+
+
+@pytest.fixture(scope="module")
+def wavlm(tmp_path_factory):
+    pytest.importorskip("transformers", reason="needs the extra 'encoder'")
+    return write_random_wavlm(tmp_path_factory.mktemp("wavlm"))
+
+
+@pytest.fixture
+def prepare(corpus, wavlm, tmp_path):
+    """Runs the command on four recordings in tmp_path/audio."""
+    (tmp_path / "audio").mkdir()
+    for name, source in zip("bcde", sorted(corpus.glob("audio/*.wav"))):
+        shutil.copy(source, tmp_path / "audio" / f"{name}.wav")
+    fixed = [tmp_path / "audio", "--out", tmp_path / "data", "--encoder", wavlm, "--layer", 2]
+    return lambda *flags: main(["prepare", "masked_set", *map(str, [*fixed, *flags])])
+
+
+@pytest.fixture(scope="module")
+def work(corpus, wavlm, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("recipe") / "my work"
+    run(
+        *(CHECKOUT / "recipes/masked_set/run.sh", corpus, folder, "--encoder", wavlm),
+        *("--layer", 1, "--count", 77, "optimization.max_update=12", "task.set_size=32"),
+        *("dataset.validate_interval=1", "common.cpu=true"),
+    )
+    return folder
+
+
+def written(tmp_path):
+    paths = sorted((tmp_path / "data").rglob("*.npy"))
+    return {f"{path.parent.name}/{path.stem}": path.stat().st_ino for path in paths}
+
+
+def infer(checkpoint, out, *arguments):
+    words = [*arguments, "--checkpoint", checkpoint, "--out", out]
+    return main(["infer", "masked_set", *map(str, words)])
+
+
+def test_prepare_writes_the_encoders_features(prepare, wavlm, tmp_path):
+    assert prepare("--split", "test") == 0
+    dataset = load_dataset("masked_set", tmp_path / "data", "test", set_size=8)
+    expected = SpeechEncoder(wavlm, 2).encode_file(tmp_path / "audio" / "c.wav")
+    assert len(dataset) == 4
+    assert np.array_equal(dataset.read_utterance(1), expected.astype(np.float16))
+    assert len(os.listdir(tmp_path / "audio")) == 4
+
+
+def test_prepare_resumes_and_redoes_only_what_is_missing_cut_or_stale(prepare, tmp_path, capsys):
+    prepare("--valid-every", 4)
+    before, train = written(tmp_path), tmp_path / "data" / "train"
+    content = (train / "b.npy").read_bytes()
+    os.truncate(train / "b.npy", 300)
+    os.utime(train / "c.npy", (0, 0))
+    (train / "d.npy").unlink()
+    assert prepare("--valid-every", 4) == 0
+    assert written(tmp_path).keys() == before.keys()
+    assert written(tmp_path)["valid/e"] == before["valid/e"]
+    assert (train / "b.npy").read_bytes() == content
+    log = capsys.readouterr().err
+    assert "1 of 4 recordings are done already" in log and "encoded 3 of 3" in log
+
+
+def test_an_added_recording_leaves_no_file_in_both_splits(prepare, tmp_path):
+    prepare("--valid-every", 2)
+    shutil.copy(tmp_path / "audio" / "b.wav", tmp_path / "audio" / "a.wav")
+    prepare("--valid-every", 2)
+    assert list(written(tmp_path)) == ["train/a", "train/c", "train/e", "valid/b", "valid/d"]
+
+
+def test_prepare_does_not_mix_kinds_of_features(prepare, tmp_path, capsys):
+    prepare("--split", "train")
+    assert prepare("--split", "test", "--layer", 1) == 2
+    assert prepare("--split", "test", "--no-normalize") == 2
+    (tmp_path / "data" / "features.json").write_text("{")
+    assert prepare("--split", "test") == 1
+    (tmp_path / "data" / "features.json").unlink()
+    assert prepare("--split", "test") == 2
+    assert "no features.json" in capsys.readouterr().err and len(written(tmp_path)) == 4
+
+
+def test_prepare_reports_every_bad_recording_and_keeps_the_rest(prepare, tmp_path, capsys):
+    (tmp_path / "audio" / "a.wav").write_text("not audio")
+    write_wav(tmp_path / "audio" / "short.wav", np.zeros(220), 16000)
+    assert prepare("--split", "train") == 1
+    error = capsys.readouterr().err
+    assert "a.wav: cannot be read" in error and "short.wav: has 220 samples" in error
+    assert len(written(tmp_path)) == 4
+
+
+@pytest.mark.parametrize("flags", [("--split", "../up"), ("--valid-every", 5)])
+def test_misuse_of_prepare_writes_nothing(prepare, tmp_path, flags):
+    assert prepare(*flags) == 2 and os.listdir(tmp_path) == ["audio"]
+
+
+def test_the_recipe_runs_from_audio_to_new_frames(work):
+    folder = work / "set_expander_tiny"
+    scores = logged((folder / "train.log").read_text(), "valid_elbo")
+    assert scores[-1] > scores[0]
+    assert np.load(folder / "expanded.npy").shape == (77, 32)
+    assert json.loads((work / "data" / "features.json").read_text())["layer"] == 1
+
+
+def test_infer_encodes_audio_as_in_training_and_joins_inputs(work, corpus, wavlm, tmp_path):
+    checkpoint, out = work / "set_expander_tiny" / "checkpoint_best.pt", tmp_path / "new.npy"
+    audio, more = min(corpus.glob("audio/*.wav")), torch.ones(1, 5, 32)
+    (tmp_path / "more").mkdir()
+    torch.save(more, tmp_path / "more" / "a.pt")
+    assert infer(checkpoint, out, audio, tmp_path / "more", "--count", 301, "--seed", 4) == 0
+    real = np.r_[SpeechEncoder(wavlm, 1).encode_file(audio), more[0]]
+    assert np.array_equal(np.load(out), load_model(checkpoint).expand(real, 301, seed=4))
+
+
+def test_infer_says_what_is_wrong(work, corpus, tmp_path, capsys):
+    checkpoint, out = work / "set_expander_tiny" / "checkpoint_best.pt", tmp_path / "new.npy"
+    np.save(tmp_path / "narrow.npy", np.ones((4, 5)))
+    state = torch.load(checkpoint)
+    state["task_state"]["extraction"] = None
+    torch.save(state, tmp_path / "foreign.pt")
+    for arguments, status, message in [
+        ((checkpoint, out, tmp_path / "narrow.npy"), 1, "narrow.npy: gives 4 frames of width 5"),
+        ((checkpoint, out, tmp_path / "absent.wav"), 1, "absent.wav: no such file"),
+        ((checkpoint, tmp_path / "narrow.npy", tmp_path), 2, "is one of the inputs"),
+        ((checkpoint, tmp_path / "new.pt", corpus), 2, "is not a .npy file"),
+        ((tmp_path / "foreign.pt", out, corpus), 2, "Pass --encoder"),
+    ]:
+        assert infer(*arguments) == status and message in capsys.readouterr().err
+    assert not out.exists()
