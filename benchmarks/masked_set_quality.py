@@ -49,7 +49,8 @@ def _score_likelihood(
     full = torch.distributions.MultivariateNormal(mean, covariance)
     totals: dict[str, float] = defaultdict(float)
     torch.manual_seed(1)
-    for valid.seed in range(_SETS_PER_UTTERANCE):  # noqa: B020
+    for seed in range(_SETS_PER_UTTERANCE):
+        valid.seed = seed
         for batch in build_dataloader(valid, batch_size=8):
             x = batch["net_input"]["x"].double()
             totals["model (ELBO)"] -= criterion(model, batch)[0].item()

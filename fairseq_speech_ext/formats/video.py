@@ -63,7 +63,9 @@ def _decode(path: str) -> np.ndarray | None:
             while filled < _CHUNK_FRAMES and (found := capture.read(slots[filled])[0]):
                 filled += 1
             if filled:
-                chunks.append(cv2.cvtColor(colour[:filled].reshape(-1, width, 3), cv2.COLOR_BGR2GRAY))
+                chunks.append(
+                    cv2.cvtColor(colour[:filled].reshape(-1, width, 3), cv2.COLOR_BGR2GRAY)
+                )
             filled = 0
         return np.concatenate(chunks).reshape(-1, height, width)
     finally:

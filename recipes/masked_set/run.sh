@@ -10,13 +10,13 @@
 #   --encoder NAME              a Hugging Face speech encoder or its folder (microsoft/wavlm-large)
 #   --layer N                   its transformer layer (6)
 #   --valid-every N             hold out every Nth recording (8)
-#   --count N                   frames to generate (15000)
+#   --frames N                  frames to generate (15000)
 
 # shellcheck source=recipes/lib.sh
 source "$(dirname "${BASH_SOURCE[0]}")/../lib.sh"
 
-size=tiny encoder=microsoft/wavlm-large layer=6 valid_every=8 count=15000
-options=(size encoder layer valid_every count)
+size=tiny encoder=microsoft/wavlm-large layer=6 valid_every=8 frames=15000
+options=(size encoder layer valid_every frames)
 parse_arguments 2 "$@"
 require_choice size tiny full
 
@@ -36,6 +36,6 @@ fi
 
 if in_stage 3 "expansion"; then
     held_out=$(find "$data/valid" -name '[!.]*.npy' | LC_ALL=C sort | sed -n 1p)
-    fairseq-speech infer masked_set "$held_out" --count "$count" \
+    fairseq-speech infer masked_set "$held_out" --count "$frames" \
         --checkpoint "$work/$preset/checkpoint_best.pt" --out "$work/$preset/expanded.npy"
 fi

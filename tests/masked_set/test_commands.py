@@ -35,7 +35,7 @@ def work(corpus, wavlm, tmp_path_factory):
     folder = tmp_path_factory.mktemp("recipe") / "my work"
     run(
         *(CHECKOUT / "recipes/masked_set/run.sh", corpus, folder, "--encoder", wavlm),
-        *("--layer", 1, "--count", 77, "optimization.max_update=12", "task.set_size=32"),
+        *("--layer", 1, "--frames", 77, "optimization.max_update=12", "task.set_size=32"),
         *("dataset.validate_interval=1", "common.cpu=true"),
     )
     return folder

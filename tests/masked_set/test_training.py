@@ -69,7 +69,7 @@ def test_fairseq_validate_repeats_the_score(data, trained):
         *("fairseq-validate", data, "--user-dir", USER_DIR, "--task", "masked_set", "--cpu"),
         *("--path", trained[0], "--batch-size", 10, "--log-format", "json", "--num-workers", 0),
     )
-    assert f'"valid_elbo": {logged(trained[1], "valid_elbo")[-1]}' in output
+    assert f'"valid_elbo": "{logged(trained[1], "valid_elbo")[-1]:g}"' in output
 
 
 def test_resuming_in_mid_epoch_with_workers_gives_the_same_weights(data, tmp_path):
@@ -89,7 +89,7 @@ def test_the_full_preset_trains_under_hydra_and_opens_without_its_data(tmp_path)
         *("dataset.train_subset=train-clean-100", "dataset.valid_subset=dev-clean"),
         "checkpoint.no_save_optimizer_state=true",
     )
-    assert logged(output, "train_lr") == [1e-7] and np.isfinite(logged(output, "valid_elbo")[0])
+    assert logged(output, "train_lr") == [1e-7] and np.isfinite(logged(output, "dev-clean_elbo")[0])
     shutil.rmtree(data)
     model = load_model(tmp_path / "checkpoint_best.pt")
     assert (model.spread == 1).all() and model.expand(np.ones((2, 6)), 3).shape == (3, 6)
