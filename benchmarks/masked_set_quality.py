@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
+from scipy.stats import sem
 from torch import Tensor
 from torch.distributions import Normal
 
@@ -97,8 +98,9 @@ def _score_speakers(
                 hits[source].append((nearest == number).float().mean().item())
     count = len(hits["generated frames"])
     print(f"Nearest to the right one of {len(names)} speakers, over {count} held-out utterances:")
-    for source, shares in {**hits, "chance": [1 / len(names)]}.items():
-        print(f"  {source:<36} {np.mean(shares):8.1%}")
+    for source, shares in hits.items():
+        print(f"  {source:<36} {np.mean(shares):8.1%} (standard error {sem(shares):.1%})")
+    print(f"  {'chance':<36} {1 / len(names):8.1%}")
 
 
 if __name__ == "__main__":

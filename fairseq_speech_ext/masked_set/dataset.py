@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import weakref
+from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +17,8 @@ from .config import MaskedSetTaskConfig
 from .index import find_utterances
 from .masks import draw_observed
 from .store import FeatureStore
+
+_spare_memory: deque[np.ndarray] = deque(maxlen=1)
 
 
 class MaskedSetDataset(SpeechDataset):
@@ -61,33 +65,39 @@ class MaskedSetDataset(SpeechDataset):
         return super().ordered_indices() if self.shuffle else np.arange(len(self))
 
     def load_item(self, index: int) -> Item:
-        x = np.empty((self.config.set_size, self.width), np.float32)
-        observed = self._draw_set(index, x)
-        return {"x": torch.from_numpy(x), "b": _broadcast(torch.from_numpy(observed), self.width)}
+        x, observed = self._draw_sets([index])
+        return {"x": x[0], "b": _broadcast(observed[0], self.width)}
 
     def __getitems__(self, indices: Sequence[int]) -> list[Item]:
         """What a DataLoader calls. Nothing is read until `collate` can read it into the batch."""
         return [{"id": int(index)} for index in indices]
 
     def collate(self, items: Sequence[Item]) -> Batch:
-        x = _empty_batch((len(items), self.config.set_size, self.width))
-        observed = torch.empty(x.shape[:2])
-        for item, rows, mask in zip(items, x.numpy(), observed.numpy()):
-            if "x" in item:
-                rows[:], mask[:] = item["x"].numpy(), item["b"][:, 0].numpy()
-            else:
-                mask[:] = self._draw_set(item["id"], rows)
+        if "x" in items[0]:
+            x = torch.stack([item["x"] for item in items])
+            observed = torch.stack([item["b"][:, 0] for item in items])
+        else:
+            x, observed = self._draw_sets([item["id"] for item in items])
         b, m = (_broadcast(mask, self.width) for mask in (observed, torch.ones_like(observed)))
         return {"net_input": {"x": x, "b": b, "m": m}}
 
-    def _draw_set(self, index: int, out: np.ndarray) -> np.ndarray:
-        """Write the set to `out`, and return which of its rows are observed."""
-        config, position = self.config, self._positions[index]
-        frames = self._store.lengths[position]
-        rows = self.draw(index, "frames").choice(frames, config.set_size, replace=False)
-        self._store.read_rows(position, rows, out)
-        out /= np.float32(config.feature_scale)
-        return draw_observed(config.mask_type, out, config.observed_count, self.draw(index, "mask"))
+    def _draw_sets(self, indices: list[int]) -> tuple[Tensor, Tensor]:
+        """The sets [B, N, D], and which rows are observed [B, N]."""
+        config, positions = self.config, self._positions[indices]
+        # Draws have loops of their own: between reads, which flush the caches, they cost double.
+        drawn = [
+            self.draw(index, "frames").choice(length, config.set_size, replace=False)
+            for index, length in zip(indices, self._store.lengths[positions])
+        ]
+        x = _empty((len(indices), config.set_size, self.width))
+        for position, rows, out in zip(positions, drawn, x.numpy()):
+            self._store.read_rows(position, rows, out)
+            out /= np.float32(config.feature_scale)
+        observed = [
+            draw_observed(config.mask_type, rows, config.observed_count, self.draw(index, "mask"))
+            for index, rows in zip(indices, x.numpy())
+        ]
+        return x, torch.from_numpy(np.array(observed))
 
 
 class _Broadcast(Tensor):
@@ -104,6 +114,14 @@ def _broadcast(by_row: Tensor, width: int) -> Tensor:
     return expanded.as_subclass(_Broadcast) if torch.cuda.is_available() else expanded
 
 
-def _empty_batch(shape: tuple[int, ...]) -> Tensor:
-    # NumPy asks for huge pages, which halves the cost of first touching 40 MB.
-    return torch.from_numpy(np.empty(shape, np.float32))
+def _empty(shape: tuple[int, ...]) -> Tensor:
+    """Takes over the memory of a batch that was freed, since the kernel must zero new pages."""
+    try:
+        memory = _spare_memory.pop()
+    except IndexError:
+        memory = None
+    if memory is None or memory.shape != shape:
+        memory = np.empty(shape, np.float32)  # unlike torch, NumPy asks for huge pages
+    lent = memory.view()  # lives as long as the tensor's storage, and so as any view of that
+    weakref.finalize(lent, _spare_memory.append, memory)
+    return torch.from_numpy(lent)

@@ -63,6 +63,15 @@ def test_reading_into_the_batch_equals_stacking_items(data, indices):
         assert torch.equal(batch["net_input"][key], torch.stack([item[key] for item in items]))
 
 
+def test_later_batches_never_overwrite_a_kept_view(data):
+    views, copies = [], []
+    for batch in build_dataloader(load(data), batch_size=2):
+        if len(copies) < 5:
+            views.append(batch["net_input"]["x"][1].numpy()[3:])
+            copies.append(views[-1].copy())
+    assert np.array_equal(views, copies)
+
+
 def test_masks_survive_pinning_and_workers_on_a_gpu_machine(data, monkeypatch):
     dataset = load(data)
     plain = dataset.collater([dataset[0]])["net_input"]["b"]
