@@ -5,6 +5,8 @@ Each step's `forward` takes [B, Z] and returns the result and the log-determinan
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -87,7 +89,7 @@ class Flow(nn.Module):
         steps: list[LuLinear | Leaky | Coupling | Reverse] = []
         for _ in range(rounds):
             steps += [LuLinear(width), Leaky(), Coupling(width, hidden), Reverse()]
-        self.steps = nn.ModuleList(steps[:-1])
+        self.steps: Any = nn.ModuleList(steps[:-1])
 
     def forward(self, z: Tensor) -> tuple[Tensor, Tensor]:
         total = z.new_zeros(len(z), dtype=torch.float32)

@@ -121,7 +121,7 @@ def _complete_series(root: Path, split: str, shards: list[re.Match[str]]) -> lis
 def _scan_shard(path: str) -> Iterator[Utterance]:
     try:
         with open(path, "rb", buffering=512) as stream:
-            if not stream.peek(1):
+            if not os.path.getsize(path):
                 raise DataError("holds no records", path=path, fix="Copy or write it again.")
             for example in scan_examples(stream, path):
                 layout = _layout_of(example, path)

@@ -34,7 +34,7 @@ class FeatureStore:
         self._offsets = np.array([_SCATTERED if at is None else at for at in offsets], np.int64)
         self._records, self._payloads = np.array(records), np.array(payloads, np.int64)
         self.width: int = Counter(widths.tolist()).most_common(1)[0][0]
-        for odd in np.flatnonzero(widths != self.width):
+        for odd in np.flatnonzero(widths != self.width).tolist():
             raise self.error(
                 odd,
                 f"is {widths[odd]} wide, and most of the split is {self.width} wide",
