@@ -33,21 +33,21 @@ misuse() {
 
 # parse_arguments COUNT "$@": fills `positional` (COUNT of them), `overrides` and the options.
 parse_arguments() {
-    local count=$1 name
+    local _count=$1 _name  # named so as to hide no option
     shift
     while (($#)); do
         case $1 in
         -h | --help) usage && exit 0 ;;
         --*=*) set -- "${1%%=*}" "${1#*=}" "${@:2}" && continue ;;
         --*)
-            name=${1#--} && name=${name//-/_}
-            [[ " stage stop_stage ${options[*]-} " == *" $name "* ]] || misuse "unknown option $1"
+            _name=${1#--} && _name=${_name//-/_}
+            [[ " stage stop_stage ${options[*]-} " == *" $_name "* ]] || misuse "unknown option $1"
             (($# > 1)) || misuse "$1 needs a value"
-            printf -v "$name" %s "$2"
+            printf -v "$_name" %s "$2"
             shift
             ;;
         *)
-            if ((${#positional[@]} < count)); then
+            if ((${#positional[@]} < _count)); then
                 positional+=("$1")
             elif [[ $1 == *=* ]]; then
                 overrides+=("$1")
@@ -58,7 +58,7 @@ parse_arguments() {
         esac
         shift
     done
-    ((${#positional[@]} == count)) || misuse "expected $count paths, found ${#positional[@]}"
+    ((${#positional[@]} == _count)) || misuse "expected $_count paths, found ${#positional[@]}"
     [[ $stage =~ ^[0-9]+$ && $stop_stage =~ ^[0-9]+$ ]] || misuse "stages are whole numbers"
 }
 
