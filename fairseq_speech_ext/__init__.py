@@ -5,11 +5,13 @@ from .av_hubert import AVHubertDataset
 from .core.checkpoint import load_model
 from .core.loading import build_dataloader, load_dataset
 from .errors import DataError
+from .masked_set import MaskedSetDataset
 from .stop_prediction import StopPredictionDataset
 
 __all__ = [
     "AVHubertDataset",
     "DataError",
+    "MaskedSetDataset",
     "StopPredictionDataset",
     "build_dataloader",
     "load_dataset",
