@@ -1,0 +1,241 @@
+"""`wav.scp` and `segments`: reading utterances by window, and writing both files."""
+
+from __future__ import annotations
+
+import io
+import math
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+import soundfile
+import soxr
+
+from ..errors import DataError, PathLike
+from .audio import AudioInfo, _log_once, _read_mono
+from .kaldi_scp import (
+    EntryError,
+    Location,
+    Scp,
+    enter_payload,
+    parse_location,
+    peek,
+    require_bytes,
+)
+from .kaldi_table import KaldiTable, write_table
+
+_MAX_OVERSHOOT_SECONDS = 0.5  # as in Kaldi's extract-segments
+_PLACEHOLDER_SIZE = 0x7FFF0000  # a program that writes to a pipe cannot go back to its header
+_UNKNOWN_LENGTH = 1 << 40
+_SEGMENT_FIX = "Write: utterance recording start end [channel], in seconds; -1 is the end."
+
+
+class Segment(NamedTuple):
+    """A line of `segments`, in seconds. An `end` of -1 is the end of the recording."""
+
+    utterance: str
+    recording: str
+    start: float
+    end: float
+    channel: int | None = None
+
+
+class OpenUtterance:
+    """An utterance inside an open recording."""
+
+    def __init__(
+        self, sound: soundfile.SoundFile, path: str, samples: range, channels: range
+    ) -> None:
+        self._sound, self._path, self._samples, self._channels = sound, path, samples, channels
+        self.info = AudioInfo(len(samples), sound.samplerate, len(channels))
+
+    def read(self, rate: int, start: int = 0, stop: int | None = None) -> np.ndarray:
+        """As `read_audio`: mono float32 samples [start, stop) of the utterance, at `rate`."""
+        if self.info.channels > 1:
+            _log_once(f"mixing audio with {self.info.channels} channels down to mono")
+        if rate == self.info.rate:
+            return self._read(self._samples[start:stop])
+        _log_once(f"resampling {self.info.rate} Hz audio to {rate} Hz")
+        return soxr.resample(self._read(self._samples), self.info.rate, rate)[start:stop]
+
+    def _read(self, window: range) -> np.ndarray:
+        sound = self._sound
+        if sound.tell():
+            sound.seek(0)
+        if len(self._channels) == sound.channels:
+            return _read_mono(sound, self._path, window.start, window.stop)
+        sound.seek(window.start)
+        return sound.read(len(window), dtype="float32")[:, self._channels].mean(axis=1)
+
+
+class WavScp:
+    """The utterances of a `wav.scp`, or of `segments` where that is given, by position.
+
+    `table` has their keys. An entry is an audio file, audio inside an ark, or a command.
+    """
+
+    def __init__(
+        self,
+        path: PathLike,
+        segments: PathLike | None = None,
+        *,
+        allow_pipes: bool = False,
+        base: PathLike | None = None,
+    ) -> None:
+        self.recordings = Scp(path, allow_pipes=allow_pipes, base=base)
+        self.table = self.recordings if segments is None else KaldiTable(segments)
+        self._recording_rows = np.arange(len(self.recordings))
+        if segments is not None:
+            names = [self.segment(row).recording.encode() for row in range(len(self.table))]
+            self._recording_rows = self.recordings.require(np.array(names, bytes), segments)
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def segment(self, position: int) -> Segment:
+        """Without `segments`, an utterance is its whole recording."""
+        key = self.table.key(position)
+        if self.table is self.recordings:
+            return Segment(key, key, 0.0, -1.0)
+        return _parse_segment(self.table, position)
+
+    def info(self, position: int) -> AudioInfo:
+        with self.open(position) as utterance:
+            return utterance.info
+
+    def read(self, position: int, rate: int, start: int = 0, stop: int | None = None) -> np.ndarray:
+        with self.open(position) as utterance:
+            return utterance.read(rate, start, stop)
+
+    @contextmanager
+    def open(self, position: int) -> Iterator[OpenUtterance]:
+        """For the length and the samples from one opening, or one run of a command."""
+        with self.recordings.open(self._recording_rows[position]) as (stream, location):
+            try:
+                with _open_sound(stream, location) as sound:
+                    samples = range(*location.row_span(sound.frames))
+                    channels = range(*location.column_span(sound.channels))
+                    if self.table is not self.recordings:
+                        samples, channels = self._cut(position, samples, channels, sound.samplerate)
+                    yield OpenUtterance(sound, location.path, samples, channels)
+            except soundfile.LibsndfileError as error:
+                raise EntryError(
+                    f"cannot be read as audio ({error.error_string})",
+                    "Convert it to WAV or FLAC, or correct the offset.",
+                ) from error
+
+    def _cut(
+        self, position: int, samples: range, channels: range, rate: int
+    ) -> tuple[range, range]:
+        _, recording, start, end, channel = self.segment(position)
+        seconds = len(samples) / rate
+        cut = samples[int(start * rate + 0.5) : None if end == -1 else int(end * rate + 0.5)]
+        if not cut or end > seconds + _MAX_OVERSHOOT_SECONDS:
+            raise self.table.error(
+                position,
+                f"runs from {start:g} to {end:g} s, but {recording!r} lasts {seconds:g} s",
+                "Correct the times.",
+            )
+        if channel is not None and channel >= len(channels):
+            raise self.table.error(
+                position,
+                f"asks for channel {channel}, but {recording!r} has {len(channels)}",
+                "Count channels from 0.",
+            )
+        return cut, channels if channel is None else channels[channel : channel + 1]
+
+
+def write_wav_scp(path: PathLike, recordings: Iterable[tuple[str, PathLike]]) -> None:
+    """Write (key, audio file) rows, with absolute paths. `as_key` turns a name into a key."""
+    rows = [(key, os.path.abspath(audio)) for key, audio in recordings]
+    for key, audio in rows:
+        if audio.endswith("|") or (audio.endswith("]") and parse_location(audio, "").path != audio):
+            raise DataError(
+                "would be read as a command or a range", path=audio, item=key, fix="Rename it."
+            )
+    write_table(path, rows)
+
+
+def write_segments(path: PathLike, segments: Iterable[Segment]) -> None:
+    """Times get six decimals, so they round to the same samples at any audio rate."""
+
+    def value(segment: Segment) -> str:
+        end = "-1" if segment.end == -1 else f"{segment.end:.6f}"
+        channel = "" if segment.channel is None else f" {segment.channel}"
+        return f"{segment.recording} {segment.start:.6f} {end}{channel}"
+
+    write_table(path, ((segment.utterance, value(segment)) for segment in segments))
+
+
+def _parse_segment(table: KaldiTable, position: int) -> Segment:
+    value = table.value(position)
+    try:
+        recording, first, last, *rest = value.split()
+        start, end = float(first), float(last)
+        (channel,) = [int(field) for field in rest] or [None]
+    except ValueError as error:
+        raise table.error(position, f"found {value[:80]!r}", _SEGMENT_FIX) from error
+    if not (0 <= start < math.inf and (end == -1 or start < end < math.inf)) or (channel or 0) < 0:
+        problem = f"found {value[:80]!r}, expected 0 <= start < end and a channel from 0"
+        raise table.error(position, problem, _SEGMENT_FIX)
+    return Segment(table.key(position), recording, start, end, channel)
+
+
+@contextmanager
+def _open_sound(stream: BinaryIO, location: Location) -> Iterator[soundfile.SoundFile]:
+    head = peek(stream, 8)
+    source: Any
+    if head.startswith(b"PKL"):
+        raise EntryError("is a pickle, which could run code", "Store the audio as WAV or FLAC.")
+    if head.startswith(b"AUDIO"):
+        source = _Section(stream, enter_payload(stream, b"AUDIO"))
+    elif location.is_command:
+        source = io.BytesIO(_with_true_sizes(stream.read()))
+    elif location.offset and head.startswith(b"RIFF"):
+        size = 8 + int.from_bytes(head[4:], "little")
+        require_bytes(stream, size)
+        source = _Section(stream, size)
+    elif location.offset or location.datasets:
+        raise EntryError(f"starts with {head!r}, which is not audio", "Correct the entry.")
+    else:
+        source = location.path
+    with soundfile.SoundFile(source) as sound:
+        if sound.frames == 0:
+            raise EntryError("holds no samples", "Replace it or leave it out.")
+        if sound.frames > _UNKNOWN_LENGTH:
+            raise EntryError(f"is {sound.format} that does not say its length", "Write it as WAV.")
+        yield sound
+
+
+def _with_true_sizes(wav: bytes) -> bytes:
+    """Fill in the sizes that a program left open when it wrote a WAV file to a pipe."""
+    at = 12
+    while wav.startswith(b"RIFF") and at + 8 <= len(wav):
+        size, left = int.from_bytes(wav[at + 4 : at + 8], "little"), len(wav) - at - 8
+        if wav[at : at + 4] != b"data":
+            at += 8 + size + size % 2
+        elif size == 0 or size >= _PLACEHOLDER_SIZE:
+            sizes = [count.to_bytes(4, "little") for count in (len(wav) - 8, left)]
+            return b"".join([b"RIFF", sizes[0], wav[8 : at + 4], sizes[1], wav[at + 8 :]])
+        else:
+            break
+    return wav
+
+
+class _Section:
+    """The next `size` bytes of a stream, as a file of their own for soundfile."""
+
+    def __init__(self, stream: Any, size: int) -> None:
+        self._stream, self._start, self._size = stream, stream.tell(), size
+
+    def tell(self) -> int:
+        return self._stream.tell() - self._start
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        origin = (0, self.tell(), self._size)[whence]
+        return self._stream.seek(self._start + max(origin + offset, 0)) - self._start
+
+    def readinto(self, buffer: Any) -> int:
+        return self._stream.readinto(memoryview(buffer)[: max(self._size - self.tell(), 0)])
