@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import BinaryIO, NamedTuple, Optional
 
-from ..errors import DataError, PathLike
+from ..errors import PathLike
 from .kaldi_table import KaldiTable
 
 Span = Optional[tuple[int, int]]
