@@ -5,10 +5,13 @@ from .av_hubert import AVHubertDataset
 from .core.checkpoint import load_model
 from .core.loading import build_dataloader, load_dataset
 from .errors import DataError
+from .vec2wav import AudioMelSCPDataset, MelSCPDataset
 
 __all__ = [
     "AVHubertDataset",
+    "AudioMelSCPDataset",
     "DataError",
+    "MelSCPDataset",
     "build_dataloader",
     "load_dataset",
     "load_model",

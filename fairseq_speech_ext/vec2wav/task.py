@@ -1,0 +1,71 @@
+"""The task `vec2wav`."""
+
+from __future__ import annotations
+
+import os
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from fairseq.tasks import register_task
+
+from ..core.gan import GanTask, Network
+from .codebook import read_codebook
+from .config import Vec2WavTaskConfig
+from .dataset import AudioMelSCPDataset, MelSCPDataset
+from .extractors import read_settings
+from .features import FeatureScp
+
+_MILESTONES = (200_000, 400_000, 600_000, 800_000)
+
+
+@register_task("vec2wav", dataclass=Vec2WavTaskConfig)
+class Vec2WavTask(GanTask):
+    """What the model needs of the data is read when first asked for, or from a checkpoint."""
+
+    config_class = Vec2WavTaskConfig
+    cfg: Vec2WavTaskConfig
+    networks = tuple(
+        Network(name, 2e-4, adam_betas=(0.5, 0.9), lr_milestones=_MILESTONES)
+        for name in ("generator", "discriminator")
+    )
+
+    @cached_property
+    def codebook(self) -> np.ndarray:
+        return read_codebook(self.cfg)
+
+    @cached_property
+    def prompt_width(self) -> int:
+        split = "train" if self.run_config is None else self.run_config.dataset.train_subset
+        return FeatureScp(self.cfg, "prompt_scp", split).width
+
+    @cached_property
+    def feature_settings(self) -> dict[str, Any]:
+        """How `prepare` made the tokens and prompts; empty for a folder from elsewhere."""
+        return read_settings(self.cfg.data)
+
+    def build_dataset(self, split: str, *, training: bool) -> AudioMelSCPDataset | MelSCPDataset:
+        """Outside fairseq's commands, a held-out split without mels is one to decode."""
+        has_mels = self.cfg.mel_scp or os.path.lexists(self.cfg.file("mel_scp", split))
+        if has_mels or training or self.run_config is not None:
+            return AudioMelSCPDataset(self.cfg, split, training=training, codebook=self.codebook)
+        return MelSCPDataset(self.cfg, split, codebook=self.codebook)
+
+    def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
+        self.state_dict()  # a bad file should stop the run now, and not at its first checkpoint
+        return super().build_model(cfg, from_checkpoint)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            **super().state_dict(),
+            "codebook": torch.from_numpy(self.codebook),
+            "prompt_width": self.prompt_width,
+            "feature_settings": self.feature_settings,
+        }
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        self.codebook = state_dict["codebook"].numpy().copy()
+        self.prompt_width = state_dict["prompt_width"]
+        self.feature_settings = state_dict["feature_settings"]
