@@ -28,7 +28,7 @@ model:
   period_channels: [4, 8, 16, 16]
 
 criterion:
-  crop_max_frames: 24
+  crop_max_frames: 40
 
 dataset:
   validate_interval: 10

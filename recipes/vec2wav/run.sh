@@ -1,0 +1,56 @@
+#!/usr/bin/env bash
+# usage: recipes/vec2wav/run.sh CORPUS WORK [options] [KEY=VALUE ...]
+#
+# Trains vec2wav and decodes the held-out utterances. CORPUS is a folder of audio, at any depth.
+# Everything is written under WORK.
+#
+# Stages: 1 features, 2 training, 3 resynthesis, 4 conversion of the first held-out utterance.
+#
+#   --size tiny|full            the preset to use (tiny)
+#   --encoder NAME              for the prompts; mel needs no download (microsoft/wavlm-large)
+#   --layer N                   the encoder's layer (6)
+#   --vq-wav2vec FILE           a fairseq checkpoint for the tokens (none: k-means)
+#   --clusters N                k-means centres in each of two groups (320)
+#   --valid-every N             hold out every Nth file (8)
+#   --reference FILE            the voice to convert to (the last held-out utterance)
+
+# shellcheck source=recipes/lib.sh
+source "$(dirname "${BASH_SOURCE[0]}")/../lib.sh"
+
+size=tiny encoder=microsoft/wavlm-large layer=6 vq_wav2vec='' clusters=320 valid_every=8 reference=''
+options=(size encoder layer vq_wav2vec clusters valid_every reference)
+parse_arguments 2 "$@"
+require_choice size tiny full
+
+corpus=${positional[0]} work=${positional[1]}
+data=$work/data
+checkpoint=$work/model/checkpoint_last.pt
+
+if in_stage 1 "features"; then
+    # The folder appears whole or not at all.
+    if [[ -f $data/codebook.npy ]]; then
+        printf 'keeping %s; delete it to extract the features again\n' "$data"
+    else
+        fairseq-speech prepare vec2wav "$corpus" --out "$data" --encoder "$encoder" \
+            --layer "$layer" --vq-wav2vec "$vq_wav2vec" --clusters "$clusters" \
+            --valid-every "$valid_every"
+    fi
+fi
+
+if in_stage 2 "training"; then
+    preset=vec2wav
+    [[ $size == full ]] || preset+=_$size
+    train "$preset" "$data" "$work/model"
+fi
+
+if in_stage 3 "resynthesis"; then
+    fairseq-speech infer vec2wav resynthesize "$data" --checkpoint "$checkpoint" \
+        --out "$work/resynthesized"
+fi
+
+if in_stage 4 "conversion"; then
+    words=$(head -n 1 "$data/valid/wav.scp" | cut -d ' ' -f 2-)
+    voice=${reference:-$(tail -n 1 "$data/valid/wav.scp" | cut -d ' ' -f 2-)}
+    fairseq-speech infer vec2wav convert "$words" "$voice" --checkpoint "$checkpoint" \
+        --out "$work/converted.wav"
+fi
