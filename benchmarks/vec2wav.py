@@ -53,7 +53,11 @@ def _write_data(source: Path, data: Path) -> None:
             tokens[key] = rng.integers(320, size=(len(mel), 2)).astype(np.float64)
             prompts[key] = rng.standard_normal((len(mel) // 2 + 1, 1024), np.float32)
     write_wav_scp(folder / "wav.scp", wavs.items())
-    for kind, arrays, method in ("mel", mels, 2), ("vqidx", tokens, None), ("prompt", prompts, None):
+    for kind, arrays, method in (
+        ("mel", mels, 2),
+        ("vqidx", tokens, None),
+        ("prompt", prompts, None),
+    ):
         ark, scp = (f"{folder / kind}.{suffix}" for suffix in ("ark", "scp"))
         kaldiio.save_ark(ark, arrays, scp, compression_method=method)
     np.save(data / "codebook.npy", np.zeros((2, 320, 256), np.float32))

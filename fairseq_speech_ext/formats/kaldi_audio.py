@@ -2,33 +2,22 @@
 
 from __future__ import annotations
 
-import io
 import math
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, BinaryIO, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import soundfile
 import soxr
 
 from ..errors import DataError, PathLike
-from .audio import AudioInfo, _log_once, _read_mono
-from .kaldi_scp import (
-    EntryError,
-    Location,
-    Scp,
-    enter_payload,
-    parse_location,
-    peek,
-    require_bytes,
-)
+from .audio import AudioInfo, _log_once
+from .kaldi_scp import Scp, parse_location
+from .kaldi_sound import Sound, open_sound
 from .kaldi_table import KaldiTable, write_table
 
 _MAX_OVERSHOOT_SECONDS = 0.5  # as in Kaldi's extract-segments
-_PLACEHOLDER_SIZE = 0x7FFF0000  # a program that writes to a pipe cannot go back to its header
-_UNKNOWN_LENGTH = 1 << 40
 _SEGMENT_FIX = "Write: utterance recording start end [channel], in seconds; -1 is the end."
 
 
@@ -45,29 +34,19 @@ class Segment(NamedTuple):
 class OpenUtterance:
     """An utterance inside an open recording."""
 
-    def __init__(
-        self, sound: soundfile.SoundFile, path: str, samples: range, channels: range
-    ) -> None:
-        self._sound, self._path, self._samples, self._channels = sound, path, samples, channels
-        self.info = AudioInfo(len(samples), sound.samplerate, len(channels))
+    def __init__(self, sound: Sound, samples: range, channels: range) -> None:
+        self._sound, self._samples, self._channels = sound, samples, channels
+        self.info = AudioInfo(len(samples), sound.info.rate, len(channels))
 
     def read(self, rate: int, start: int = 0, stop: int | None = None) -> np.ndarray:
         """As `read_audio`: mono float32 samples [start, stop) of the utterance, at `rate`."""
         if self.info.channels > 1:
             _log_once(f"mixing audio with {self.info.channels} channels down to mono")
         if rate == self.info.rate:
-            return self._read(self._samples[start:stop])
+            return self._sound.read(self._samples[start:stop], self._channels)
         _log_once(f"resampling {self.info.rate} Hz audio to {rate} Hz")
-        return soxr.resample(self._read(self._samples), self.info.rate, rate)[start:stop]
-
-    def _read(self, window: range) -> np.ndarray:
-        sound = self._sound
-        if sound.tell():
-            sound.seek(0)
-        if len(self._channels) == sound.channels:
-            return _read_mono(sound, self._path, window.start, window.stop)
-        sound.seek(window.start)
-        return sound.read(len(window), dtype="float32")[:, self._channels].mean(axis=1)
+        whole = self._sound.read(self._samples, self._channels)
+        return soxr.resample(whole, self.info.rate, rate)[start:stop]
 
 
 class WavScp:
@@ -112,19 +91,15 @@ class WavScp:
     @contextmanager
     def open(self, position: int) -> Iterator[OpenUtterance]:
         """For the length and the samples from one opening, or one run of a command."""
-        with self.recordings.open(self._recording_rows[position]) as (stream, location):
-            try:
-                with _open_sound(stream, location) as sound:
-                    samples = range(*location.row_span(sound.frames))
-                    channels = range(*location.column_span(sound.channels))
-                    if self.table is not self.recordings:
-                        samples, channels = self._cut(position, samples, channels, sound.samplerate)
-                    yield OpenUtterance(sound, location.path, samples, channels)
-            except soundfile.LibsndfileError as error:
-                raise EntryError(
-                    f"cannot be read as audio ({error.error_string})",
-                    "Convert it to WAV or FLAC, or correct the offset.",
-                ) from error
+        with (
+            self.recordings.open(self._recording_rows[position]) as (stream, location),
+            open_sound(stream, location) as sound,
+        ):
+            samples = range(*location.row_span(sound.info.samples))
+            channels = range(*location.column_span(sound.info.channels))
+            if self.table is not self.recordings:
+                samples, channels = self._cut(position, samples, channels, sound.info.rate)
+            yield OpenUtterance(sound, samples, channels)
 
     def _cut(
         self, position: int, samples: range, channels: range, rate: int
@@ -181,61 +156,3 @@ def _parse_segment(table: KaldiTable, position: int) -> Segment:
         problem = f"found {value[:80]!r}, expected 0 <= start < end and a channel from 0"
         raise table.error(position, problem, _SEGMENT_FIX)
     return Segment(table.key(position), recording, start, end, channel)
-
-
-@contextmanager
-def _open_sound(stream: BinaryIO, location: Location) -> Iterator[soundfile.SoundFile]:
-    head = peek(stream, 8)
-    source: Any
-    if head.startswith(b"PKL"):
-        raise EntryError("is a pickle, which could run code", "Store the audio as WAV or FLAC.")
-    if head.startswith(b"AUDIO"):
-        source = _Section(stream, enter_payload(stream, b"AUDIO"))
-    elif location.is_command:
-        source = io.BytesIO(_with_true_sizes(stream.read()))
-    elif location.offset and head.startswith(b"RIFF"):
-        size = 8 + int.from_bytes(head[4:], "little")
-        require_bytes(stream, size)
-        source = _Section(stream, size)
-    elif location.offset or location.datasets:
-        raise EntryError(f"starts with {head!r}, which is not audio", "Correct the entry.")
-    else:
-        source = location.path
-    with soundfile.SoundFile(source) as sound:
-        if sound.frames == 0:
-            raise EntryError("holds no samples", "Replace it or leave it out.")
-        if sound.frames > _UNKNOWN_LENGTH:
-            raise EntryError(f"is {sound.format} that does not say its length", "Write it as WAV.")
-        yield sound
-
-
-def _with_true_sizes(wav: bytes) -> bytes:
-    """Fill in the sizes that a program left open when it wrote a WAV file to a pipe."""
-    at = 12
-    while wav.startswith(b"RIFF") and at + 8 <= len(wav):
-        size, left = int.from_bytes(wav[at + 4 : at + 8], "little"), len(wav) - at - 8
-        if wav[at : at + 4] != b"data":
-            at += 8 + size + size % 2
-        elif size == 0 or size >= _PLACEHOLDER_SIZE:
-            sizes = [count.to_bytes(4, "little") for count in (len(wav) - 8, left)]
-            return b"".join([b"RIFF", sizes[0], wav[8 : at + 4], sizes[1], wav[at + 8 :]])
-        else:
-            break
-    return wav
-
-
-class _Section:
-    """The next `size` bytes of a stream, as a file of their own for soundfile."""
-
-    def __init__(self, stream: Any, size: int) -> None:
-        self._stream, self._start, self._size = stream, stream.tell(), size
-
-    def tell(self) -> int:
-        return self._stream.tell() - self._start
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        origin = (0, self.tell(), self._size)[whence]
-        return self._stream.seek(self._start + max(origin + offset, 0)) - self._start
-
-    def readinto(self, buffer: Any) -> int:
-        return self._stream.readinto(memoryview(buffer)[: max(self._size - self.tell(), 0)])

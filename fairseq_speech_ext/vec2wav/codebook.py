@@ -21,7 +21,7 @@ def read_codebook(config: Vec2WavTaskConfig) -> np.ndarray:
             "no such codebook",
             path=path,
             fix="`fairseq-speech prepare vec2wav` writes one. For your own tokens, save their "
-            "vectors with numpy.save as [groups, entries, width], and name the file as vq_codebook.",
+            "vectors with numpy.save as [groups, entries, width], and set vq_codebook to it.",
         )
     codebook = read_array(path)
     if codebook.ndim != 3 or not codebook.size or codebook.dtype.kind != "f":

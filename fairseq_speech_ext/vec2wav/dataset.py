@@ -238,7 +238,7 @@ class AudioMelSCPDataset(_ScpDataset):
                     row,
                     f"has {count} samples at {rate} Hz, which do not fit its {mel_frames} mel "
                     f"frames: those cover {mel_frames * hop} at hop_size={hop}",
-                    "Set sampling_rate, hop_size, win_length and mel_framing as the mels were made.",
+                    "Set sampling_rate, hop_size, win_length and mel_framing to the mels' own.",
                 )
             samples = audio.read(rate, start + target.start * hop, start + target.stop * hop)
         missing = len(target) * hop - len(samples)  # centred frames reach past the end

@@ -103,7 +103,11 @@ def read_settings(data: PathLike) -> dict[str, Any]:
     try:
         saved = json.loads(text)
         quantiser = saved["vq_wav2vec"] and str(saved["vq_wav2vec"])
-        return dict(encoder=str(saved["encoder"]), layer=int(saved["layer"]), vq_wav2vec=quantiser)
+        return {
+            "encoder": str(saved["encoder"]),
+            "layer": int(saved["layer"]),
+            "vq_wav2vec": quantiser,
+        }
     except (ValueError, LookupError, TypeError) as error:
         raise DataError(
             f"is not JSON with encoder, layer and vq_wav2vec ({error!r})",
