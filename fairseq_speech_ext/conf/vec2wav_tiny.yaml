@@ -37,8 +37,8 @@ checkpoint:
   save_interval: 10
 
 optimization:
-  max_update: 1500
+  max_update: 1100
   lr: [0.002]
 
 optimizer:
-  lr_milestones: [900, 1200, 1400]
+  lr_milestones: [800, 950, 1050]

@@ -1,0 +1,71 @@
+"""The real commands."""
+
+import dataclasses
+
+import pytest
+import soundfile
+import torch
+import yaml
+
+from fairseq_speech_ext.core.model import CONFIG_DIR
+from fairseq_speech_ext.vec2wav.config import Vec2WavTaskConfig
+from tests.support import (
+    CHECKOUT,
+    assert_same,
+    fairseq_train,
+    logged,
+    run,
+    task_from_flags,
+    train_flags,
+)
+
+FLAGS = "--task vec2wav --arch vec2wav_tiny --criterion vec2wav --batch-size 2 --crop-max-frames 8"
+
+
+def test_training_lowers_both_mel_losses_and_the_discriminators(trained):
+    for key in "valid_mel", "valid_frontend_mel", "loss_discriminator":
+        first, *_, last = logged(trained[1], key)
+        assert last < 0.9 * first, key
+
+
+def test_a_resumed_run_ends_with_the_same_weights(prepared, tmp_path):
+    flags = [*FLAGS.split(), "--update-freq", 2, "--frontend-dropout", 0.1, "--max-update"]
+    straight = fairseq_train(prepared, tmp_path / "straight", *flags, 5)
+    fairseq_train(prepared, tmp_path / "resumed", *flags, 2)
+    resumed = fairseq_train(prepared, tmp_path / "resumed", *flags, 5, "--num-workers", 1)
+    states = [
+        torch.load(tmp_path / each / "checkpoint_last.pt") for each in ("straight", "resumed")
+    ]
+    assert_same(*(state["model"] for state in states))
+    assert logged(straight, "valid_loss")[-1] == logged(resumed, "valid_loss")[-1]
+
+
+def test_the_waiting_generator_does_not_move_on_two_processes(prepared, tmp_path):
+    flags = [*FLAGS.split(), "--generator-train-start-steps", 9, "--max-update", 3]
+    launcher = ["torchrun", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", 2]
+    words = train_flags(prepared, tmp_path, *flags, "--distributed-world-size", 2)
+    run(*launcher, "--no-python", "fairseq-train", *words)
+    task, config = task_from_flags(prepared, *FLAGS.split())
+    torch.manual_seed(1)
+    start = task.build_model(config.model).state_dict()
+    end = torch.load(tmp_path / "checkpoint_last.pt")["model"]
+    moved = {name.split(".")[0] for name in start if not torch.equal(start[name], end[name])}
+    assert moved == {"discriminator"}
+
+
+@pytest.mark.parametrize("preset", ["vec2wav", "vec2wav_tiny"])
+def test_presets_list_every_task_key(preset):
+    files = [CONFIG_DIR / f"{name}.yaml" for name in (preset, "vec2wav/task")]
+    listed = [key for path in files for key in yaml.safe_load(path.read_text())["task"]]
+    keys = {field.name for field in dataclasses.fields(Vec2WavTaskConfig)} - {"seed"}
+    assert sorted(listed) == sorted(keys)
+
+
+def test_the_recipe_goes_from_audio_to_a_converted_voice(recordings, tmp_path):
+    work, options = tmp_path / "my work", ["--encoder", "mel", "--clusters", 8]
+    run(
+        CHECKOUT / "recipes/vec2wav/run.sh", recordings, work, *options, "optimization.max_update=2"
+    )
+    (resynthesized,) = (work / "resynthesized").rglob("*.wav")
+    seconds = [soundfile.info(path).duration for path in (resynthesized, work / "converted.wav")]
+    assert seconds[0] == pytest.approx(seconds[1], abs=0.03) and seconds[0] > 0.5
