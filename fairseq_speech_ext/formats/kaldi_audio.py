@@ -149,7 +149,7 @@ def _parse_segment(table: KaldiTable, position: int) -> Segment:
     try:
         recording, first, last, *rest = value.split()
         start, end = float(first), float(last)
-        (channel,) = [int(field) for field in rest] or [None]
+        channel = int(" ".join(rest)) if rest else None
     except ValueError as error:
         raise table.error(position, f"found {value[:80]!r}", _SEGMENT_FIX) from error
     if not (0 <= start < math.inf and (end == -1 or start < end < math.inf)) or (channel or 0) < 0:

@@ -95,7 +95,8 @@ class Stage(nn.Module):
 
     def forward(self, x: Tensor, speaker: Tensor) -> Tensor:
         x = self.upsample(x)
-        return sum(block(x, speaker) for block in self.blocks) / len(self.blocks)
+        first, *others = (block(x, speaker) for block in self.blocks)
+        return sum(others, first) / len(self.blocks)
 
 
 class BigVgan(nn.Module):

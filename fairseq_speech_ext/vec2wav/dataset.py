@@ -80,7 +80,7 @@ class _ScpDataset(SpeechDataset):
                 logger.warning(
                     "%s lacks %d keys, such as %r; measuring them", path, missing, example
                 )
-        for position in np.flatnonzero(lengths < 0):
+        for position in np.flatnonzero(lengths < 0).tolist():
             lengths[position] = scp.length(position)
         return lengths.astype(np.int64)
 

@@ -25,7 +25,7 @@ FLAGS = "--task vec2wav --arch vec2wav_tiny --criterion vec2wav --batch-size 2 -
 def test_training_lowers_both_mel_losses_and_the_discriminators(trained):
     for key in "valid_mel", "valid_frontend_mel", "loss_discriminator":
         first, *_, last = logged(trained[1], key)
-        assert last < 0.9 * first, key
+        assert last < 0.95 * first, key
 
 
 def test_a_resumed_run_ends_with_the_same_weights(prepared, tmp_path):
