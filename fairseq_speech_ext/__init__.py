@@ -7,11 +7,14 @@ from .core.loading import build_dataloader, load_dataset
 from .errors import DataError
 from .masked_set import MaskedSetDataset
 from .stop_prediction import StopPredictionDataset
+from .vec2wav import AudioMelSCPDataset, MelSCPDataset
 
 __all__ = [
     "AVHubertDataset",
+    "AudioMelSCPDataset",
     "DataError",
     "MaskedSetDataset",
+    "MelSCPDataset",
     "StopPredictionDataset",
     "build_dataloader",
     "load_dataset",
