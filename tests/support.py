@@ -71,7 +71,7 @@ def task_from_flags(*flags):
 
 def logged(output, key):
     """Every value of `key` in a JSON log."""
-    rows = map(json.loads, re.findall(r'\{"(?:epoch|valid_\w+)":.*\}', output))
+    rows = map(json.loads, re.findall(r'\{"(?:epoch|\w+_loss)":.*\}', output))
     return [float(row[key]) for row in rows if key in row]
 
 

@@ -1,3 +1,4 @@
+import re
 import sys
 
 import numpy as np
@@ -47,6 +48,6 @@ def test_the_demo_trains_every_system_and_ends_with_a_table(tmp_path):
     header, *rows = output.split("Validation scores")[1].strip().splitlines()[2:]
     assert header.split() == ["model", "score", "first", "last", "outputs"]
     assert len(rows) >= len(list(CHECKOUT.glob("recipes/*/demo.py")))
-    for model, _, first, last, _ in map(str.split, rows):
+    for model, _, first, last, _ in (re.split("  +", row) for row in rows):
         assert np.isfinite([float(first), float(last)]).all()
         assert (tmp_path / "demo" / model / "checkpoint_last.pt").exists()

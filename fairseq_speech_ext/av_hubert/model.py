@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any, NamedTuple, Optional
@@ -45,7 +46,11 @@ def _transformer(cfg: AVHubertConfig, layers: int) -> TransformerEncoder:
         "checkpoint_activations": False,
         "required_seq_len_multiple": 1,
     }
-    return TransformerEncoder(SimpleNamespace(**{**vars(cfg), **fixed, "encoder_layers": layers}))
+    settings = SimpleNamespace(**{**vars(cfg), **fixed, "encoder_layers": layers})
+    with warnings.catch_warnings():
+        # The published parameter names are those of torch's older weight norm.
+        warnings.filterwarnings("ignore", ".*weight_norm` is deprecated", FutureWarning)
+        return TransformerEncoder(settings)
 
 
 class Stream(nn.Module):

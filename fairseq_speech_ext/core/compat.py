@@ -8,6 +8,7 @@ from __future__ import annotations
 import logging
 import os
 import sys
+import warnings
 from typing import Any
 
 import torch
@@ -54,6 +55,7 @@ def set_flag_defaults(parser: Any) -> None:
 
 def mend_run_config(run: Any) -> None:
     """Replace those of fairseq's defaults that lose data or stop a run."""
+    _silence_repeated_warnings()
     dataset, distributed = run.dataset, run.distributed_training
     if dataset.get("combine_valid_subsets"):
         raise ConfigError(
@@ -77,3 +79,10 @@ def mend_run_config(run: Any) -> None:
         if run.common.cpu or not torch.cuda.is_available():
             # fairseq passes device ids to torch's wrapper even for a model on the CPU.
             distributed.ddp_backend = "legacy_ddp"
+
+
+def _silence_repeated_warnings() -> None:
+    """fairseq provokes these at every update or epoch, and users can do nothing about them."""
+    warnings.filterwarnings("ignore", "`torch.cuda.amp.autocast", FutureWarning, r"fairseq\.")
+    warnings.filterwarnings("ignore", "'pin_memory' argument is set as true but no accelerator")
+    warnings.filterwarnings("ignore", "Support for mismatched key_padding_mask")

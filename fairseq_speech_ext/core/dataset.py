@@ -34,6 +34,9 @@ class SpeechDataset(FairseqDataset):
     sizes: np.ndarray
     """int64 [N]: what each item costs in a batch, after cropping, in the unit of `max_tokens`."""
 
+    limits_batches = False
+    """Whether `batch_by_size` has a limit of its own, and so needs neither of fairseq's."""
+
     def __init__(self, config: SpeechTaskConfig, split: str, *, training: bool) -> None:
         self.split = split
         self.training = training

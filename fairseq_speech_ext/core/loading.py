@@ -49,7 +49,7 @@ def build_dataloader(
     `max_tokens` is skipped with a warning in training, and otherwise gets a batch of its own.
     """
     limits = [limit for limit in (max_tokens, batch_size) if limit is not None]
-    if not limits or min(limits) < 1:
+    if not (limits or dataset.limits_batches) or min(limits, default=1) < 1:
         raise ConfigError("give a positive max_tokens or batch_size, or both")
     dataset = dataset.at_epoch(epoch)
     indices = dataset.ordered_indices()

@@ -93,6 +93,12 @@ def _read_speakers(table: Path) -> dict[str, str]:
     """Speakers by name or by id."""
     speakers: dict[str, str] = {}
     for line, row in read_table(table, []) if table.is_file() else ():
+        if len(row) == 1 and "speaker" in (header := next(iter(row))) and header != "speaker":
+            raise DataError(
+                f"the header {header[:80]!r} has no tabs",
+                path=table,
+                fix="Separate the columns with tabs.",
+            )
         if "speaker" not in row or not row.keys() & {"path", "id"}:
             logger.warning("%s lacks the column speaker, or both path and id; not using it", table)
             break

@@ -45,11 +45,11 @@ def read_audio(path: PathLike, rate: int, *, start: int = 0, stop: int | None = 
     """
     with open_audio(path) as sound:
         if sound.channels > 1:
-            _log_once(f"mixing audio with {sound.channels} channels down to mono")
+            log_once(f"mixing audio with {sound.channels} channels down to mono")
         if sound.samplerate == rate:
-            return _read_mono(sound, path, start, stop)
-        _log_once(f"resampling {sound.samplerate} Hz audio to {rate} Hz")
-        return soxr.resample(_read_mono(sound, path, 0, None), sound.samplerate, rate)[start:stop]
+            return read_mono(sound, path, start, stop)
+        log_once(f"resampling {sound.samplerate} Hz audio to {rate} Hz")
+        return soxr.resample(read_mono(sound, path, 0, None), sound.samplerate, rate)[start:stop]
 
 
 def write_wav(path: PathLike, samples: np.ndarray, rate: int) -> None:
@@ -82,7 +82,7 @@ def open_audio(path: PathLike) -> Iterator[soundfile.SoundFile]:
         ) from error
 
 
-def _read_mono(
+def read_mono(
     sound: soundfile.SoundFile, path: PathLike, start: int, stop: int | None
 ) -> np.ndarray:
     if start:
@@ -102,5 +102,5 @@ def _read_mono(
 
 
 @functools.cache
-def _log_once(message: str) -> None:
+def log_once(message: str) -> None:
     logger.warning(message)

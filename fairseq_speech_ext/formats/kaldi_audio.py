@@ -12,7 +12,7 @@ import numpy as np
 import soxr
 
 from ..errors import DataError, PathLike
-from .audio import AudioInfo, _log_once
+from .audio import AudioInfo, log_once
 from .kaldi_scp import Scp, parse_location
 from .kaldi_sound import Sound, open_sound
 from .kaldi_table import KaldiTable, write_table
@@ -41,10 +41,10 @@ class OpenUtterance:
     def read(self, rate: int, start: int = 0, stop: int | None = None) -> np.ndarray:
         """As `read_audio`: mono float32 samples [start, stop) of the utterance, at `rate`."""
         if self.info.channels > 1:
-            _log_once(f"mixing audio with {self.info.channels} channels down to mono")
+            log_once(f"mixing audio with {self.info.channels} channels down to mono")
         if rate == self.info.rate:
             return self._sound.read(self._samples[start:stop], self._channels)
-        _log_once(f"resampling {self.info.rate} Hz audio to {rate} Hz")
+        log_once(f"resampling {self.info.rate} Hz audio to {rate} Hz")
         whole = self._sound.read(self._samples, self._channels)
         return soxr.resample(whole, self.info.rate, rate)[start:stop]
 

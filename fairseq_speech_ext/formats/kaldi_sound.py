@@ -13,7 +13,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 import soundfile
 
-from .audio import INT16_SCALE, AudioInfo, _read_mono
+from .audio import INT16_SCALE, AudioInfo, read_mono
 from .kaldi_scp import EntryError, Location, enter_payload, peek, read_exactly, require_bytes
 
 _PLACEHOLDER_SIZE = 0x7FFF0000  # a program that writes to a pipe cannot go back to its header
@@ -88,7 +88,7 @@ def _source(stream: BinaryIO, location: Location) -> Any:
 def _decode(sound: soundfile.SoundFile, path: str, samples: range, channels: range) -> np.ndarray:
     sound.seek(samples.start)
     if len(channels) == sound.channels:
-        return _read_mono(sound, path, samples.start, samples.stop)
+        return read_mono(sound, path, samples.start, samples.stop)
     return sound.read(len(samples), dtype="float32")[:, channels].mean(axis=1)
 
 

@@ -31,6 +31,7 @@ class _ScpDataset(SpeechDataset):
         super().__init__(config, split, training=training)
         self.config = config
         self.sampling_rate = config.sampling_rate
+        self.limits_batches = config.batch_frames is not None
         self.tokens = TokenScp(
             config, split, read_codebook(config) if codebook is None else codebook
         )

@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 from tqdm import tqdm
 
+from fairseq_speech_ext.cli.main import main as fairseq_speech
+
 _BIN = Path(sys.executable).parent
 _CHECKOUT = Path(__file__).parents[2]
 _QUICK_UPDATES = 4
@@ -35,10 +37,10 @@ class Demo:
         return self.out / "corpus"
 
     def command(self, *arguments: object) -> None:
-        """Run `fairseq-speech`."""
+        """Run `fairseq-speech`, in this process to save its start-up time."""
         words = list(map(str, arguments))
         print("\n$ fairseq-speech", *words, flush=True)
-        if subprocess.run([_BIN / "fairseq-speech", *words]).returncode:
+        if fairseq_speech(words):
             raise SystemExit(1)
 
     def train(

@@ -75,3 +75,10 @@ def test_splits_hold_out_every_nth_recording_or_whole_speakers(tmp_path):
 def test_real_read_speech():
     counts = Counter(recording.speaker for recording in list_recordings(shared("data/read")))
     assert (len(counts), counts["1688"], counts["LJ"]) == (21, 7, 8)
+
+
+def test_a_table_without_tabs_is_refused(tmp_path):
+    (tmp_path / "a.wav").touch()
+    (tmp_path / "transcripts.tsv").write_text("id,speaker\na,one\n")
+    with pytest.raises(DataError, match="Separate the columns with tabs"):
+        list_recordings(tmp_path)

@@ -6,6 +6,7 @@ from scipy.io import wavfile
 
 from fairseq_speech_ext import DataError
 from fairseq_speech_ext.formats.audio import audio_info, read_audio
+from fairseq_speech_ext.formats.kaldi_audio import WavScp
 from fairseq_speech_ext.formats.video import read_grey_video
 from tests.support import shared
 
@@ -62,3 +63,16 @@ def test_a_read_that_fails_in_passing_is_tried_again(corpus, monkeypatch):
     monkeypatch.setattr(cv2, "VideoCapture", lambda *a: failures.pop() if failures else real(*a))
     np.testing.assert_array_equal(read_grey_video(path), expected)
     assert not failures
+
+
+def test_a_window_of_an_mp3_is_a_slice_of_the_whole(corpus, tmp_path):
+    speech = np.tile(read_audio(corpus / "audio/bass_00000.wav", 16000), 4)
+    soundfile.write(tmp_path / "a.mp3", speech, 16000)
+    whole = read_audio(tmp_path / "a.mp3", 16000)
+    (tmp_path / "wav.scp").write_text(f"a {tmp_path}/a.mp3")
+    for start in (5000, 40000, 70001):
+        expected = whole[start : start + 4000]
+        window = read_audio(tmp_path / "a.mp3", 16000, start=start, stop=start + 4000)
+        np.testing.assert_allclose(window, expected, atol=1e-6)
+        with WavScp(tmp_path / "wav.scp").open(0) as entry:
+            np.testing.assert_allclose(entry.read(16000, start, start + 4000), expected, atol=1e-6)

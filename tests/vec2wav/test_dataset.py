@@ -158,6 +158,7 @@ def test_limits_that_leave_nothing_give_the_counts(tmp_path):
         (None, {"batch_size": 1}, [[each] for each in LENGTHS]),
         (60, {"batch_size": 9}, [[60], [50], [50], [41], [30, 30]]),
         (160, {"batch_size": 9}, [[60, 50, 50], [41, 30, 30]]),  # the sum, not count x longest
+        (160, {}, [[60, 50, 50], [41, 30, 30]]),
         (160, {"batch_size": 2}, [[60, 50], [50, 41], [30, 30]]),
         (160, {"max_tokens": 119}, [[60], [50, 50], [41, 30], [30]]),
     ],

@@ -3,6 +3,7 @@
 task:
   _name: vec2wav
   data: ???
+  seed: ${common.seed}
   shuffle: true
   wav_scp: null
   vqidx_scp: null
