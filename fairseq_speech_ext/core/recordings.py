@@ -1,0 +1,115 @@
+"""A folder of audio, as every `prepare` sees it: recordings, their speakers, and a split."""
+
+from __future__ import annotations
+
+import logging
+import posixpath
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from ..errors import ConfigError, DataError, PathLike, nearest_hint
+from ..formats.folders import find_files
+from ..formats.table import read_table
+
+logger = logging.getLogger(__name__)
+
+AUDIO_SUFFIXES = (".wav", ".flac", ".ogg", ".opus", ".mp3", ".aif", ".aiff", ".sph")
+SPEAKER_TABLE = "transcripts.tsv"
+
+
+class Recording(NamedTuple):
+    name: str
+    """The path below the folder, with `/` and without the suffix. No two recordings share it."""
+    speaker: str
+    path: Path
+    """Absolute."""
+
+
+def list_recordings(folder: PathLike) -> list[Recording]:
+    """All audio below `folder`, sorted by name. No audio file is opened.
+
+    Speakers come from `transcripts.tsv`, if it has the columns `speaker` and either `path` (below
+    the folder) or `id` (the file's name without suffix). Otherwise the speaker is the first folder
+    of the name, as in LibriSpeech and VCTK, and for files at the top it is `folder`'s own name.
+    """
+    root = Path(folder).resolve()
+    speakers = _read_speakers(root / SPEAKER_TABLE)
+    recordings: dict[str, Recording] = {}
+    unlisted = []
+    for relative in find_files(root, AUDIO_SUFFIXES):
+        name = _without_suffix(relative)
+        if name in recordings:
+            raise DataError(
+                f"differs from {recordings[name].path.name} only in its suffix",
+                path=root / relative,
+                fix="Keep one of them, or rename one.",
+            )
+        speaker = speakers.get(name) or speakers.get(posixpath.basename(name))
+        if speaker is None:
+            speaker = name.partition("/")[0] if "/" in name else root.name
+            unlisted.append(relative)
+        recordings[name] = Recording(name, speaker, root / relative)
+    if not recordings:
+        raise DataError(
+            f"holds no audio ({', '.join(AUDIO_SUFFIXES)})", path=root, fix="Correct the path."
+        )
+    if speakers and unlisted:
+        logger.warning(
+            "%s lacks %d recordings, such as %s; their folders stand in for their speakers",
+            *(root / SPEAKER_TABLE, len(unlisted), unlisted[0]),
+        )
+    return sorted(recordings.values())
+
+
+def split_recordings(
+    recordings: Sequence[Recording], *, valid_every: int = 8, valid_speakers: Sequence[str] = ()
+) -> dict[str, list[Recording]]:
+    """`train` and `valid`, neither empty, in the given order.
+
+    All that `valid_speakers` say is held out. Without them it is every `valid_every`th recording,
+    counted speaker by speaker so that each gives an equal share.
+    """
+    speakers = {recording.speaker for recording in recordings}
+    for unknown in sorted(set(valid_speakers) - speakers):
+        raise ConfigError(f"there is no speaker {unknown!r}", fix=nearest_hint(unknown, speakers))
+    if valid_speakers:
+        held_out = {recording for recording in recordings if recording.speaker in valid_speakers}
+    else:
+        by_speaker = sorted(recordings, key=lambda recording: recording.speaker)
+        held_out = set(by_speaker[valid_every - 1 :: valid_every])
+    if not 0 < len(held_out) < len(recordings):
+        raise ConfigError(
+            f"holding out {len(held_out)} of {len(recordings)} recordings leaves a split empty",
+            fix=f"Change {'--valid-speakers' if valid_speakers else '--valid-every'}.",
+        )
+    return {
+        "train": [recording for recording in recordings if recording not in held_out],
+        "valid": [recording for recording in recordings if recording in held_out],
+    }
+
+
+def _read_speakers(table: Path) -> dict[str, str]:
+    """Speakers by name or by id."""
+    speakers: dict[str, str] = {}
+    for line, row in read_table(table, []) if table.is_file() else ():
+        if "speaker" not in row or not row.keys() & {"path", "id"}:
+            logger.warning("%s lacks the column speaker, or both path and id; not using it", table)
+            break
+        given = row["path"] if "path" in row else row["id"]
+        key = _without_suffix(posixpath.normpath(given.replace("\\", "/")))
+        if not row["speaker"]:
+            raise DataError("has no speaker", path=table, line=line, item=given, fix="Name one.")
+        if speakers.setdefault(key, row["speaker"]) != row["speaker"]:
+            raise DataError(
+                f"has the speaker {row['speaker']!r} here and {speakers[key]!r} on an earlier line",
+                path=table,
+                line=line,
+                item=given,
+                fix="Keep one of the lines.",
+            )
+    return speakers
+
+
+def _without_suffix(path: str) -> str:
+    return path.rpartition(".")[0] if path.lower().endswith(AUDIO_SUFFIXES) else path

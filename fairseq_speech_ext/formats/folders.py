@@ -1,0 +1,36 @@
+"""Finding files in a folder tree."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+
+from ..errors import DataError, PathLike
+
+
+def find_files(folder: PathLike, suffixes: tuple[str, ...]) -> list[str]:
+    """Sorted relative paths, with `/`, of the files below `folder` with these lower-case suffixes.
+
+    Links are followed. Hidden names are passed over: unfinished outputs and macOS's `._` files.
+    """
+    return sorted(_walk(os.fspath(folder), "", suffixes, ()))
+
+
+def _walk(
+    folder: str, prefix: str, suffixes: tuple[str, ...], parents: tuple[str, ...]
+) -> Iterator[str]:
+    real = os.path.realpath(folder)
+    if real in parents:  # a link back to a folder above
+        return
+    try:
+        with os.scandir(folder) as listing:
+            entries = [entry for entry in listing if not entry.name.startswith(".")]
+    except OSError as error:
+        raise DataError(
+            f"cannot be listed ({error.strerror})", path=folder, fix="Name a readable folder."
+        ) from error
+    for entry in entries:
+        if entry.is_dir():
+            yield from _walk(entry.path, f"{prefix}{entry.name}/", suffixes, (*parents, real))
+        elif entry.name.lower().endswith(suffixes):
+            yield prefix + entry.name
