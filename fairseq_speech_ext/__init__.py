@@ -5,10 +5,12 @@ from .av_hubert import AVHubertDataset
 from .core.checkpoint import load_model
 from .core.loading import build_dataloader, load_dataset
 from .errors import DataError
+from .mel_conversion import MelConversionDataset
 
 __all__ = [
     "AVHubertDataset",
     "DataError",
+    "MelConversionDataset",
     "build_dataloader",
     "load_dataset",
     "load_model",

@@ -1,0 +1,64 @@
+"""From one folder for each speaker to lists."""
+
+from __future__ import annotations
+
+import logging
+from pathlib import Path
+
+from tqdm import tqdm
+
+from ..core.recordings import Recording, list_recordings, split_recordings
+from ..errors import ConfigError, DataError, PathLike
+from ..formats.atomic import atomic_folder, write_lines
+from ..formats.audio import audio_info, read_audio, write_wav
+from .config import MelConversionConfig
+from .features import with_unit_peak
+from .lists import SPEAKER_NAMES
+
+logger = logging.getLogger(__name__)
+
+
+def write_lists(
+    source: PathLike, out: PathLike, *, valid_every: int = 10, copy_audio: bool = False
+) -> None:
+    """Write `train_list.txt`, `valid_list.txt` and `speakers.txt` into a new folder.
+
+    With `copy_audio` the lists name copies under `audio/`: mono, 24 kHz, with a peak of 1.
+    """
+    recordings = list_recordings(source)
+    splits = split_recordings(recordings, valid_every=valid_every)
+    speakers = sorted({recording.speaker for recording in recordings})
+    for unheard in sorted(set(speakers) - {recording.speaker for recording in splits["train"]}):
+        raise ConfigError(
+            f"all recordings of {unheard!r} would be held out", fix="Change --valid-every."
+        )
+    if len(speakers) == 1:
+        logger.warning("found one speaker, %r; put each speaker in a folder", speakers[0])
+    numbers = {name: number for number, name in enumerate(speakers)}
+    with atomic_folder(out) as folder:
+        paths = {}
+        for recording in tqdm(recordings, desc="reading", unit="clip", disable=None):
+            paths[recording] = recording.path
+            if copy_audio:
+                relative, rate = Path("audio", f"{recording.name}.wav"), MelConversionConfig.sr
+                write_wav(folder / relative, with_unit_peak(read_audio(recording.path, rate)), rate)
+                paths[recording] = Path(out).resolve() / relative
+            else:
+                audio_info(recording.path)  # a file that is no audio fails now, not in training
+            _check_fits_a_line(recording, paths[recording])
+        for split, members in splits.items():
+            lines = (f"{paths[each]}|{numbers[each.speaker]}" for each in members)
+            write_lines(folder / f"{split}_list.txt", lines)
+        write_lines(folder / SPEAKER_NAMES, speakers)
+    counts = len(splits["train"]), len(splits["valid"]), len(speakers)
+    logger.info("listed %d training and %d validation clips of %d speakers in %s", *counts, out)
+
+
+def _check_fits_a_line(recording: Recording, listed: Path) -> None:
+    text = str(listed)
+    if "\n" in text or "\r" in text or any("\ud800" <= char <= "\udfff" for char in text):
+        raise DataError(
+            f"the path {text!r} has a line break or is not UTF-8",
+            item=recording.name,
+            fix="Rename it.",
+        )

@@ -1,0 +1,80 @@
+"""The task `mel_conversion`."""
+
+from __future__ import annotations
+
+import dataclasses
+import logging
+from typing import Any
+
+from fairseq.tasks import register_task
+
+from ..core.gan import GanTask, Network
+from .config import MelConversionConfig
+from .dataset import MelConversionDataset
+from .lists import ClipList, list_path, read_speaker_names
+from .weights import load_starting_weights
+
+logger = logging.getLogger(__name__)
+
+# The original declares a first beta of 0, but its scheduler moves it from 0.85 to 0.95 over the
+# run: 150 epochs of 545 batches.
+_PUBLISHED = Network(
+    "generator",
+    1e-4,
+    adam_betas=(0.85, 0.99),
+    adam_eps=1e-9,
+    weight_decay=1e-4,
+    beta1_rise=0.1,
+    beta1_rise_updates=150 * 545,
+)
+
+
+@register_task("mel_conversion", dataclass=MelConversionConfig)
+class MelConversionTask(GanTask):
+    config_class = MelConversionConfig
+    networks = (
+        _PUBLISHED,
+        dataclasses.replace(_PUBLISHED, name="mapping_network", network_lr=2e-6),
+        dataclasses.replace(_PUBLISHED, name="style_encoder"),
+        dataclasses.replace(_PUBLISHED, name="discriminator"),
+    )
+
+    def __init__(self, cfg: Any) -> None:
+        super().__init__(cfg)
+        self.epoch = 1
+        self.speaker_names: list[str] = []
+
+    def build_dataset(self, split: str, *, training: bool) -> MelConversionDataset:
+        return MelConversionDataset(self.cfg, split, training=training)
+
+    def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
+        if from_checkpoint:
+            return super().build_model(cfg, from_checkpoint)
+        self.speaker_names = read_speaker_names(self.cfg.data)
+        if not self.cfg.num_domains:
+            split = "train" if self.run_config is None else self.run_config.dataset.train_subset
+            self.cfg.num_domains = 1 + int(ClipList(list_path(self.cfg.data, split)).speakers.max())
+            logger.info("the training list has %d speakers", self.cfg.num_domains)
+        model = super().build_model(cfg)
+        load_starting_weights(model)
+        return model
+
+    def begin_epoch(self, epoch: int, model: Any) -> None:
+        self.epoch = epoch
+
+    def after_update(self, model: Any, update_num: int) -> None:
+        model.update_averages()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            **super().state_dict(),
+            "epoch": self.epoch,
+            "num_domains": self.cfg.num_domains,
+            "speaker_names": self.speaker_names,
+        }
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        self.epoch = state_dict.get("epoch", self.epoch)
+        self.cfg.num_domains = state_dict.get("num_domains", self.cfg.num_domains)
+        self.speaker_names = state_dict.get("speaker_names", [])
