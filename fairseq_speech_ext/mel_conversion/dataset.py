@@ -74,23 +74,30 @@ class MelConversionDataset(SpeechDataset):
         return {"net_input": net_input}
 
     def _crop(self, row: int, rng: np.random.Generator) -> torch.Tensor:
-        path, rate, frames = self.clips.audio_path(row), self.config.sr, self.config.max_mel_length
         try:
-            length = audio_info(path).samples_at(rate)
-            if not length:
-                raise DataError(f"has no sample at {rate} Hz", path=path, fix="Leave it out.")
-            spare = max(self._analysis.frame_count(length) - frames, 0)
-            energies = self._analysis.read(
-                lambda start, stop: read_audio(path, rate, start=start, stop=stop),
-                length,
-                first=int(rng.integers(spare + 1)),
-                count=frames,
-            )
+            energies = self._read_window(self.clips.audio_path(row), rng)
         except DataError as error:
-            line = int(self.clips.lines[row])
-            raise DataError(
-                str(error), path=self.clips.path, line=line, item=self.utt_id(row)
-            ) from error
+            line, name = int(self.clips.lines[row]), self.utt_id(row)
+            raise DataError(str(error), path=self.clips.path, line=line, item=name) from error
         if self.training:
             energies *= rng.uniform(0.5, 1) ** 2  # the waveform's gain, as power
         return torch.from_numpy(normalise(energies))
+
+    def _read_window(self, path: str, rng: np.random.Generator) -> np.ndarray:
+        rate, frames = self.config.sr, self.config.max_mel_length
+        length = audio_info(path).samples_at(rate)
+        if not length:
+            raise DataError(f"has no sample at {rate} Hz", path=path, fix="Leave it out.")
+
+        def read(start: int, stop: int) -> np.ndarray:
+            samples = read_audio(path, rate, start=start, stop=stop)
+            if len(samples) < stop - start:
+                raise DataError(
+                    f"ends before the {length} samples that its header promises",
+                    path=path,
+                    fix="Replace the file or leave it out.",
+                )
+            return samples
+
+        spare = max(self._analysis.frame_count(length) - frames, 0)
+        return self._analysis.read(read, length, int(rng.integers(spare + 1)), frames)
