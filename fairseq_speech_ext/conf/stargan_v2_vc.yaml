@@ -19,6 +19,9 @@ model:
   style_dim: 64
   average_decay: 0.999
 
+criterion:
+  lambda_norm: 1.0
+
 dataset:
   num_workers: 4
 

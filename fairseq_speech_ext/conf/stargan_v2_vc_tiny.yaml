@@ -19,6 +19,9 @@ model:
   style_dim: 16
   average_decay: 0.98
 
+criterion:
+  lambda_norm: 0.1  # at 1, the silent padding of short clips takes over the gradient
+
 optimization:
   max_update: 2000
   lr: [0.001]

@@ -3,8 +3,10 @@
 import numpy as np
 import soundfile
 import torch
+from omegaconf import OmegaConf
 
-from tests.support import task_from_flags
+from fairseq_speech_ext.mel_conversion.criterion import StarGANv2VCCriterion
+from fairseq_speech_ext.mel_conversion.task import MelConversionTask
 
 RATE = 24000
 TASK = "mel_conversion"
@@ -42,8 +44,11 @@ def write_data(folder, clips, speakers=None, rate=RATE):
     return folder
 
 
-def build(data, *flags):
-    """The task, model and criterion of these flags."""
-    task, config = task_from_flags(data, *FLAGS, "--num-domains", 3, *flags)
+def build(data, num_domains=3, **settings):
+    """The task, a small model with these settings, and the criterion."""
+    task = MelConversionTask({"data": data, "num_domains": num_domains})
+    sizes = {"_name": "stargan_v2_vc", "dim_in": 2, "max_conv_dim": 8, "style_dim": 4}
+    settings = {key: str(value) for key, value in settings.items()}
     torch.manual_seed(0)
-    return task, task.build_model(config.model), task.build_criterion(config.criterion)
+    model = task.build_model(OmegaConf.create({**sizes, **settings}))
+    return task, model, StarGANv2VCCriterion({}, task)

@@ -41,7 +41,7 @@ def plain(data):
 
 @pytest.fixture(scope="module")
 def complete(data, frozen_files):
-    return build(data, "--F0-path", frozen_files[0], "--ASR-path", frozen_files[1])
+    return build(data, F0_path=frozen_files[0], ASR_path=frozen_files[1])
 
 
 @pytest.mark.parametrize(("by_reference", "epoch"), [(True, 49), (False, 50)])
@@ -112,9 +112,9 @@ def test_a_batch_of_one_with_no_other_speaker_has_finite_losses(complete):
         assert loss.isfinite() and terms.get("classifier", terms.get("origin")) == 0
 
 
-def test_a_zero_weight_takes_its_part_out_of_the_cycle(data, complete):
+def test_a_zero_weight_takes_its_part_out_of_the_cycle(complete):
     model, batch = complete[1], make_batch([0], [1])
-    losses = build(data, "--lambda-f0", 0, "--lambda-asr", 0)[2]
+    losses = criterion.StarGANv2VCCriterion({"lambda_f0": 0, "lambda_asr": 0}, complete[0])
     _, terms = losses.generator_loss(model, batch, by_reference=True)
     back = model(model(**batch), batch["mel"], batch["label"])
     torch.testing.assert_close(terms["cycle"], F.l1_loss(back, batch["mel"]))

@@ -165,7 +165,7 @@ def test_conversion_uses_averages_that_stay_float32_in_a_half_model():
 
 
 def test_frozen_weights_come_from_the_users_files(data, frozen_files, caplog):
-    _, model, _ = build(data, "--F0-path", frozen_files[0], "--ASR-path", frozen_files[1])
+    _, model, _ = build(data, F0_path=frozen_files[0], ASR_path=frozen_files[1])
     for network, path, key in zip(
         (model.f0_model, model.asr_model), frozen_files, ("net", "model")
     ):
@@ -176,10 +176,10 @@ def test_frozen_weights_come_from_the_users_files(data, frozen_files, caplog):
 
 def test_wrong_or_unsafe_weights_are_refused(data, frozen_files, tmp_path):
     with pytest.raises(DataError, match=r"asr.pth: \d+ weights do not fit the F0Network"):
-        build(data, "--F0-path", frozen_files[1])
+        build(data, F0_path=frozen_files[1])
     torch.save({"net": tmp_path}, tmp_path / "object.t7")
     with pytest.raises(DataError, match="could run code"):
-        build(data, "--F0-path", tmp_path / "object.t7")
+        build(data, F0_path=tmp_path / "object.t7")
 
 
 def test_speakers_are_added_to_a_checkpoint_only_on_request(data, tmp_path):
@@ -193,12 +193,12 @@ def test_speakers_are_added_to_a_checkpoint_only_on_request(data, tmp_path):
     }
     torch.save(state, path)
     with pytest.raises(DataError, match=r"unshared.2.0.weight is missing.*add_speakers"):
-        build(data, "--pretrained-model", path)
+        build(data, pretrained_model=path)
     with pytest.raises(DataError, match="do not fit the generator"):
-        build(data, "--pretrained-model", path, "--add-speakers", "--dim-in", 4)
+        build(data, pretrained_model=path, add_speakers=True, dim_in=4)
     with pytest.raises(DataError, match="is unexpected"):
-        build(data, "--pretrained-model", path, "--add-speakers", "--num-domains", 1)
-    grown = build(data, "--pretrained-model", path, "--add-speakers")[1].state_dict()
+        build(data, pretrained_model=path, add_speakers=True, num_domains=1)
+    grown = build(data, pretrained_model=path, add_speakers=True)[1].state_dict()
     assert len(grown["discriminator.dis.main.9.bias"]) == 3
     for key, weight in old.state_dict().items():
         assert torch.equal(grown[key][: len(weight)], weight), key

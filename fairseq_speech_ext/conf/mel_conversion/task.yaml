@@ -26,7 +26,6 @@ criterion:
   lambda_sty: 1.0
   lambda_ds: 1.0
   lambda_cyc: 5.0
-  lambda_norm: 1.0
   lambda_asr: 10.0
   lambda_f0: 5.0
   lambda_f0_sty: 0.1
