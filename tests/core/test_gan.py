@@ -15,6 +15,7 @@ from tests.support import assert_same, logged, run
 
 TOY = Path(__file__).parent / "toy_gan"
 FP16 = ("--fp16", "--fp16-init-scale", 4, "--fp16-scale-window", 4)
+AMP = ("--amp", "--fp16-init-scale", 4)
 
 
 def flags(folder, *more):
@@ -135,7 +136,7 @@ def test_the_idle_network_does_not_move_and_its_schedule_waits(tmp_path, ranks, 
     assert logged(output, "lr_discriminator")[-1] == 0.01
 
 
-@pytest.mark.parametrize(("ranks", "precision"), [(1, ()), (2, ()), (1, FP16)])
+@pytest.mark.parametrize(("ranks", "precision"), [(1, ()), (2, ()), (1, FP16), (1, AMP)])
 def test_a_run_resumes_bit_for_bit_in_mid_epoch(tmp_path, ranks, precision):
     more = "--batch-size", 2 // ranks, "--update-freq", 2, "--toy-dropout", 0.3, *precision
     more += "--lr-milestones", "3,5", "--no-epoch-checkpoints"
@@ -146,15 +147,20 @@ def test_a_run_resumes_bit_for_bit_in_mid_epoch(tmp_path, ranks, precision):
         assert_same(saved(tmp_path / "straight")[key], saved(tmp_path / "resumed")[key])
 
 
-@pytest.mark.parametrize(("precision", "tolerance"), [(FP16, 5e-3), (("--amp",), 5e-3)])
+@pytest.mark.parametrize(("precision", "tolerance"), [(FP16, 5e-3), (AMP, 1e-5)])
 def test_mixed_precision_follows_float32(tmp_path, precision, tolerance):
     train(tmp_path, "--max-update", 5, *precision)
     assert_weights(tmp_path, plain_torch(5), tolerance)
 
 
-def test_an_overflow_in_a_later_phase_skips_that_phase_alone(tmp_path):
-    output = train(tmp_path, "--max-update", 3, "--spike-at", 1, *FP16)
-    assert "skipping the phase forge" in output
+def test_an_overflow_in_the_first_phase_starts_the_update_again(tmp_path):
+    assert "overflow detected" in train(tmp_path, "--max-update", 2, "--glitch", *AMP)
+    assert_weights(tmp_path, plain_torch(2))
+
+
+@pytest.mark.parametrize("precision", [FP16, AMP])
+def test_an_overflow_in_a_later_phase_skips_that_phase_alone(tmp_path, precision):
+    output = train(tmp_path, "--max-update", 3, "--spike-at", 1, *precision)
     assert logged(output, "loss_scale") == [4, 2, 2]
     assert_same(network(tmp_path, 1, "generator"), network(tmp_path, 2, "generator"))
     schedules = saved(tmp_path)["optimizer_history"][-1]["lr_scheduler_state"]

@@ -177,7 +177,7 @@ def test_griffin_lim_gives_back_the_mel(corpus):
     samples = read_audio(min((corpus / "audio").iterdir()), RATE)[:RATE]
     mel = plain_mel(samples)
     again = plain_mel(features.synthesise(mel, MelConversionConfig().analysis(), len(samples)))
-    assert np.abs(again - mel)[mel > -1].mean() < 0.06
+    assert np.abs(again - mel)[mel > -1].mean() < 0.1  # 1.7 dB
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """A user dir with the smallest GAN: it learns to draw points around (1, 2)."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +14,9 @@ from fairseq_speech_ext.core.config import SpeechConfig, SpeechTaskConfig, optio
 from fairseq_speech_ext.core.dataset import SpeechDataset
 from fairseq_speech_ext.core.gan import GanCriterion, GanTask, Network, Phase
 from fairseq_speech_ext.core.model import SpeechModel
+
+# Without a GPU torch turns the loss scaler of --amp off. Its twin for the CPU does the same work.
+torch.cuda.amp.GradScaler = functools.partial(torch.amp.GradScaler, "cpu")
 
 
 class Points(SpeechDataset):
@@ -66,6 +70,7 @@ class ToyGan(SpeechModel):
 class ToyCriterionConfig(SpeechConfig):
     rest_from: int = option(1000, "first update in which the generator is idle")
     spike_at: int = option(-1, "update in which the generator's loss is infinite")
+    glitch: bool = option(False, "make the very first loss infinite")
 
 
 def discriminator_loss(model, sample):
@@ -88,7 +93,8 @@ class ToyGanCriterion(GanCriterion):
 
     def phase_loss(self, model, sample, phase, update_num):
         if phase.name == "judge":
-            return discriminator_loss(model, sample), {}
+            spike, self.cfg.glitch = float("inf") if self.cfg.glitch else 1.0, False
+            return spike * discriminator_loss(model, sample), {}
         spike = float("inf") if update_num == self.cfg.spike_at else 1.0
         return spike * generator_loss(model, sample), {}
 
