@@ -15,6 +15,7 @@ from ..formats.text import TextFile
 SPEAKER_NAMES = "speakers.txt"
 
 _SPEAKER = re.compile(r"[+-]?[0-9]{1,9}")
+_EMPTY_CELLS = "| \t"  # a spreadsheet leaves them at the end of a row
 
 
 def list_path(data: PathLike, split: str) -> Path:
@@ -44,6 +45,7 @@ class ClipList:
         rows = [
             (number, *self._parse(line, number, num_domains))
             for number, line in TextFile(path, in_memory=True).numbered()
+            if line.strip(_EMPTY_CELLS)
         ]
         if not rows:
             raise DataError("lists no clips", path=path, fix="Add lines of the form path|speaker.")
@@ -71,7 +73,9 @@ class ClipList:
         return self._by_speaker[first:end]
 
     def _parse(self, line: str, number: int, num_domains: int) -> tuple[bytes, int]:
-        name, _, speaker = (part.strip() for part in line.rpartition("|"))
+        name, _, speaker = (part.strip() for part in line.rstrip(_EMPTY_CELLS).rpartition("|"))
+        if all(part.startswith('"') and part.endswith('"') for part in (name, speaker)):
+            name, speaker = name[1:-1].replace('""', '"'), speaker[1:-1]
         if not (name and _SPEAKER.fullmatch(speaker)):
             raise DataError(
                 f"found {line[-120:]!r}, expected path|speaker",

@@ -24,7 +24,7 @@ def load_starting_weights(model: Any) -> None:
         return
     cfg = model.cfg
     for network, path in ((model.f0_model, cfg.F0_path), (model.asr_model, cfg.ASR_path)):
-        if network is not None:
+        if path:
             _load_frozen(network, read_torch_file(path), path)
     missing = ["the pitch terms and pitch input (no F0_path)"] * (model.f0_model is None)
     missing += ["the content terms (no ASR_path)"] * (model.asr_model is None)

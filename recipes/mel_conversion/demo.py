@@ -14,7 +14,7 @@ _FLAGS = (
 def run(demo: Demo) -> list[Result]:
     data = demo.out / "mel_conversion_data"
     demo.command("prepare", _TASK, demo.corpus, "--out", data, "--valid-every", 20)
-    result = demo.train("stargan_v2_vc_tiny", data, [*_FLAGS], updates=60, score="cycle")
+    result = demo.train("stargan_v2_vc_tiny", data, [*_FLAGS], updates=40, score="cycle")
     demo.command(
         *("infer", _TASK, min((demo.corpus / "audio").glob("*.wav")), "--speaker", 3),
         *("--checkpoint", result.folder / "checkpoint_last.pt", "--out", result.folder),

@@ -30,6 +30,22 @@ def train(folder, *more, **options):
     return forked_train(*flags(folder, *more), **options)
 
 
+def hydra_train(folder, *overrides, yaml=""):
+    (folder / "toy.yaml").write_text(
+        f"""# @package _global_
+common: {{user_dir: '{TOY}', cpu: true}}
+task: {{_name: toy_gan, data: .}}
+model: {{_name: toy_gan}}
+criterion: {{_name: toy_gan}}
+dataset: {{batch_size: 12, num_workers: 0}}
+distributed_training: {{distributed_world_size: 1}}
+checkpoint: {{save_dir: '{folder}/yaml'}}
+{yaml}"""
+    )
+    preset = "--config-dir", folder, "--config-name", "toy"
+    run("fairseq-hydra-train", *preset, *overrides, cwd=folder)
+
+
 def saved(folder, name="_last"):
     return torch.load(folder / f"checkpoint{name}.pt", weights_only=True)
 
@@ -82,26 +98,15 @@ def test_plain_flags_train_as_a_hand_written_loop_does(tmp_path):
 
 
 def test_yaml_and_flags_give_each_network_its_own_rate_and_schedule(tmp_path):
-    (tmp_path / "toy.yaml").write_text(
-        f"""# @package _global_
-common: {{user_dir: '{TOY}', cpu: true}}
-task: {{_name: toy_gan, data: .}}
-model: {{_name: toy_gan}}
-criterion: {{_name: toy_gan}}
-dataset: {{batch_size: 12, num_workers: 0}}
-distributed_training: {{distributed_world_size: 1}}
-checkpoint: {{save_dir: '{tmp_path}/yaml'}}
-optimization: {{max_update: 5}}
-optimizer:
+    optimizer = """optimizer:
   _name: gan
-  network_lr: {{generator: 0.04}}
-  lr_warmup: {{generator: 2}}
-  lr_milestones: {{generator: [3, 4]}}
-  beta1_rise: {{discriminator: 0.1}}
+  network_lr: {generator: 0.04}
+  lr_warmup: {generator: 2}
+  lr_milestones: {generator: [3, 4]}
+  beta1_rise: {discriminator: 0.1}
   beta1_rise_updates: 3
 """
-    )
-    run("fairseq-hydra-train", "--config-dir", tmp_path, "--config-name", "toy", cwd=tmp_path)
+    hydra_train(tmp_path, "optimization.max_update=5", yaml=optimizer)
     rates, beta1 = [0.02, 0.04, 0.04, 0.02, 0.01], [0.8, 0.825, 0.875, 0.9, 0.9]
     assert_weights(tmp_path / "yaml", plain_torch(5, rates, beta1))
     train(
@@ -151,6 +156,11 @@ def test_a_run_resumes_bit_for_bit_in_mid_epoch(tmp_path, ranks, precision):
 def test_mixed_precision_follows_float32(tmp_path, precision, tolerance):
     train(tmp_path, "--max-update", 5, *precision)
     assert_weights(tmp_path, plain_torch(5), tolerance)
+
+
+def test_bfloat16_follows_float32_under_hydra(tmp_path):
+    hydra_train(tmp_path, "common.bf16=true", "optimization.max_update=3")
+    assert_weights(tmp_path / "yaml", plain_torch(3), 0.02)
 
 
 def test_an_overflow_in_the_first_phase_starts_the_update_again(tmp_path):

@@ -18,6 +18,7 @@ from tests.core.forked import forked_train
 from tests.mel_conversion.helpers import FLAGS, RATE, TASK, noise, plain_mel, sine
 from tests.support import (
     CHECKOUT,
+    USER_DIR,
     assert_same,
     hydra_train,
     logged,
@@ -221,3 +222,12 @@ def test_the_recipe_runs_from_recordings_to_scores(voices, tmp_path):
     assert scores["style from a reference"].keys() == {"clips", "speaker", "content"}
     assert scores["style from a reference"]["clips"] == 2
     assert (work / "converted/3.wav").exists() and (work / "scores/mels.png").exists()
+
+
+def test_fairseq_validate_repeats_the_score_of_training(trained, data):
+    checkpoint, output = trained
+    flags = "--user-dir", USER_DIR, "--task", TASK, "--batch-size", 4, "--log-format", "json"
+    again = run("fairseq-validate", data, "--path", checkpoint, "--cpu", *flags)
+    assert logged(again, "valid_cycle") == pytest.approx(
+        logged(output, "valid_cycle")[-1:], abs=1e-3
+    )

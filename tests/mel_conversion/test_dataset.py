@@ -176,7 +176,7 @@ _NAMES = st.text("aé|: /.\"'", min_size=1, max_size=8).map(str.strip).filter(bo
 
 @given(
     st.lists(st.tuples(_NAMES, st.integers(0, 19)), min_size=1, max_size=6),
-    st.sampled_from(["\n", "\r\n", "\r", " \n\n"]),
+    st.sampled_from(["\n", "\r\n", "\r", " \n\n", "|\n||\n"]),
     st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
 )
 def test_lists_read_the_same_however_they_were_saved(tmp_path_factory, rows, line_end, encoding):
@@ -188,9 +188,10 @@ def test_lists_read_the_same_however_they_were_saved(tmp_path_factory, rows, lin
         assert clips.rows_of(who).tolist() == [i for i, row in enumerate(rows) if row[1] == who]
 
 
-def test_the_last_speaker_keeps_its_last_digit(tmp_path):
+@pytest.mark.parametrize("line", ["a.wav|12", '"a.wav"|"12"'])
+def test_the_last_speaker_keeps_its_last_digit(tmp_path, line):
     soundfile.write(tmp_path / "a.wav", noise(300), RATE)
-    (tmp_path / "train_list.txt").write_text("a.wav|12")
+    (tmp_path / "train_list.txt").write_text(line)
     assert load_dataset(TASK, tmp_path, "train")[0]["label"] == 12
 
 
