@@ -5,11 +5,13 @@ from .av_hubert import AVHubertDataset
 from .core.checkpoint import load_model
 from .core.loading import build_dataloader, load_dataset
 from .errors import DataError
+from .masked_set import MaskedSetDataset
 from .mel_conversion import MelConversionDataset
 
 __all__ = [
     "AVHubertDataset",
     "DataError",
+    "MaskedSetDataset",
     "MelConversionDataset",
     "build_dataloader",
     "load_dataset",
