@@ -6,6 +6,7 @@ from .core.checkpoint import load_model
 from .core.loading import build_dataloader, load_dataset
 from .errors import DataError
 from .masked_set import MaskedSetDataset
+from .mel_conversion import MelConversionDataset
 from .stop_prediction import StopPredictionDataset
 from .vec2wav import AudioMelSCPDataset, MelSCPDataset
 
@@ -14,6 +15,7 @@ __all__ = [
     "AudioMelSCPDataset",
     "DataError",
     "MaskedSetDataset",
+    "MelConversionDataset",
     "MelSCPDataset",
     "StopPredictionDataset",
     "build_dataloader",
