@@ -11,6 +11,7 @@ import torch
 from fairseq.data.data_utils import collate_tokens
 
 from ..core.dataset import Batch, Item, SpeechDataset
+from ..core.memory import empty_batch
 from ..dsp import filterbank
 from ..dsp.image import crop_clip, grey_level_table, scale_into
 from ..errors import ConfigError, DataError
@@ -244,15 +245,15 @@ class AVHubertDataset(SpeechDataset):
     def _stack_video(
         self, clips: Sequence[torch.Tensor], windows: Sequence[slice], frames: int
     ) -> torch.Tensor:
-        batch = np.empty((len(clips), frames, *clips[0].shape[1:3]), np.float32)
-        for out, clip, window in zip(batch, clips, windows):
+        batch = empty_batch(len(clips), frames, *clips[0].shape[1:3])
+        for out, clip, window in zip(batch.numpy(), clips, windows):
             kept = clip.numpy()[window, :, :, 0]
             if kept.dtype == np.uint8:
                 scale_into(out[: len(kept)], kept, self._grey_levels)
             else:
                 out[: len(kept)] = kept
             out[len(kept) :] = 0
-        return torch.from_numpy(batch).unsqueeze(1)
+        return batch.unsqueeze(1)
 
     def _add_targets(
         self, batch: Batch, items: Sequence[Item], starts: Sequence[int], frames: int

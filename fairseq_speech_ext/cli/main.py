@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import copy
 import logging
 import sys
 from collections.abc import Sequence
@@ -29,7 +30,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     if rest:
         args.overrides = [*args.overrides, *rest]
-    logging.basicConfig(level=logging.INFO, format="%(levelname)s: %(message)s", force=True)
+    # lastResort writes to whatever sys.stderr is by then.
+    handler = copy.copy(logging.lastResort or logging.StreamHandler())
+    handler.setLevel(logging.INFO)
+    handler.setFormatter(logging.Formatter("%(levelname)s: %(message)s"))
+    logging.basicConfig(level=logging.INFO, handlers=[handler], force=True)
     try:
         args.run(args)
     except (DataError, OSError) as error:

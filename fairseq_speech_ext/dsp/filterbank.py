@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import numpy as np
-import scipy.fft
 import scipy.sparse
+import torch
 from numpy.lib.stride_tricks import sliding_window_view
 from python_speech_features import get_filterbanks
 
@@ -27,10 +27,12 @@ def log_filterbank(samples: np.ndarray) -> np.ndarray:
     emphasised = np.zeros((count - 1) * HOP + _WINDOW, np.float32)
     emphasised[: len(samples)] = samples
     emphasised[1 : len(samples)] -= _PRE_EMPHASIS * samples[:-1]
-    frames = sliding_window_view(emphasised, _WINDOW)[::HOP]
-    parts = scipy.fft.rfft(frames, _FFT_SIZE).view(np.float32)
-    parts *= parts
-    energies = (_FILTERS @ (parts[:, 0::2] + parts[:, 1::2]).T).T
+    frames = np.empty((count, _FFT_SIZE), np.float32)
+    frames[:, :_WINDOW] = sliding_window_view(emphasised, _WINDOW)[::HOP]
+    frames[:, _WINDOW:] = 0
+    power = np.abs(torch.fft.rfft(torch.from_numpy(frames)).numpy())
+    power *= power
+    energies = (_FILTERS @ power.T).T
     return np.log(np.where(energies == 0, np.float32(2.0**-52), energies), order="C")
 
 

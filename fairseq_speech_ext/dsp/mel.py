@@ -1,6 +1,7 @@
 """Mel spectrograms by FFT, of a whole signal or of any range of its frames.
 
-Nothing here uses BLAS or threads, so a worker gets the same bits as the main process.
+Each frame is transformed on its own and nothing uses BLAS, so a worker gets the same bits as the
+main process.
 """
 
 from __future__ import annotations
@@ -10,8 +11,8 @@ from functools import lru_cache
 from typing import Callable, Literal
 
 import numpy as np
-import scipy.fft
 import scipy.sparse
+import torch
 from numpy.lib.stride_tricks import sliding_window_view
 
 Scale = Literal["htk", "slaney"]
@@ -110,11 +111,11 @@ class MelSpectrogram:
         for begin in range(0, count, block):
             rows = min(block, count - begin)
             np.multiply(frames[begin : begin + rows], window, padded[:rows, : self.window_length])
-            parts = scipy.fft.rfft(padded[:rows]).view(self.precision)[:, : 2 * filters.shape[1]]
-            parts = np.square(parts, dtype=np.float32)
-            spectrum = parts[:, 0::2] + parts[:, 1::2]
-            if self.power == 1:
-                np.sqrt(spectrum, out=spectrum)
+            bins = torch.fft.rfft(torch.from_numpy(padded[:rows])).numpy()
+            spectrum = np.abs(bins[:, : filters.shape[1]])
+            spectrum = spectrum.astype(np.float32, copy=False)
+            if self.power == 2:
+                spectrum *= spectrum
             energies[:, begin : begin + rows] = filters @ spectrum.T
         return energies
 

@@ -15,10 +15,9 @@ import soxr
 
 from ..errors import DataError, PathLike
 from .atomic import atomic_file
+from .plain_wav import HEADER_BYTES, INT16_SCALE, parse_header, scale_pcm16
 
 logger = logging.getLogger(__name__)
-
-INT16_SCALE = 32768
 
 
 class AudioInfo(NamedTuple):
@@ -33,6 +32,8 @@ class AudioInfo(NamedTuple):
 
 def audio_info(path: PathLike) -> AudioInfo:
     """Read the header only."""
+    if plain := _read_plain_wav(path, 0, 0):
+        return plain[0]
     with open_audio(path) as sound:
         return AudioInfo(sound.frames, sound.samplerate, sound.channels)
 
@@ -43,6 +44,8 @@ def read_audio(path: PathLike, rate: int, *, start: int = 0, stop: int | None = 
     Channels are averaged and other rates are resampled, which is logged once. Only the window is
     read, unless the file has to be resampled.
     """
+    if (plain := _read_plain_wav(path, start, stop)) and plain[0].rate == rate:
+        return plain[1]
     with open_audio(path) as sound:
         if sound.channels > 1:
             log_once(f"mixing audio with {sound.channels} channels down to mono")
@@ -89,9 +92,7 @@ def read_mono(
         sound.seek(min(start, sound.frames))
     count = sound.frames if stop is None else max(stop - start, 0)
     if sound.subtype == "PCM_16":
-        # Three times as fast as libsndfile's own conversion, with the same values.
-        samples = sound.read(count, dtype="int16").astype(np.float32)
-        samples *= 1 / INT16_SCALE
+        samples = scale_pcm16(sound.read(count, dtype="int16"))
     else:
         samples = sound.read(count, dtype="float32")
         if not np.isfinite(samples).all():
@@ -99,6 +100,23 @@ def read_mono(
                 "holds NaN or infinite samples", path=path, fix="Replace the file or leave it out."
             )
     return samples.mean(axis=1) if samples.ndim == 2 else samples
+
+
+def _read_plain_wav(
+    path: PathLike, start: int, stop: int | None
+) -> tuple[AudioInfo, np.ndarray] | None:
+    """None leaves the file to libsndfile, which reads it or says what is wrong with it."""
+    try:
+        with open(path, "rb") as stream:
+            header = parse_header(stream.read(HEADER_BYTES))
+            if header is None or os.fstat(stream.fileno()).st_size < HEADER_BYTES + 2 * header[0]:
+                return None
+            window = range(header[0])[start:stop]
+            stream.seek(HEADER_BYTES + 2 * window.start)
+            values = np.frombuffer(stream.read(2 * len(window)), "<i2")
+    except OSError:
+        return None
+    return AudioInfo(*header, 1), scale_pcm16(values)
 
 
 @functools.cache

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import os
-import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -13,13 +12,11 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 import soundfile
 
-from .audio import INT16_SCALE, AudioInfo, read_mono
+from .audio import AudioInfo, read_mono
 from .kaldi_scp import EntryError, Location, enter_payload, peek, read_exactly, require_bytes
+from .plain_wav import HEADER_BYTES, PLACEHOLDER_SIZE, parse_header, scale_pcm16
 
-_PLACEHOLDER_SIZE = 0x7FFF0000  # a program that writes to a pipe cannot go back to its header
 _UNKNOWN_LENGTH = 1 << 40
-_PLAIN_HEADER = struct.Struct("<4s4x16sI4x8sI")
-_MONO_PCM16 = (b"RIFF", b"WAVEfmt \x10\0\0\0\1\0\1\0", b"\2\0\x10\0data")
 
 
 class Sound(NamedTuple):
@@ -51,21 +48,18 @@ def open_sound(stream: BinaryIO, location: Location) -> Iterator[Sound]:
 
 
 def _mono_pcm16(stream: BinaryIO) -> Sound | None:
-    """Kaldi's own kind of WAV, read directly: libsndfile takes longer to open it than to read."""
-    header = peek(stream, _PLAIN_HEADER.size).ljust(_PLAIN_HEADER.size, b"\0")
-    riff, layout, rate, width, size = _PLAIN_HEADER.unpack(header)
-    if (riff, layout, width) != _MONO_PCM16 or not rate or not 2 <= size < _PLACEHOLDER_SIZE:
+    """Kaldi's own kind of WAV, read directly."""
+    header = parse_header(peek(stream, HEADER_BYTES))
+    if header is None:
         return None
-    origin = stream.seek(_PLAIN_HEADER.size, os.SEEK_CUR)
-    require_bytes(stream, size)
+    info, origin = AudioInfo(*header, 1), stream.seek(HEADER_BYTES, os.SEEK_CUR)
+    require_bytes(stream, 2 * info.samples)
 
     def read(samples: range, channels: range) -> np.ndarray:
         stream.seek(origin + 2 * samples.start)
-        values = np.frombuffer(read_exactly(stream, 2 * len(samples)), "<i2").astype(np.float32)
-        values *= 1 / INT16_SCALE
-        return values
+        return scale_pcm16(np.frombuffer(read_exactly(stream, 2 * len(samples)), "<i2"))
 
-    return Sound(AudioInfo(size // 2, rate, 1), read)
+    return Sound(info, read)
 
 
 def _source(stream: BinaryIO, location: Location) -> Any:
@@ -99,7 +93,7 @@ def _with_true_sizes(wav: bytes) -> bytes:
         size, left = int.from_bytes(wav[at + 4 : at + 8], "little"), len(wav) - at - 8
         if wav[at : at + 4] != b"data":
             at += 8 + size + size % 2
-        elif size == 0 or size >= _PLACEHOLDER_SIZE:
+        elif size == 0 or size >= PLACEHOLDER_SIZE:
             sizes = [count.to_bytes(4, "little") for count in (len(wav) - 8, left)]
             return b"".join([b"RIFF", sizes[0], wav[8 : at + 4], sizes[1], wav[at + 8 :]])
         else:

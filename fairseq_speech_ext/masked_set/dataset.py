@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import os
-import weakref
-from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,12 +11,11 @@ import torch
 from torch import Tensor
 
 from ..core.dataset import Batch, Item, SpeechDataset
+from ..core.memory import empty_batch
 from .config import MaskedSetTaskConfig
 from .index import find_utterances
 from .masks import draw_observed
 from .store import FeatureStore
-
-_spare_memory: deque[np.ndarray] = deque(maxlen=1)
 
 
 class MaskedSetDataset(SpeechDataset):
@@ -89,7 +86,7 @@ class MaskedSetDataset(SpeechDataset):
             self.draw(index, "frames").choice(length, config.set_size, replace=False)
             for index, length in zip(indices, self._store.lengths[positions])
         ]
-        x = _empty((len(indices), config.set_size, self.width))
+        x = empty_batch(len(indices), config.set_size, self.width)
         for position, rows, out in zip(positions, drawn, x.numpy()):
             self._store.read_rows(position, rows, out)
             out /= np.float32(config.feature_scale)
@@ -112,16 +109,3 @@ class _Broadcast(Tensor):
 def _broadcast(by_row: Tensor, width: int) -> Tensor:
     expanded = by_row.float().unsqueeze(-1).expand(*by_row.shape, width)
     return expanded.as_subclass(_Broadcast) if torch.cuda.is_available() else expanded
-
-
-def _empty(shape: tuple[int, ...]) -> Tensor:
-    """Takes over the memory of a batch that was freed, since the kernel must zero new pages."""
-    try:
-        memory = _spare_memory.pop()
-    except IndexError:
-        memory = None
-    if memory is None or memory.shape != shape:
-        memory = np.empty(shape, np.float32)  # unlike torch, NumPy asks for huge pages
-    lent = memory.view()  # lives as long as the tensor's storage, and so as any view of that
-    weakref.finalize(lent, _spare_memory.append, memory)
-    return torch.from_numpy(lent)

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fairseq_speech_ext import DataError, build_dataloader, load_dataset
+from fairseq_speech_ext.core.memory import empty_batch
 from tests.core.toy import ToyDataset, ToyTask
 from tests.support import assert_same
 
@@ -122,3 +123,13 @@ def test_misuse_is_explained():
         build_dataloader(ToyDataset([5]))
     with pytest.raises(DataError, match="Did you mean 'av_hubert_pretraining'"):
         load_dataset("avhubert_pretraining", ".", "train")
+
+
+def test_a_batchs_memory_is_reused_only_once_nothing_refers_to_it():
+    first = empty_batch(4, 50).fill_(1)
+    address, view = first.data_ptr(), first[2].numpy()
+    del first
+    other = empty_batch(4, 50).fill_(2)
+    assert other.data_ptr() != address and (view == 1).all()
+    del view
+    assert empty_batch(3, 50).data_ptr() == address

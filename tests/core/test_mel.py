@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from threadpoolctl import threadpool_limits
 
+from fairseq_speech_ext.dsp.filterbank import log_filterbank
 from fairseq_speech_ext.dsp.mel import MelSpectrogram
 
 TACOTRON = MelSpectrogram(22050, 1024, 256, 1024, 80, 0, 8000, power=1)
@@ -66,3 +67,16 @@ def test_the_thread_count_changes_no_bit():
         alone = TACOTRON(NOISE)
     with threadpool_limits(2):
         assert np.array_equal(TACOTRON(NOISE), alone)
+
+
+def test_features_do_not_depend_on_the_thread_count():
+    samples = np.random.default_rng(0).standard_normal(50000).astype(np.float32)
+    analyses = [log_filterbank, MelSpectrogram(16000, 2048, 300, 1200, 80, 0, 8000, 2)]
+    alone = [analysis(samples) for analysis in analyses]
+    try:
+        for threads in (2, 7):
+            torch.set_num_threads(threads)
+            for analysis, expected in zip(analyses, alone):
+                np.testing.assert_array_equal(analysis(samples), expected)
+    finally:
+        torch.set_num_threads(1)

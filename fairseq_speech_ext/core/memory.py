@@ -1,0 +1,26 @@
+"""Memory for large batches."""
+
+from __future__ import annotations
+
+import math
+import weakref
+from collections import deque
+
+import numpy as np
+import torch
+
+_spare: deque[np.ndarray] = deque(maxlen=1)
+
+
+def empty_batch(*shape: int) -> torch.Tensor:
+    """Uninitialised float32 that reuses a freed batch's memory: the kernel must zero new pages."""
+    size = math.prod(shape)
+    try:
+        memory = _spare.pop()
+    except IndexError:
+        memory = None
+    if memory is None or not size <= len(memory) <= 2 * size:
+        memory = np.empty(size, np.float32)  # unlike torch, NumPy asks for huge pages
+    lent = memory[:size].reshape(shape)  # lives as long as any tensor that shares its storage
+    weakref.finalize(lent, _spare.append, memory)
+    return torch.from_numpy(lent)
