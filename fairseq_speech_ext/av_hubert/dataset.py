@@ -116,11 +116,9 @@ class AVHubertDataset(SpeechDataset):
             item["video_source"] = torch.from_numpy(scaled)
         return item
 
-    def __getitems__(self, indices: Sequence[int]) -> list[Item]:
-        """What a DataLoader calls. Video stays uint8 until `collate` scales it into the batch."""
-        if type(self) is not AVHubertDataset:  # a subclass may have its own idea of an item
-            return [self[index] for index in indices]
-        return [{"id": int(index), **self._load_unscaled(int(index))} for index in indices]
+    def load_for_collate(self, index: int) -> Item:
+        """Video stays uint8 until `collate` scales it straight into the batch."""
+        return self._load_unscaled(index)
 
     def collate(self, items: Sequence[Item]) -> Batch:
         config = self.config

@@ -108,6 +108,9 @@ def _find_pretraining(
         logger.warning("no w2v_path: training a new %s encoder from scratch", cfg.encoder_arch)
         if cfg.feature_grad_mult == 0:
             logger.warning("its front ends will stay random, because feature_grad_mult is 0")
+        if cfg.freeze_finetune_updates:
+            logger.warning("ignoring freeze_finetune_updates: a new encoder has nothing to keep")
+            cfg.freeze_finetune_updates = 0
         saved = {}
     model = {"_name": cfg.encoder_arch, **as_dict(saved.get("model") or {})}
     pretraining_task = as_dict(saved.get("task") or {"normalize": task.cfg.normalize})

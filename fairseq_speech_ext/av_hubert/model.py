@@ -17,6 +17,7 @@ from fairseq.modules import GradMultiply, LayerNorm
 from torch import Tensor, nn
 
 from ..core.model import SpeechModel, register_presets
+from ..dsp.filterbank import HOP, RATE
 from ..errors import ConfigError, DataError
 from . import masking
 from .config import TRANSCRIPT_RATE
@@ -110,6 +111,13 @@ class AVHubertModel(SpeechModel):
             raise ConfigError(
                 f"the model's label_rate is {config.label_rate}, the task's {data.label_rates}",
                 fix="Set it on the task only.",
+            )
+        audio_rate = RATE / HOP / data.stack_order_audio
+        if "video" not in data.modalities and abs(audio_rate - data.sample_rate) > 0.5:
+            raise ConfigError(
+                f"stack_order_audio={data.stack_order_audio} gives {audio_rate:g} frames a second, "
+                f"but labels are aligned for sample_rate={data.sample_rate}",
+                fix="Set stack_order_audio=4 and sample_rate=25.",
             )
         fit_audio_width(config, data)
         label_sets = [
@@ -268,7 +276,8 @@ class AVHubertModel(SpeechModel):
             return self.mask_emb.new_zeros(*padding.shape, self.cfg.encoder_embed_dim)
         scale = self.cfg.feature_grad_mult
         with torch.set_grad_enabled(torch.is_grad_enabled() and scale > 0):
-            x = stream(source)
+            # fairseq-generate and fairseq-validate halve the model, but not the batch.
+            x = stream(source.to(self.mask_emb.dtype))
         return x if scale in (0, 1) else GradMultiply.apply(x, scale)
 
     def _encode(self, features: Tensor, padding: Tensor, output_layer: int | None) -> Tensor:

@@ -19,7 +19,7 @@ from ..core.checkpoint import known_keys, read_checkpoint
 from ..core.config import as_dict
 from ..core.dataset import Batch
 from ..core.task import SpeechTask
-from ..errors import ConfigError
+from ..errors import ConfigError, DataError
 from . import scoring
 from .config import AVHubertTaskConfig
 from .dataset import AVHubertDataset
@@ -36,13 +36,15 @@ _TRAINING_ONLY_KEYS = (
     "max_trim_sample_size",
     "noise_wav",
     "noise_prob",
+    "noise_snr",
+    "noise_num",
 )
 
 
 def decoding_config(saved: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """The task config for decoding with a checkpoint; the user's keys win."""
-    inherited = known_keys(AVHubertTaskConfig, saved)
-    return {**inherited, **dict.fromkeys(_TRAINING_ONLY_KEYS), "noise_prob": 0.0, **given}
+    known = known_keys(AVHubertTaskConfig, saved)
+    return {**{key: known[key] for key in known.keys() - set(_TRAINING_ONLY_KEYS)}, **given}
 
 
 @register_task("av_hubert_pretraining", dataclass=AVHubertTaskConfig)
@@ -65,7 +67,7 @@ class AVHubertTask(SpeechTask):
     @classmethod
     def add_args(cls, parser: Any) -> None:
         super().add_args(parser)
-        parser.set_defaults(scoring="wer")
+        parser.set_defaults(scoring="wer", max_len_a=1, max_len_b=0)
 
     @property
     def vocabularies(self) -> list[Vocabulary]:
@@ -107,6 +109,8 @@ class AVHubertTask(SpeechTask):
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
         model = super().build_model(cfg, from_checkpoint)
+        if not from_checkpoint and (earlier := compat.checkpoint_to_continue(self.run_config)):
+            self._require_vocabularies_of(earlier)
         if hasattr(model, "w2v_args") and isinstance(cfg, DictConfig):
             if cfg.get("w2v_args") and cfg.get("w2v_path") and not from_checkpoint:
                 logger.warning("w2v_args is set, so the weights in w2v_path are not read")
@@ -155,10 +159,17 @@ class AVHubertTask(SpeechTask):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         super().load_state_dict(state_dict)
-        if "vocabularies" in state_dict:
-            self._vocabularies = [Vocabulary(**stored) for stored in state_dict["vocabularies"]]
-        elif published := _published_vocabularies(state_dict):
-            self._vocabularies = published
+        self._vocabularies = _stored_vocabularies(state_dict) or self._vocabularies
+
+    def _require_vocabularies_of(self, checkpoint: str) -> None:
+        stored = _stored_vocabularies(read_checkpoint(checkpoint).get("task_state") or {})
+        for name, then, now in zip(self.cfg.labels, stored, self.vocabularies):
+            if then.symbols != now.symbols:
+                raise DataError(
+                    f"differs from the dictionary that {checkpoint} was trained with",
+                    path=os.path.join(self.cfg.label_folder, f"dict.{name}.txt"),
+                    fix="Put the earlier dictionary back, or train into a new folder.",
+                )
 
     def _words(self, tokens: torch.Tensor, escape_unk: bool = False) -> str:
         dictionary = self.vocabularies[0].dictionary
@@ -168,8 +179,10 @@ class AVHubertTask(SpeechTask):
         return self.vocabularies[0].decode(spelled)
 
 
-def _published_vocabularies(state: Mapping[str, Any]) -> list[Vocabulary]:
-    """The original pickles its dictionaries and its tokenizer."""
+def _stored_vocabularies(state: Mapping[str, Any]) -> list[Vocabulary]:
+    if "vocabularies" in state:
+        return [Vocabulary(**stored) for stored in state["vocabularies"]]
+    # The original pickles its dictionaries and its tokenizer.
     target, bpe = state.get("target_dictionary"), state.get("s2s_tokenizer")
     dictionaries = state.get("dictionaries") or [] if target is None else [target]
     tokenizer = None if bpe is None else bpe.sp.serialized_model_proto()

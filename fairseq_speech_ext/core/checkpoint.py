@@ -27,6 +27,8 @@ _KNOWN_CLASSES: list[Any] = [
     sentencepiece.SentencePieceProcessor,
     int,
 ]
+# For the whole process, because fairseq's commands call torch.load themselves.
+torch.serialization.add_safe_globals(_KNOWN_CLASSES)
 
 
 def read_checkpoint(path: PathLike) -> dict[str, Any]:
@@ -34,10 +36,9 @@ def read_checkpoint(path: PathLike) -> dict[str, Any]:
     if not os.path.isfile(path):
         raise DataError("no such checkpoint", path=path, fix="Correct the path.")
     try:
-        with torch.serialization.safe_globals(_KNOWN_CLASSES):
-            state = torch.load(
-                path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path)
-            )
+        state = torch.load(
+            path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path)
+        )
     except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError) as error:
         raise DataError(
             "is damaged, or holds Python objects that could run code",

@@ -46,6 +46,18 @@ def checkpoint_to_generate_from(run: Any) -> str | None:
     return paths.split(os.pathsep)[0] if paths else None
 
 
+def checkpoint_to_continue(run: Any) -> str | None:
+    """The file whose weights `fairseq-train` will restore. It ignores the task's state there."""
+    if run is None:
+        return None
+    saving = run.checkpoint
+    last = os.path.join(saving.save_dir, f"checkpoint_last{saving.checkpoint_suffix}.pt")
+    candidates = [saving.restore_file]
+    if saving.restore_file == "checkpoint_last.pt":
+        candidates = [last, saving.get("continue_once"), saving.finetune_from_model]
+    return next((path for path in candidates if path and os.path.isfile(path)), None)
+
+
 def set_flag_defaults(parser: Any) -> None:
     """Defaults that take effect before, or without, `mend_run_config`."""
     parser.set_defaults(required_batch_size_multiple=1)

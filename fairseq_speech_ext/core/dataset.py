@@ -43,6 +43,7 @@ class SpeechDataset(FairseqDataset):
         self.seed = config.seed
         self.shuffle = config.shuffle
         self.epoch = 1
+        self._feeds_own_collater = False
 
     def utt_id(self, index: int) -> str:
         raise NotImplementedError
@@ -50,6 +51,10 @@ class SpeechDataset(FairseqDataset):
     def load_item(self, index: int) -> Item:
         """The item, without `id`."""
         raise NotImplementedError
+
+    def load_for_collate(self, index: int) -> Item:
+        """The item in any cheaper form that `collate` takes too, for our own iterators."""
+        return self.load_item(index)
 
     def collate(self, items: Sequence[Item]) -> Batch:
         """The batch of at least one item, without `id` and `utt_id`."""
@@ -88,6 +93,12 @@ class SpeechDataset(FairseqDataset):
         index = range(len(self))[index]
         return {"id": index, **self.load_item(index)}
 
+    def __getitems__(self, indices: Sequence[int]) -> list[Item]:
+        """What a DataLoader calls. Another collater, or a subclass's own items, get `self[i]`."""
+        if not (self._feeds_own_collater and _shortcut_is_current(type(self))):
+            return [self[index] for index in indices]
+        return [{"id": int(index), **self.load_for_collate(int(index))} for index in indices]
+
     def collater(self, samples: Sequence[Item]) -> Batch:
         # fairseq pads short shards with empty batches.
         if not samples:
@@ -108,9 +119,10 @@ class SpeechDataset(FairseqDataset):
         self.epoch = epoch
 
     def at_epoch(self: Dataset, epoch: int) -> Dataset:
-        """A view with its own epoch, so that two iterators over one dataset do not meet."""
+        """A view for one iterator that uses `collater`. It has an epoch of its own."""
         view = copy.copy(self)
         view.set_epoch(epoch)
+        view._feeds_own_collater = True
         return view
 
     def size(self, index: int) -> int:
@@ -174,3 +186,13 @@ class SpeechDataset(FairseqDataset):
     def _describe(self, indices: Sequence[int]) -> str:
         examples = ", ".join(f"{self.utt_id(index)!r}: {self.size(index)}" for index in indices[:3])
         return f"{len(indices)} items of split {self.split!r} (such as {examples})"
+
+
+def _shortcut_is_current(dataset_class: type) -> bool:
+    """Whether no subclass has changed items or batches since `load_for_collate` was written."""
+    for cls in dataset_class.__mro__:
+        if "load_for_collate" in vars(cls):
+            return True
+        if vars(cls).keys() & {"__getitem__", "load_item", "collate", "collater"}:
+            break
+    return False

@@ -65,9 +65,9 @@ class MaskedSetDataset(SpeechDataset):
         x, observed = self._draw_sets([index])
         return {"x": x[0], "b": _broadcast(observed[0], self.width)}
 
-    def __getitems__(self, indices: Sequence[int]) -> list[Item]:
-        """What a DataLoader calls. Nothing is read until `collate` can read it into the batch."""
-        return [{"id": int(index)} for index in indices]
+    def load_for_collate(self, index: int) -> Item:
+        """Nothing is read until `collate` can read it into the batch."""
+        return {}
 
     def collate(self, items: Sequence[Item]) -> Batch:
         if "x" in items[0]:

@@ -145,11 +145,9 @@ class AudioMelSCPDataset(_ScpDataset):
     def load_item(self, index: int) -> Item:
         return self._read(index, cut_now=False)
 
-    def __getitems__(self, indices: Sequence[int]) -> list[Item]:
-        """What torch's loader calls for a batch: items of which only the cut has been read."""
-        if type(self).load_item is not AudioMelSCPDataset.load_item:  # a subclass has its own
-            return [self[index] for index in indices]
-        return [{"id": int(i), "is_cut": True, **self._read(int(i), cut_now=True)} for i in indices]
+    def load_for_collate(self, index: int) -> Item:
+        """Only the cut is read."""
+        return {"is_cut": True, **self._read(index, cut_now=True)}
 
     def collate(self, items: Sequence[Item]) -> Batch:
         cut = [item if item.get("is_cut") else self._cut_item(item) for item in items]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from recipes.demo.runner import Demo, Result
 
-_FEATURES = "--encoder mel --clusters 32 --valid-every 40"
+_FEATURES = "--encoder mel --clusters 32 --valid-every 30"
 _TRAINING = "--task vec2wav --criterion vec2wav --batch-size 2 --crop-max-frames 24 --lr 0.002"
 
 

@@ -132,6 +132,11 @@ def test_a_dataloader_honours_a_subclass(varied):
     assert not batch["net_input"]["source"]["video"].any()
 
 
+def test_another_collater_gets_ordinary_items(varied):
+    dataset = varied.load()
+    assert_same(next(iter(torch.utils.data.DataLoader(dataset, collate_fn=list))), [dataset[0]])
+
+
 def test_workers_change_nothing(data):
     dataset = load_dataset(TASK, data, "train", **TRANSCRIPTS, stack_order_audio=4, image_aug=True)
     loaders = [build_dataloader(dataset, max_tokens=300, num_workers=n, epoch=3) for n in (0, 2)]

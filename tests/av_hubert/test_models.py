@@ -161,6 +161,11 @@ def test_unusable_settings_are_refused(config, message):
         build({"_name": "av_hubert_tiny", **config}, label_rate=25)
 
 
+def test_audio_frames_must_come_at_the_rate_that_labels_are_aligned_for():
+    with pytest.raises(DataError, match="gives 100 frames a second"):
+        build({"_name": "av_hubert_tiny"}, label_rate=100, modalities="audio", stack_order_audio=1)
+
+
 def test_bad_input_shapes_are_explained():
     _, model = pretraining()
     with pytest.raises(DataError, match=r"\[1, 67, 26\], expected \[B,104,T\]"):
@@ -193,7 +198,9 @@ def test_the_decoding_limit_counts_frames_not_audio_features():
 
 
 def test_a_frozen_encoder_gets_no_gradient_until_its_time():
-    _, model = build({"_name": "av_hubert_ctc_tiny", "freeze_finetune_updates": 3})
+    config = {"_name": "av_hubert_ctc_tiny", "freeze_finetune_updates": 3}
+    assert build(config)[1].w2v_encoder.cfg.freeze_finetune_updates == 0  # nothing is pre-trained
+    _, model = build({**config, "w2v_args": {"model": {"_name": "av_hubert_tiny"}}})
     encoder = model.w2v_encoder
     for updates in (2, 3):
         model.set_num_updates(updates)
@@ -238,5 +245,4 @@ def test_greedy_ctc_merges_repeats_and_drops_blanks_and_padding():
 def test_half_precision_gives_a_finite_loss(dtype):
     task, model = pretraining()
     net_input = random_input(12, 9)
-    net_input["source"] = {name: value.to(dtype) for name, value in net_input["source"].items()}
     assert score(task, model.to(dtype).eval(), net_input, loss_weights=[10])[1].isfinite()

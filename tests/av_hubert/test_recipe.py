@@ -64,12 +64,15 @@ def test_clusters_start_at_zero_and_fit_every_clip(data):
 
 def test_the_recipe_runs_from_clips_to_a_score(corpus, tmp_path):
     work = tmp_path / "it's my $work, [1]"
+    corpus = shutil.copytree(
+        corpus, tmp_path / "audio only", ignore=shutil.ignore_patterns("video")
+    )
     options = ("--head", "seq2seq", "--clusters=4", "--speakers", "bass", "--valid-every", 4)
     run(RECIPE, corpus, work, *options, "--stop-stage", 1)
     assert (work / "data/train.tsv").exists() and not (work / "data/train.km").exists()
     output = run(RECIPE, corpus, work, *options, "--stage", 2, "optimization.max_update=2")
     assert "stage 1" not in output and "WER" in output
-    hypotheses = next(work.glob("seq2seq_audio_video/decoded/hypo-*.json"))
+    hypotheses = next(work.glob("seq2seq_audio/decoded/hypo-*.json"))
     assert json.loads(hypotheses.read_text())["utt_id"] == ["bass_00003", "bass_00007"]
 
 

@@ -8,6 +8,8 @@ import editdistance
 import pytest
 import torch
 
+from fairseq_speech_ext import DataError
+from fairseq_speech_ext.av_hubert.task import decoding_config
 from fairseq_speech_ext.cli.main import main
 from tests.av_hubert.clips import TASK
 from tests.support import (
@@ -153,6 +155,21 @@ def test_training_mode_follows_fairseq_and_disabled_validation_needs_no_split(da
     assert not task.datasets
 
 
+def test_a_run_does_not_go_on_with_another_dictionary(data, pretrained, tmp_path):
+    (tmp_path / "dict.km.txt").write_text("".join(f"{cluster} 1\n" for cluster in "43210"))
+    flags = ("--save-dir", pretrained[0], "--label-dir", tmp_path)
+    task, config = task_from_flags(data, *PRETRAIN, *flags)
+    with pytest.raises(
+        DataError, match=r"dict.km.txt: differs from the dictionary that .*_last.pt"
+    ):
+        task.build_model(config.model)
+
+
+def test_decoding_inherits_no_noise_setting():
+    saved = {"noise_prob": 0.25, "noise_snr": "-5,5", "noise_num": 3, "normalize": True}
+    assert decoding_config(saved, {"noise_prob": 1}) == {"normalize": True, "noise_prob": 1}
+
+
 def test_ctc_learns_words_and_validation_counts_them_as_words(recogniser):
     rates = logged(recogniser[1], "valid_wer")
     assert rates[0] > 80 and rates[-1] < 35
@@ -194,7 +211,7 @@ def test_a_seq2seq_checkpoint_decodes_with_no_other_file(subword_data, pretraine
             path.unlink()
     output = run(
         *("fairseq-generate", data, "--user-dir", USER_DIR, "--task", TASK, "--num-workers", 0),
-        *("--path", tmp_path / "checkpoint_last.pt", "--gen-subset", "valid", "--max-len-b", 5),
+        *("--path", tmp_path / "checkpoint_last.pt", "--gen-subset", "valid", "--fp16"),
         *("--modalities", "video"),
     )
     assert len(re.findall(r"^D-\d\t\S+\t[^\u2581\n]*$", output, re.M)) == 4

@@ -57,7 +57,7 @@ def test_batch_layout(data):
 def test_reading_into_the_batch_equals_stacking_items(data, indices):
     dataset = load(data)
     items = [dataset[index] for index in indices]
-    batch = dataset.collater(dataset.__getitems__(indices))
+    batch = dataset.collater(dataset.at_epoch(dataset.epoch).__getitems__(indices))
     assert_same(batch, dataset.collater(items))
     for key in "xb":
         assert torch.equal(batch["net_input"][key], torch.stack([item[key] for item in items]))

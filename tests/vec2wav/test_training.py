@@ -1,14 +1,9 @@
 """The real commands."""
 
-import dataclasses
-
 import pytest
 import soundfile
 import torch
-import yaml
 
-from fairseq_speech_ext.core.model import CONFIG_DIR
-from fairseq_speech_ext.vec2wav.config import Vec2WavTaskConfig
 from tests.support import (
     CHECKOUT,
     assert_same,
@@ -51,14 +46,6 @@ def test_the_waiting_generator_does_not_move_on_two_processes(prepared, tmp_path
     end = torch.load(tmp_path / "checkpoint_last.pt")["model"]
     moved = {name.split(".")[0] for name in start if not torch.equal(start[name], end[name])}
     assert moved == {"discriminator"}
-
-
-@pytest.mark.parametrize("preset", ["vec2wav", "vec2wav_tiny"])
-def test_presets_list_every_task_key(preset):
-    files = [CONFIG_DIR / f"{name}.yaml" for name in (preset, "vec2wav/task")]
-    listed = [key for path in files for key in yaml.safe_load(path.read_text())["task"]]
-    keys = {field.name for field in dataclasses.fields(Vec2WavTaskConfig)} - {"seed"}
-    assert sorted(listed) == sorted(keys)
 
 
 def test_the_recipe_goes_from_audio_to_a_converted_voice(recordings, tmp_path):

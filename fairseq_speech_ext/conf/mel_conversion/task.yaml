@@ -2,6 +2,7 @@
 task:
   _name: mel_conversion
   data: ???
+  seed: ${common.seed}
   shuffle: true
   num_domains: 0  # as many as the training list has
   latent_dim: 16
