@@ -43,8 +43,8 @@ _TRAINING_ONLY_KEYS = (
 
 def decoding_config(saved: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """The task config for decoding with a checkpoint; the user's keys win."""
-    known = known_keys(AVHubertTaskConfig, saved)
-    return {**{key: known[key] for key in known.keys() - set(_TRAINING_ONLY_KEYS)}, **given}
+    reset = {key: getattr(AVHubertTaskConfig, key) for key in _TRAINING_ONLY_KEYS}
+    return {**known_keys(AVHubertTaskConfig, saved), **reset, **given}
 
 
 @register_task("av_hubert_pretraining", dataclass=AVHubertTaskConfig)

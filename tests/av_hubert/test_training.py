@@ -167,7 +167,8 @@ def test_a_run_does_not_go_on_with_another_dictionary(data, pretrained, tmp_path
 
 def test_decoding_inherits_no_noise_setting():
     saved = {"noise_prob": 0.25, "noise_snr": "-5,5", "noise_num": 3, "normalize": True}
-    assert decoding_config(saved, {"noise_prob": 1}) == {"normalize": True, "noise_prob": 1}
+    config = decoding_config(saved, {"noise_prob": 1})
+    assert [config[key] for key in saved] == [1, "0", 1, True]
 
 
 def test_ctc_learns_words_and_validation_counts_them_as_words(recogniser):
