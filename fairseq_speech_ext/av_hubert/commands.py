@@ -6,6 +6,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from ..core.commands import (
+    SHOW_DEFAULT,
     Command,
     add_device_argument,
     add_override_argument,
@@ -17,8 +18,6 @@ from .clusters import write_cluster_labels
 from .infer import transcribe_split
 from .prepare import write_manifests
 
-_DEFAULT = " (default: %(default)s)"
-
 
 def _add_prepare_arguments(parser: ArgumentParser) -> None:
     steps = parser.add_subparsers(title="steps", dest="step", metavar="STEP", required=True)
@@ -29,7 +28,9 @@ def _add_prepare_arguments(parser: ArgumentParser) -> None:
     ).add_argument
     add("source", type=Path, help="folder with transcripts.tsv, audio/ID.wav and video/ID.mp4")
     add("--out", type=Path, required=True, help="the data folder to write")
-    add("--valid-every", type=positive_int, default=8, help="hold out every Nth clip" + _DEFAULT)
+    add(
+        "--valid-every", type=positive_int, default=8, help="hold out every Nth clip" + SHOW_DEFAULT
+    )
     add("--speakers", type=list_of(str), default=[], help="keep only these, comma-separated")
     add("--subwords", type=positive_int, help="train a SentencePiece model of at most N pieces")
     add = steps.add_parser(
@@ -38,10 +39,15 @@ def _add_prepare_arguments(parser: ArgumentParser) -> None:
         epilog="example: fairseq-speech prepare av_hubert_pretraining clusters data",
     ).add_argument
     add("data", type=Path, help="the folder with the manifests; the labels are written there")
-    add("--clusters", type=positive_int, default=100, help="how many" + _DEFAULT)
-    add("--label", default="km", help="extension of the label files" + _DEFAULT)
-    add("--splits", type=list_of(str), default="train,valid", help="the first is fitted" + _DEFAULT)
-    add("--seed", type=int, default=1, help="of the k-means" + _DEFAULT)
+    add("--clusters", type=positive_int, default=100, help="how many" + SHOW_DEFAULT)
+    add("--label", default="km", help="extension of the label files" + SHOW_DEFAULT)
+    add(
+        "--splits",
+        type=list_of(str),
+        default="train,valid",
+        help="the first is fitted" + SHOW_DEFAULT,
+    )
+    add("--seed", type=int, default=1, help="of the k-means" + SHOW_DEFAULT)
 
 
 def _prepare(args: Namespace) -> None:
@@ -64,10 +70,10 @@ def _add_infer_arguments(parser: ArgumentParser) -> None:
     add("data", type=Path, help="the data folder")
     add("--checkpoint", type=Path, required=True, help="a fine-tuned model")
     add("--out", type=Path, required=True, help="folder for hypo-ID.json and wer.ID")
-    add("--split", default="valid", help="the split to transcribe" + _DEFAULT)
-    add("--beam", type=positive_int, default=50, help="beam width; CTC is greedy" + _DEFAULT)
-    add("--lenpen", type=float, default=1.0, help="above 1 favours longer text" + _DEFAULT)
-    add("--max-tokens", type=positive_int, default=1000, help="frames in a batch" + _DEFAULT)
+    add("--split", default="valid", help="the split to transcribe" + SHOW_DEFAULT)
+    add("--beam", type=positive_int, default=50, help="beam width; CTC is greedy" + SHOW_DEFAULT)
+    add("--lenpen", type=float, default=1.0, help="above 1 favours longer text" + SHOW_DEFAULT)
+    add("--max-tokens", type=positive_int, default=1000, help="frames in a batch" + SHOW_DEFAULT)
     add_device_argument(parser)
     add_override_argument(parser)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import copy
+import importlib.util
 import logging
 import sys
 from collections.abc import Sequence
@@ -53,6 +54,9 @@ def _build_parser() -> argparse.ArgumentParser:
     _add(commands, "sample", _SAMPLE)
     _add(commands, "user-dir", _USER_DIR)
     _add(commands, "config-dir", _CONFIG_DIR)
+    for name in ("check", "show", "pack", "bench"):
+        if importlib.util.find_spec(f"{__package__}.{name}"):
+            _add(commands, name, importlib.import_module(f"{__package__}.{name}").COMMAND)
     for name, summary in _TASK_COMMANDS.items():
         epilog = f"example: fairseq-speech {name} TASK --help"
         group = commands.add_parser(name, help=summary, description=summary, epilog=epilog)

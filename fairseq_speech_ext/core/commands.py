@@ -9,12 +9,16 @@ import argparse
 import importlib
 import importlib.util
 from collections.abc import Callable, Iterable
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import torch
 
 from ..errors import ConfigError
+from .loading import speech_tasks
 from .task import SpeechTask
+
+SHOW_DEFAULT = " (default: %(default)s)"
 
 
 class Command(NamedTuple):
@@ -24,11 +28,27 @@ class Command(NamedTuple):
     run: Callable[[argparse.Namespace], None]
 
 
-def commands_of(task: type[SpeechTask]) -> dict[str, Command]:
+def module_beside(task: type[SpeechTask], name: str) -> ModuleType | None:
+    """The module of that name in the task's own package, if there is one."""
     package = task.__module__.rpartition(".")[0]
-    if not package or importlib.util.find_spec(f"{package}.commands") is None:
-        return {}
-    return getattr(importlib.import_module(f"{package}.commands"), "COMMANDS", {})
+    if not package or importlib.util.find_spec(f"{package}.{name}") is None:
+        return None
+    return importlib.import_module(f"{package}.{name}")
+
+
+def commands_of(task: type[SpeechTask]) -> dict[str, Command]:
+    return getattr(module_beside(task, "commands"), "COMMANDS", {})
+
+
+def add_data_arguments(parser: argparse.ArgumentParser) -> None:
+    """`TASK DATA [key=value ...]`, which `task_config` turns into a task's keys."""
+    parser.add_argument("task", metavar="TASK", help=", ".join(speech_tasks()))
+    parser.add_argument("data", metavar="DATA", help="the task's data folder")
+    add_override_argument(parser)
+
+
+def task_config(args: argparse.Namespace) -> dict[str, Any]:
+    return {"data": args.data, **parse_overrides(args.overrides)}
 
 
 def add_override_argument(parser: argparse.ArgumentParser) -> None:
@@ -49,7 +69,7 @@ def parse_overrides(pairs: Iterable[str]) -> dict[str, Any]:
 
 def add_device_argument(parser: argparse.ArgumentParser) -> None:
     default = "cuda" if torch.cuda.is_available() else "cpu"
-    parser.add_argument("--device", default=default, help="torch device (default: %(default)s)")
+    parser.add_argument("--device", default=default, help="torch device" + SHOW_DEFAULT)
 
 
 def positive_int(text: str) -> int:

@@ -33,6 +33,10 @@ class SpeechTask(FairseqTask):
         if self.run_config is not None:
             compat.mend_run_config(self.run_config)
 
+    @property
+    def train_split(self) -> str:
+        return "train" if self.run_config is None else self.run_config.dataset.train_subset
+
     def build_dataset(self, split: str, *, training: bool) -> SpeechDataset:
         raise NotImplementedError
 

@@ -5,15 +5,13 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from ..core.commands import Command, add_device_argument, positive_int
+from ..core.commands import SHOW_DEFAULT, Command, add_device_argument, positive_int
 from ..core.config import list_of
 from ..core.recordings import list_recordings, split_recordings
 from ..core.speech_encoder import SpeechEncoder, add_encoder_arguments
 from ..errors import ConfigError
 from .infer import expand_files
 from .prepare import write_features
-
-_DEFAULT = " (default: %(default)s)"
 
 
 def _add_prepare_arguments(parser: ArgumentParser) -> None:
@@ -23,7 +21,9 @@ def _add_prepare_arguments(parser: ArgumentParser) -> None:
     add_encoder_arguments(parser)
     add("--no-normalize", action="store_true", help="never normalise the audio's level")
     add = parser.add_mutually_exclusive_group().add_argument
-    add("--valid-every", type=positive_int, default=8, help="hold out every Nth file" + _DEFAULT)
+    add(
+        "--valid-every", type=positive_int, default=8, help="hold out every Nth file" + SHOW_DEFAULT
+    )
     add("--valid-speakers", type=list_of(str), default=[], help="hold out these, comma-separated")
     add("--split", help="hold out nothing, and put all files in the split of this name")
     add_device_argument(parser)
@@ -49,8 +49,8 @@ def _add_infer_arguments(parser: ArgumentParser) -> None:
     add("inputs", type=Path, nargs="+", help="one speaker's .pt, .npy or audio files, or folders")
     add("--checkpoint", type=Path, required=True, help="a trained set_expander")
     add("--out", type=Path, required=True, help="the .npy file for the new frames")
-    add("--count", type=positive_int, default=100, help="how many frames" + _DEFAULT)
-    add("--seed", type=int, default=1, help="the same seed gives the same frames" + _DEFAULT)
+    add("--count", type=positive_int, default=100, help="how many frames" + SHOW_DEFAULT)
+    add("--seed", type=int, default=1, help="the same seed gives the same frames" + SHOW_DEFAULT)
     add("--encoder", help="for audio: a name or folder (default: the one used in training)")
     add("--layer", type=positive_int, help="its layer (default: as in training, or else 6)")
     add_device_argument(parser)

@@ -36,13 +36,13 @@ class MaskedSetTask(SpeechTask):
     def feature_width(self) -> int:
         """From the checkpoint, a loaded split, or the first training utterance."""
         if self._width is None:
-            first = next(find_utterances(self.cfg.data, self._train_split))
+            first = next(find_utterances(self.cfg.data, self.train_split))
             return self._adopt_data(first.layout.shape[1])
         return self._width
 
     def feature_moments(self) -> tuple[np.ndarray, np.ndarray]:
         """The mean and the spread of each scaled dimension, over sets from the training split."""
-        dataset = self.build_dataset(self._train_split, training=False)
+        dataset = self.build_dataset(self.train_split, training=False)
         indices = range(0, len(dataset), -(-len(dataset) // _MOMENT_UTTERANCES))
         frames = np.concatenate([dataset[index]["x"].numpy() for index in indices])
         return frames.mean(axis=0, dtype=np.float64), frames.std(axis=0, dtype=np.float64)
@@ -68,10 +68,6 @@ class MaskedSetTask(SpeechTask):
         super().load_state_dict(state_dict)
         self._width, self.extraction = state_dict.get("feature_width"), state_dict.get("extraction")
         self.is_restored = True
-
-    @property
-    def _train_split(self) -> str:
-        return "train" if self.run_config is None else self.run_config.dataset.train_subset
 
     def _adopt_data(self, width: int) -> int:
         self._width, self.extraction = width, read_settings(Path(self.cfg.data))

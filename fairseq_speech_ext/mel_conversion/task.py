@@ -52,8 +52,8 @@ class MelConversionTask(GanTask):
             return super().build_model(cfg, from_checkpoint)
         self.speaker_names = read_speaker_names(self.cfg.data)
         if not self.cfg.num_domains:
-            split = "train" if self.run_config is None else self.run_config.dataset.train_subset
-            self.cfg.num_domains = 1 + int(ClipList(list_path(self.cfg.data, split)).speakers.max())
+            clips = ClipList(list_path(self.cfg.data, self.train_split))
+            self.cfg.num_domains = 1 + int(clips.speakers.max())
             logger.info("the training list has %d speakers", self.cfg.num_domains)
         model = super().build_model(cfg)
         load_starting_weights(model)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core.commands import (
+    SHOW_DEFAULT,
     Command,
     add_device_argument,
     add_override_argument,
@@ -21,7 +22,6 @@ from .joining import JoinOptions, write_joined_corpus
 from .libritts import write_libritts_split
 from .segments import write_segments_split
 
-_DEFAULT = " (default: %(default)s)"
 _PREPARE = "fairseq-speech prepare stop_prediction"
 
 
@@ -43,7 +43,7 @@ def _add_prepare_arguments(parser: ArgumentParser) -> None:
         "LibriTTS/test-clean --chapters mp3 --out data --split valid",
     )
     add("--chapters", type=Path, required=True, help="folder with READER/CHAPTER/CHAPTER.mp3")
-    add("--split", default="train", help="the split to write" + _DEFAULT)
+    add("--split", default="train", help="the split to write" + SHOW_DEFAULT)
 
     add = _add_source(
         sources,
@@ -52,7 +52,7 @@ def _add_prepare_arguments(parser: ArgumentParser) -> None:
         "wav.scp and segments",
         "kaldi/train --out data",
     )
-    add("--split", default="train", help="the split to write" + _DEFAULT)
+    add("--split", default="train", help="the split to write" + SHOW_DEFAULT)
     add("--allow-pipes", action="store_true", help="run the shell commands in wav.scp")
 
     add = _add_source(
@@ -63,13 +63,17 @@ def _add_prepare_arguments(parser: ArgumentParser) -> None:
         "corpus --out data --valid-speakers anna,ben",
     )
     usual, names = JoinOptions(), {"type": list_of(str), "default": []}
-    add("--valid-every", type=positive_int, default=8, help="hold out every Nth file" + _DEFAULT)
+    add(
+        "--valid-every", type=positive_int, default=8, help="hold out every Nth file" + SHOW_DEFAULT
+    )
     add("--valid-speakers", **names, help="hold out these instead, comma-separated")
     add("--test-speakers", **names, help="write a split named test from these")
-    add("--min-pause", type=float, default=usual.min_pause, help="in seconds" + _DEFAULT)
-    add("--max-pause", type=float, default=usual.max_pause, help="in seconds" + _DEFAULT)
-    add("--repeats", type=positive_int, default=1, help="uses of a sentence in train" + _DEFAULT)
-    add("--held-out-repeats", type=positive_int, default=1, help="in valid and test" + _DEFAULT)
+    add("--min-pause", type=float, default=usual.min_pause, help="in seconds" + SHOW_DEFAULT)
+    add("--max-pause", type=float, default=usual.max_pause, help="in seconds" + SHOW_DEFAULT)
+    add(
+        "--repeats", type=positive_int, default=1, help="uses of a sentence in train" + SHOW_DEFAULT
+    )
+    add("--held-out-repeats", type=positive_int, default=1, help="in valid and test" + SHOW_DEFAULT)
     add("--perturb", action="store_true", help="vary speed, tilt, noise and level in train")
 
 
@@ -99,7 +103,7 @@ def _add_infer_arguments(parser: ArgumentParser) -> None:
     add("--checkpoint", type=Path, required=True, help="a trained model")
     add("--out", type=Path, required=True, help="a new folder for the wavs, segments and wav.scp")
     add("--threshold", type=float, help="for a boundary (default: the model's boundary_threshold)")
-    add("--margin", type=float, default=0.05, help="seconds kept around a sentence" + _DEFAULT)
+    add("--margin", type=float, default=0.05, help="seconds kept around a sentence" + SHOW_DEFAULT)
     add("--min-seconds", type=float, default=0.0, help="leave out shorter sentences")
     add("--max-seconds", type=float, default=math.inf, help="leave out longer sentences")
     add_device_argument(parser)

@@ -6,6 +6,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from ..core.commands import (
+    SHOW_DEFAULT,
     Command,
     add_device_argument,
     add_override_argument,
@@ -17,7 +18,6 @@ from ..core.speech_encoder import add_encoder_arguments
 from .infer import convert, resynthesize
 from .prepare import write_kaldi_folder
 
-_DEFAULT = " (default: %(default)s)"
 _SETTINGS = ("encoder", "layer", "vq_wav2vec")
 _RESYNTHESIZE = "fairseq-speech infer vec2wav resynthesize data --checkpoint model.pt --out wavs"
 _CONVERT = "fairseq-speech infer vec2wav convert a.wav b.wav --checkpoint model.pt --out a_as_b.wav"
@@ -29,10 +29,12 @@ def _add_prepare_arguments(parser: ArgumentParser) -> None:
     add("--out", type=Path, required=True, help="the data folder to write: new or empty")
     add_encoder_arguments(parser)
     add("--vq-wav2vec", help="a fairseq checkpoint for the tokens; without one, k-means makes them")
-    add("--clusters", type=positive_int, default=320, help="k-means centres a group" + _DEFAULT)
-    add("--valid-every", type=positive_int, default=8, help="hold out every Nth file" + _DEFAULT)
+    add("--clusters", type=positive_int, default=320, help="k-means centres a group" + SHOW_DEFAULT)
+    add(
+        "--valid-every", type=positive_int, default=8, help="hold out every Nth file" + SHOW_DEFAULT
+    )
     add("--valid-speakers", type=list_of(str), default=[], help="or these, comma-separated")
-    add("--seed", type=int, default=1, help="of the k-means" + _DEFAULT)
+    add("--seed", type=int, default=1, help="of the k-means" + SHOW_DEFAULT)
     add_device_argument(parser)
 
 
@@ -55,7 +57,7 @@ def _add_infer_arguments(parser: ArgumentParser) -> None:
         "resynthesize", help="audio for a split's tokens", epilog=f"example: {_RESYNTHESIZE}"
     )
     lists.add_argument("data", type=Path, help="with SPLIT/vqidx.scp and SPLIT/prompt.scp")
-    lists.add_argument("--split", default="valid", help="the split to decode" + _DEFAULT)
+    lists.add_argument("--split", default="valid", help="the split to decode" + SHOW_DEFAULT)
     lists.add_argument("--out", type=Path, required=True, help="folder for KEY.wav")
     add_override_argument(lists)
 

@@ -37,8 +37,7 @@ class Vec2WavTask(GanTask):
 
     @cached_property
     def prompt_width(self) -> int:
-        split = "train" if self.run_config is None else self.run_config.dataset.train_subset
-        return FeatureScp(self.cfg, "prompt_scp", split).width
+        return FeatureScp(self.cfg, "prompt_scp", self.train_split).width
 
     @cached_property
     def feature_settings(self) -> dict[str, Any]:
