@@ -6,6 +6,8 @@ from hypothesis import settings
 
 from fairseq_speech_ext.sample.corpus import write_sample_corpus
 
+pytest_plugins = ["tests.miniature"]
+
 # Test files run side by side, so each process keeps to one thread.
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
