@@ -22,3 +22,9 @@ def corpus(tmp_path_factory):
     folder = tmp_path_factory.mktemp("corpus") / "my corpus: one"
     write_sample_corpus(folder, utterances=32)
     return folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def index_cache(tmp_path_factory):
+    """The tests leave the user's own cache alone."""
+    os.environ["FAIRSEQ_SPEECH_EXT_CACHE"] = str(tmp_path_factory.mktemp("index-cache"))

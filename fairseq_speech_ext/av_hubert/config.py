@@ -1,5 +1,6 @@
 """The config of the task `av_hubert_pretraining`, with the original's names and defaults."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Optional
 
@@ -69,6 +70,7 @@ class AVHubertTaskConfig(SpeechTaskConfig):
     image_mean: float = option(0.421, "subtracted from grey levels in [0, 1]")
     image_std: float = option(0.165, "divides them", minimum=1e-6)
     image_aug: bool = option(False, "crop and mirror at random in training")
+    uint8_video: bool = option(False, "send video as uint8, for the model to scale on its device")
 
     noise_wav: Optional[str] = option(
         None, "folder with a list of noise files, SPLIT.tsv, for each split", parse=absolute_path
@@ -86,6 +88,14 @@ class AVHubertTaskConfig(SpeechTaskConfig):
     enable_padding: bool = option(False, NO_EFFECT)
     pdb: bool = option(False, NO_EFFECT)
     input_modality: Optional[str] = option(None, NO_EFFECT)
+
+    RUN_KEYS = (*SpeechTaskConfig.RUN_KEYS, "uint8_video")  # type: ignore[assignment]
+
+    @classmethod
+    def for_reading(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        """No labels unless they are named, and frames as the presets have them."""
+        usual = {"labels": [], "sample_rate": VIDEO_FPS, "stack_order_audio": 4, "pad_audio": True}
+        return {**usual, **given}
 
     @property
     def label_folder(self) -> str:

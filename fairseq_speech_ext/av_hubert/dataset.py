@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -12,12 +13,14 @@ from fairseq.data.data_utils import collate_tokens
 
 from ..core.dataset import Batch, Item, SpeechDataset
 from ..core.memory import empty_batch
+from ..core.pack_reading import PackSpec, file_digest
 from ..dsp import filterbank
-from ..dsp.image import crop_clip, grey_level_table, scale_into
+from ..dsp.image import copy_crop, draw_crop, grey_level_table, scale_into
 from ..errors import ConfigError, DataError
-from ..formats.audio import INT16_SCALE, read_audio
+from ..formats.pack_shard import Record, narrowest
 from ..formats.video import read_grey_video
-from .config import VIDEO_FPS, AVHubertTaskConfig
+from .config import MODALITIES, VIDEO_FPS, AVHubertTaskConfig
+from .features import audio_frames, read_samples, require_crop_fits
 from .labels import LabelFile, crop_frame_labels
 from .manifest import Manifest, Row
 from .noise import NoiseMixer
@@ -43,7 +46,8 @@ class AVHubertDataset(SpeechDataset):
         net_input
             source
                 audio           float32 [B, F, T]
-                video           float32 [B, 1, T, S, S]
+                video           float32 [B, 1, T, S, S]; with `uint8_video` unscaled uint8, and
+                grey_levels     float32 [256], what each level is to be scaled to
             padding_mask        bool [B, T], true on padding
             prev_output_tokens  int64 [B, U], `target` with </s> moved to the front (`is_s2s` only)
 
@@ -57,6 +61,8 @@ class AVHubertDataset(SpeechDataset):
     A modality that is not asked for is None. Padding is on the right: zeros, or <pad> in labels.
     """
 
+    pack_name = "av_hubert"
+
     def __init__(
         self,
         config: AVHubertTaskConfig,
@@ -68,6 +74,7 @@ class AVHubertDataset(SpeechDataset):
         super().__init__(config, split, training=training)
         config.check_for_loading()
         self.config = config
+        self._has_audio, self._has_video = (name in config.modalities for name in MODALITIES)
         self._manifest = Manifest(os.path.join(config.data, f"{split}.tsv"))
         self._labels = [
             LabelFile(
@@ -81,15 +88,20 @@ class AVHubertDataset(SpeechDataset):
             for name, rate, vocabulary in zip(config.labels, config.label_rates, vocabularies)
         ]
         self._has_transcripts = any(labels.is_transcript for labels in self._labels)
-        self._rows = self._select_rows()
-        self._frames = self._manifest.frames[self._rows]
+        self._select_rows()
+        self.open_pack()
+        self._frames = self._manifest.frames[self.rows]
         longest = int(self._frames.argmax())
         self._refuse_cropped_transcript(longest, self._frames[longest])
         self.sizes = np.minimum(self._frames, config.trim_size or self._frames[longest])
-        noisy = config.noise_prob > 0 and "audio" in config.modalities
+        noisy = config.noise_prob > 0 and self._has_audio
         self._noise = NoiseMixer(config, split) if noisy else None
         self._grey_levels = grey_level_table(config.image_mean, config.image_std)
-        if len(set(config.modalities)) == 2 and config.stack_order_audio != _ROWS_PER_VIDEO_FRAME:
+        if (
+            self._has_audio
+            and self._has_video
+            and config.stack_order_audio != _ROWS_PER_VIDEO_FRAME
+        ):
             logger.warning(
                 "with stack_order_audio=%d, audio frames do not line up with 25 fps video, and are "
                 "cut or padded to its length. Set stack_order_audio=4.",
@@ -97,28 +109,64 @@ class AVHubertDataset(SpeechDataset):
             )
 
     def utt_id(self, index: int) -> str:
-        return self._manifest[self._rows[index]].utt_id
+        return self._manifest[self.rows[index]].utt_id
 
     def transcript(self, index: int) -> str | None:
         """The words of the first label file, untouched by the dictionary."""
         if not (self._labels and self._labels[0].is_transcript):
             return None
-        return self._labels[0].vocabulary.reference(self._labels[0].text(self._rows[index]))
+        return self._labels[0].vocabulary.reference(self._labels[0].text(self.rows[index]))
 
     def sort_keys(self) -> np.ndarray:
         return self._frames
 
+    def seconds(self, batch: Batch) -> float:
+        per_second = VIDEO_FPS * _ROWS_PER_VIDEO_FRAME / self.config.stack_order_audio
+        return self.padding(batch)[0] / (VIDEO_FPS if self._has_video else per_second)
+
+    def padding(self, batch: Batch) -> tuple[int, int]:
+        mask = batch["net_input"]["padding_mask"]
+        return int((~mask).sum()), mask.numel()
+
+    def pack_spec(self) -> PackSpec:
+        fields = ["video"] * self._has_video + ["filterbank", "samples"] * self._has_audio
+        manifest = self._manifest.path
+        return PackSpec(fields, {}, {os.path.basename(manifest): file_digest(manifest)})
+
+    def pack_item(self, index: int) -> Record:
+        """Whole frames, for any crop; unstacked rows; and the samples, for noise."""
+        with self._citing(index):
+            record = self._decode(index)
+            self._check(index, record)
+        if self._has_audio:
+            record["filterbank"] = filterbank.log_filterbank(record["samples"])
+            record["samples"] = narrowest(record["samples"], np.int16)
+        return record
+
     def load_item(self, index: int) -> Item:
-        item = self._load_unscaled(index)
-        if (clip := item["video_source"]) is not None:
-            scaled = np.empty(clip.shape, np.float32)
-            scale_into(scaled, clip.numpy(), self._grey_levels)
-            item["video_source"] = torch.from_numpy(scaled)
+        item = self.load_for_collate(index)
+        item["fid"] = self.utt_id(index)
+        if self._has_audio:
+            item["audio_source"] = torch.from_numpy(item["audio_source"])
+        if self._has_video:
+            clip = self._stack_video([item], [slice(None)], len(item["video_source"]))
+            item["video_source"] = clip[0, 0, ..., None].clone()
+            del item["crop"]
         return item
 
     def load_for_collate(self, index: int) -> Item:
-        """Video stays uint8 until `collate` scales it straight into the batch."""
-        return self._load_unscaled(index)
+        """Whole uint8 frames with their `crop`, which `collate` writes straight into the batch."""
+        with self._citing(index):
+            record = self._decode(index) if self.pack is None else self.record(index)
+            self._check(index, record)
+            clip = record["video"] if self._has_video else None
+            audio = self._audio(index, record, clip) if self._has_audio else None
+        labels = [labels[self.rows[index]] for labels in self._labels]
+        item: Item = {"video_source": clip, "audio_source": audio, "label_list": labels}
+        if clip is not None:
+            rng = self.draw(index, "image") if self.training and self.config.image_aug else None
+            item["crop"] = draw_crop(clip.shape[1:], self.config.image_crop_size, rng)
+        return item
 
     def collate(self, items: Sequence[Item]) -> Batch:
         config = self.config
@@ -130,9 +178,11 @@ class AVHubertDataset(SpeechDataset):
         windows = [slice(start, start + frames) for start in starts]
         source = {
             "audio": None if audio[0] is None else _stack_audio(audio, windows, frames),
-            "video": None if video[0] is None else self._stack_video(video, windows, frames),
+            "video": None if video[0] is None else self._stack_video(items, windows, frames),
         }
-        padding_mask = torch.arange(frames) >= torch.tensor(lengths)[:, None]
+        if config.uint8_video and self._has_video:
+            source["grey_levels"] = torch.tensor(self._grey_levels)
+        padding_mask = torch.from_numpy(np.arange(frames) >= np.array(lengths)[:, None])
         batch: Batch = {"net_input": {"source": source, "padding_mask": padding_mask}}
         if self._labels:
             self._add_targets(batch, items, starts, frames)
@@ -140,7 +190,7 @@ class AVHubertDataset(SpeechDataset):
             batch["target"] = None  # fairseq-generate looks for the key
         return batch
 
-    def _select_rows(self) -> np.ndarray:
+    def _select_rows(self) -> None:
         config, frames = self.config, self._manifest.frames
         drop = {"with no frames": frames == 0}
         if config.min_sample_size is not None:
@@ -164,7 +214,7 @@ class AVHubertDataset(SpeechDataset):
                 )
                 drop[reason] = mismatched
         fix = "Check the limits and rates; sample_rate is that of the frame counts, usually 25."
-        return self.keep_rows(self._manifest.path, len(frames), drop, fix)
+        self.keep_rows(self._manifest.path, len(frames), drop, fix)
 
     def _refuse_cropped_transcript(self, index: int, frames: int) -> None:
         limit = self.config.trim_size
@@ -172,65 +222,66 @@ class AVHubertDataset(SpeechDataset):
             raise ConfigError(
                 f"would be cropped to {limit} frames while its transcript stays whole",
                 path=self._manifest.path,
-                line=self._manifest[self._rows[index]].line,
+                line=self._manifest[self.rows[index]].line,
                 item=self.utt_id(index),
                 fix="Raise max_trim_sample_size, or drop long items with max_sample_size.",
             )
 
-    def _load_unscaled(self, index: int) -> Item:
-        position = self._rows[index]
-        row = self._manifest[position]
-        video = audio = None
+    @contextmanager
+    def _citing(self, index: int) -> Iterator[None]:
         try:
-            if "video" in self.config.modalities:
-                video = self._load_video(index, row)
-            if "audio" in self.config.modalities:
-                audio = self._load_audio(index, row, None if video is None else len(video))
+            yield
         except DataError as error:
-            where = self._manifest.path
+            row, where = self._row(index), self._manifest.path
+            if str(error).startswith(where):  # a pack repeats the error that it met
+                raise
             raise DataError(str(error), path=where, line=row.line, item=row.utt_id) from error
-        return {
-            "fid": row.utt_id,
-            "video_source": None if video is None else torch.from_numpy(video[..., None]),
-            "audio_source": None if audio is None else torch.from_numpy(audio),
-            "label_list": [labels[position] for labels in self._labels],
-        }
 
-    def _load_video(self, index: int, row: Row) -> np.ndarray:
-        clip, size = read_grey_video(row.video), self.config.image_crop_size
-        count, height, width = clip.shape
-        if min(height, width) < size:
-            raise DataError(
-                f"its frames are {width}x{height}, smaller than the {size}x{size} crop",
-                path=row.video,
-                fix="Use larger mouth crops, or lower image_crop_size.",
-            )
-        self._check_length(row.video, count, self._frames[index])
-        augment = self.training and self.config.image_aug
-        return crop_clip(clip, size, self.draw(index, "image") if augment else None)
+    def _row(self, index: int) -> Row:
+        return self._manifest[self.rows[index]]
 
-    def _load_audio(self, index: int, row: Row, video_frames: int | None) -> np.ndarray:
-        config, listed = self.config, self._frames[index]
-        samples = read_audio(row.audio, filterbank.RATE) * INT16_SCALE
-        if self._noise is not None:
-            samples = self._noise(samples, self.draw(index, "noise"))
-        rows = filterbank.stack_frames(filterbank.log_filterbank(samples), config.stack_order_audio)
-        # An audio-only manifest may count feature rows instead of video frames.
-        if video_frames is not None or abs(len(rows) - listed) > _TOLERATED_FRAMES:
-            self._check_length(row.audio, round(len(samples) * VIDEO_FPS / filterbank.RATE), listed)
-        if video_frames is not None:
-            rows = filterbank.fit_length(rows, video_frames)
-        return filterbank.normalize_rows(rows) if config.normalize else rows
+    def _decode(self, index: int) -> Record:
+        row, record = self._row(index), {}
+        if self._has_video:
+            record["video"] = read_grey_video(row.video)
+        if self._has_audio:
+            record["samples"] = read_samples(row.audio)
+        return record
 
-    def _check_length(self, path: str, found: int, listed: int) -> None:
+    def _check(self, index: int, record: Record) -> None:
+        config, listed = self.config, int(self._frames[index])
+        if self._has_video:
+            if min(record["video"].shape[1:]) < config.image_crop_size:
+                require_crop_fits(record["video"], config.image_crop_size, self._row(index).video)
+            self._check_length(index, "video", len(record["video"]), listed)
+        if self._has_audio:
+            count = len(record["samples"])
+            rows = -(-filterbank.frame_count(count) // config.stack_order_audio)
+            # An audio-only manifest may count feature rows instead of video frames.
+            if self._has_video or abs(rows - listed) > _TOLERATED_FRAMES:
+                found = round(count * VIDEO_FPS / filterbank.RATE)
+                self._check_length(index, "audio", found, listed)
+
+    def _check_length(self, index: int, modality: str, found: int, listed: int) -> None:
         gap = abs(found - listed)
         if gap <= _TOLERATED_FRAMES:
             return
+        path = getattr(self._row(index), modality)
         problem = f"lasts {found} frames at 25 per second, but the manifest says {listed}"
         if gap > _TOLERATED_SHARE * listed:
             raise DataError(problem, path=path, fix="Replace the file or correct the manifest.")
         if not self.config.skip_verify:
             logger.warning("%s: %s; skip_verify=true silences this", path, problem)
+
+    def _audio(self, index: int, record: Record, clip: np.ndarray | None) -> np.ndarray:
+        samples, rows = record["samples"], record.get("filterbank")
+        if self._noise is not None:
+            clean = samples.astype(np.float32, copy=False)
+            samples = self._noise(clean, self.draw(index, "noise"))
+            rows = rows if samples is clean else None
+        if rows is None:
+            rows = filterbank.log_filterbank(samples)
+        return audio_frames(rows, self.config, None if clip is None else len(clip))
 
     def _crop_start(self, index: int, length: int, frames: int) -> int:
         if length <= frames:
@@ -241,16 +292,24 @@ class AVHubertDataset(SpeechDataset):
         return int(self.draw(index, "crop").integers(length - frames, endpoint=True))
 
     def _stack_video(
-        self, clips: Sequence[torch.Tensor], windows: Sequence[slice], frames: int
+        self, items: Sequence[Item], windows: Sequence[slice], frames: int
     ) -> torch.Tensor:
-        batch = empty_batch(len(clips), frames, *clips[0].shape[1:3])
-        for out, clip, window in zip(batch.numpy(), clips, windows):
-            kept = clip.numpy()[window, :, :, 0]
-            if kept.dtype == np.uint8:
-                scale_into(out[: len(kept)], kept, self._grey_levels)
+        size, first = self.config.image_crop_size, items[0]
+        shape = (size, size) if "crop" in first else first["video_source"].shape[1:3]
+        scales = not self.config.uint8_video
+        batch = empty_batch(len(items), frames, *shape, dtype=np.float32 if scales else np.uint8)
+        levels = np.empty((frames, *shape), np.uint8)
+        for out, item, window in zip(batch.numpy(), items, windows):
+            clip = item["video_source"][window]
+            kept = out[: len(clip)]
+            if "crop" not in item:
+                kept[:] = clip.numpy()[..., 0]
+            elif scales:
+                copy_crop(levels[: len(clip)], clip, item["crop"])
+                scale_into(kept, levels[: len(clip)], self._grey_levels)
             else:
-                out[: len(kept)] = kept
-            out[len(kept) :] = 0
+                copy_crop(kept, clip, item["crop"])
+            out[len(clip) :] = 0
         return batch.unsqueeze(1)
 
     def _add_targets(
@@ -279,10 +338,10 @@ class AVHubertDataset(SpeechDataset):
 
 
 def _stack_audio(
-    features: Sequence[torch.Tensor], windows: Sequence[slice], frames: int
+    features: Sequence[torch.Tensor | np.ndarray], windows: Sequence[slice], frames: int
 ) -> torch.Tensor:
     batch = np.zeros((len(features), features[0].shape[1], frames), np.float32)
     for out, rows, window in zip(batch, features, windows):
-        kept = rows.numpy()[window]
+        kept = np.asarray(rows)[window]
         out[:, : len(kept)] = kept.T
     return torch.from_numpy(batch)

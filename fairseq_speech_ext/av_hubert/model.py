@@ -21,6 +21,7 @@ from ..dsp.filterbank import HOP, RATE
 from ..errors import ConfigError, DataError
 from . import masking
 from .config import TRANSCRIPT_RATE
+from .features import scale_on_device
 from .model_config import AVHubertConfig
 from .resnet import VideoResNet
 
@@ -235,6 +236,8 @@ class AVHubertModel(SpeechModel):
     def _fuse(self, source: Source, padding: Tensor, *, mask: bool, drop_modality: bool) -> Fused:
         cfg = self.cfg
         audio, video = source.get("audio"), source.get("video")
+        if video is not None and (levels := source.get("grey_levels")) is not None:
+            video = scale_on_device(video, levels, padding)
         masked = torch.zeros_like(padding)
         if mask and cfg.masking_type == "input":
             audio, video, masked = self._mask_inputs(audio, video, padding)

@@ -6,6 +6,7 @@ import dataclasses
 import logging
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -106,6 +107,9 @@ class AVHubertTask(SpeechTask):
                 cfg = dataclasses.replace(cfg, labels=[])
         cfg.check_for_loading()
         return AVHubertDataset(cfg, split, self.vocabularies, training=training)
+
+    def find_splits(self) -> list[str]:
+        return sorted(path.stem for path in Path(self.cfg.data).glob("[!.]*.tsv"))
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
         model = super().build_model(cfg, from_checkpoint)

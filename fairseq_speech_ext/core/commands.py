@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ..errors import ConfigError
-from .loading import speech_tasks
+from .loading import speech_tasks, task_class
 from .task import SpeechTask
 
 SHOW_DEFAULT = " (default: %(default)s)"
@@ -49,6 +49,11 @@ def add_data_arguments(parser: argparse.ArgumentParser) -> None:
 
 def task_config(args: argparse.Namespace) -> dict[str, Any]:
     return {"data": args.data, **parse_overrides(args.overrides)}
+
+
+def task_for_reading(args: argparse.Namespace, **forced: Any) -> SpeechTask:
+    task = task_class(args.task)
+    return task(task.config_class.for_reading({**task_config(args), **forced}))
 
 
 def add_override_argument(parser: argparse.ArgumentParser) -> None:

@@ -116,6 +116,19 @@ class SpeechTaskConfig(SpeechConfig):
         flag=False,
     )
     shuffle: bool = option(True, "reshuffle items of equal length in each epoch")
+    on_error: str = option("raise", "what a bad item does", choices=("raise", "skip"))
+    max_skipped: int = option(1000, "with on_error=skip, stop past this many bad items", minimum=0)
+    pack_dir: Optional[str] = option(
+        None, "read from this result of `fairseq-speech pack`", parse=absolute_path
+    )
+
+    # They belong to one run, so whoever opens its checkpoint does not inherit them.
+    RUN_KEYS = ("on_error", "max_skipped", "pack_dir")
+
+    @classmethod
+    def for_reading(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        """The keys of a command that reads data for no model, from those that the user gave."""
+        return dict(given)
 
 
 def as_dict(config: Any) -> dict[str, Any]:

@@ -168,7 +168,7 @@ class GanTask(SpeechTask):
         self._activate(phase.networks, optimizer.optimizer)
         result = self._backward(sample, ignore_grad, phase, model, optimizer, update_num)
         self._batches.append((sample, ignore_grad))
-        return result
+        return self.with_skipped(sample, result)
 
     def optimizer_step(self, optimizer: Any, model: Any, update_num: int) -> None:
         gan: GanOptimizer = optimizer.optimizer

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,23 @@ from fairseq.tasks import TASK_REGISTRY
 from torch.utils.data import DataLoader
 
 from ..errors import ConfigError, PathLike, nearest_hint
-from .dataset import SpeechDataset
+from .dataset import Batch, SpeechDataset
 from .task import SpeechTask
+
+
+class _CountingLoader(DataLoader):
+    """Counts skipped items in the main process, where those of all workers meet."""
+
+    dataset: SpeechDataset
+
+    def __iter__(self) -> Any:
+        batches = super().__iter__()
+        return self._counted(batches) if self.dataset.bad_items.skips else batches
+
+    def _counted(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        for batch in batches:
+            self.dataset.bad_items.add(batch.get("skipped", {}))
+            yield batch
 
 
 def speech_tasks() -> dict[str, type[SpeechTask]]:
@@ -30,9 +46,7 @@ def load_dataset(task: str, data: PathLike, split: str, **config: Any) -> Speech
 
     A split whose name starts with `train` is augmented, and draws anew in each epoch.
     """
-    loaded = task_class(task)({"data": data, **config})
-    loaded.load_dataset(split)
-    return loaded.dataset(split)
+    return task_class(task)({"data": data, **config}).open_split(split)
 
 
 def build_dataloader(
@@ -58,7 +72,7 @@ def build_dataloader(
     batches = [batch.tolist() for batch in dataset.batch_by_size(indices, max_tokens, batch_size)]
     if dataset.training:
         np.random.RandomState(dataset.seed + epoch).shuffle(batches)  # as fairseq's iterator does
-    return DataLoader(
+    return _CountingLoader(
         dataset,
         batch_sampler=batches,
         collate_fn=dataset.collater,

@@ -5,16 +5,22 @@ from __future__ import annotations
 from typing import Any, ClassVar
 
 import numpy as np
+import torch.distributed
 from fairseq.data import Dictionary
+from fairseq.logging import metrics
 from fairseq.tasks import FairseqTask
 
 from ..errors import ConfigError, DataError
 from . import compat
+from .bad_items import BadItems
 from .config import SpeechTaskConfig
 from .dataset import Batch, SpeechDataset
 from .draws import keyed_global_state
+from .pack_reading import verify_items
 
 CHECKPOINT_FORMAT = 1
+
+Step = tuple[Any, int, dict[str, Any]]
 
 
 class SpeechTask(FairseqTask):
@@ -29,6 +35,8 @@ class SpeechTask(FairseqTask):
     def __init__(self, cfg: Any) -> None:
         super().__init__(self.config_class.resolve(cfg))
         self.run_config = compat.run_config(cfg)
+        self.bad_items = BadItems(self.cfg.on_error, self.cfg.max_skipped)
+        self._unshared_problems: dict[str, str] = {}
         self._model_criteria: tuple[str, ...] = ()
         if self.run_config is not None:
             compat.mend_run_config(self.run_config)
@@ -39,6 +47,15 @@ class SpeechTask(FairseqTask):
 
     def build_dataset(self, split: str, *, training: bool) -> SpeechDataset:
         raise NotImplementedError
+
+    def find_splits(self) -> list[str]:
+        """The splits that the data folder holds, as far as the task can tell."""
+        return ["train"]
+
+    def open_split(self, split: str) -> SpeechDataset:
+        if split not in self.datasets:
+            self.load_dataset(split)
+        return self.datasets[split]
 
     @classmethod
     def add_args(cls, parser: Any) -> None:
@@ -71,11 +88,21 @@ class SpeechTask(FairseqTask):
             splits = self.run_config.dataset
             if split == splits.train_subset:
                 training = True
+                if split in self.datasets and self.datasets[split].training:
+                    return  # the model needed it, or fairseq validates on it too
             elif split in splits.valid_subset.split(","):
                 if splits.disable_validation:
                     return
                 training = False
-        self.datasets[split] = self.build_dataset(split, training=training)
+        dataset = self.build_dataset(split, training=training)
+        if dataset.pack is not None:
+            verify_items(dataset, dataset.pack)
+        elif self.cfg.pack_dir is not None and training:
+            raise ConfigError(f"{type(dataset).__name__} reads no packs", fix="Leave pack_dir out.")
+        # One count for the run. These were logged as they were found.
+        self.bad_items.problems.update(dataset.bad_items.problems)
+        dataset.left_out, dataset.bad_items = list(dataset.bad_items.problems), self.bad_items
+        self.datasets[split] = dataset
 
     def get_batch_iterator(self, dataset: SpeechDataset, *args: Any, **kwargs: Any) -> Any:
         iterator = super().get_batch_iterator(dataset.at_epoch(dataset.epoch), *args, **kwargs)
@@ -128,17 +155,48 @@ class SpeechTask(FairseqTask):
         optimizer: Any,
         update_num: int,
         ignore_grad: bool = False,
-    ) -> tuple[Any, int, dict[str, Any]]:
+    ) -> Step:
         with self.step_state(sample, update_num):
-            return super().train_step(sample, model, criterion, optimizer, update_num, ignore_grad)
+            step = super().train_step(sample, model, criterion, optimizer, update_num, ignore_grad)
+        return self.with_skipped(sample, step)
 
-    def valid_step(
-        self, sample: Batch, model: Any, criterion: Any
-    ) -> tuple[Any, int, dict[str, Any]]:
+    def valid_step(self, sample: Batch, model: Any, criterion: Any) -> Step:
         if not sample:  # fairseq-validate passes a short shard's empty batch on
             return 0.0, 0, {}
         with self.step_state(sample):
-            return super().valid_step(sample, model, criterion)
+            return self.with_skipped(sample, super().valid_step(sample, model, criterion))
+
+    def inference_step(self, generator: Any, models: Any, sample: Batch, **kwargs: Any) -> Any:
+        if not torch.distributed.is_initialized():  # or validation is counting them
+            self.bad_items.add(sample.get("skipped", {}))
+        return super().inference_step(generator, models, sample, **kwargs)
+
+    def with_skipped(self, sample: Batch, step: Step) -> Step:
+        """Tell all ranks, through the step's log, whether this one has met new bad items."""
+        if self.bad_items.skips:
+            for key, problem in sample.get("skipped", {}).items():
+                if key not in self.bad_items.problems:
+                    self._unshared_problems[key] = problem
+            step[2]["unshared_problems"] = len(self._unshared_problems)
+        return step
+
+    def reduce_metrics(self, logging_outputs: list[dict[str, Any]], criterion: Any) -> None:
+        super().reduce_metrics(logging_outputs, criterion)
+        if not self.bad_items.skips:
+            return
+        # Every rank sees the same sum, so all of them meet here, and all stop together.
+        if any(log.get("unshared_problems", 0) for log in logging_outputs):
+            by_rank, self._unshared_problems = [self._unshared_problems], {}
+            if torch.distributed.is_initialized() and not self._ranks_log_alone:
+                own, by_rank = by_rank[0], [{}] * torch.distributed.get_world_size()
+                torch.distributed.all_gather_object(by_rank, own)
+            for problems in by_rank:
+                self.bad_items.add(problems)
+        metrics.log_scalar("skipped", len(self.bad_items.problems), weight=0, priority=450)
+
+    @property
+    def _ranks_log_alone(self) -> bool:
+        return self.run_config is not None and self.run_config.optimization.use_bmuf
 
     def state_dict(self) -> dict[str, Any]:
         """Plain data and tensors only, so that torch's safe loading opens the checkpoint."""

@@ -21,9 +21,13 @@ _FILTERS = scipy.sparse.csr_matrix(
 )
 
 
+def frame_count(samples: int) -> int:
+    return 1 + max(0, -(-(samples - _WINDOW) // HOP))
+
+
 def log_filterbank(samples: np.ndarray) -> np.ndarray:
     """Log energies, float32 [frames, 26], of 16 kHz samples on the int16 scale."""
-    count = 1 + max(0, -(-(len(samples) - _WINDOW) // HOP))
+    count = frame_count(len(samples))
     emphasised = np.zeros((count - 1) * HOP + _WINDOW, np.float32)
     emphasised[: len(samples)] = samples
     emphasised[1 : len(samples)] -= _PRE_EMPHASIS * samples[:-1]

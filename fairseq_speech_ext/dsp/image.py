@@ -2,22 +2,45 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import cv2
 import numpy as np
 
 _SINGLE_THREAD_PIXELS = 1 << 17  # OpenCV starts threads for a look-up of twice as many
 
 
-def crop_clip(clip: np.ndarray, size: int, rng: np.random.Generator | None = None) -> np.ndarray:
+class Crop(NamedTuple):
+    top: int
+    left: int
+    mirror: bool
+
+
+def draw_crop(shape: Sequence[int], size: int, rng: np.random.Generator | None = None) -> Crop:
     """The centre square; with `rng`, one random square for the clip, mirrored half of the time."""
-    _, height, width = clip.shape
+    height, width = shape
     if rng is None:
-        top, left, mirror = (height - size) // 2, (width - size) // 2, False
-    else:
-        top, left = rng.integers((height - size, width - size), endpoint=True)
-        mirror = rng.random() < 0.5
-    cropped = np.ascontiguousarray(clip[:, top : top + size, left : left + size])
-    return cv2.flip(cropped.reshape(-1, size), 1).reshape(cropped.shape) if mirror else cropped
+        return Crop((height - size) // 2, (width - size) // 2, False)
+    top, left = (int(rng.integers(side - size + 1)) for side in shape)
+    return Crop(top, left, rng.random() < 0.5)
+
+
+def copy_crop(out: np.ndarray, clip: np.ndarray, crop: Crop) -> None:
+    """Fill contiguous uint8 `out` [T, S, S] from a contiguous clip."""
+    (count, size, _), (_, height, width) = out.shape, clip.shape
+    # With a line as one element, NumPy makes one call for each frame and not for each line.
+    line, start = f"V{size}", crop.top * width + crop.left
+    lines = np.ndarray((count, size), line, clip, start, (height * width, width))
+    np.ndarray((count, size), line, out)[:] = lines
+    if crop.mirror:
+        cv2.flip(out.reshape(-1, size), 1, out.reshape(-1, size))
+
+
+def crop_clip(clip: np.ndarray, size: int, rng: np.random.Generator | None = None) -> np.ndarray:
+    out = np.empty((len(clip), size, size), np.uint8)
+    copy_crop(out, np.ascontiguousarray(clip), draw_crop(clip.shape[1:], size, rng))
+    return out
 
 
 def grey_level_table(mean: float, std: float) -> np.ndarray:

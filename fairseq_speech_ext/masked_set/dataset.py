@@ -12,10 +12,14 @@ from torch import Tensor
 
 from ..core.dataset import Batch, Item, SpeechDataset
 from ..core.memory import empty_batch
+from ..core.pack_reading import PackSpec, listing_digest
+from ..formats.pack_shard import Record, narrowest
 from .config import MaskedSetTaskConfig
-from .index import find_utterances
+from .index import list_files, no_files
 from .masks import draw_observed
-from .store import FeatureStore
+from .store import FeatureStore, take_rows, usual_width
+
+_FRAMES_PER_SECOND = 50  # of WavLM and its relatives
 
 
 class MaskedSetDataset(SpeechDataset):
@@ -34,29 +38,47 @@ class MaskedSetDataset(SpeechDataset):
     broadcast along D, so clone them before writing to them. `max_tokens` counts rows.
     """
 
+    pack_name = "masked_set"
+
     def __init__(self, config: MaskedSetTaskConfig, split: str, *, training: bool) -> None:
         super().__init__(config, split, training=training)
         self.config = config
-        self._store = FeatureStore(find_utterances(config.data, split))
-        lengths = self._store.lengths
-        self._positions = self.keep_rows(
-            os.path.join(config.data, split),
-            len(lengths),
-            {f"shorter than set_size={config.set_size}": lengths < config.set_size},
-            fix=f"Lower set_size: the longest utterance has {lengths.max()} frames.",
-        )
-        self.sizes = np.full(len(self._positions), config.set_size, np.int64)
-
-    @property
-    def width(self) -> int:
-        return self._store.width
+        self._store: FeatureStore | None = None
+        self.open_pack()
+        if self.pack is None:
+            if (files := list_files(config.data, split, self.bad_items.report)) is None:
+                raise no_files(config.data, split)
+            self._store = store = FeatureStore(files, self.bad_items)
+            self.index = {"names": store.names, "lengths": store.lengths, "widths": store.widths}
+        lengths, self.width = self.index["lengths"], usual_width(self.index["widths"])
+        drop = {
+            "of another width": self.index["widths"] != self.width,
+            f"shorter than set_size={config.set_size}": lengths < config.set_size,
+        }
+        fix = f"Lower set_size: the longest utterance has {lengths.max()} frames."
+        kept = self.keep_rows(os.path.join(config.data, split), len(lengths), drop, fix)
+        self.sizes = np.full(len(kept), config.set_size, np.int64)
 
     def utt_id(self, index: int) -> str:
-        return self._store.name(self._positions[index])
+        return os.fsdecode(self.index["names"][self.rows[index]])
 
     def read_utterance(self, index: int) -> np.ndarray:
         """All frames, unscaled: float32 [T, D]. A shard's record is tested by its checksum."""
-        return self._store.read_all(self._positions[index])
+        if self._store is None:
+            return self.record(index)["frames"].astype(np.float32)
+        return self._store.read_all(self.rows[index])
+
+    def seconds(self, batch: Batch) -> float:
+        return self.padding(batch)[0] / _FRAMES_PER_SECOND
+
+    def pack_spec(self) -> PackSpec:
+        # Whoever packs or scans the files reports the missing ones.
+        files = list_files(self.config.data, self.split, lambda problem: None)
+        sources = files and {"the folder": listing_digest(files.folder, files.relative)}
+        return PackSpec(["frames"], {}, sources)
+
+    def pack_item(self, index: int) -> Record:
+        return {"frames": narrowest(self.read_utterance(index), np.float16)}
 
     def ordered_indices(self) -> np.ndarray:
         return super().ordered_indices() if self.shuffle else np.arange(len(self))
@@ -66,8 +88,8 @@ class MaskedSetDataset(SpeechDataset):
         return {"x": x[0], "b": _broadcast(observed[0], self.width)}
 
     def load_for_collate(self, index: int) -> Item:
-        """Nothing is read until `collate` can read it into the batch."""
-        return {}
+        """Nothing is read until `collate` can read it into the batch, unless it may be skipped."""
+        return self.load_item(index) if self.bad_items.skips else {}
 
     def collate(self, items: Sequence[Item]) -> Batch:
         if "x" in items[0]:
@@ -80,15 +102,18 @@ class MaskedSetDataset(SpeechDataset):
 
     def _draw_sets(self, indices: list[int]) -> tuple[Tensor, Tensor]:
         """The sets [B, N, D], and which rows are observed [B, N]."""
-        config, positions = self.config, self._positions[indices]
+        config, positions = self.config, self.rows[indices]
         # Draws have loops of their own: between reads, which flush the caches, they cost double.
         drawn = [
             self.draw(index, "frames").choice(length, config.set_size, replace=False)
-            for index, length in zip(indices, self._store.lengths[positions])
+            for index, length in zip(indices, self.index["lengths"][positions])
         ]
         x = empty_batch(len(indices), config.set_size, self.width)
-        for position, rows, out in zip(positions, drawn, x.numpy()):
-            self._store.read_rows(position, rows, out)
+        for index, rows, out in zip(indices, drawn, x.numpy()):
+            if self._store is None:
+                take_rows(self.record(index)["frames"], rows, out)
+            else:
+                self._store.read_rows(self.rows[index], rows, out)
             out /= np.float32(config.feature_scale)
         observed = [
             draw_observed(config.mask_type, rows, config.observed_count, self.draw(index, "mask"))

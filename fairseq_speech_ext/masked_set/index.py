@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,47 +20,83 @@ _SHARD_NAME = re.compile(r"(?P<split>[^.].*)_(?P<number>\d+)_(?P<count>\d+)\.tfr
 
 class Utterance(NamedTuple):
     name: str
-    path: str
     layout: Layout
     record: int = 0
     """Its place in a shard, from 1, or 0 for a file of its own."""
     payload: Span = Span(0, 0)
 
 
-def find_utterances(data: PathLike, split: str) -> Iterator[Utterance]:
+class Files(NamedTuple):
+    """A split's files: shards, or one for each utterance. No header has been read yet."""
+
+    folder: str
+    relative: list[str]
+    are_shards: bool
+
+    def path(self, position: int) -> str:
+        return os.path.join(self.folder, self.relative[position])
+
+    def utterances(self, position: int) -> Iterator[Utterance]:
+        """Those of one file. A file of its own gets its name from `names`."""
+        path = self.path(position)
+        if self.are_shards:
+            yield from _scan_shard(path)
+        else:
+            yield Utterance("", check_layout(array_layout(path), path))
+
+    def names(self) -> list[str]:
+        """File names without suffix, or paths where speakers' folders use the same names."""
+        paths: dict[str, str] = {}
+        for position, relative in enumerate(self.relative):
+            twin = paths.setdefault(relative.rpartition(".")[0], relative)
+            if twin != relative:
+                raise DataError(
+                    f"differs from {twin} only in its suffix",
+                    path=self.path(position),
+                    fix="Keep one of them.",
+                )
+        names = [path.rpartition("/")[2] for path in paths]
+        return names if len(set(names)) == len(names) else list(paths)
+
+
+def find_splits(data: PathLike) -> list[str]:
+    entries = list(Path(data).glob("[!.]*"))
+    sharded = {match["split"] for path in entries if (match := _SHARD_NAME.fullmatch(path.name))}
+    return sorted(sharded | {path.name for path in entries if path.is_dir()})
+
+
+def list_files(data: PathLike, split: str, report: Callable[[DataError], None]) -> Files | None:
+    """None if the split has no file."""
     root = Path(data)
-    if not root.is_dir():
-        raise DataError("no such data folder", path=root, fix="Correct the path.")
-    shards = [match for name in os.listdir(root) if (match := _SHARD_NAME.fullmatch(name))]
-    own_shards = [match for match in shards if match["split"] == split]
-    files = find_files(root / split, FEATURE_SUFFIXES) if (root / split).is_dir() else None
-    if own_shards and files:
+    matches = map(_SHARD_NAME.fullmatch, os.listdir(root) if root.is_dir() else [])
+    shards = [match for match in matches if match and match["split"] == split]
+    files = find_files(root / split, FEATURE_SUFFIXES) if (root / split).is_dir() else []
+    if shards and files:
         raise DataError(
             f"holds both a folder of features and shards for the split {split!r}",
             path=root,
             fix="Move one of them away.",
         )
-    if own_shards:
-        for name in _complete_series(root, split, own_shards):
-            yield from _scan_shard(str(root / name))
-    elif files:
-        for name, relative in zip(_name_files(root / split, files), files):
-            path = str(root / split / relative)
-            yield Utterance(name, path, check_layout(array_layout(path), path))
-    elif files is not None:
-        raise DataError(
+    if shards:
+        return Files(str(root), _complete_series(root, split, shards, report), True)
+    return Files(str(root / split), files, False) if files else None
+
+
+def no_files(data: PathLike, split: str) -> DataError:
+    if not Path(data).is_dir():
+        return DataError("no such data folder", path=data, fix="Correct the path.")
+    if Path(data, split).is_dir():
+        return DataError(
             "holds no .pt or .npy files",
-            path=root / split,
+            path=Path(data, split),
             fix="Write them with `fairseq-speech prepare masked_set`.",
         )
-    else:
-        splits = {match["split"] for match in shards}
-        splits |= {entry.name for entry in root.iterdir() if entry.is_dir()}
-        raise DataError(
-            f"has no split {split!r}: expected {split}/ or {split}_1_N.tfrecords",
-            path=root,
-            fix=nearest_hint(split, splits) if splits else "Name the folder above the splits.",
-        )
+    splits = find_splits(data)
+    return DataError(
+        f"has no split {split!r}: expected {split}/ or {split}_1_N.tfrecords",
+        path=data,
+        fix=nearest_hint(split, splits) if splits else "Name the folder above the splits.",
+    )
 
 
 def check_layout(layout: Layout, path: PathLike) -> Layout:
@@ -81,22 +117,9 @@ def check_layout(layout: Layout, path: PathLike) -> Layout:
     return layout._replace(shape=shape)
 
 
-def _name_files(folder: Path, files: list[str]) -> list[str]:
-    """File names without suffix, or paths where speakers' folders use the same names."""
-    paths: dict[str, str] = {}
-    for relative in files:
-        twin = paths.setdefault(relative.rpartition(".")[0], relative)
-        if twin != relative:
-            raise DataError(
-                f"differs from {twin} only in its suffix",
-                path=folder / relative,
-                fix="Keep one of them.",
-            )
-    names = [path.rpartition("/")[2] for path in paths]
-    return names if len(set(names)) == len(names) else list(paths)
-
-
-def _complete_series(root: Path, split: str, shards: list[re.Match[str]]) -> list[str]:
+def _complete_series(
+    root: Path, split: str, shards: list[re.Match[str]], report: Callable[[DataError], None]
+) -> list[str]:
     count = max(int(match["count"]) for match in shards)
     by_number: dict[int, str] = {}
     for match in sorted(shards, key=lambda match: match[0]):
@@ -110,11 +133,9 @@ def _complete_series(root: Path, split: str, shards: list[re.Match[str]]) -> lis
         by_number[number] = match[0]
     for number in range(1, count + 1):
         if number not in by_number:
-            raise DataError(
-                f"is missing: found {len(by_number)} of {count} shards",
-                path=root / f"{split}_{number}_{count}.tfrecords",
-                fix="Copy or write it again.",
-            )
+            problem = f"is missing: found {len(by_number)} of {count} shards"
+            path = root / f"{split}_{number}_{count}.tfrecords"
+            report(DataError(problem, path=path, fix="Copy or write it again."))
     return [by_number[number] for number in sorted(by_number)]
 
 
@@ -126,7 +147,7 @@ def _scan_shard(path: str) -> Iterator[Utterance]:
             for example in scan_examples(stream, path):
                 layout = _layout_of(example, path)
                 name = read_span(stream, example.strings["filename"]).decode(errors="replace")
-                yield Utterance(name, path, layout, example.number, example.payload)
+                yield Utterance(name, layout, example.number, example.payload)
     except OSError as error:
         raise DataError(f"cannot be read ({error.strerror})", path=path) from error
 

@@ -14,10 +14,10 @@ from ..core.recordings import AUDIO_SUFFIXES
 from ..core.speech_encoder import DEFAULT_LAYER, SpeechEncoder
 from ..errors import ConfigError, DataError
 from ..formats.folders import find_files
-from ..formats.tensors import array_layout, write_npy
+from ..formats.tensors import write_npy
 from .extraction import Settings
-from .index import FEATURE_SUFFIXES, Utterance, check_layout
-from .store import FeatureStore
+from .index import FEATURE_SUFFIXES
+from .store import read_features
 from .task import MaskedSetTask
 
 
@@ -66,8 +66,7 @@ def _list_inputs(inputs: Sequence[Path]) -> Iterator[Path]:
 
 def _read_frames(path: Path, width: int, get_encoder: Callable[[], SpeechEncoder]) -> np.ndarray:
     if path.suffix.lower() in FEATURE_SUFFIXES:
-        layout = check_layout(array_layout(path), path)
-        frames = FeatureStore([Utterance(path.stem, str(path), layout)]).read_all(0)
+        frames = read_features(path)
     else:
         frames = get_encoder().encode_file(path)
     if frames.shape[1] != width or not len(frames):

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import mmap
 import os
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 import torch
 
-from ..errors import DataError
-from ..formats.tensors import BFLOAT16, read_array, storage_dtype
+from ..core.bad_items import BadItems
+from ..core.index_cache import file_stamp, scan_headers
+from ..dsp.widen import widen_into
+from ..errors import DataError, PathLike
+from ..formats.tensors import BFLOAT16, array_layout, read_array, storage_dtype
 from ..formats.tfrecord import Span, read_payload
-from .index import Utterance
+from .index import Files, check_layout
 
 _SCATTERED = -1  # the offset of an array that its file does not keep row by row
 
@@ -23,41 +25,41 @@ _SCATTERED = -1  # the offset of an array that its file does not keep row by row
 class FeatureStore:
     """Utterances of one width, by position. The index is NumPy columns; no file stays open."""
 
-    def __init__(self, utterances: Iterable[Utterance]) -> None:
-        names, paths, layouts, records, payloads = zip(*utterances)
-        shapes, dtypes, offsets = zip(*layouts)
-        self.lengths, widths = np.array(shapes, np.int64).T
-        self._names = np.array([os.fsencode(name) for name in names])
-        self._paths, self._files = np.unique(list(map(os.fsencode, paths)), return_inverse=True)
-        self._stamps = np.array([_stamp(path) for path in self._paths])
-        self._dtypes = np.array(dtypes)
-        self._offsets = np.array([_SCATTERED if at is None else at for at in offsets], np.int64)
-        self._records, self._payloads = np.array(records), np.array(payloads, np.int64)
-        self.width: int = Counter(widths.tolist()).most_common(1)[0][0]
-        for odd in np.flatnonzero(widths != self.width).tolist():
-            raise self.error(
-                odd,
-                f"is {widths[odd]} wide, and most of the split is {self.width} wide",
-                "Extract all features with one encoder.",
-            )
+    def __init__(self, files: Files, bad_items: BadItems) -> None:
+        def describe(position: int) -> Iterator[tuple[Any, ...]]:
+            for name, (shape, dtype, offset), record, payload in files.utterances(position):
+                at = _SCATTERED if offset is None else offset
+                yield os.fsencode(name), *shape, dtype.encode(), at, record, *payload
 
-    def __len__(self) -> int:
-        return len(self.lengths)
-
-    def name(self, position: int) -> str:
-        return os.fsdecode(self._names[position])
+        names = None if files.are_shards else np.array(list(map(os.fsencode, files.names())))
+        count = len(files.relative)
+        self._stamps = np.fromiter((file_stamp(files.path(n)) for n in range(count)), np.uint64)
+        self._folder, self._paths = files.folder, np.array(list(map(os.fsencode, files.relative)))
+        corpus = f"features {files.folder} {files.relative[0] if files.are_shards else ''}"
+        self._files, columns = scan_headers(corpus, self._stamps, describe, bad_items)
+        if not columns:
+            raise DataError("none of its utterances can be read", path=files.folder)
+        self.names, self.lengths, self.widths, self._dtypes, self._offsets = columns[:5]
+        self._records, self._payloads = columns[5], np.column_stack(columns[6:])
+        if names is not None:
+            self.names = names[self._files]
+        self.width = usual_width(self.widths)
+        for odd in np.flatnonzero(self.widths != self.width).tolist():
+            problem = f"is {self.widths[odd]} wide, and most of the split is {self.width} wide"
+            bad_items.report(self.error(odd, problem, "Extract all features with one encoder."))
 
     def path(self, position: int) -> str:
-        return os.fsdecode(self._paths[self._files[position]])
+        return os.path.join(self._folder, os.fsdecode(self._paths[self._files[position]]))
 
     def error(self, position: int, problem: str, fix: str) -> DataError:
         if record := self._records[position]:
             problem = f"record {record} {problem}"
-        return DataError(problem, path=self.path(position), item=self.name(position), fix=fix)
+        name = os.fsdecode(self.names[position])
+        return DataError(problem, path=self.path(position), item=name, fix=fix)
 
     def read_rows(self, position: int, rows: np.ndarray, out: np.ndarray) -> None:
         """Fill float32 `out` [len(rows), D]. Other rows are not read, so no checksum is tested."""
-        offset, dtype = int(self._offsets[position]), str(self._dtypes[position])
+        offset, dtype = int(self._offsets[position]), self._dtypes[position].decode()
         with self._open(position) as stream:
             if offset == _SCATTERED:
                 out[:] = read_array(self.path(position)).reshape(-1, self.width)[rows]
@@ -86,7 +88,7 @@ class FeatureStore:
         try:
             with open(self.path(position), "rb") as stream:
                 # Offsets would be stale, and reading past the end of a map kills the process.
-                if _stamp(stream.fileno()) != self._stamps[self._files[position]].tolist():
+                if file_stamp(stream.name) != int(self._stamps[self._files[position]]):
                     fix = "Restart the run, and leave the features alone while it lasts."
                     raise self.error(position, "has changed since it was indexed", fix)
                 yield stream
@@ -104,9 +106,27 @@ class FeatureStore:
             )
 
 
-def _stamp(file: bytes | int) -> list[int]:
-    status = os.stat(file)
-    return [status.st_size, status.st_mtime_ns]
+def usual_width(widths: np.ndarray) -> int:
+    """The commonest; of several, the one that comes first."""
+    values, firsts, counts = np.unique(widths, return_index=True, return_counts=True)
+    return int(values[np.lexsort((firsts, -counts))[0]])
+
+
+def read_features(path: PathLike) -> np.ndarray:
+    """One file's frames, float32 [T, D]."""
+    shape = check_layout(array_layout(path), path).shape
+    frames = read_array(path).reshape(shape).astype(np.float32)
+    if not np.isfinite(frames).all():
+        raise DataError("has NaN or infinite values", path=path, fix="Extract them again.")
+    return frames
+
+
+def take_rows(table: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
+    """`out[:] = table[rows]`."""
+    if table.dtype == out.dtype:
+        table.take(rows, axis=0, out=out, mode="clip")  # "raise" adds a copy
+    else:
+        widen_into(out, table.take(rows, axis=0))
 
 
 def _gather(
@@ -122,12 +142,9 @@ def _gather(
     row_bytes = out.shape[1] * stored.itemsize
     table = np.ndarray((frames, row_bytes), np.uint8, buffer, start)
     if stored == np.float32:
-        table.take(rows, axis=0, out=out.view(np.uint8), mode="clip")  # "raise" adds a copy
-        return
-    values = table.take(rows, axis=0).view(stored)
-    if dtype == BFLOAT16 or stored == np.float16:
-        narrow = torch.bfloat16 if dtype == BFLOAT16 else torch.float16
-        # torch widens with vector instructions; NumPy does not.
-        torch.from_numpy(out).copy_(torch.from_numpy(values.view(np.int16)).view(narrow))
+        take_rows(table, rows, out.view(np.uint8))
+    elif dtype == BFLOAT16:
+        values = torch.from_numpy(table.take(rows, axis=0))
+        torch.from_numpy(out).copy_(values.view(torch.bfloat16))
     else:
-        out[:] = values
+        widen_into(out, table.take(rows, axis=0).view(stored))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from fairseq.tasks import register_task
@@ -14,7 +14,7 @@ from ..errors import DataError
 from .config import MaskedSetTaskConfig
 from .dataset import MaskedSetDataset
 from .extraction import Settings, read_settings
-from .index import find_utterances
+from .index import find_splits
 
 _MOMENT_UTTERANCES = 200
 
@@ -34,31 +34,32 @@ class MaskedSetTask(SpeechTask):
 
     @property
     def feature_width(self) -> int:
-        """From the checkpoint, a loaded split, or the first training utterance."""
-        if self._width is None:
-            first = next(find_utterances(self.cfg.data, self.train_split))
-            return self._adopt_data(first.layout.shape[1])
-        return self._width
+        """From the checkpoint, a loaded split, or the training split."""
+        return self._width or self._training_data().width
 
     def feature_moments(self) -> tuple[np.ndarray, np.ndarray]:
         """The mean and the spread of each scaled dimension, over sets from the training split."""
-        dataset = self.build_dataset(self.train_split, training=False)
+        dataset = self._training_data().at_epoch(0)  # the draws of a held-out split
         indices = range(0, len(dataset), -(-len(dataset) // _MOMENT_UTTERANCES))
-        frames = np.concatenate([dataset[index]["x"].numpy() for index in indices])
+        items = [dataset[index] for index in indices]
+        frames = np.concatenate([item["x"].numpy() for item in items if "skipped" not in item])
         return frames.mean(axis=0, dtype=np.float64), frames.std(axis=0, dtype=np.float64)
 
     def build_dataset(self, split: str, *, training: bool) -> MaskedSetDataset:
         dataset = MaskedSetDataset(self.cfg, split, training=training)
         if self._width is None:
-            self._adopt_data(dataset.width)
+            self._width, self.extraction = dataset.width, read_settings(Path(self.cfg.data))
         if dataset.width != self._width:
             raise DataError(
                 f"its features are {dataset.width} wide, expected {self._width} as in the "
-                "checkpoint or the first training utterance",
+                "checkpoint or the training split",
                 path=os.path.join(self.cfg.data, split),
                 fix="Extract all features with one encoder.",
             )
         return dataset
+
+    def find_splits(self) -> list[str]:
+        return find_splits(self.cfg.data)
 
     def state_dict(self) -> dict[str, Any]:
         own = {"feature_width": self.feature_width, "extraction": self.extraction}
@@ -69,6 +70,5 @@ class MaskedSetTask(SpeechTask):
         self._width, self.extraction = state_dict.get("feature_width"), state_dict.get("extraction")
         self.is_restored = True
 
-    def _adopt_data(self, width: int) -> int:
-        self._width, self.extraction = width, read_settings(Path(self.cfg.data))
-        return width
+    def _training_data(self) -> MaskedSetDataset:
+        return cast(MaskedSetDataset, self.open_split(self.train_split))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import logging
+from pathlib import Path
 from typing import Any
 
 from fairseq.tasks import register_task
@@ -46,6 +47,11 @@ class MelConversionTask(GanTask):
 
     def build_dataset(self, split: str, *, training: bool) -> MelConversionDataset:
         return MelConversionDataset(self.cfg, split, training=training)
+
+    def find_splits(self) -> list[str]:
+        lists = Path(self.cfg.data).glob("[!.]*_list.txt")
+        names = {path.name.removesuffix("_list.txt") for path in lists}
+        return sorted(names if "valid" in names else {"valid" if n == "val" else n for n in names})
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
         if from_checkpoint:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 from fairseq.tasks import register_task
 
 from ..core.task import SpeechTask
@@ -16,3 +18,6 @@ class StopPredictionTask(SpeechTask):
 
     def build_dataset(self, split: str, *, training: bool) -> StopPredictionDataset:
         return StopPredictionDataset(self.cfg, split, training=training)
+
+    def find_splits(self) -> list[str]:
+        return sorted(path.name for path in Path(self.cfg.data).glob("[!.]*") if path.is_dir())

@@ -15,7 +15,8 @@ _FILE_NAMES = {
     "segments": "segments",
     "utt2num_frames": "utt2num_frames",
 }
-PATH_KEYS = (*_FILE_NAMES, "vq_codebook")
+TABLE_KEYS = tuple(_FILE_NAMES)
+PATH_KEYS = (*TABLE_KEYS, "vq_codebook")
 
 
 def _file(key: str, what: str) -> Optional[str]:

@@ -10,14 +10,29 @@ import torch
 
 from ..core import compat
 from ..core.dataset import Batch, Item, SpeechDataset
+from ..core.pack_reading import PackSpec, file_digest
+from ..dsp.widen import widen_into
 from ..formats.kaldi_audio import WavScp
 from ..formats.kaldi_table import KaldiTable, read_counts
+from ..formats.pack_shard import Record, narrowest
+from ..formats.plain_wav import INT16_SCALE, scale_pcm16
 from .codebook import read_codebook
-from .config import Vec2WavTaskConfig
+from .config import TABLE_KEYS, Vec2WavTaskConfig
 from .cuts import MIN_FRAMES, Cut, draw_cut, first_sample
 from .features import FeatureScp, TokenScp
 
 logger = logging.getLogger(__name__)
+
+_FIELDS = ("audio", "vqidx", "mel", "prompt")
+_FEATURE_KEYS = (
+    "sampling_rate",
+    "hop_size",
+    "win_length",
+    "num_mels",
+    "mel_framing",
+    "length_tolerance",
+    "prompt_fold_by_2",
+)
 
 
 class _ScpDataset(SpeechDataset):
@@ -69,10 +84,11 @@ class _ScpDataset(SpeechDataset):
             start += count
         return batches
 
-    def _measure(self, scp: FeatureScp, split: str) -> np.ndarray:
+    def _measure(self, scp: FeatureScp) -> np.ndarray:
         """The lengths in `utt2num_frames`, and those of the headers for what it lacks."""
+        self.tokens.require_codebook_fits()
         lengths = np.full(len(scp), -1)
-        if path := self.config.optional_file("utt2num_frames", split):
+        if path := self.config.optional_file("utt2num_frames", self.split):
             table = KaldiTable(path)
             rows = table.find(scp.keys)
             lengths = np.where(rows >= 0, read_counts(table)[rows], -1)
@@ -81,9 +97,18 @@ class _ScpDataset(SpeechDataset):
                 logger.warning(
                     "%s lacks %d keys, such as %r; measuring them", path, missing, example
                 )
-        for position in np.flatnonzero(lengths < 0).tolist():
-            lengths[position] = scp.length(position)
+        if len(unknown := np.flatnonzero(lengths < 0)):
+            lengths[unknown] = scp.lengths(unknown, self.bad_items)
         return lengths.astype(np.int64)
+
+    def _match(self, table: KaldiTable, scp: FeatureScp) -> np.ndarray:
+        """The table's row for each key of `scp`; -1 where a bad item may be skipped."""
+        if not self.bad_items.skips:
+            return table.require(scp.keys, scp.path)
+        rows = table.find(scp.keys)
+        for row in np.flatnonzero(rows < 0).tolist():
+            self.bad_items.report(scp.error(row, f"is not in {table.path}", "Add it there."))
+        return rows
 
     @staticmethod
     def _net_input(items: Sequence[Item]) -> dict[str, torch.Tensor]:
@@ -114,6 +139,8 @@ class AudioMelSCPDataset(_ScpDataset):
     H `hop_size`. A size, for `max_tokens` and `batch_frames`, is the mel's length before the cut.
     """
 
+    pack_name = "vec2wav"
+
     def __init__(
         self,
         config: Vec2WavTaskConfig,
@@ -132,34 +159,73 @@ class AudioMelSCPDataset(_ScpDataset):
             base=compat.launch_directory(),
         )
         others = (self.tokens, self.prompts, self.audio.table)
-        rows = [table.require(self.mels.keys, self.mels.path) for table in others]
+        rows = [self._match(table, self.mels) for table in others]
         for table in others:
             if len(table) > len(self.mels):
                 unused = len(table) - len(self.mels)
                 logger.warning("%s has %d keys that %s lacks", table.path, unused, self.mels.path)
-        lengths = self._measure(self.mels, split)
-        kept = self._select(lengths)
-        self._rows = np.column_stack([np.arange(len(lengths)), *rows])[kept]
+        self.open_pack()
+        if self.pack is None:
+            self.index = {
+                "lengths": self._measure(self.mels),
+                "prompt_width": np.array([self.prompts.width]),
+            }
+        lengths, self.prompts.width = self.index["lengths"], int(self.index["prompt_width"][0])
+        table_rows = np.column_stack([np.arange(len(lengths)), *rows])
+        kept = self._select(lengths, (lengths < 0) | (table_rows < 0).any(axis=1))
+        self._rows = table_rows[kept]
         self.utterances, self.sizes = self.mels.keys[kept], lengths[kept]
 
+    def seconds(self, batch: Batch) -> float:
+        return self.padding(batch)[0] * self.config.hop_size / self.sampling_rate
+
+    def padding(self, batch: Batch) -> tuple[int, int]:
+        return int(batch["net_input"]["lengths"].sum()), batch["mel"].shape[:2].numel()
+
+    def pack_spec(self) -> PackSpec:
+        config = self.config
+        settings = {key: getattr(config, key) for key in _FEATURE_KEYS}
+        settings["codebook"] = [self.tokens.width, self.tokens.entries]
+        paths = {key: config.optional_file(key, self.split) for key in TABLE_KEYS}
+        sources = {key: file_digest(path) for key, path in paths.items() if path}
+        return PackSpec(_FIELDS, settings, sources)
+
+    def pack_item(self, index: int) -> Record:
+        """The whole utterance, so that the cut can still be drawn."""
+        arrays = self._read(index, cut_now=False)
+        return {
+            **arrays,
+            "audio": narrowest(arrays["audio"] * INT16_SCALE, np.int16),
+            "prompt": narrowest(arrays["prompt"], np.float16),
+        }
+
     def load_item(self, index: int) -> Item:
-        return self._read(index, cut_now=False)
+        if self.pack is None:
+            arrays = self._read(index, cut_now=False)
+        else:
+            arrays = _unpacked(self.record(index))
+            arrays = {key: np.array(arrays[key], _batch_type(key)) for key in _FIELDS}
+        tensors = {name: torch.from_numpy(values) for name, values in arrays.items()}
+        return {"utt_id": self.utt_id(index), "sampling_rate": self.sampling_rate, **tensors}
 
     def load_for_collate(self, index: int) -> Item:
         """Only the cut is read."""
-        return {"is_cut": True, **self._read(index, cut_now=True)}
+        if self.pack is None:
+            return {"is_cut": True, **self._read(index, cut_now=True)}
+        return {"is_cut": True, **_unpacked(self._cut(index, self.record(index)))}
 
     def collate(self, items: Sequence[Item]) -> Batch:
-        cut = [item if item.get("is_cut") else self._cut_item(item) for item in items]
+        cut = [item if item.get("is_cut") else self._cut(item["id"], item) for item in items]
         return {
             "net_input": self._net_input(cut),
             "mel": _padded(cut, "mel"),
             "audio": _padded(cut, "audio"),
         }
 
-    def _select(self, lengths: np.ndarray) -> np.ndarray:
+    def _select(self, lengths: np.ndarray, bad: np.ndarray) -> np.ndarray:
         config = self.config
         limits = {
+            "bad": bad,
             f"below min_num_frames={config.min_num_frames}": lengths < (config.min_num_frames or 0),
             f"above max_num_frames={config.max_num_frames}": lengths
             > (config.max_num_frames or np.inf),
@@ -180,8 +246,8 @@ class AudioMelSCPDataset(_ScpDataset):
         second = self.config.sampling_rate // self.config.hop_size
         return draw_cut(self.draw(index, "cut"), frames, self.fold, second)
 
-    def _cut_item(self, item: Item) -> Item:
-        (target, prompt), hop = self._draw_cut(item["id"], len(item["mel"])), self.config.hop_size
+    def _cut(self, index: int, item: Item) -> Item:
+        (target, prompt), hop = self._draw_cut(index, len(item["mel"])), self.config.hop_size
         return {
             "audio": item["audio"][target.start * hop : target.stop * hop],
             "vqidx": item["vqidx"][target.start : target.stop],
@@ -189,7 +255,7 @@ class AudioMelSCPDataset(_ScpDataset):
             "prompt": item["prompt"][prompt.start : prompt.stop],
         }
 
-    def _read(self, index: int, *, cut_now: bool) -> Item:
+    def _read(self, index: int, *, cut_now: bool) -> Record:
         mel_row, token_row, prompt_row, _ = self._rows[index].tolist()
         with (
             self.mels.matrix(mel_row) as mel,
@@ -205,8 +271,7 @@ class AudioMelSCPDataset(_ScpDataset):
                 "prompt": self.prompts.window(prompt_row, prompt, cut.prompt),
             }
         arrays["audio"] = self._read_audio(index, mel.shape[0], frames, cut.target)
-        tensors = {name: torch.from_numpy(values) for name, values in arrays.items()}
-        return {"utt_id": self.utt_id(index), "sampling_rate": self.sampling_rate, **tensors}
+        return arrays
 
     def _common_length(self, index: int, mel: int, tokens: int, prompt: int) -> int:
         lengths, tolerance = (mel, tokens, self.fold * prompt), self.config.length_tolerance
@@ -256,26 +321,40 @@ class MelSCPDataset(_ScpDataset):
         self, config: Vec2WavTaskConfig, split: str, *, codebook: np.ndarray | None = None
     ) -> None:
         super().__init__(config, split, False, codebook)
-        self.utterances = self.tokens.keys
-        self._prompt_rows = self.prompts.require(self.utterances, self.tokens.path)
-        self.sizes = self._measure(self.tokens, split)
+        self._prompt_rows, lengths = (
+            self._match(self.prompts, self.tokens),
+            self._measure(self.tokens),
+        )
+        bad = {"bad": (self._prompt_rows < 0) | (lengths < 0)}
+        kept = self.keep_rows(self.tokens.path, len(lengths), bad, "Correct the entries.")
+        self.utterances, self.sizes = self.tokens.keys[kept], lengths[kept]
 
     def load_item(self, index: int) -> Item:
+        row = self.rows[index]
         return {
             "utt_id": self.utt_id(index),
-            "vqidx": torch.from_numpy(self.tokens.whole(index)),
-            "prompt": torch.from_numpy(self.prompts.whole(self._prompt_rows[index])),
+            "vqidx": torch.from_numpy(self.tokens.whole(row)),
+            "prompt": torch.from_numpy(self.prompts.whole(self._prompt_rows[row])),
         }
 
     def collate(self, items: Sequence[Item]) -> Batch:
         return {"net_input": self._net_input(items)}
 
 
+def _unpacked(record: Record) -> Record:
+    return {**record, "audio": scale_pcm16(record["audio"])}
+
+
+def _batch_type(key: str) -> type:
+    return np.int64 if key == "vqidx" else np.float32
+
+
 def _padded(items: Sequence[Item], key: str) -> torch.Tensor:
     """Writes each value once, and zeros only where there is padding."""
-    parts = [item[key] for item in items]
-    batch = parts[0].new_empty(len(parts), max(map(len, parts)), *parts[0].shape[1:])
-    for row, part in zip(batch.numpy(), parts):
-        row[: len(part)] = part.numpy()
+    parts = [np.asarray(item[key]) for item in items]
+    shape = len(parts), max(map(len, parts)), *parts[0].shape[1:]
+    batch: np.ndarray = np.empty(shape, _batch_type(key))
+    for row, part in zip(batch, parts):
+        widen_into(row[: len(part)], part)
         row[len(part) :] = 0
-    return batch
+    return torch.from_numpy(batch)

@@ -3,22 +3,28 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cached_property, lru_cache
 
 import numpy as np
 
 from ..core import compat
+from ..core.bad_items import BadItems
+from ..core.index_cache import UNKNOWN, file_stamp, scan_headers, text_stamp
+from ..errors import DataError
 from ..formats.kaldi_matrix import OpenMatrix, open_matrix
-from ..formats.kaldi_scp import Scp
+from ..formats.kaldi_scp import EntryError, Scp, parse_location
 from .config import Vec2WavTaskConfig
 
 # Kaldi's two-byte compression moves a token by up to 0.003, or by 0.03 among 4096 entries.
 _TOKEN_TOLERANCE = 0.1
+_OFFSET = re.compile(r":\d+$")
 
 
 class FeatureScp(Scp):
-    """Matrices of one `width`: by default that of the first. A vector counts as one column."""
+    """Matrices of one `width`. A vector counts as one column."""
 
     def __init__(
         self, config: Vec2WavTaskConfig, key: str, split: str, width: int | None = None
@@ -26,11 +32,39 @@ class FeatureScp(Scp):
         super().__init__(
             config.file(key, split), allow_pipes=config.allow_pipes, base=compat.launch_directory()
         )
-        if width is None:
-            with open_matrix(self, 0) as first:
-                width = math.prod(first.shape[1:])
-        self.width = width
+        self._skips = config.on_error == "skip"
         self._width_fix = "Set num_mels." if key == "mel_scp" else "Use one encoder for all."
+        if width is not None:
+            self.width = width
+
+    @cached_property
+    def width(self) -> int:
+        """By default that of the first matrix, or with `on_error=skip` of the first sound one."""
+        return self._width_of(self.first_sound())
+
+    def first_sound(self) -> int:
+        for position in range(len(self)) if self._skips else ():
+            with suppress(DataError):
+                self._width_of(position)
+                return position
+        return 0
+
+    def lengths(self, positions: np.ndarray, bad_items: BadItems) -> np.ndarray:
+        """From the headers, or from an earlier start; -1 for a bad item."""
+        stamp_of = lru_cache(1024)(self._file_stamp)
+
+        def stamp(position: int) -> int:
+            value = self.value(position)
+            file = stamp_of(_OFFSET.sub(":0", value))
+            return file and text_stamp(f"{self.key(position)} {value} {file}")
+
+        def read(number: int) -> list[tuple[int]]:
+            return [(self.length(positions[number]),)]
+
+        name, lengths = f"lengths {self.path} {self.width}", np.full(len(positions), -1)
+        found, columns = scan_headers(name, map(stamp, positions.tolist()), read, bad_items)
+        lengths[found] = columns[0] if columns else []
+        return lengths
 
     @contextmanager
     def matrix(self, position: int) -> Iterator[OpenMatrix]:
@@ -55,6 +89,16 @@ class FeatureScp(Scp):
         values = matrix.rows(frames.start, frames.stop).reshape(len(frames), self.width)
         return self._checked(position, values)
 
+    def _width_of(self, position: int) -> int:
+        with open_matrix(self, position) as matrix:
+            return math.prod(matrix.shape[1:])
+
+    def _file_stamp(self, value: str) -> int:
+        with suppress(EntryError):
+            if not (location := parse_location(value, self.base)).is_command:
+                return file_stamp(location.path)
+        return UNKNOWN
+
     def _checked(self, position: int, values: np.ndarray) -> np.ndarray:
         if not np.isfinite(values).all():
             raise self.error(position, "holds NaN or infinite values", "Extract it again.")
@@ -71,7 +115,10 @@ class TokenScp(FeatureScp):
             f"The codebook is {list(codebook.shape)}, read as [groups, entries, width]: it needs a "
             "group for each column of the tokens. Repeat a shared table for each group."
         )
-        self.length(0)  # a codebook that does not fit shows now, and not in the first step
+
+    def require_codebook_fits(self) -> None:
+        """So that it shows at the start, and not as one bad item after another."""
+        self.length(self.first_sound())
 
     def _checked(self, position: int, values: np.ndarray) -> np.ndarray:
         tokens = np.rint(values)

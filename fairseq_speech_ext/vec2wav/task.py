@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -37,6 +38,8 @@ class Vec2WavTask(GanTask):
 
     @cached_property
     def prompt_width(self) -> int:
+        if self.cfg.pack_dir is not None:  # the archives need not be here
+            return cast(AudioMelSCPDataset, self.open_split(self.train_split)).prompts.width
         return FeatureScp(self.cfg, "prompt_scp", self.train_split).width
 
     @cached_property
@@ -50,6 +53,10 @@ class Vec2WavTask(GanTask):
         if has_mels or training or self.run_config is not None:
             return AudioMelSCPDataset(self.cfg, split, training=training, codebook=self.codebook)
         return MelSCPDataset(self.cfg, split, codebook=self.codebook)
+
+    def find_splits(self) -> list[str]:
+        names = {"train", "valid", *(path.name for path in Path(self.cfg.data).glob("[!.]*"))}
+        return sorted(name for name in names if os.path.isfile(self.cfg.file("vqidx_scp", name)))
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
         self.state_dict()  # a bad file should stop the run now, and not at its first checkpoint

@@ -4,6 +4,9 @@ task:
   _name: av_hubert_pretraining
   data: ???
   seed: ${common.seed}
+  on_error: raise
+  max_skipped: 1000
+  pack_dir: null
   shuffle: true
   label_dir: null
   store_labels: false
@@ -16,6 +19,7 @@ task:
   image_mean: 0.421
   image_std: 0.165
   image_aug: true
+  uint8_video: false
   noise_wav: null
   noise_prob: 0.0
   noise_snr: 0

@@ -3,6 +3,9 @@ task:
   _name: masked_set
   data: ???
   seed: ${common.seed}
+  on_error: raise
+  max_skipped: 1000
+  pack_dir: null
   shuffle: true
   mask_type: arb_expand
   feature_scale: 10.0

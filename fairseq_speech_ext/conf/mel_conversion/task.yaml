@@ -3,6 +3,9 @@ task:
   _name: mel_conversion
   data: ???
   seed: ${common.seed}
+  on_error: raise
+  max_skipped: 1000
+  pack_dir: null
   shuffle: true
   num_domains: 0  # as many as the training list has
   latent_dim: 16

@@ -4,6 +4,9 @@ task:
   _name: stop_prediction
   data: ???
   seed: ${common.seed}
+  on_error: raise
+  max_skipped: 1000
+  pack_dir: null
   shuffle: true
   label_compaction: 4
   max_mel_frames: 2000

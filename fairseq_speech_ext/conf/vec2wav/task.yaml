@@ -4,6 +4,9 @@ task:
   _name: vec2wav
   data: ???
   seed: ${common.seed}
+  on_error: raise
+  max_skipped: 1000
+  pack_dir: null
   shuffle: true
   wav_scp: null
   vqidx_scp: null

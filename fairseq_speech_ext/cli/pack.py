@@ -1,0 +1,49 @@
+"""`fairseq-speech pack`."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from pathlib import Path
+
+from ..core.commands import (
+    SHOW_DEFAULT,
+    Command,
+    add_data_arguments,
+    positive_int,
+    task_for_reading,
+)
+from ..core.config import list_of
+from ..core.pack_writing import write_pack
+from ..core.parallel import available_cores
+
+
+def _part(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"(\d+)/(\d+)", text)
+    if not (match and 1 <= int(match[1]) <= int(match[2])):
+        raise argparse.ArgumentTypeError(f"expected I/N with I from 1 to N, found {text}")
+    return int(match[1]), int(match[2])
+
+
+def _add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_data_arguments(parser)
+    add = parser.add_argument
+    add("--out", type=Path, required=True, help="the folder to write, and then pack_dir")
+    add("--split", type=list_of(str), help="comma-separated (default: train and valid)")
+    add("--shard", type=_part, default="1/1", metavar="I/N", help="do part I of N, from 1")
+    add("--workers", type=positive_int, default=available_cores(), help="processes" + SHOW_DEFAULT)
+
+
+def _run(args: argparse.Namespace) -> None:
+    task = task_for_reading(args, pack_dir=None)
+    splits = args.split or [name for name in ("train", "valid") if name in task.find_splits()]
+    datasets = [task.open_split(name) for name in dict.fromkeys(splits or ["train"])]
+    write_pack(datasets, args.out, part=args.shard[0], parts=args.shard[1], workers=args.workers)
+
+
+COMMAND = Command(
+    "decode and extract once, so that training reads arrays by memory map",
+    "fairseq-speech pack av_hubert_pretraining data --out packed",
+    _add_arguments,
+    _run,
+)

@@ -1,0 +1,122 @@
+"""What media headers said at an earlier start, kept outside the corpus."""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+import os
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from ..formats.atomic import atomic_file
+from .bad_items import BadItems
+
+logger = logging.getLogger(__name__)
+
+CACHE_VARIABLE = "FAIRSEQ_SPEECH_EXT_CACHE"
+UNKNOWN = 0
+"""The stamp of something whose changes cannot be noticed. It is read at every start."""
+
+_VERSION = 1
+_BLOCK = 1 << 14  # files whose rows are Python objects at one time
+
+Columns = list[np.ndarray]
+
+
+def file_stamp(path: str) -> int:
+    """A number that changes with the file."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return UNKNOWN
+    # ctime moves even when a tool restores the old mtime.
+    return text_stamp(f"{path}\0{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}")
+
+
+def text_stamp(text: str) -> int:
+    return int.from_bytes(hashlib.blake2b(os.fsencode(text), digest_size=8).digest(), "little")
+
+
+def scan_headers(
+    name: str,
+    stamps: Iterable[int],
+    read: Callable[[int], Iterable[Sequence[Any]]],
+    bad_items: BadItems,
+) -> tuple[np.ndarray, Columns]:
+    """The rows that `read(position)` yields for each file: whose each is, and their columns.
+
+    `name` stands for the corpus and for `read`. Stamps are distinct, and only new ones are read.
+    A bad file is reported and not remembered; the rows that it gave before failing are kept.
+    """
+    current = np.fromiter(stamps, np.uint64)
+    path = _cache_folder() / f"{hashlib.sha256(os.fsencode(name)).hexdigest()[:32]}-{_VERSION}.npz"
+    parts = _still_valid(path, current)
+    wanted = np.setdiff1d(np.arange(len(current)), parts[0][0] if parts else [])
+    remembered = current.copy()
+    with tqdm(total=len(wanted), desc="reading headers", unit="file", delay=2, leave=False) as bar:
+        for first in range(0, len(wanted), _BLOCK):
+            rows, errors = _read_block(wanted[first : first + _BLOCK], read, bad_items, bar)
+            for error in errors.values():
+                bad_items.report(error)
+            remembered[list(errors)] = UNKNOWN
+            parts += [[np.array(column) for column in zip(*rows)]] if rows else []
+    if not parts:
+        return np.zeros(0, np.int64), []
+    joined = [np.concatenate(column) for column in zip(*parts)]
+    order = np.argsort(joined[0], kind="stable")
+    owners, *columns = (column[order] for column in joined)
+    if (remembered[wanted] != UNKNOWN).any():
+        _store(path, [remembered[owners], *columns])
+    return owners, columns
+
+
+def _read_block(
+    positions: np.ndarray,
+    read: Callable[[int], Iterable[Sequence[Any]]],
+    bad_items: BadItems,
+    bar: tqdm,
+) -> tuple[list[tuple[Any, ...]], dict[int, str]]:
+    found: dict[int, list[tuple[Any, ...]]] = {}
+
+    def collect(position: int) -> None:
+        bar.update(position not in found)
+        found[position] = rows = []
+        for row in read(position):
+            rows.append((position, *row))
+
+    _, errors = bad_items.attempt(collect, positions.tolist())
+    return [row for rows in found.values() for row in rows], errors
+
+
+def _cache_folder() -> Path:
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+    return Path(os.environ.get(CACHE_VARIABLE) or usual / "fairseq_speech_ext")
+
+
+def _still_valid(path: Path, current: np.ndarray) -> list[Columns]:
+    """The stored rows whose stamps still exist, behind their files' new positions."""
+    try:
+        with np.load(path, allow_pickle=False) as archive:
+            stamps, *columns = (archive[f"arr_{n}"] for n in range(len(archive.files)))
+        order = np.argsort(current)
+        owners = order[np.minimum(np.searchsorted(current[order], stamps), len(order) - 1)]
+        valid = (current[owners] == stamps) & (stamps != UNKNOWN)
+        return [[column[valid] for column in (owners, *columns)]]
+    except Exception:  # absent or damaged in any way: the headers are simply read again
+        return []
+
+
+def _store(path: Path, columns: Columns) -> None:
+    """Ranks that build the same index each rename a whole file into place."""
+    try:
+        with atomic_file(path) as partial, open(partial, "wb") as stream:
+            np.savez(stream, *columns)
+    except OSError as error:
+        logger.warning(
+            "cannot keep the index in %s (%s), so the next start reads all headers again; set %s",
+            *(path.parent, error.strerror, CACHE_VARIABLE),
+        )
