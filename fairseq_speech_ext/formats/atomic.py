@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
+import errno
 import os
+import secrets
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ..errors import ConfigError, PathLike
+
+_PREFIX = ".partial-"
+_KEPT_CHARACTERS = 50  # of the name's end, so that any name that fits has a partial one that does
 
 
 @contextmanager
 def atomic_file(path: PathLike) -> Iterator[Path]:
     """Yield a hidden path with the same suffix, which becomes `path` if the block succeeds."""
-    partial = _partial_path(path)
-    try:
+    with _partial(Path(path).absolute()) as partial:
         yield partial
-        os.replace(partial, path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 @contextmanager
@@ -28,13 +29,9 @@ def atomic_folder(path: PathLike) -> Iterator[Path]:
     final = Path(path).resolve()
     if final.exists() and (not final.is_dir() or any(final.iterdir())):
         raise ConfigError("already exists", path=path, fix="Name a new or empty folder.")
-    partial = _partial_path(final)
-    partial.mkdir()
-    try:
+    with _partial(final) as partial:
+        partial.mkdir()
         yield partial
-        os.replace(partial, final)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
 
 
 def write_lines(path: PathLike, lines: Iterable[str]) -> None:
@@ -42,7 +39,39 @@ def write_lines(path: PathLike, lines: Iterable[str]) -> None:
         stream.writelines(f"{line}\n" for line in lines)
 
 
-def _partial_path(path: PathLike) -> Path:
-    final = Path(path).absolute()
+def write_bytes(path: PathLike, content: bytes) -> None:
+    with atomic_file(path) as partial:
+        partial.write_bytes(content)
+
+
+@contextmanager
+def _partial(final: Path) -> Iterator[Path]:
     final.parent.mkdir(parents=True, exist_ok=True)
-    return final.with_name(f".partial-{os.getpid()}-{final.name}")
+    # Random, because processes on different machines or in containers share their ids.
+    partial = final.with_name(f"{_PREFIX}{secrets.token_hex(8)}-{final.name[-_KEPT_CHARACTERS:]}")
+    try:
+        yield partial
+        if _PREFIX not in str(final.parent):  # else the enclosing folder does it, at less cost
+            _flush(partial)
+        os.replace(partial, final)
+    except OSError as error:
+        if error.errno and os.fsdecode(error.filename or partial).startswith(str(partial)):
+            # A failed write names no file, and the hidden name is about to go.
+            raise OSError(error.errno, error.strerror, str(final)) from error
+        raise
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+        with suppress(OSError):
+            partial.unlink()
+
+
+def _flush(path: Path) -> None:
+    """Otherwise a power cut, or a full disk that NFS reports late, leaves a short file in place."""
+    for file in path.rglob("*") if path.is_dir() else [path]:
+        if file.is_file() and not file.is_symlink():
+            with open(file, "rb", buffering=0) as stream:
+                try:
+                    os.fsync(stream.fileno())
+                except OSError as error:
+                    if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # it cannot be asked
+                        raise

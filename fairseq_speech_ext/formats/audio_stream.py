@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -9,10 +10,11 @@ import numpy as np
 import soundfile
 import soxr
 
-from ..errors import DataError, PathLike
-from .audio import open_audio
+from ..errors import PathLike
+from .binary import reading
+from .sound import ends_early, has_length, mix_down, open_decoder
 
-_BLOCK_FRAMES = 1 << 16
+_BLOCK_VALUES = 1 << 16
 
 
 class AudioStream:
@@ -43,27 +45,33 @@ class AudioStream:
 def stream_audio(path: PathLike, rate: int) -> Iterator[AudioStream]:
     """The samples that `read_audio` gives: mono float32 at `rate`."""
     with open_audio(path) as sound:
-        blocks = (_mono(block, path) for block in read_blocks(sound, "float32"))
+        blocks = map(mix_down, read_blocks(sound, "float32"))
         if sound.samplerate == rate:
             yield AudioStream(blocks)
         else:
             yield AudioStream(_resampled(blocks, sound.samplerate, rate))
 
 
+@contextmanager
+def open_audio(path: PathLike) -> Iterator[soundfile.SoundFile]:
+    """Open a file that holds samples; failures, also those in the block, become `DataError`."""
+    with (
+        reading(path, "audio", buffering=0) as stream,
+        open_decoder(stream, 0, stream.seek(0, os.SEEK_END)) as sound,
+    ):
+        yield sound
+
+
 def read_blocks(sound: soundfile.SoundFile, dtype: str) -> Iterator[np.ndarray]:
-    """The rest of an open file, as it is stored. The file cannot seek afterwards."""
+    """All of a newly opened file, as it is stored. The file cannot seek afterwards."""
     # soundfile seeks after each read, and a seek makes the MP3 decoder drop some frames.
     sound.seekable = lambda: False
-    while len(block := sound.read(_BLOCK_FRAMES, dtype=dtype)):
+    decoded = 0
+    while len(block := sound.read(_BLOCK_VALUES // sound.channels, dtype=dtype)):
+        decoded += len(block)
         yield block
-
-
-def _mono(block: np.ndarray, path: PathLike) -> np.ndarray:
-    if not np.isfinite(block).all():
-        raise DataError(
-            "holds NaN or infinite samples", path=path, fix="Replace the file or leave it out."
-        )
-    return block.mean(axis=1) if block.ndim == 2 else block
+    if decoded < sound.frames and has_length(sound) and sound.format != "MP3":
+        raise ends_early(sound.frames)
 
 
 def _resampled(blocks: Iterator[np.ndarray], source: int, target: int) -> Iterator[np.ndarray]:

@@ -11,7 +11,8 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from ..errors import DataError, PathLike, import_extra
+from ..errors import PathLike, import_extra
+from .binary import reading
 from .kaldi_scp import (
     EntryError,
     Location,
@@ -22,6 +23,7 @@ from .kaldi_scp import (
     read_exactly,
     require_bytes,
 )
+from .npy import read_npy_header
 
 COLUMN_KNOTS = (0, 64, 192, 255)
 """The bytes of a `CM` matrix that decode to its columns' four stored values."""
@@ -55,14 +57,9 @@ def read_matrix(scp: Scp, position: int) -> np.ndarray:
 
 def read_matrix_file(path: PathLike) -> np.ndarray:
     """A file that is one object without a key, as global CMVN statistics are."""
-    try:
-        with open(path, "rb") as stream, ExitStack() as stack:
-            matrix = _open(stream, Location(os.fspath(path)), stack)
-            return matrix.rows(0, matrix.shape[0])
-    except EntryError as error:
-        raise DataError(error.args[0], path=path, fix=error.args[1]) from error
-    except OSError as error:
-        raise DataError(f"cannot be read ({error.strerror})", path=path) from error
+    with reading(path) as stream, ExitStack() as stack:
+        matrix = _open(stream, Location(os.fspath(path)), stack)
+        return matrix.rows(0, matrix.shape[0])
 
 
 def _open(stream: BinaryIO, location: Location, stack: ExitStack) -> OpenMatrix:
@@ -172,13 +169,7 @@ def _text(stream: BinaryIO) -> OpenMatrix:
 
 
 def _npy(stream: BinaryIO) -> OpenMatrix:
-    npy = np.lib.format
-    try:
-        first_version = npy.read_magic(stream) == (1, 0)
-        read_header = npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0
-        shape, by_column, dtype = read_header(stream)
-    except ValueError as error:
-        raise EntryError(f"is a damaged npy file ({error})", "Save it again.") from error
+    shape, by_column, dtype = read_npy_header(stream)
     _require_numbers(shape, dtype)
     if by_column:
         return _in_memory(_row_major(stream, shape[::-1], dtype).rows(0, shape[-1]).T)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import math
 import os
 import pickle
@@ -16,6 +17,8 @@ import torch
 
 from ..errors import DataError, PathLike
 from .atomic import atomic_file
+from .binary import reading
+from .npy import read_npy_header
 
 BFLOAT16 = "bfloat16"
 
@@ -26,7 +29,6 @@ _FLOAT_STORAGES = {
     "DoubleStorage": "<f8",
 }
 _ZIP_ENTRY = struct.Struct("<26xHH")  # ends with the lengths of the name and the extra field
-_REPLACE = "Write the file again, or leave it out."
 
 
 class Layout(NamedTuple):
@@ -41,11 +43,13 @@ class Layout(NamedTuple):
 
 def read_torch_file(path: PathLike) -> Any:
     """What `torch.save` wrote, on the CPU, if that is tensors, numbers, text and containers."""
-    with _open(path) as stream, warnings.catch_warnings():
+    with reading(path) as stream, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # torch remarks on the protocol of foreign pickles
         try:
             return torch.load(stream, map_location="cpu", weights_only=True)
         except Exception as error:  # a damaged pickle can raise nearly anything
+            if isinstance(error, OSError) and error.errno != errno.EINVAL:  # else a bad seek
+                raise
             raise DataError(
                 "is damaged, or holds Python objects that could run code",
                 path=path,
@@ -56,8 +60,8 @@ def read_torch_file(path: PathLike) -> Any:
 def read_array(path: PathLike) -> np.ndarray:
     """The one array in a `.npy` or `torch.save` file, in its own type; bfloat16 is widened."""
     if _is_npy(path):
-        with _open(path) as stream:
-            _npy_layout(stream, path)
+        with reading(path) as stream:
+            _npy_layout(stream)
             stream.seek(0)
             return np.lib.format.read_array(stream, allow_pickle=False)
     tensor = read_torch_file(path)
@@ -74,9 +78,9 @@ def read_array(path: PathLike) -> np.ndarray:
 
 def array_layout(path: PathLike) -> Layout:
     """Read the header only. Unusual `torch.save` files, such as those of torch 1.5, are loaded."""
-    with _open(path) as stream:
+    with reading(path) as stream:
         if _is_npy(path):
-            return _npy_layout(stream, path)
+            return _npy_layout(stream)
         try:
             return _torch_layout(stream)
         except Exception:  # torch either reads what we cannot, or says what is wrong
@@ -98,31 +102,8 @@ def _is_npy(path: PathLike) -> bool:
     return os.fspath(path).lower().endswith(".npy")
 
 
-def _open(path: PathLike) -> BinaryIO:
-    try:
-        return open(path, "rb")
-    except OSError as error:
-        raise DataError(f"cannot be read ({error.strerror})", path=path) from error
-
-
-def _npy_layout(stream: BinaryIO, path: PathLike) -> Layout:
-    npy = np.lib.format
-    try:
-        old = npy.read_magic(stream) == (1, 0)
-        read_header = npy.read_array_header_1_0 if old else npy.read_array_header_2_0
-        shape, by_column, dtype = read_header(stream)
-    except Exception as error:  # NumPy's parser lets those of `tokenize` and `ast` through
-        raise DataError(f"is not a .npy file ({error})", path=path, fix=_REPLACE) from error
-    if dtype.hasobject:
-        raise DataError(
-            "holds Python objects that could run code", path=path, fix="Save an array of numbers."
-        )
-    found, expected = os.fstat(stream.fileno()).st_size, stream.tell()
-    expected += math.prod(shape) * dtype.itemsize
-    if found < expected:
-        raise DataError(
-            f"is cut short: found {found} bytes, expected {expected}", path=path, fix=_REPLACE
-        )
+def _npy_layout(stream: BinaryIO) -> Layout:
+    shape, by_column, dtype = read_npy_header(stream)
     return Layout(shape, dtype.str, None if by_column else stream.tell())
 
 

@@ -16,8 +16,8 @@ from tqdm import tqdm
 from ..core.checkpoint import load_task_and_model
 from ..errors import ConfigError, DataError, PathLike
 from ..formats.atomic import atomic_folder
-from ..formats.audio import audio_info, open_audio
-from ..formats.audio_stream import AudioStream, read_blocks, stream_audio
+from ..formats.audio import audio_info
+from ..formats.audio_stream import AudioStream, open_audio, read_blocks, stream_audio
 from ..formats.kaldi_audio import Segment, write_segments, write_wav_scp
 from ..formats.kaldi_table import as_key
 from .boundaries import pair_boundaries, pick_peaks

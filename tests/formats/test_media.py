@@ -31,11 +31,22 @@ def test_a_window_is_a_slice_of_the_whole(tmp_path, rate):
         np.testing.assert_array_equal(window, whole[start:stop])
 
 
-def test_unusual_wav_files_are_read():
+@pytest.mark.filterwarnings("ignore::scipy.io.wavfile.WavFileWarning")
+def test_unusual_wav_files_are_read_as_scipy_reads_them():
     paths = sorted(shared("data/formats").glob("*.wav"))
     assert paths
     for path in paths:
-        samples, rate = soundfile.read(path, always_2d=True)
+        if "ulaw" in path.name:  # SciPy has no decoder; this is G.711's formula
+            rate, content = 8000, path.read_bytes()
+            at = content.index(b"data") + 8
+            codes = 255 - np.frombuffer(content, np.uint8, content[at - 4], at).astype(int)
+            sizes = ((codes & 15) * 8 + 132 << (codes >> 4 & 7)) - 132
+            stored = np.where(codes & 128, -sizes, sizes).astype(np.int16)
+        else:
+            rate, stored = wavfile.read(path)
+        scale = 1 if stored.dtype.kind == "f" else 2.0 ** (8 * stored.itemsize - 1)
+        samples = stored.reshape(len(stored), -1) / scale - (stored.dtype.kind == "u")
+        assert audio_info(path) == (len(samples), rate, samples.shape[1])
         np.testing.assert_allclose(read_audio(path, rate), samples.mean(1), atol=1e-6)
 
 

@@ -1,0 +1,189 @@
+"""Damage comes out as a `DataError` that names the file, and stderr stays empty."""
+
+import errno
+import io
+import os
+import struct
+
+import cv2
+import numpy as np
+import pytest
+import soundfile
+import torch
+
+from fairseq_speech_ext import DataError
+from fairseq_speech_ext.formats import binary
+from fairseq_speech_ext.formats.audio import audio_info, open_clip, read_audio
+from fairseq_speech_ext.formats.audio_stream import stream_audio
+from fairseq_speech_ext.formats.kaldi_ark import matrix_bytes
+from fairseq_speech_ext.formats.kaldi_audio import WavScp
+from fairseq_speech_ext.formats.kaldi_matrix import read_matrix_file
+from fairseq_speech_ext.formats.tensors import array_layout, read_array, read_torch_file
+from fairseq_speech_ext.formats.video import read_grey_video, video_info, write_grey_video
+from tests.formats.samples import FRAMES, SPEECH, sound_bytes, with_index_first
+from tests.support import shared
+
+ENCODINGS = [
+    *("WAV PCM_16", "WAV PCM_24", "WAV FLOAT", "WAV IMA_ADPCM", "WAV GSM610", "WAVEX PCM_16"),
+    *("RF64 PCM_16", "W64 PCM_16", "AIFF PCM_16", "AU PCM_16", "NIST PCM_16", "FLAC PCM_16"),
+    *("OGG VORBIS", "MP3 MPEG_LAYER_III"),
+]
+
+
+def whole(path):
+    return read_audio(path, 16000)
+
+
+def streamed(path):
+    with stream_audio(path, 16000) as stream:
+        return stream[0 : 1 << 30]
+
+
+def by_scp(path):
+    path.with_name("wav.scp").write_text(f"a {path}")
+    return WavScp(path.with_name("wav.scp")).read(0, 16000)
+
+
+READERS = {
+    "a.wav": (audio_info, whole, streamed),
+    "a.mp4": (video_info, read_grey_video),
+    "a.npy": (array_layout, read_array),
+    "a.pt": (array_layout, read_array, read_torch_file),
+    "a.mat": (read_matrix_file,),
+}
+
+
+@pytest.fixture(autouse=True)
+def quiet(capfd):
+    yield
+    assert capfd.readouterr().err == ""
+
+
+def refuse(path, cause, readers):
+    for read in readers:
+        with pytest.raises(DataError, match=f"{path.name}.*({cause})"):
+            read(path)
+
+
+@pytest.mark.parametrize("name", READERS)
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda path: None, "[Nn]o such"),
+        (lambda path: path.touch(), "0 bytes|damaged|nothing"),
+        (lambda path: path.mkdir(), "Is a directory"),
+        (os.mkfifo, "a pipe or a device"),
+        (lambda path: path.symlink_to("/dev/zero"), "a pipe or a device"),
+        (lambda path: path.symlink_to(path), "symbolic links"),
+    ],
+    ids=["missing", "empty", "folder", "fifo", "device", "loop"],
+)
+def test_what_is_no_file_of_data_is_named(tmp_path, name, make, cause):
+    make(tmp_path / name)
+    refuse(tmp_path / name, cause, READERS[name])
+
+
+@pytest.mark.parametrize("name", READERS)
+@pytest.mark.parametrize("code", [errno.EIO, errno.EACCES, errno.ESTALE])
+def test_a_failure_of_the_system_is_named_and_kept_as_the_cause(tmp_path, monkeypatch, name, code):
+    class Failing(io.BytesIO):
+        def read(self, *_):
+            raise OSError(code, os.strerror(code))
+
+        readinto = readline = read
+
+    monkeypatch.setattr(binary, "open_regular", lambda *_: Failing(bytes(100)))
+    for read in READERS[name]:
+        with pytest.raises(DataError, match=f"{name}: .*{os.strerror(code)}") as caught:
+            read(tmp_path / name)
+        assert caught.value.__cause__.errno == code
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS)
+def test_audio_is_read_whole_and_refused_when_cut(tmp_path, encoding):
+    path, content = tmp_path / "a.snd", sound_bytes(*encoding.split())
+    path.write_bytes(content)
+    expected = soundfile.read(path, audio_info(path).samples, dtype="float32")[0]
+    for read in (whole, streamed, by_scp):
+        np.testing.assert_allclose(read(path), expected, atol=1e-6)
+    with open_clip(path) as clip:
+        for start in (9000, 100):
+            window = clip.read(16000, start, start + 500)
+            np.testing.assert_allclose(window, expected[start : start + 500], atol=1e-6)
+    for size in (len(content) // 2, len(content) - 10):
+        path.write_bytes(content[:size])
+        refuse(path, "cut short|cannot be read as audio", (audio_info, whole, streamed, by_scp))
+
+
+@pytest.mark.parametrize("subtype", ["PCM_16", "PCM_24"])
+@pytest.mark.parametrize("size", [0, 0x7FFFF000, 0x80000000, 0xFFFFFFFF])
+def test_the_sizes_that_a_pipe_leaves_are_no_damage(tmp_path, subtype, size):
+    content = bytearray(sound_bytes("WAV", subtype))
+    struct.pack_into("<I", content, 4, min(size + 36, 0xFFFFFFFF))
+    struct.pack_into("<I", content, content.index(b"data") + 4, size)
+    (tmp_path / "a.wav").write_bytes(content)
+    for read in (whole, streamed, by_scp):
+        np.testing.assert_allclose(read(tmp_path / "a.wav"), SPEECH, atol=1e-4)
+
+
+def test_nan_is_refused_in_one_channel_too(tmp_path):
+    soundfile.write(tmp_path / "a.wav", np.array([[0, 0], [np.inf, -np.inf]]), 16000, "FLOAT")
+    refuse(tmp_path / "a.wav", "holds NaN", (whole, streamed, by_scp))
+    (tmp_path / "wav.scp").write_text(f"a {tmp_path}/a.wav[:,1:1]")
+    with pytest.raises(DataError, match=r"wav.scp:1: .*holds NaN"):
+        WavScp(tmp_path / "wav.scp").read(0, 16000)
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "first.mp4", "a.mov", "a.avi", "a.mkv"])
+def test_video_is_read_whole_and_refused_when_cut(tmp_path, name):
+    path = tmp_path / name
+    write_grey_video(path, FRAMES, 25)
+    content = with_index_first(path.read_bytes()) if name == "first.mp4" else path.read_bytes()
+    path.write_bytes(content)
+    assert video_info(path) == read_grey_video(path).shape == FRAMES.shape
+    for size in (len(content) // 2, len(content) - 10):
+        path.write_bytes(content[:size])
+        refuse(path, "cut short", READERS["a.mp4"])
+
+
+def test_a_download_that_left_zeros_is_refused(tmp_path):
+    write_grey_video(tmp_path / "a.mp4", FRAMES, 25)
+    content = with_index_first((tmp_path / "a.mp4").read_bytes())
+    (tmp_path / "a.mp4").write_bytes(content[: len(content) * 2 // 3].ljust(len(content), b"\0"))
+    refuse(tmp_path / "a.mp4", r"stops after frame \d+ of 30", [read_grey_video])
+
+
+def test_frames_that_an_edit_list_hides_are_not_missed(tmp_path):
+    write_grey_video(tmp_path / "a.mp4", FRAMES, 25)
+    content = bytearray((tmp_path / "a.mp4").read_bytes())
+    (ticks,) = struct.unpack_from(">I", content, content.index(b"stts") + 16)
+    struct.pack_into(">I", content, content.index(b"elst") + 16, 5 * ticks)
+    (tmp_path / "a.mp4").write_bytes(content)
+    assert video_info(tmp_path / "a.mp4").frames == len(read_grey_video(tmp_path / "a.mp4")) == 25
+
+
+def test_the_shape_of_real_clips_comes_from_the_header(monkeypatch):
+    paths = sorted(shared("data/grid/video").glob("*.mp4"))[::40]
+    shapes = [read_grey_video(path).shape for path in paths]
+    assert video_info(next(shared("data/grid/raw").glob("*.mpg"))) == (75, 288, 360)
+    monkeypatch.delattr(cv2, "VideoCapture")
+    assert list(map(video_info, paths)) == shapes == [(75, 96, 96)] * 5
+
+
+@pytest.mark.parametrize("name", ["a.npy", "a.pt", "old.pt", "a.mat", "a.h5"])
+def test_arrays_are_refused_when_cut(tmp_path, name):
+    path, values = tmp_path / name, np.ones((300, 8), np.float32)
+    if name == "a.npy":
+        np.save(path, values)
+    elif name == "a.mat":
+        path.write_bytes(matrix_bytes(values))
+    elif name == "a.h5":
+        with pytest.importorskip("h5py").File(path, "w") as file:
+            file["feats"] = values
+    else:
+        torch.save(torch.from_numpy(values), path, _use_new_zipfile_serialization=name == "a.pt")
+    readers = READERS["a.npy" if name.endswith(("npy", "pt")) else "a.mat"]
+    assert np.array_equal(readers[-1](path), values)
+    for size in (path.stat().st_size - 30, path.stat().st_size // 2, 9):
+        os.truncate(path, size)
+        refuse(path, "cut short|damaged|truncated|cannot be read", readers)
