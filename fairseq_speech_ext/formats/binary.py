@@ -57,7 +57,9 @@ def require_within(size: int, limit: int) -> None:
 
 def require_size(found: int, expected: int) -> None:
     if found < expected:
-        raise EntryError(f"is cut short: found {found} bytes, expected {expected}", REPLACE)
+        raise EntryError(
+            f"is cut short: found {found} bytes, expected at least {expected}", REPLACE
+        )
 
 
 def _open_descriptor(path: Any, flags: int) -> int:

@@ -20,7 +20,6 @@ from .sound_headers import read_promise
 
 _UNKNOWN_LENGTH = 1 << 62
 _ANY_SIZE = b"\xff" * 4
-_CUT_OGG = "lacks an end-of-stream bit"  # libsndfile says so in its log alone
 
 
 class AudioInfo(NamedTuple):
@@ -84,8 +83,6 @@ def open_decoder(stream: BinaryIO, start: int, size: int) -> Iterator[soundfile.
     section.blank_at = promise.blank_at
     try:
         with soundfile.SoundFile(section.fastest_source()) as decoder:
-            if decoder.format == "OGG" and _CUT_OGG in decoder.extra_info:
-                raise EntryError("is cut short: its last Ogg page is missing", REPLACE)
             if decoder.frames == 0:
                 raise EntryError(
                     f"holds no samples ({decoder.format}, {decoder.subtype}, "

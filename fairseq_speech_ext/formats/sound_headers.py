@@ -10,6 +10,7 @@ from .plain_wav import is_placeholder
 
 _CHUNKED = {b"RIFF": "<4sI", b"RF64": "<4sI", b"RIFX": ">4sI", b"FORM": ">4sI"}
 _MAX_CHUNKS = 1000  # before the samples; real files have a handful
+_OGG_PAGE, _OGG_HEADER_BYTES, _LONGEST_OGG_PAGE = b"OggS\0", 27, 65307
 _NIST_FIELD = re.compile(rb"(sample_count|channel_count|sample_n_bytes) -\w+ (\d{1,18})\s")
 _XING = re.compile(rb"\xff[\xe0-\xff].{11,36}?(?:Xing|Info)\0\0\0[\3\7\13\17].{4}(.{4})", re.DOTALL)
 
@@ -34,7 +35,9 @@ def read_promise(stream: BinaryIO, size: int) -> Promise:
         start, length = struct.unpack_from(">II", head, 4)
         return Promise(0 if is_placeholder(length) else start + length)
     if head.startswith(b"NIST_1A\n   1024"):
-        return _nist(stream.read(1024 - len(head)), head)
+        return _nist(head + stream.read(1024 - len(head)))
+    if head.startswith(_OGG_PAGE):
+        return _ogg(stream, size)
     if head.startswith((b"ID3", b"\xff")):
         return _mp3(stream, head)
     return Promise()
@@ -58,13 +61,21 @@ def _chunked(stream: BinaryIO, head: bytes, size: int) -> Promise:
     return Promise()
 
 
-def _nist(rest: bytes, head: bytes) -> Promise:
-    header = head + rest
+def _nist(header: bytes) -> Promise:
     if b"embedded-" in header:  # compressed, which libsndfile refuses in its own words
         return Promise()
     fields = {name: int(value) for name, value in _NIST_FIELD.findall(header)}
     width = fields.get(b"channel_count", 1) * fields.get(b"sample_n_bytes", 0)
     return Promise(1024 + fields.get(b"sample_count", 0) * width)
+
+
+def _ogg(stream: BinaryIO, size: int) -> Promise:
+    start = stream.seek(max(size - _LONGEST_OGG_PAGE, 0))
+    before, found, rest = stream.read(_LONGEST_OGG_PAGE).rpartition(_OGG_PAGE)
+    page = (found + rest).ljust(_OGG_HEADER_BYTES, b"\0")
+    is_last, table = page[5] & 4, _OGG_HEADER_BYTES + page[_OGG_HEADER_BYTES - 1]
+    end = start + len(before) + table + sum(page[_OGG_HEADER_BYTES:table])
+    return Promise(end if is_last else max(end, size) + _OGG_HEADER_BYTES)
 
 
 def _mp3(stream: BinaryIO, head: bytes) -> Promise:
