@@ -6,7 +6,9 @@ import difflib
 import importlib
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from types import ModuleType
 from typing import Union
 
@@ -44,6 +46,27 @@ class DataError(ValueError):
 
 class ConfigError(DataError):
     """A setting that is unknown, out of range, or at odds with another one."""
+
+
+_collector: ContextVar[Callable[[DataError], object] | None] = ContextVar("collector", default=None)
+
+
+def report(error: DataError) -> None:
+    """Raise an error about one row. Within `collect_errors` it returns, and the parser goes on."""
+    collect = _collector.get()
+    if collect is None:
+        raise error from None
+    collect(error)
+
+
+@contextmanager
+def collect_errors(collect: Callable[[DataError], object]) -> Iterator[None]:
+    """Hand every bad row to `collect`, so that one pass finds them all. Bad rows are left out."""
+    token = _collector.set(collect)
+    try:
+        yield
+    finally:
+        _collector.reset(token)
 
 
 def nearest_hint(name: str, known: Iterable[str]) -> str:

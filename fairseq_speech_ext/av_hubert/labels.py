@@ -32,13 +32,19 @@ class LabelFile:
         append_eos: bool = False,
         in_memory: bool = False,
     ) -> None:
-        self._text = TextFile(path, in_memory=in_memory)
+        blocks = [np.zeros(0, np.int32)]
+        self._text = TextFile(
+            path, in_memory=in_memory, scan=lambda lines: blocks.append(lines.count_words())
+        )
         self.path = self._text.path
         self.vocabulary = vocabulary
         self.rate = rate
         self._closing = [vocabulary.dictionary.eos()] if append_eos else []
-        counts = self._text.count_tokens()
+        counts = np.concatenate(blocks)
         self._positions = self._match_rows(counts, manifest)
+        if len(manifest.bad_lines):
+            rows = np.searchsorted(manifest.lines, manifest.bad_lines)
+            self._positions = np.delete(self._positions, rows + np.arange(len(rows)))
         self.counts = counts[self._positions]
         self._warn_of_unknown_tokens()
 
@@ -51,11 +57,11 @@ class LabelFile:
 
     def __getitem__(self, row: int) -> torch.Tensor:
         indices = self.vocabulary.encode(self.text(row)) + self._closing
-        return torch.from_numpy(np.array(indices, np.int64))
+        return torch.from_numpy(np.fromiter(indices, np.int64, len(indices)))
 
     def _match_rows(self, counts: np.ndarray, manifest: Manifest) -> np.ndarray:
         """Each row's line. A blank line is an empty transcript unless there are lines to spare."""
-        rows, filled = len(manifest), np.flatnonzero(counts)
+        rows, filled = len(manifest) + len(manifest.bad_lines), np.flatnonzero(counts)
         if len(filled) == rows:
             return filled
         if len(counts) >= rows and not counts[rows:].any():

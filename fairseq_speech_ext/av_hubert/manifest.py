@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import os
-from array import array
 from typing import NamedTuple
 
 import numpy as np
 
-from ..core.config import absolute_path
-from ..errors import DataError
+from ..core.compat import launch_directory
+from ..errors import DataError, report
+from ..formats.folders import base_folder
+from ..formats.lines import MAX_DIGITS, Lines
 from ..formats.table import split_fields
 from ..formats.text import TextFile
 
 _FIELDS = 5
 _LAYOUT = "Give each row: id, video path, audio path, video frames, audio samples."
+_ROWS_THAT_LOCATE_THE_ROOT = 20
+_BAD, _NO_ROW = -1, -2  # in place of a frame count
 
 
 class Row(NamedTuple):
@@ -25,74 +28,88 @@ class Row(NamedTuple):
 
 
 class Manifest:
-    """Only the frame counts are kept; the rest of a row is read when it is needed."""
+    """Only the frame counts are kept; the rest of a row is read when it is needed.
+
+    `lines` has each row's line number. `bad_lines` is empty unless errors are being collected.
+    """
 
     def __init__(self, path: str) -> None:
-        self._text = TextFile(path)
-        self.path = self._text.path
-        root: str | None = None
-        lines, frames = array("q"), array("q")
-        for number, line in self._text.numbered():
-            if root is None:
-                root = self._parse_root(line, number)
-                if root:
-                    continue
-            lines.append(number)
-            frames.append(self._parse_frames(line, number))
-        self._lines = np.array(lines, np.int64)
-        self.frames = np.array(frames, np.int64)
-        self._root = self._locate(root or "")
+        self.path = os.path.abspath(path)
+        self._listed_root: str | None = None
+        blocks = [np.zeros(0, np.int64)]
+        self._text = TextFile(path, scan=lambda lines: blocks.append(self._scan(lines)))
+        frames = np.concatenate(blocks)
+        self.lines = np.flatnonzero(frames >= 0) + 1
+        self.bad_lines = np.flatnonzero(frames == _BAD) + 1
+        self.frames = frames[frames >= 0]
+        self.root = self._locate(os.path.expanduser(self._listed_root or ""))
 
     def __len__(self) -> int:
         return len(self.frames)
 
     def __getitem__(self, row: int) -> Row:
-        return self._row(row, self._root)
+        utt_id, video, audio = split_fields(self.text(row))[:3]
+        return Row(utt_id, self._below_root(video), self._below_root(audio), int(self.lines[row]))
 
-    def _row(self, row: int, root: str) -> Row:
-        number = int(self._lines[row])
-        utt_id, video, audio = split_fields(self._text[number - 1])[:3]
-        return Row(utt_id, os.path.join(root, video), os.path.join(root, audio), number)
+    def text(self, row: int) -> str:
+        return self._text[self.lines[row] - 1]
 
-    def _parse_root(self, line: str, number: int) -> str:
-        root, *others = split_fields(line)
-        if not any(others):
-            return root
-        if number > 1:  # the root line is there, but empty
-            return ""
-        raise DataError(
-            "found tab-separated fields where the root folder belongs",
-            path=self.path,
-            line=number,
-            fix="Start the file with the folder that its paths are relative to, or with '/'.",
-        )
+    def _below_root(self, path: str) -> str:
+        return path if path.startswith("/") else self.root + path  # os.path.join is slow
 
-    def _parse_frames(self, line: str, number: int) -> int:
+    def _scan(self, lines: Lines) -> np.ndarray:
+        """Each line's frame count. Only lines that are not plain rows are parsed one by one."""
+        tabs = lines.separators("\t")
+        frames = lines.numbers(tabs.span(2)[1], tabs.span(3)[0])
+        last_field = lines.data.take(tabs.span(3)[1], mode="clip")
+        plain = (tabs.counts == _FIELDS - 1) & (frames >= 0) & (last_field - ord("0") < 10)
+        if self._listed_root is None:
+            plain[: np.argmax(lines.count_words() > 0) + 1] = False
+        for line in np.flatnonzero(~plain).tolist():
+            try:
+                frames[line] = self._parse(lines[line], lines.number(line))
+            except DataError as error:
+                report(error)
+                frames[line] = _BAD
+        return frames
+
+    def _parse(self, line: str, number: int) -> int:
         fields = split_fields(line)
+        if not any(fields):
+            return _NO_ROW
+        if self._listed_root is None:
+            if not any(fields[1:]):
+                self._listed_root = fields[0]
+                return _NO_ROW
+            self._listed_root = ""
+            if number == 1:  # otherwise the root line is there, but empty
+                problem = "found tab-separated fields where the root folder belongs"
+                fix = "Start the file with the folder that its paths are relative to, or with '/'."
+                report(DataError(problem, path=self.path, line=number, fix=fix))
         while len(fields) > _FIELDS and not fields[-1]:
             fields.pop()
-        if len(fields) < _FIELDS:
+        count = _whole_number(fields[-2]) if len(fields) >= _FIELDS else None
+        # The original takes the last field but one, which an added column can make the wrong one.
+        if len(fields) < _FIELDS or _whole_number(fields[3]) not in (count, None):
             problem = (
                 f"found {len(fields)} tab-separated fields in {line[:80]!r}, expected {_FIELDS}"
             )
             raise DataError(problem, path=self.path, line=number, fix=_LAYOUT)
-        try:
-            count = float(fields[-2])  # pandas writes 75.0
-        except ValueError:
-            count = -1.0
-        if not (count.is_integer() and 0 <= count < 2**53):
+        if count is None:
             problem = f"the frame count is {fields[-2][:80]!r}, expected a whole number"
-            raise DataError(problem, path=self.path, line=number, item=fields[0], fix=_LAYOUT)
-        return int(count)
+            raise DataError(problem, path=self.path, line=number, item=fields[0][:80], fix=_LAYOUT)
+        return count
 
     def _locate(self, root: str) -> str:
-        """A relative root counts from the working directory, or failing that from the manifest."""
-        candidates = [
-            absolute_path(root or ".") or "",
-            os.path.join(os.path.dirname(self.path), root),
-        ]
-        for folder in candidates if len(self) and not os.path.isabs(root) else []:
-            first = self._row(0, folder)
-            if os.path.isfile(first.audio) or os.path.isfile(first.video):
-                return folder
-        return candidates[0]
+        """The absolute root, with a final slash."""
+        if not os.path.isabs(root):
+            rows = range(min(len(self), _ROWS_THAT_LOCATE_THE_ROOT))
+            paths = [path for row in rows for path in split_fields(self.text(row))[1:3]]
+            names = [os.path.join(root, path) for path in paths if path[:1] not in ("", "/")]
+            root = os.path.join(base_folder(names, launch_directory(), self.path), root)
+        return os.path.join(os.path.abspath(root), "")
+
+
+def _whole_number(field: str) -> int | None:
+    digits = field.removesuffix(".0")  # pandas writes 75.0
+    return int(digits) if digits.isdecimal() and len(digits) <= MAX_DIGITS else None

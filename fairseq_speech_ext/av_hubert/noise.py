@@ -3,28 +3,37 @@
 from __future__ import annotations
 
 import os
+from array import array
 
 import numpy as np
 
 from ..core.compat import launch_directory
 from ..dsp.filterbank import RATE
 from ..dsp.noise import add_noise, average_noises
-from ..errors import DataError
+from ..errors import DataError, report
 from ..formats.audio import INT16_SCALE, read_audio
+from ..formats.folders import listed_path
+from ..formats.table import split_fields
 from ..formats.text import TextFile
 from .config import AVHubertTaskConfig
+
+_FILES_CHECKED_AT_START = 10_000
 
 
 class NoiseMixer:
     def __init__(self, config: AVHubertTaskConfig, split: str) -> None:
         self._config = config
         self._text = TextFile(os.path.join(config.noise_wav or "", f"{split}.tsv"))
-        self._folders = (launch_directory(), os.path.dirname(self._text.path))
-        lines, found = [], set()
+        self._working = launch_directory()
+        lines, found = array("q"), set()
         for number, line in self._text.numbered():
-            if line not in found:  # the usual lists repeat their files many times
-                self._locate(line, number)
+            # The usual lists repeat their files many times.
+            if len(found) < _FILES_CHECKED_AT_START and line not in found:
                 found.add(line)
+                try:
+                    self._locate(line, number)
+                except DataError as error:
+                    report(error)
             lines.append(number)
         if not lines:
             raise DataError(
@@ -50,11 +59,12 @@ class NoiseMixer:
             raise DataError(str(error), path=self._text.path, line=number) from error
 
     def _locate(self, line: str, number: int) -> str:
-        for folder in self._folders:
-            if os.path.isfile(path := os.path.join(folder, line.strip())):
-                return path
+        name, *others = split_fields(line.strip())
+        path = listed_path(name, self._working, self._text.path)
+        if os.path.isfile(path) and not any(others):
+            return path
         raise DataError(
-            f"no such noise file: {line.strip()!r}",
+            f"no such noise file: {line.strip()[:200]!r}",
             path=self._text.path,
             line=number,
             fix="Put one path on each line, with no root line and no other fields.",

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import repeat
+
 import sentencepiece
 from fairseq.data import Dictionary
 
@@ -42,8 +44,7 @@ class Vocabulary:
         return self._processor.encode(text.lower(), out_type=str)
 
     def encode(self, text: str) -> list[int]:
-        unknown = self.dictionary.unk()
-        return [self._indices.get(token, unknown) for token in self.tokenize(text)]
+        return list(map(self._indices.get, self.tokenize(text), repeat(self.dictionary.unk())))
 
     def decode(self, tokens: str) -> str:
         """Space-separated tokens as plain words. fairseq-generate calls this on its `bpe`."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from ..errors import DataError, PathLike
 
@@ -14,6 +14,20 @@ def find_files(folder: PathLike, suffixes: tuple[str, ...]) -> list[str]:
     Links are followed. Hidden names are passed over: unfinished outputs and macOS's `._` files.
     """
     return sorted(_walk(os.fspath(folder), "", suffixes, ()))
+
+
+def base_folder(names: Sequence[str], working: str, listing: PathLike) -> str:
+    """Where a list's paths start: the working directory if any is there, else beside the list."""
+    if any(os.path.exists(os.path.join(working, name)) for name in names):
+        return working
+    return os.path.dirname(listing)
+
+
+def listed_path(name: str, working: str, listing: PathLike) -> str:
+    """The file that a list names."""
+    if os.path.isabs(name):
+        return name
+    return os.path.join(base_folder([name], working, listing), name)
 
 
 def _walk(

@@ -11,11 +11,12 @@ from typing import NamedTuple
 import numpy as np
 import soxr
 
-from ..errors import DataError, PathLike
+from ..errors import DataError, PathLike, report
 from .audio import AudioInfo, log_once
 from .kaldi_scp import Scp, parse_location
 from .kaldi_sound import Sound, open_sound
 from .kaldi_table import KaldiTable, write_table
+from .lines import whole_numbers
 
 _MAX_OVERSHOOT_SECONDS = 0.5  # as in Kaldi's extract-segments
 _SEGMENT_FIX = "Write: utterance recording start end [channel], in seconds; -1 is the end."
@@ -67,8 +68,9 @@ class WavScp:
         self.table = self.recordings if segments is None else KaldiTable(segments)
         self._recording_rows = np.arange(len(self.recordings))
         if segments is not None:
-            names = [self.segment(row).recording.encode() for row in range(len(self.table))]
-            self._recording_rows = self.recordings.require(np.array(names, bytes), segments)
+            rows = self.recordings.require(_check_segments(self.table), segments)
+            self.table.keep(rows >= 0)
+            self._recording_rows = rows[rows >= 0]
 
     def __len__(self) -> int:
         return len(self.table)
@@ -142,6 +144,30 @@ def write_segments(path: PathLike, segments: Iterable[Segment]) -> None:
         return f"{segment.recording} {segment.start:.6f} {end}{channel}"
 
     write_table(path, ((segment.utterance, value(segment)) for segment in segments))
+
+
+def _check_segments(table: KaldiTable) -> np.ndarray:
+    """Each row's recording. Only rows that are not plainly right are parsed one by one."""
+    recordings, first, last, channels, surplus = table.columns(5)
+    start, end = _plain_seconds(first), _plain_seconds(last)
+    good = (start >= 0) & ((last == b"-1") | (end > start)) & (surplus == b"")
+    good &= (channels == b"") | (whole_numbers(channels) >= 0)
+    for position in np.flatnonzero(~good).tolist():
+        try:
+            _parse_segment(table, position)
+            good[position] = True
+        except DataError as error:
+            report(error)
+    table.keep(good)
+    return recordings[good]
+
+
+def _plain_seconds(column: np.ndarray) -> np.ndarray:
+    """The value of each cell that is digits with at most one point, and -1 for the others."""
+    cells = column.view(np.uint8).reshape(len(column), column.itemsize)
+    digits, points = (cells - ord("0") < 10).sum(1), (cells == ord(".")).sum(1)
+    plain = (digits > 0) & (points < 2) & (digits + points == np.count_nonzero(cells, axis=1))
+    return np.where(plain, column, b"-1").astype(np.float64)
 
 
 def _parse_segment(table: KaldiTable, position: int) -> Segment:

@@ -10,14 +10,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import BinaryIO, NamedTuple, Optional
 
-from ..errors import PathLike
+import numpy as np
+
+from ..errors import PathLike, report
 from .kaldi_table import KaldiTable
 
 Span = Optional[tuple[int, int]]
 """Start and stop (excluded), or None for everything."""
 
-_RANGE = re.compile(r"(.+)\[([\d:, ]*:[\d:, ]*)\]")
-_SPAN = re.compile(r"(\d+):(\d+)")
+_RANGE = re.compile(r"(.+)\[([\d, ]*:[\d:, ]*)\]")
+_SPAN = re.compile(r"(\d{1,18}):(\d{1,18})")
 _HDF5_SUFFIXES = (".h5", ".hdf5")
 _SPARE_ROWS = 3  # as in Kaldi, whose ranges often come from rounded times
 
@@ -51,20 +53,22 @@ class Scp(KaldiTable):
     ) -> None:
         super().__init__(path)
         self.base = os.path.abspath(base or os.getcwd())
-        for position, (_, line) in enumerate(self._text.numbered()):
-            value = line.split(None, 1)[1].strip()
+        first, last = self.value_ends()
+        suspects = np.isin(first, list(b"-|")) | ((last == ord("|")) & (not allow_pipes))
+        good = np.ones(len(self), bool)
+        for position in np.flatnonzero(suspects).tolist():
+            value = self.value(position)
             if value == "-" or value.startswith("|"):
-                raise self.error(
-                    position,
-                    f"{value!r} is standard input or an output pipe",
-                    "Name a file, or a command that ends with '|'.",
-                )
-            if value.endswith("|") and not allow_pipes:
-                raise self.error(
-                    position,
-                    f"{value!r} is a shell command",
-                    "If you trust this file, set allow_pipes (--allow-pipes).",
-                )
+                problem = "is standard input or an output pipe"
+                fix = "Name a file, or a command that ends with '|'."
+            elif value.endswith("|") and not allow_pipes:
+                problem = "is a shell command"
+                fix = "If you trust this file, set allow_pipes (--allow-pipes)."
+            else:
+                continue
+            report(self.error(position, f"{value[:200]!r} {problem}", fix))
+            good[position] = False
+        self.keep(good)
 
     @contextmanager
     def open(self, position: int) -> Iterator[tuple[BinaryIO, Location]]:

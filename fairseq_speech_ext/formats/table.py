@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import csv
 from collections.abc import Iterator, Sequence
 
 from ..errors import DataError, PathLike
@@ -39,12 +38,12 @@ def read_table(path: PathLike, required: Sequence[str]) -> Iterator[tuple[int, d
 def split_fields(line: str) -> list[str]:
     """The tab-separated fields, without spaces or a spreadsheet's quotes around them."""
     fields = [field.strip() for field in line.split("\t")]
-    return list(map(_unquote, fields)) if '"' in line else fields
+    return list(map(unquote, fields)) if '"' in line else fields
 
 
-def _unquote(field: str) -> str:
+def unquote(field: str) -> str:
     """Undo a spreadsheet's quoting, and leave quotation marks in running text alone."""
     quoted = len(field) >= 2 and field[0] == field[-1] == '"'
     if quoted and '"' not in field[1:-1].replace('""', ""):
-        return next(csv.reader([field]))[0]
+        return field[1:-1].replace('""', '"')
     return field

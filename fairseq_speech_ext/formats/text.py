@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import codecs
-import io
 import os
-from collections.abc import Iterator
-from typing import BinaryIO
+import re
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 
 import numpy as np
 
 from ..errors import DataError, PathLike
+from .lines import Lines, decode_line
 
-_BLOCK_BYTES = 1 << 20
-_LF, _SPACE = ord("\n"), ord(" ")
+MAX_LINE_BYTES = 1 << 24  # frame labels for ten hours, at 100 per second
+
+_BLOCK_BYTES = 1 << 19
+_BARE_CR = re.compile(rb"\r(?!\r?\n)")  # csv.writer on Windows ends its lines with CR CR LF
+_SAVE_AS_UTF8 = "Save the file as UTF-8."
 
 
 class TextFile:
@@ -21,128 +25,130 @@ class TextFile:
 
     Only byte offsets are kept, and no open handle, so workers share an instance and it pickles
     cheaply. With `in_memory` the bytes are kept as well and the file is not read again.
+    `scan` is called with each block of lines during the one pass that finds those offsets.
     """
 
-    def __init__(self, path: PathLike, *, in_memory: bool = False) -> None:
+    def __init__(
+        self,
+        path: PathLike,
+        *,
+        in_memory: bool = False,
+        scan: Callable[[Lines], object] | None = None,
+    ) -> None:
         self.path = os.path.abspath(path)
-        self._content: bytes | None = None
+        self.content = bytearray() if in_memory else None
+        offsets = [np.zeros(1, np.int64)]
         try:
             with open(self.path, "rb") as stream:
-                self._stamp = _stamp(stream)
-                head = stream.read(_BLOCK_BYTES)
-                if in_memory or _is_utf16(head) or _has_bare_cr(head):
-                    self._content = self._as_utf8_with_lf(head + stream.read())
+                self._stamp = _stamp(stream.fileno())
+                pieces: Iterable[bytes] = iter(partial(stream.read, _BLOCK_BYTES), b"")
+                if stream.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+                    pieces = map(str.encode, codecs.iterdecode(pieces, "utf-16"))
+                    self.content = bytearray()
+                for lines in self._split(pieces):
+                    offsets.append(lines.offset + lines.ends)
+                    if self.content is not None:
+                        self.content += lines.raw
+                    if scan is not None:
+                        scan(lines)
         except OSError as error:
-            raise DataError(f"cannot be read ({error.strerror})", path=self.path) from error
-        self._offsets = self._scan(len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0)
+            raise self._unreadable(error) from error
+        except UnicodeError as error:
+            problem = f"is damaged UTF-16 ({error})"
+            raise DataError(problem, path=self.path, fix=_SAVE_AS_UTF8) from error
+        self._offsets = np.concatenate(offsets)
 
     def __len__(self) -> int:
         return len(self._offsets) - 1
 
     def __getitem__(self, position: int) -> str:
-        start, end = int(self._offsets[position]), int(self._offsets[position + 1])
-        with self._open(start, buffering=0) as stream:
-            return _decode(stream.read(end - start))
+        return decode_line(self.read(self._offsets[position], self._offsets[position + 1]))
 
     def __iter__(self) -> Iterator[str]:
-        with self._open(int(self._offsets[0])) as stream:
-            yield from map(_decode, stream)
+        for lines in self.blocks():
+            yield from map(decode_line, lines.raw.split(b"\n")[: len(lines)])
 
     def numbered(self) -> Iterator[tuple[int, str]]:
         """The lines that are not blank, each with its line number (from 1)."""
         return ((number, line) for number, line in enumerate(self, 1) if line.strip())
 
-    def count_tokens(self) -> np.ndarray:
-        """How many tokens each line holds, split at ASCII white space."""
-        counts = [np.zeros(0, np.int32)]
-        for block in self._blocks(int(self._offsets[0])):
-            data = np.frombuffer(block, np.uint8)
-            opens_token = data > _SPACE
-            opens_token[1:] &= data[:-1] <= _SPACE
-            starts = np.r_[0, _line_ends(data)[:-1]]
-            counts.append(np.add.reduceat(opens_token, starts, dtype=np.int32))
-        return np.concatenate(counts)
+    def blocks(self) -> Iterator[Lines]:
+        """Another pass over the file."""
+        size = int(self._offsets[-1])
+        starts = range(0, size, _BLOCK_BYTES)
+        return self._split(self.read(start, min(start + _BLOCK_BYTES, size)) for start in starts)
 
-    def _open(self, offset: int, buffering: int = -1) -> BinaryIO:
-        stream: BinaryIO
-        if self._content is not None:
-            stream = io.BytesIO(self._content)
-        else:
+    def read(self, start: int, end: int) -> bytes:
+        """Bytes by their offsets, as `Lines` gives them."""
+        if self.content is not None:
+            return bytes(self.content[start:end])
+        try:
+            descriptor = os.open(self.path, os.O_RDONLY)
             try:
-                stream = open(self.path, "rb", buffering=buffering)  # noqa: SIM115
-            except OSError as error:
-                raise DataError(f"cannot be read ({error.strerror})", path=self.path) from error
-            if _stamp(stream) != self._stamp:
-                stream.close()
-                raise DataError(
-                    "has changed since it was indexed",
-                    path=self.path,
-                    fix="Restart the run, and leave the file alone while it lasts.",
-                )
-        stream.seek(offset)
-        return stream
+                if _stamp(descriptor) == self._stamp:
+                    return os.pread(descriptor, end - start, start)
+            finally:
+                os.close(descriptor)
+        except OSError as error:
+            raise self._unreadable(error) from error
+        raise DataError(
+            "has changed since it was indexed",
+            path=self.path,
+            fix="Restart the run, and leave the file alone while it lasts.",
+        )
 
-    def _blocks(self, offset: int) -> Iterator[bytes]:
-        """The content in pieces that end with a line."""
-        with self._open(offset) as stream:
-            while block := stream.read(_BLOCK_BYTES) + stream.readline():
-                yield block
+    def _split(self, pieces: Iterable[bytes]) -> Iterator[Lines]:
+        first = offset = 0
+        for block in _whole_lines(pieces):
+            if offset == 0 and block == codecs.BOM_UTF8:
+                return
+            lines = Lines(_BARE_CR.sub(b"\n", block) if b"\r" in block else block, first, offset)
+            self._check(lines)
+            yield lines
+            first, offset = first + len(lines), offset + len(block)
 
-    def _scan(self, offset: int) -> np.ndarray:
-        offsets = [np.array([offset], np.int64)]
-        lines_before = 0
-        for block in self._blocks(offset):
-            self._check_encoding(block, lines_before)
-            ends = _line_ends(np.frombuffer(block, np.uint8))
-            offsets.append(offset + ends)
-            offset += len(block)
-            lines_before += len(ends)
-        return np.concatenate(offsets)
-
-    def _check_encoding(self, block: bytes, lines_before: int) -> None:
-        bad = block.find(b"\0")
-        if bad < 0 and not block.isascii():
+    def _check(self, lines: Lines) -> None:
+        bad = lines.raw.find(b"\0")
+        if bad < 0 and lines.ends[0] > MAX_LINE_BYTES:  # the others lie within one piece
+            raise DataError(
+                f"the line is longer than the limit of {MAX_LINE_BYTES >> 20} MiB",
+                path=self.path,
+                line=lines.number(0),
+                fix="Check that this is the right file, and that it has line breaks.",
+            )
+        if bad < 0 and not lines.is_ascii:
             try:
-                block.decode("utf-8")
+                lines.raw.decode("utf-8")
             except UnicodeDecodeError as error:
                 bad = error.start
         if bad >= 0:
             raise DataError(
-                f"found byte 0x{block[bad]:02x}, which is not UTF-8 text",
+                f"found byte 0x{lines.raw[bad]:02x}, which is not UTF-8 text",
                 path=self.path,
-                line=lines_before + block.count(b"\n", 0, bad) + 1,
-                fix="Save the file as UTF-8.",
+                line=lines.number(lines.raw.count(b"\n", 0, bad)),
+                fix=_SAVE_AS_UTF8,
             )
 
-    def _as_utf8_with_lf(self, content: bytes) -> bytes:
-        if _is_utf16(content):
-            try:
-                content = content.decode("utf-16").encode("utf-8")
-            except UnicodeError as error:
-                raise DataError(
-                    f"is damaged UTF-16 ({error})", path=self.path, fix="Save the file as UTF-8."
-                ) from error
-        return content.replace(b"\r", b"\n") if _has_bare_cr(content) else content
+    def _unreadable(self, error: OSError) -> DataError:
+        return DataError(f"cannot be read ({error.strerror})", path=self.path)
 
 
-def _stamp(stream: BinaryIO) -> tuple[int, int]:
-    status = os.fstat(stream.fileno())
+def _whole_lines(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    """The same bytes, cut behind line ends. A line that is far too long is cut anywhere."""
+    rest = b""
+    for piece in pieces:
+        block = rest + piece
+        end = block.rfind(b"\n") + 1
+        end = block.rfind(b"\r", end, -2) + 1 or end  # a later CR may belong to the next LF
+        if not end and len(block) > MAX_LINE_BYTES:
+            end = len(block)
+        if end:
+            yield block[:end]
+        rest = block[end:]
+    if rest:
+        yield rest
+
+
+def _stamp(descriptor: int) -> tuple[int, int]:
+    status = os.fstat(descriptor)
     return status.st_size, status.st_mtime_ns
-
-
-def _is_utf16(head: bytes) -> bool:
-    return head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-
-
-def _has_bare_cr(head: bytes) -> bool:
-    return b"\r" in head and b"\n" not in head
-
-
-def _line_ends(data: np.ndarray) -> np.ndarray:
-    ends = np.flatnonzero(data == _LF) + 1
-    return ends if data[-1] == _LF else np.append(ends, len(data))
-
-
-def _decode(line: bytes) -> str:
-    # Joining files with `cat` leaves a byte-order mark at the start of a line.
-    return line.decode("utf-8").rstrip("\r\n").lstrip("\ufeff")

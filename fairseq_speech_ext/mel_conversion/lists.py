@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-import os
 import re
 from pathlib import Path
 
 import numpy as np
 
 from ..core.compat import launch_directory
-from ..errors import DataError, PathLike
+from ..errors import DataError, PathLike, report
+from ..formats.folders import listed_path
+from ..formats.lines import Lines
+from ..formats.table import unquote
 from ..formats.text import TextFile
 
 SPEAKER_NAMES = "speakers.txt"
 
 _SPEAKER = re.compile(r"[+-]?[0-9]{1,9}")
+_MAX_SPEAKERS = 10**9
 _EMPTY_CELLS = "| \t"  # a spreadsheet leaves them at the end of a row
 
 
@@ -41,18 +44,13 @@ class ClipList:
 
     def __init__(self, path: Path, num_domains: int = 0) -> None:
         self.path = path
-        self._folders = launch_directory(), str(path.parent)
-        rows = [
-            (number, *self._parse(line, number, num_domains))
-            for number, line in TextFile(path, in_memory=True).numbered()
-            if line.strip(_EMPTY_CELLS)
-        ]
-        if not rows:
+        self._working = launch_directory()
+        self._names = bytearray()
+        blocks = [np.zeros((4, 0), np.int64)]
+        TextFile(path, scan=lambda lines: blocks.append(self._scan(lines, num_domains)))
+        self.lines, self.speakers, self._starts, self._ends = np.concatenate(blocks, axis=1)
+        if not len(self):
             raise DataError("lists no clips", path=path, fix="Add lines of the form path|speaker.")
-        lines, names, speakers = zip(*rows)
-        self.lines, self.speakers = np.array(lines, np.int64), np.array(speakers, np.int64)
-        self._names = b"".join(names)
-        self._offsets = np.cumsum([0, *map(len, names)])
         self._by_speaker = np.argsort(self.speakers, kind="stable")
         self._sorted_speakers = self.speakers[self._by_speaker]
 
@@ -61,21 +59,42 @@ class ClipList:
 
     def name(self, row: int) -> str:
         """The path as it is written."""
-        return self._names[self._offsets[row] : self._offsets[row + 1]].decode()
+        return self._names[self._starts[row] : self._ends[row]].decode()
 
     def audio_path(self, row: int) -> str:
         """A relative path starts at the working directory or, failing that, beside the list."""
-        usual, beside = (os.path.join(folder, self.name(row)) for folder in self._folders)
-        return beside if usual != beside and not os.path.exists(usual) else usual
+        return listed_path(self.name(row), self._working, self.path)
 
     def rows_of(self, speaker: int) -> np.ndarray:
         first, end = np.searchsorted(self._sorted_speakers, [speaker, speaker + 1])
         return self._by_speaker[first:end]
 
+    def _scan(self, lines: Lines, num_domains: int) -> np.ndarray:
+        """Line numbers, speakers and names' spans. Only unusual lines are parsed one by one."""
+        bars, behind_bars = lines.separators("|").span(-1)
+        speakers = lines.numbers(behind_bars, lines.words().span(-1)[1])
+        plain = (
+            (speakers >= 0) & (speakers < (num_domains or _MAX_SPEAKERS)) & (bars > lines.starts)
+        )
+        plain &= lines.ink[lines.starts] & lines.ink[bars - 1] & (lines.data[bars - 1] != ord('"'))
+        starts, ends = len(self._names) + lines.starts, len(self._names) + bars
+        self._names += lines.raw
+        for line in np.flatnonzero(~plain).tolist():
+            speakers[line] = -1
+            if lines[line].strip().strip(_EMPTY_CELLS):
+                try:
+                    name, speakers[line] = self._parse(lines[line], lines.number(line), num_domains)
+                except DataError as error:
+                    report(error)
+                    continue
+                starts[line], ends[line] = len(self._names), len(self._names) + len(name)
+                self._names += name
+        numbers = lines.number(0) + np.arange(len(lines))
+        return np.stack([numbers, speakers, starts, ends])[:, speakers >= 0]
+
     def _parse(self, line: str, number: int, num_domains: int) -> tuple[bytes, int]:
-        name, _, speaker = (part.strip() for part in line.rstrip(_EMPTY_CELLS).rpartition("|"))
-        if all(part.startswith('"') and part.endswith('"') for part in (name, speaker)):
-            name, speaker = name[1:-1].replace('""', '"'), speaker[1:-1]
+        parts = line.rstrip(_EMPTY_CELLS).rpartition("|")
+        name, _, speaker = (unquote(part.strip()) for part in parts)
         if not (name and _SPEAKER.fullmatch(speaker)):
             raise DataError(
                 f"found {line[-120:]!r}, expected path|speaker",

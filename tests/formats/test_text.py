@@ -24,18 +24,20 @@ def test_any_lines_come_back_however_they_were_saved(
     path = tmp_path_factory.getbasetemp() / "lines.txt"
     closed = lines and (final_newline or not lines[-1])
     path.write_bytes((ending.join(lines) + (ending if closed else "")).encode(encoding))
-    read = TextFile(path, in_memory=in_memory)
+    counts = []
+    read = TextFile(path, in_memory=in_memory, scan=lambda b: counts.extend(b.count_words()))
     assert list(read) == [read[position] for position in range(len(read))] == lines
-    assert read.count_tokens().tolist() == [len(line.split()) for line in lines]
+    assert counts == [len(line.split()) for line in lines]
 
 
 def test_lines_may_cross_the_blocks_of_a_scan(tmp_path, monkeypatch):
     monkeypatch.setattr(text, "_BLOCK_BYTES", 16)
     lines = ["é " * count for count in range(20)]
     (tmp_path / "a").write_bytes(codecs.BOM_UTF8 + "\r\n".join(lines).encode())
-    read = TextFile(tmp_path / "a")
+    counts = []
+    read = TextFile(tmp_path / "a", scan=lambda block: counts.extend(block.count_words()))
     assert [read[position] for position in range(20)] == lines
-    assert read.count_tokens().tolist() == list(range(20))
+    assert counts == list(range(20))
 
 
 def test_another_encoding_is_refused_by_line(tmp_path):
