@@ -39,7 +39,7 @@ class LabelFile:
         self.path = self._text.path
         self.vocabulary = vocabulary
         self.rate = rate
-        self._closing = [vocabulary.dictionary.eos()] if append_eos else []
+        self._closing = vocabulary.dictionary.eos() if append_eos else None
         counts = np.concatenate(blocks)
         self._positions = self._match_rows(counts, manifest)
         if len(manifest.bad_lines):
@@ -56,8 +56,10 @@ class LabelFile:
         return self._text[self._positions[row]]
 
     def __getitem__(self, row: int) -> torch.Tensor:
-        indices = self.vocabulary.encode(self.text(row)) + self._closing
-        return torch.from_numpy(np.fromiter(indices, np.int64, len(indices)))
+        indices = self.vocabulary.encode(self.text(row))
+        return torch.from_numpy(
+            indices if self._closing is None else np.append(indices, self._closing)
+        )
 
     def _match_rows(self, counts: np.ndarray, manifest: Manifest) -> np.ndarray:
         """Each row's line. A blank line is an empty transcript unless there are lines to spare."""

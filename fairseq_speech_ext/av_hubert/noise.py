@@ -25,7 +25,8 @@ class NoiseMixer:
         self._config = config
         self._text = TextFile(os.path.join(config.noise_wav or "", f"{split}.tsv"))
         self._working = launch_directory()
-        lines, found = array("q"), set()
+        lines = array("q")
+        found: set[str] = set()
         for number, line in self._text.numbered():
             # The usual lists repeat their files many times.
             if len(found) < _FILES_CHECKED_AT_START and line not in found:
