@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import copy
+import difflib
 import importlib.util
 import logging
 import sys
@@ -11,10 +12,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from fairseq.utils import import_user_module
+
 from ..core.commands import Command, commands_of, positive_int
 from ..core.loading import speech_tasks
 from ..core.model import CONFIG_DIR
-from ..errors import ConfigError, DataError
+from ..errors import ConfigError, DataError, nearest_hint
 from ..sample.corpus import write_sample_corpus
 
 _TASK_COMMANDS = {
@@ -23,29 +26,64 @@ _TASK_COMMANDS = {
 }
 
 
+class _Parser(argparse.ArgumentParser):
+    """Suggests the nearest command, task, choice or option."""
+
+    def _check_value(self, action: argparse.Action, value: Any) -> None:
+        if action.choices is not None and value not in action.choices:
+            hint = nearest_hint(str(value), map(str, action.choices))
+            raise argparse.ArgumentError(action, f"invalid choice: {value!r}. {hint}")
+
+
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = _build_parser()
+    try:
+        args = _parse(argv)
+        _log_to_stderr()
+        args.run(args)
+    except (DataError, OSError) as error:
+        print(f"fairseq-speech: error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, ConfigError) else 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    # The user's tasks must be registered before the commands are listed.
+    early = _Parser(prog="fairseq-speech", add_help=False, allow_abbrev=False)
+    early.add_argument("--user-dir", metavar="DIR", help="a package with tasks of your own")
+    plugin, argv = early.parse_known_args(argv)
+    if plugin.user_dir is not None:
+        _import_plugin(plugin)
+    parser = _build_parser(early)
     args, rest = parser.parse_known_args(argv)
     # argparse does not return to a positional list once an option has interrupted it.
     if rest and (not hasattr(args, "overrides") or any(word.startswith("-") for word in rest)):
-        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+        close = difflib.get_close_matches(rest[0], args.parser._option_string_actions, n=1)
+        hint = f". Did you mean {close[0]}?" if close else ""
+        args.parser.error(f"unrecognized arguments: {' '.join(rest)}{hint}")
     if rest:
         args.overrides = [*args.overrides, *rest]
+    return args
+
+
+def _import_plugin(plugin: argparse.Namespace) -> None:
+    if not Path(plugin.user_dir).exists():
+        raise ConfigError("no such folder", path=plugin.user_dir, fix="Correct --user-dir.")
+    import_user_module(plugin)
+
+
+def _log_to_stderr() -> None:
     # lastResort writes to whatever sys.stderr is by then.
     handler = copy.copy(logging.lastResort or logging.StreamHandler())
     handler.setLevel(logging.INFO)
     handler.setFormatter(logging.Formatter("%(levelname)s: %(message)s"))
     logging.basicConfig(level=logging.INFO, handlers=[handler], force=True)
-    try:
-        args.run(args)
-    except (DataError, OSError) as error:
-        print(f"fairseq-speech: error: {error}", file=sys.stderr)
-        return 2 if isinstance(error, ConfigError) else 1
-    return 0
 
 
-def _build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+def _build_parser(early: argparse.ArgumentParser) -> argparse.ArgumentParser:
+    parser = _Parser(
+        parents=[early],
         prog="fairseq-speech",
         description="Speech data and models for fairseq.",
         epilog="example: fairseq-speech sample corpus",
@@ -76,7 +114,7 @@ def _add(subparsers: Any, name: str, command: Command) -> None:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     command.add_arguments(parser)
-    parser.set_defaults(run=command.run)
+    parser.set_defaults(run=command.run, parser=parser)
 
 
 def _add_sample_arguments(parser: argparse.ArgumentParser) -> None:

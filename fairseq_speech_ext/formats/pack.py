@@ -16,7 +16,7 @@ import numpy as np
 from ..errors import DataError, PathLike
 from .atomic import write_lines
 from .pack_shard import Record, map_record, read_offsets
-from .tensors import read_array, write_npy
+from .tensors import write_npy
 
 PACK_FORMAT = 1
 HEADER_NAME = "pack.json"
@@ -121,7 +121,11 @@ class Pack:
 
     def _read_column(self, name: str) -> np.ndarray:
         path = os.path.join(self.folder, f"index-{name}.npy")
-        column = read_array(path)
+        try:
+            # Through a map, so that a header which claims gigabytes allocates nothing.
+            column = np.array(np.lib.format.open_memmap(path, "r"))
+        except Exception as error:  # NumPy's parser lets those of `tokenize` and `ast` through
+            raise DataError(f"cannot be read ({error})", path=path, fix=_PACK_AGAIN) from error
         if array_digest(column) != self.header.columns[name]:
             raise DataError(f"does not belong to {HEADER_NAME}", path=path, fix=_PACK_AGAIN)
         return column

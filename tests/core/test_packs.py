@@ -132,7 +132,7 @@ def test_a_changed_manifest_makes_it_stale(own, capsys):
         name = {AV: "train.tsv", "mel_conversion": "train_list.txt", "vec2wav": "train/wav.scp"}
         manifest = corpus.data / name[corpus.task]
         manifest.write_text(manifest.read_text().replace("train05.wav", "train06.wav"))
-    with pytest.raises(DataError, match="stale: .* has changed since it was packed"):
+    with pytest.raises(DataError, match=r"stale: .* has changed since it was packed"):
         corpus.load(pack_dir=out)
     pack(corpus, out, "--split", "train", "on_error=skip", status=1)
     assert "holds another pack" in capsys.readouterr().err
@@ -145,7 +145,7 @@ def test_media_made_anew_under_the_same_manifest_are_noticed(task, tmp_path):
     for path in corpus.media:
         samples, rate = soundfile.read(path)
         soundfile.write(path, samples / 2, rate)
-    with pytest.raises(DataError, match="stale: the .* of '.*train00.*' has changed"):
+    with pytest.raises(DataError, match=r"stale: the .* of '.*train00.*' has changed"):
         corpus.load(pack_dir=out)
 
 
@@ -283,7 +283,7 @@ def test_a_changed_header_gives_a_data_error(miniatures, small_pack, data):
 def test_a_later_format_asks_for_an_upgrade(miniatures, tmp_path):
     (tmp_path / "train").mkdir()
     (tmp_path / "train" / "pack.json").write_text('{"format_version": 2}')
-    with pytest.raises(DataError, match="format 2.*Upgrade"):
+    with pytest.raises(DataError, match=r"format 2.*Upgrade"):
         miniatures("masked_set").load(pack_dir=tmp_path)
 
 
