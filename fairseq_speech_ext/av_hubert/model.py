@@ -130,6 +130,15 @@ class AVHubertModel(SpeechModel):
         for name in ("final_proj", "target_glu"):
             self._modules.pop(name, None)
 
+    def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *args: Any) -> None:
+        # The file knows its number of classes. Only training must keep to the dictionary's.
+        own = self.label_embs_concat
+        stored = state_dict.get(f"{prefix}label_embs_concat", own)
+        if len(stored) != len(own) and len(self.label_sets) == 1 and not self.training:
+            own.data = own.new_empty(len(stored), own.shape[1])
+            self.label_sets = [self.label_sets[0]._replace(size=len(stored))]
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
     def forward(
         self,
         source: Source,

@@ -15,7 +15,7 @@ from fairseq.tasks import register_task
 from omegaconf import DictConfig, OmegaConf, open_dict
 
 from ..core import compat
-from ..core.checkpoint import known_keys, read_checkpoint
+from ..core.checkpoint import blaming, known_keys, read_checkpoint
 from ..core.config import as_dict
 from ..core.dataset import Batch
 from ..core.task import SpeechTask
@@ -24,6 +24,7 @@ from . import scoring
 from .config import AVHubertTaskConfig
 from .dataset import AVHubertDataset
 from .decoding import BeamSearch, GreedyCtcSearch
+from .published import pickled_vocabularies
 from .vocabulary import Vocabulary, read_symbols, read_tokenizer
 
 logger = logging.getLogger(__name__)
@@ -61,7 +62,8 @@ class AVHubertTask(SpeechTask):
             defaults = as_dict(AVHubertTaskConfig())
             given = {key: value for key, value in as_dict(cfg).items() if value != defaults[key]}
             self.cfg = AVHubertTaskConfig.resolve(decoding_config(state["cfg"]["task"], given))
-            self.load_state_dict(state.get("task_state") or {})
+            with blaming(checkpoint):
+                self.load_state_dict(state.get("task_state") or {})
             self.labels_are_optional = True
 
     @classmethod
@@ -108,6 +110,11 @@ class AVHubertTask(SpeechTask):
         return AVHubertDataset(cfg, split, self.vocabularies, training=training)
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
+        if from_checkpoint and self._vocabularies is None and self.run_config is None:
+            # label_dir names the disk that the file was trained on.
+            if self.cfg.single_target:
+                raise DataError("holds no dictionary", fix="Use a file that has its task_state.")
+            self._vocabularies = [Vocabulary([]) for _ in self.cfg.labels]
         model = super().build_model(cfg, from_checkpoint)
         if not from_checkpoint and (earlier := compat.checkpoint_to_continue(self.run_config)):
             self._require_vocabularies_of(earlier)
@@ -162,7 +169,8 @@ class AVHubertTask(SpeechTask):
         self._vocabularies = _stored_vocabularies(state_dict) or self._vocabularies
 
     def _require_vocabularies_of(self, checkpoint: str) -> None:
-        stored = _stored_vocabularies(read_checkpoint(checkpoint).get("task_state") or {})
+        with blaming(checkpoint):
+            stored = _stored_vocabularies(read_checkpoint(checkpoint).get("task_state") or {})
         for name, then, now in zip(self.cfg.labels, stored, self.vocabularies):
             if then.symbols != now.symbols:
                 raise DataError(
@@ -182,8 +190,4 @@ class AVHubertTask(SpeechTask):
 def _stored_vocabularies(state: Mapping[str, Any]) -> list[Vocabulary]:
     if "vocabularies" in state:
         return [Vocabulary(**stored) for stored in state["vocabularies"]]
-    # The original pickles its dictionaries and its tokenizer.
-    target, bpe = state.get("target_dictionary"), state.get("s2s_tokenizer")
-    dictionaries = state.get("dictionaries") or [] if target is None else [target]
-    tokenizer = None if bpe is None else bpe.sp.serialized_model_proto()
-    return [Vocabulary(known.symbols[known.nspecial :], tokenizer) for known in dictionaries]
+    return pickled_vocabularies(state)

@@ -8,9 +8,10 @@ import torch
 from fairseq.models import register_model
 from torch import Tensor, nn
 
+from ..core.checkpoint import Original
 from ..core.config import SpeechConfig, absolute_path, option
 from ..core.model import SpeechModel, register_presets
-from ..errors import ConfigError, DataError
+from ..errors import ConfigError, DataError, PathLike
 from .frozen import PITCH_CHANNELS, AsrNetwork, F0Network
 from .networks import BANDS, Discriminator, Generator, MappingNetwork, StyleEncoder
 
@@ -75,6 +76,16 @@ class StarGANv2VC(SpeechModel):
         if task.cfg.n_mels != BANDS:
             raise ConfigError(f"n_mels is {task.cfg.n_mels}, but this model needs {BANDS}")
         return cls(cls.config_class.resolve(cfg), task.cfg.num_domains, task.cfg.latent_dim)
+
+    @classmethod
+    def from_original(cls, contents: dict[str, Any], path: PathLike) -> Optional[Original]:
+        from .weights import is_original, model_from_original  # which imports this module
+
+        if not is_original(contents):
+            return None
+        model = model_from_original(contents, path, None)
+        sizes = {"num_domains": model.num_domains, "latent_dim": model.latent_dim}
+        return Original("mel_conversion", sizes, model)
 
     def forward(self, mel: Tensor, ref_mel: Tensor, ref_label: Tensor, **unused: Tensor) -> Tensor:
         """A batch's sources in their references' styles, by the weights that train."""

@@ -9,13 +9,19 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..core.checkpoint import blaming
 from ..errors import ConfigError, DataError, PathLike
 from ..formats.tensors import read_torch_file
+from .frozen import PITCH_CHANNELS
 from .model import AVERAGED, StarGANv2VC, StarGANv2VCConfig
 
 logger = logging.getLogger(__name__)
 
 _SPEAKER_LOGITS = ("dis.main.9.", "cls.main.9.")
+_ORIGINAL_NETWORKS = (
+    *(f"{prefix}{name}." for prefix in ("", "model_ema.") for name in AVERAGED),
+    *("discriminator.", "f0_model.", "asr_model."),
+)
 
 
 def load_starting_weights(model: Any) -> None:
@@ -41,7 +47,25 @@ def is_original(state: Any) -> bool:
 
 def model_from_original(state: Any, path: PathLike, f0_path: PathLike | None) -> StarGANv2VC:
     """The model in a checkpoint of the original, which holds no settings: shapes tell them."""
-    weights = _flatten(state)
+    with blaming(path):
+        weights = _flatten({group: state.get(group) for group in ("model", "model_ema")})
+        model = _model_to_fit(weights, path, f0_path)
+    for key in weights:
+        if not key.startswith(_ORIGINAL_NETWORKS):
+            raise DataError(f"holds the weight {key}, which no StarGANv2-VC has", path=path)
+    _load_trained(model, weights, path, quiet=True)
+    if f0_path:
+        _load_frozen(model.f0_model, read_torch_file(f0_path), f0_path)
+    elif model.f0_model is not None:
+        _load_frozen(model.f0_model, _below(weights, "f0_model."), path)
+    if model.asr_model is not None:
+        _load_frozen(model.asr_model, _below(weights, "asr_model."), path)
+    return model.eval()
+
+
+def _model_to_fit(
+    weights: Mapping[str, Tensor], path: PathLike, f0_path: PathLike | None
+) -> StarGANv2VC:
     mapping = _below(weights, "model_ema.mapping_network.")
     try:
         width, latent_dim = mapping["shared.0.weight"].shape
@@ -49,21 +73,23 @@ def model_from_original(state: Any, path: PathLike, f0_path: PathLike | None) ->
         dim_in = len(weights["model_ema.generator.stem.weight"])
     except KeyError as error:
         raise DataError(f"lacks the averaged weight {error}", path=path) from error
-    needs_pitch = any(key.startswith("model_ema.generator.F0_conv.") for key in weights)
-    pitch_path = str(f0_path or path) if needs_pitch else None
-    cfg = StarGANv2VCConfig(
-        dim_in=dim_in, max_conv_dim=width, style_dim=style_dim, F0_path=pitch_path
-    )
-    model = StarGANv2VC(cfg, sum(key.endswith(".6.bias") for key in mapping) - 1, latent_dim)
-    _load_trained(model, weights, path, quiet=True)
-    if model.f0_model is not None:
-        stored = _below(weights, "f0_model.")
-        if not (f0_path or stored):
-            raise ConfigError("needs the F0 network", path=path, fix="Pass --F0-path bst.t7.")
-        _load_frozen(
-            model.f0_model, read_torch_file(f0_path) if f0_path else stored, f0_path or path
+    needs_pitch = bool(_below(weights, "model_ema.generator.F0_conv."))
+    pitch_path = f0_path or (path if _below(weights, "f0_model.") else None)
+    if needs_pitch and not pitch_path:
+        raise ConfigError(
+            "needs the F0 network",
+            path=path,
+            fix="Use the whole checkpoint, or give `fairseq-speech infer` --F0-path bst.t7.",
         )
-    return model.eval()
+    cfg = StarGANv2VCConfig(
+        dim_in=dim_in,
+        max_conv_dim=width,
+        style_dim=style_dim,
+        F0_channel=PITCH_CHANNELS if needs_pitch else 0,
+        F0_path=str(pitch_path) if pitch_path else None,
+        ASR_path=str(path) if _below(weights, "asr_model.") else None,
+    )
+    return StarGANv2VC(cfg, sum(key.endswith(".6.bias") for key in mapping) - 1, latent_dim)
 
 
 def _load_trained(

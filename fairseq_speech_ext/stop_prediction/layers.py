@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 STRIDE = 4
-_HEAD_WIDTH = 64
+HEAD_WIDTH = 64
 
 
 def real_positions(lengths: Tensor, size: int) -> Tensor:
@@ -84,11 +84,11 @@ class Attention(nn.Module):
 
     def __init__(self, width: int, heads: int, dropout: float) -> None:
         super().__init__()
-        self.to_qkv = nn.Linear(width, 3 * heads * _HEAD_WIDTH, bias=False)
-        self.to_out = nn.Sequential(nn.Linear(heads * _HEAD_WIDTH, width), nn.Dropout(dropout))
+        self.to_qkv = nn.Linear(width, 3 * heads * HEAD_WIDTH, bias=False)
+        self.to_out = nn.Sequential(nn.Linear(heads * HEAD_WIDTH, width), nn.Dropout(dropout))
 
     def forward(self, x: Tensor, real: Tensor | None) -> Tensor:
-        query, key, value = self.to_qkv(x).unflatten(2, (3, -1, _HEAD_WIDTH)).permute(2, 0, 3, 1, 4)
+        query, key, value = self.to_qkv(x).unflatten(2, (3, -1, HEAD_WIDTH)).permute(2, 0, 3, 1, 4)
         visible = None if real is None else real[:, None, None]
         mixed = F.scaled_dot_product_attention(query, key, value, visible)
         return self.to_out(mixed.transpose(1, 2).flatten(2))

@@ -8,10 +8,11 @@ import torch.nn.functional as F
 from fairseq.models import register_model
 from torch import Tensor, nn
 
+from ..core.checkpoint import Original, load_weights
 from ..core.config import SpeechConfig, option
 from ..core.model import SpeechModel, register_presets
-from ..errors import ConfigError, DataError
-from .layers import STRIDE, MelEncoder, Transformer, real_positions
+from ..errors import ConfigError, DataError, PathLike
+from .layers import HEAD_WIDTH, STRIDE, MelEncoder, Transformer, real_positions
 
 
 @dataclass
@@ -52,6 +53,25 @@ class StopPredictor(SpeechModel):
                 fix=f"Set label_compaction to {STRIDE}.",
             )
         return cls(cls.config_class.resolve(cfg), data.n_mel_channels, data.max_mel_frames)
+
+    @classmethod
+    def from_original(cls, contents: dict[str, Any], path: PathLike) -> Optional[Original]:
+        """The original saves a bare state dict and no settings: shapes tell them."""
+        weights = {str(key).removeprefix("module."): each for key, each in contents.items()}
+        if not any(key.startswith("mel_encoder.encoder.") for key in weights):
+            return None
+        try:
+            steps, width = weights["mel_pos_embedding.weight"].shape
+            bands = weights["mel_encoder.encoder.0.weight"].shape[1]
+            heads = len(weights["gpt.layers.layers.0.0.fn.fn.to_qkv.weight"]) // (3 * HEAD_WIDTH)
+        except KeyError as error:
+            raise DataError(f"lacks the stop predictor's weight {error}") from error
+        layers = sum(key.endswith(".to_qkv.weight") for key in weights)
+        cfg = cls.config_class.resolve({"model_dim": width, "layers": layers, "heads": heads})
+        model = cls(cfg, bands, steps * STRIDE)
+        load_weights(model, weights)
+        features = {"n_mel_channels": bands, "max_mel_frames": model.max_frames}
+        return Original("stop_prediction", features, model)
 
     def forward(self, mels: Tensor, lengths: Optional[Tensor] = None) -> tuple[Tensor, Tensor]:
         """Start and end logits, each [B, ceil(T / 4)], for `mels` [B, bands, T].

@@ -1,111 +1,75 @@
 """Files built to the layout of the published checkpoints, and files that must be refused."""
 
+import contextlib
+import copy
 import json
 import os
+import zipfile
 
+import numpy as np
 import pytest
 import sentencepiece
 import torch
+from fairseq.checkpoint_utils import load_model_ensemble_and_task
 from fairseq.data import Dictionary
 from fairseq.data.encoders.sentencepiece_bpe import SentencepieceBPE
 
 from fairseq_speech_ext import DataError, load_model
 from fairseq_speech_ext.av_hubert.infer import transcribe_split
-from tests.av_hubert.clips import TASK
+from fairseq_speech_ext.core.checkpoint import load_task_and_model
+from fairseq_speech_ext.errors import ConfigError
 from tests.av_hubert.models import build, random_input
+from tests.av_hubert.published import fine_tuned_state, pretrained_state, save
 from tests.support import assert_same
 
-ENCODER = {
-    "_name": "av_hubert",
-    "label_rate": 25,
-    "audio_feat_dim": 104,
-    "encoder_layers": 1,
-    "encoder_embed_dim": 48,
-    "encoder_ffn_embed_dim": 32,
-    "resnet_width": 2,
-}
-PRETRAINING = {
-    "model": {**ENCODER, "wav_input": False, "retired_key": 1},
-    "task": {
-        "_name": TASK,
-        "data": "/authors/disk",
-        "label_dir": "/authors/disk",
-        "labels": ["km"],
-        "label_rate": 25,
-        "sample_rate": 25,
-        "normalize": True,
-        "stack_order_audio": 4,
-        "input_modality": "image",
-        "retired_key": 1,
-    },
-}
 
-
-@pytest.fixture
-def pretrained(tmp_path):
-    task, model = build(ENCODER, [20], label_rate=25)
-    state = {"model": model.state_dict(), "task_state": {"dictionaries": task.dictionaries}}
-    torch.save({**state, "cfg": PRETRAINING, "args": None}, tmp_path / "pretrained.pt")
-    return tmp_path / "pretrained.pt", model.eval()
-
-
-def test_a_pretrained_file_gives_its_models_features(pretrained):
-    path, model = pretrained
+@pytest.mark.parametrize("zipped", [True, False])
+def test_a_pretrained_file_gives_its_models_features_for_an_odd_length(tmp_path, zipped):
+    state, model = pretrained_state()
+    path = save(state, tmp_path / "base.pt", _use_new_zipfile_serialization=zipped)
     features, _ = load_model(path).extract_features(**random_input(7))
     assert_same(features, model.extract_features(**random_input(7))[0])
-    assert features.shape == (1, 7, 48)
+    assert features.shape == (1, 7, 64)
 
 
-def test_fine_tuning_starts_from_its_weights_and_checks_the_features(pretrained):
-    path, model = pretrained
-    config = {"_name": "av_hubert_ctc", "w2v_path": str(path)}
+@pytest.mark.parametrize("task_state", [None, {"dictionaries": [Dictionary()]}])
+def test_the_number_of_classes_comes_from_the_weights(tmp_path, task_state):
+    state, _ = pretrained_state()
+    state["task_state"] = task_state
+    model = load_model(save(state, tmp_path / "base.pt"))
+    assert model.compute_logits(torch.ones(1, 3, 64))[0].shape == (1, 3, 20)
+    state["model"]["label_embs_concat"] = torch.ones(9, 64)
+    with pytest.raises(RuntimeError, match="size mismatch"):
+        model.train().load_state_dict(state["model"])
+
+
+@pytest.mark.parametrize("head", ["av_hubert_ctc", "av_hubert_seq2seq_tiny"])
+def test_fine_tuning_starts_from_its_weights_and_checks_the_features(tmp_path, head):
+    state, model = pretrained_state()
+    config = {"_name": head, "w2v_path": str(save(state, tmp_path / "base.pt"))}
     expected = {k: v for k, v in model.state_dict().items() if not k.startswith("final_proj")}
-    assert_same(dict(build(config)[1].w2v_encoder.w2v_model.state_dict()), expected)
-    fresh = build({**config, "no_pretrained_weights": True})[1].w2v_encoder.w2v_model
+    assert_same(dict(next(build(config)[1].children()).w2v_model.state_dict()), expected)
+    fresh = next(build({**config, "no_pretrained_weights": True})[1].children()).w2v_model
     assert fresh.label_embs_concat.shape != model.label_embs_concat.shape
     with pytest.raises(DataError, match="pre-trained with normalize=True"):
         build(config, normalize=False)
 
 
-@pytest.mark.parametrize("tokenizer_as_bytes", [True, False])
+@pytest.mark.parametrize("older_libraries", [True, False])
 def test_a_fine_tuned_file_decodes_every_row_from_itself(
-    clips, subword_data, monkeypatch, tokenizer_as_bytes
+    clips, subword_data, monkeypatch, older_libraries
 ):
-    if tokenizer_as_bytes:  # as SentencePiece pickled itself when the models were published
+    state, folder = fine_tuned_state(subword_data), clips.write(10, 30).folder
+    if older_libraries:  # as SentencePiece pickled itself when the models were published
         processor = sentencepiece.SentencePieceProcessor
         monkeypatch.setattr(processor, "__getstate__", processor.serialized_model_proto)
-    dictionary = Dictionary.load(str(subword_data / "dict.wrd.txt"))
-    tokenizer = SentencepieceBPE.__new__(SentencepieceBPE)
-    tokenizer.sp = sentencepiece.SentencePieceProcessor(str(subword_data / "tokenizer.model"))
-    decoder = {"decoder_layers": 1, "decoder_embed_dim": 16, "decoder_ffn_embed_dim": 16}
-    config = {"_name": "av_hubert_seq2seq", "w2v_args": PRETRAINING, **decoder}
-    weights = build(config, [len(dictionary)])[1].half().state_dict()
-    weights["encoder.w2v_model.label_embs_concat"] = torch.zeros(2004, 48)
-    weights["encoder.w2v_model.mask_emb"] = torch.zeros(48)
-    task = {
-        **PRETRAINING["task"],
-        "labels": ["wrd"],
-        "label_rate": -1,
-        "single_target": True,
-        "fine_tuning": True,
-        "is_s2s": True,
-        "tokenizer_bpe_model": "/authors/spm",
-        "pad_audio": True,
-        "max_sample_size": 20,
-        "noise_wav": "/authors/noise",
-        "noise_prob": 0.25,
-    }
-    state = {
-        "model": weights,
-        "cfg": {"model": {**config, "w2v_path": "/authors/model.pt"}, "task": task},
-        "task_state": {"target_dictionary": dictionary, "s2s_tokenizer": tokenizer},
-    }
-    folder = clips.write(10, 30).folder
-    torch.save(state, folder / "tuned.pt")
+    else:
+        state["model"].pop("decoder.embed_positions._float_tensor", None)
+    path = save(state, folder / "tuned.pt")
     clips.text("train.wrd", ["MA mi", "Zoë"])
 
     def transcribe():
-        found = transcribe_split(folder / "tuned.pt", folder, "train", folder, overrides={}, beam=2)
+        found = transcribe_split(path, folder, "train", folder, overrides={}, beam=2)
         return json.loads(found.hypotheses.read_text("utf-8")), found.wer
 
     scored, wer = transcribe()
@@ -114,26 +78,94 @@ def test_a_fine_tuned_file_decodes_every_row_from_itself(
     assert transcribe() == ({**scored, "ref": [None, None]}, None)
 
 
-def test_a_checkpoint_cannot_run_code(tmp_path):
-    class MakesAFolder:
-        def __reduce__(self):
-            return os.mkdir, (str(tmp_path / "ran"),)
+def test_the_decoder_attends_to_a_wider_encoder(subword_data, tmp_path):
+    model = load_model(save(fine_tuned_state(subword_data), tmp_path / "tuned.pt"))
+    attention = model.decoder.layers[0].encoder_attn
+    assert attention.k_proj.weight.shape == attention.v_proj.weight.shape == (32, 64)
+    logits, _ = model(**random_input(7, 5), prev_output_tokens=torch.full((2, 3), 4))
+    assert logits.shape[:2] == (2, 3) and logits.dtype == torch.float32
 
-    torch.save({"model": MakesAFolder(), "cfg": {}}, tmp_path / "bad.pt")
-    with pytest.raises(DataError, match=r"bad.pt: is damaged, or holds Python objects"):
-        load_model(tmp_path / "bad.pt")
+
+def test_fairseqs_own_loader_finds_the_pickled_tokenizer(subword_data, tmp_path):
+    path = save(fine_tuned_state(subword_data), tmp_path / "tuned.pt")
+    _, _, task = load_model_ensemble_and_task([str(path)])
+    processor = sentencepiece.SentencePieceProcessor(str(subword_data / "tokenizer.model"))
+    assert task.vocabularies[0].encode("ma mi") == processor.encode("ma mi")
+
+
+def test_a_checkpoint_can_neither_run_code_nor_open_a_file(subword_data, tmp_path):
+    class Calls:
+        def __init__(self, function, *arguments):
+            self.call = function, arguments
+
+        def __reduce__(self):
+            return self.call
+
+    state, _ = pretrained_state()
+    settings = copy.copy(state["task_state"]["dictionaries"][0])
+    settings.sentencepiece_model = str(subword_data / "tokenizer.model")
+    settings.sentencepiece_enable_sampling = settings.sentencepiece_alpha = None
+    for call in (
+        Calls(os.mkdir, str(tmp_path / "ran")),
+        Calls(sentencepiece.SentencePieceProcessor, settings.sentencepiece_model),
+        Calls(SentencepieceBPE, settings),
+    ):
+        with pytest.raises(DataError, match=r"bad.pt: is damaged, or holds Python objects"):
+            load_model(save({**state, "extra_state": call}, tmp_path / "bad.pt"))
     assert not (tmp_path / "ran").exists()
 
 
-def test_a_cut_foreign_or_newer_file_is_explained(pretrained):
-    path, _ = pretrained
-    whole = path.read_bytes()
-    path.write_bytes(whole[: len(whole) // 2])
-    with pytest.raises(DataError, match="is damaged"):
+def edited(state, place, value):
+    """A copy with the value at `a/b/c` replaced."""
+    key, _, rest = place.partition("/")
+    return {**state, key: edited(state[key], rest, value) if rest else value}
+
+
+@pytest.mark.parametrize(
+    ("place", "value", "message"),
+    [
+        ("cfg", None, "is not a fairseq checkpoint: it lacks 'cfg'"),
+        ("model", [], "lacks 'model'"),
+        ("cfg/task", "x", "lacks 'cfg.task'"),
+        ("cfg/model/_name", [], "lacks 'cfg.model._name'"),
+        ("cfg/model/_name", "mine", "'mine', which is not registered"),
+        ("cfg/task/_name", "translation", "'translation', which is not a speech task"),
+        ("cfg/task/noise_snr", "exit()", "noise_snr=.* is not valid"),
+        ("cfg/model/decoder_layers", "many", "make no sense"),
+        ("cfg/model/decoder_layers", 10**9, "far larger model"),
+        ("cfg/model/decoder_ffn_embed_dim", 10**7, "far larger model"),
+        ("cfg/model/max_target_positions", 10**9, "expected at most"),
+        ("cfg/model/w2v_args", {"model": 3}, "make no sense"),
+        ("task_state", {}, "holds no dictionary"),
+        ("task_state/format_version", 99, "Upgrade fairseq_speech_ext"),
+        ("task_state/s2s_tokenizer", "text", "make no sense"),
+        ("model/decoder.embed_out", 1, "do not fit"),
+        ("model/encoder.w2v_model.mask_emb", torch.tensor([np.nan]), "mask_emb holds NaN"),
+    ],
+)
+def test_odd_contents_are_blamed_on_the_file(subword_data, tmp_path, place, value, message):
+    path = save(edited(fine_tuned_state(subword_data), place, value), tmp_path / "odd.pt")
+    with pytest.raises(DataError, match=rf"odd.pt: .*{message}") as caught:
         load_model(path)
-    torch.save({"weight": torch.zeros(1)}, path)
-    with pytest.raises(DataError, match="is not a fairseq checkpoint"):
-        load_model(path)
-    torch.save({"model": {}, "cfg": PRETRAINING, "task_state": {"format_version": 99}}, path)
-    with pytest.raises(DataError, match="Upgrade fairseq_speech_ext"):
-        load_model(path)
+    assert not isinstance(caught.value, ConfigError)
+
+
+def test_a_bad_override_is_not_blamed_on_the_file(tmp_path):
+    path = save(pretrained_state()[0], tmp_path / "base.pt")
+    with pytest.raises(ConfigError, match=r"^modalities cannot be 'vidoe'"):
+        load_task_and_model(path, {"modalities": "vidoe"})
+    with pytest.raises(ConfigError, match=r"^the model takes audio frames of 104"):
+        load_task_and_model(path, {"stack_order_audio": 2})
+
+
+def test_cut_or_scrambled_files_give_nothing_but_data_errors(tmp_path):
+    path, rng = save(pretrained_state()[0], tmp_path / "base.pt"), np.random.default_rng(0)
+    whole, pickled = path.read_bytes(), zipfile.ZipFile(path).getinfo("base/data.pkl").file_size
+    for size in (0, 3, pickled, len(whole) - 30):
+        path.write_bytes(whole[:size])
+        with pytest.raises(DataError, match="base.pt: "):
+            load_model(path)
+    for position in rng.integers(pickled, size=25):
+        path.write_bytes(whole[:position] + rng.bytes(1) + whole[position + 1 :])
+        with contextlib.suppress(DataError):  # or the byte did not matter
+            assert not load_model(path).training
