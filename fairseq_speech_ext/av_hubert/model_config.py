@@ -56,7 +56,9 @@ class DecoderConfig(SpeechConfig):
     no_token_positional_embeddings: bool = option(False, "give the decoder no positions")
     no_scale_embedding: bool = option(True, "do not multiply embeddings by the root of the width")
     share_decoder_input_output_embed: bool = option(False, "tie input and output embeddings")
-    max_target_positions: int = option(2048, "longest target, in tokens", minimum=2, maximum=100_000)
+    max_target_positions: int = option(
+        2048, "longest target, in tokens", minimum=2, maximum=100_000
+    )
     decoder_dropout: float = _share(0.0, "dropout in the decoder")
     decoder_attention_dropout: float = _share(0.0, "dropout on its attention weights")
     decoder_activation_dropout: float = _share(0.0, "dropout inside its feed-forward layers")

@@ -53,7 +53,7 @@ FINE_TUNING = {
 }
 _TRAINER = {
     "args": None,
-    "optimizer_history": [{"criterion_name": "AVHubertCriterion", "num_updates": 9}],
+    "optimizer_history": [{"criterion_name": "AVHubertCriterion", "lr_scheduler_state": {}}],
     "extra_state": {"train_iterator": {"epoch": 2}},
     "last_optimizer_state": {"state": {0: {"exp_avg": torch.zeros(3)}}},
 }
