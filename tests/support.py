@@ -1,10 +1,13 @@
 """Helpers for tests that run the real commands."""
 
+import atexit
+import functools
 import json
 import os
 import re
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -16,6 +19,7 @@ CHECKOUT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
 USER_DIR = CHECKOUT / "fairseq_speech_ext"
 SHARED = Path(os.environ.get("SPEECH_EXT_SHARED", CHECKOUT.parent / "shared")).resolve()
+_LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 
 
 def shared(relative):
@@ -25,13 +29,34 @@ def shared(relative):
     return SHARED / relative
 
 
-def run(program, *arguments, status=0, cwd=CHECKOUT, env=None):
-    """Run a program and return all that it printed."""
-    path = f"{BIN}{os.pathsep}{os.environ['PATH']}"
+@functools.cache
+def forked_scripts():
+    """The folder of the stand-ins of `tests.core.fork_server`, which starts on first use."""
+    folder = tempfile.TemporaryDirectory()
+    server = subprocess.Popen(
+        [sys.executable, CHECKOUT / "tests/core/fork_server.py", folder.name],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        env={**os.environ, "PYTHONPATH": ""},
+    )
+    atexit.register(lambda: (server.communicate(), folder.cleanup()))
+    assert b"ready\n" in server.stdout
+    return Path(folder.name, "bin")
+
+
+def run(program, *arguments, status=0, cwd=CHECKOUT, env=None, fresh=False):
+    """Run a program and return all that it printed.
+
+    fairseq's commands, ours and torchrun are forked, also inside a recipe, which spares each of
+    them seconds of imports. With `fresh` they start as they do for a user.
+    """
+    env = {**os.environ, "GLOO_SOCKET_IFNAME": _LOOPBACK, **(env or {})}
+    folders = [BIN] if fresh else [forked_scripts(), BIN]
     done = subprocess.run(
         [str(program), *map(str, arguments)],
         cwd=cwd,
-        env={**os.environ, "PATH": path, **(env or {})},
+        env={**env, "PATH": os.pathsep.join([*map(str, folders), env["PATH"]])},
+        stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

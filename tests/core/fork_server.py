@@ -1,0 +1,132 @@
+"""Runs console scripts in processes forked from one that has imported torch and fairseq.
+
+`python fork_server.py FOLDER` writes stand-ins for the scripts into FOLDER/bin and serves them
+until its input closes. A stand-in hands over its arguments, environment, directory and streams,
+and ends as the script did, so recipes and torchrun cannot tell it from the real one. The package
+under test is not preloaded: every run imports it as its command would.
+"""
+
+import json
+import os
+import signal
+import socket
+import sys
+
+SCRIPTS = (
+    *("fairseq-train", "fairseq-hydra-train", "fairseq-validate", "fairseq-generate"),
+    *("fairseq-speech", "torchrun"),
+)
+_PRELOADED = (
+    *("fairseq", "fairseq.trainer", "torch._dynamo", "torch.distributed.run"),
+    *("cv2", "python_speech_features", "scipy.fft", "scipy.sparse", "sentencepiece", "soundfile"),
+)
+
+
+def stand_in(folder, script, *arguments):
+    with socket.socket(socket.AF_UNIX) as server:
+        server.connect(os.path.join(folder, "socket"))
+        socket.send_fds(server, [b"."], [0, 1, 2])
+        request = [[script, *arguments], dict(os.environ), os.getcwd()]
+        server.sendall(json.dumps(request).encode() + b"\n")
+        status = int(server.makefile().readline())
+    if status < 0:
+        os.kill(os.getpid(), -status)
+    sys.exit(status)
+
+
+def serve(folder):
+    import gc
+    import importlib
+    import logging
+    import select
+
+    for name in _PRELOADED:
+        importlib.import_module(name)
+    logging.root.handlers.clear()  # fairseq's; each command sets up its own before that import
+    sys.dont_write_bytecode = False  # or every run compiles the package
+    gc.freeze()
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(os.path.join(folder, "socket"))
+        listener.listen()
+        _write_stand_ins(folder)
+        print("ready", flush=True)
+        while sys.stdin not in select.select([sys.stdin, listener], [], [])[0]:
+            with listener.accept()[0] as client:
+                if not os.fork():
+                    listener.close()
+                    _supervise(client)
+
+
+def _write_stand_ins(folder):
+    import shlex
+    from pathlib import Path
+
+    commands = {"python": [sys.executable]}  # recipes look for it beside the scripts
+    for name in SCRIPTS:
+        script = Path(sys.executable).with_name(name)
+        commands[name] = [sys.executable, "-S", __file__, folder, str(script)]
+    Path(folder, "bin").mkdir()
+    for name, command in commands.items():
+        path = Path(folder, "bin", name)
+        path.write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
+        path.chmod(0o755)
+
+
+def _supervise(client):
+    import contextlib
+    import threading
+
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    streams = socket.recv_fds(client, 1, 3)[1]
+    request = json.loads(client.makefile().readline())
+    if not (child := os.fork()):
+        client.close()
+        os.setpgid(0, 0)
+        for number, stream in enumerate(streams):
+            os.dup2(stream, number)
+            os.close(stream)
+        _run(*request)
+
+    def kill():
+        with contextlib.suppress(OSError):
+            os.killpg(child, signal.SIGKILL)
+
+    # The script and its workers end with the stand-in.
+    threading.Thread(target=lambda: (client.recv(1), kill()), daemon=True).start()
+    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    kill()
+    with contextlib.suppress(OSError):
+        client.sendall(b"%d\n" % status)
+    os._exit(0)
+
+
+def _run(argv, environment, directory):
+    import atexit
+    import runpy
+    import traceback
+
+    os.chdir(directory)
+    os.environ.clear()
+    os.environ.update(environment)
+    sys.argv = argv
+    search = filter(None, environment.get("PYTHONPATH", "").split(os.pathsep))
+    sys.path[:1] = [os.path.dirname(argv[0]), *search]
+    status = 0
+    try:
+        runpy.run_path(argv[0], run_name="__main__")
+    except SystemExit as ending:
+        status = ending.code or 0
+        if not isinstance(status, int):
+            print(status, file=sys.stderr)
+            status = 1
+    except BaseException:
+        traceback.print_exc()
+        status = 1
+    atexit._run_exitfuncs()
+    sys.stdout.flush()
+    os._exit(status)  # tearing torch down would take longer than many a run
+
+
+if __name__ == "__main__":
+    (stand_in if sys.argv[2:] else serve)(*sys.argv[1:])
