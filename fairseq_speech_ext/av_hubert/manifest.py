@@ -10,8 +10,8 @@ import numpy as np
 from ..core.compat import launch_directory
 from ..errors import DataError, report
 from ..formats.folders import base_folder
-from ..formats.lines import MAX_DIGITS, Lines
-from ..formats.table import split_fields
+from ..formats.lines import Lines
+from ..formats.table import split_fields, whole_number
 from ..formats.text import TextFile
 
 _FIELDS = 5
@@ -60,9 +60,11 @@ class Manifest:
     def _scan(self, lines: Lines) -> np.ndarray:
         """Each line's frame count. Only lines that are not plain rows are parsed one by one."""
         tabs = lines.separators("\t")
-        frames = lines.numbers(tabs.span(2)[1], tabs.span(3)[0])
-        last_field = lines.data.take(tabs.span(3)[1], mode="clip")
-        plain = (tabs.counts == _FIELDS - 1) & (frames >= 0) & (last_field - ord("0") < 10)
+        video, audio, frames_at, samples = (tabs.span(place)[1] for place in range(4))
+        frames = lines.numbers(frames_at, samples - 1)
+        paths = np.stack([video, audio])
+        has_path = (lines.ink[paths] & (lines.data.take(paths, mode="clip") != ord('"'))).any(0)
+        plain = (tabs.counts == _FIELDS - 1) & (frames >= 0) & has_path
         if self._listed_root is None:
             plain[: np.argmax(lines.count_words() > 0) + 1] = False
         for line in np.flatnonzero(~plain).tolist():
@@ -88,17 +90,20 @@ class Manifest:
                 report(DataError(problem, path=self.path, line=number, fix=fix))
         while len(fields) > _FIELDS and not fields[-1]:
             fields.pop()
-        count = _whole_number(fields[-2]) if len(fields) >= _FIELDS else None
+        count = whole_number(fields[-2]) if len(fields) >= _FIELDS else None
         # The original takes the last field but one, which an added column can make the wrong one.
-        if len(fields) < _FIELDS or _whole_number(fields[3]) not in (count, None):
+        if len(fields) < _FIELDS or whole_number(fields[3]) not in (count, None):
             problem = (
                 f"found {len(fields)} tab-separated fields in {line[:80]!r}, expected {_FIELDS}"
             )
             raise DataError(problem, path=self.path, line=number, fix=_LAYOUT)
-        if count is None:
+        if count is None or count < 0:
             problem = f"the frame count is {fields[-2][:80]!r}, expected a whole number"
-            raise DataError(problem, path=self.path, line=number, item=fields[0][:80], fix=_LAYOUT)
-        return count
+        elif not (fields[1] or fields[2]):
+            problem = "has neither a video path nor an audio path"
+        else:
+            return count
+        raise DataError(problem, path=self.path, line=number, item=fields[0][:80], fix=_LAYOUT)
 
     def _locate(self, root: str) -> str:
         """The absolute root, with a final slash."""
@@ -108,8 +113,3 @@ class Manifest:
             names = [os.path.join(root, path) for path in paths if path[:1] not in ("", "/")]
             root = os.path.join(base_folder(names, launch_directory(), self.path), root)
         return os.path.join(os.path.abspath(root), "")
-
-
-def _whole_number(field: str) -> int | None:
-    digits = field.removesuffix(".0")  # pandas writes 75.0
-    return int(digits) if digits.isdecimal() and len(digits) <= MAX_DIGITS else None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import posixpath
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -45,7 +46,7 @@ def list_recordings(folder: PathLike) -> list[Recording]:
                 path=root / relative,
                 fix="Keep one of them, or rename one.",
             )
-        speaker = speakers.get(name) or speakers.get(posixpath.basename(name))
+        speaker = speakers.get(key := _composed(name)) or speakers.get(posixpath.basename(key))
         if speaker is None:
             speaker = name.partition("/")[0] if "/" in name else root.name
             unlisted.append(relative)
@@ -92,29 +93,39 @@ def split_recordings(
 def _read_speakers(table: Path) -> dict[str, str]:
     """Speakers by name or by id."""
     speakers: dict[str, str] = {}
-    for line, row in read_table(table, []) if table.is_file() else ():
-        if len(row) == 1 and "speaker" in (header := next(iter(row))) and header != "speaker":
+    if not table.is_file():
+        return speakers
+    for line, row in read_table(table, []):
+        if len(row) == 1 and (header := next(iter(row))) not in ("id", "path", "speaker"):
             raise DataError(
                 f"the header {header[:80]!r} has no tabs",
                 path=table,
-                fix="Separate the columns with tabs.",
+                fix="Separate the columns with tabs, and put nothing above the header.",
             )
         if "speaker" not in row or not row.keys() & {"path", "id"}:
             logger.warning("%s lacks the column speaker, or both path and id; not using it", table)
-            break
+            return speakers
         given = row["path"] if "path" in row else row["id"]
-        key = _without_suffix(posixpath.normpath(given.replace("\\", "/")))
-        if not row["speaker"]:
+        key = _composed(_without_suffix(posixpath.normpath(given.replace("\\", "/"))))
+        speaker = _composed(row["speaker"])
+        if not speaker:
             raise DataError("has no speaker", path=table, line=line, item=given, fix="Name one.")
-        if speakers.setdefault(key, row["speaker"]) != row["speaker"]:
+        if speakers.setdefault(key, speaker) != speaker:
             raise DataError(
-                f"has the speaker {row['speaker']!r} here and {speakers[key]!r} on an earlier line",
+                f"has the speaker {speaker!r} here and {speakers[key]!r} on an earlier line",
                 path=table,
                 line=line,
                 item=given,
                 fix="Keep one of the lines.",
             )
+    if not speakers:
+        logger.warning("%s has no rows; folders stand in for the speakers", table)
     return speakers
+
+
+def _composed(name: str) -> str:
+    """macOS writes an accent as a character of its own, and editors do not."""
+    return unicodedata.normalize("NFC", name)
 
 
 def _without_suffix(path: str) -> str:

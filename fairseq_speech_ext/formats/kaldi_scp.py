@@ -21,6 +21,7 @@ Span = Optional[tuple[int, int]]
 _RANGE = re.compile(r"(.+)\[([\d, ]*:[\d:, ]*)\]")
 _SPAN = re.compile(r"(\d{1,18}):(\d{1,18})")
 _HDF5_SUFFIXES = (".h5", ".hdf5")
+_SHOWN = 1000  # characters of an entry in a message
 _SPARE_ROWS = 3  # as in Kaldi, whose ranges often come from rounded times
 
 
@@ -66,7 +67,7 @@ class Scp(KaldiTable):
                 fix = "If you trust this file, set allow_pipes (--allow-pipes)."
             else:
                 continue
-            report(self.error(position, f"{value[:200]!r} {problem}", fix))
+            report(self.error(position, f"{value[:_SHOWN]!r} {problem}", fix))
             good[position] = False
         self.keep(good)
 
@@ -80,12 +81,12 @@ class Scp(KaldiTable):
                 yield data, location
         except EntryError as error:
             problem, fix = error.args
-            raise self.error(position, f"{value!r} {problem}", fix) from error
+            raise self.error(position, f"{value[:_SHOWN]!r} {problem}", fix) from error
         except OSError as error:
             fix = "Correct the entry."
             if isinstance(error, FileNotFoundError) and not os.path.isabs(value):
                 fix = f"Relative paths start at the working directory, {self.base}."
-            problem = f"{value!r} cannot be read ({error.strerror or error})"
+            problem = f"{value[:_SHOWN]!r} cannot be read ({error.strerror or error})"
             raise self.error(position, problem, fix) from error
 
 

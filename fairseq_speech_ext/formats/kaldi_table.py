@@ -10,6 +10,7 @@ import numpy as np
 from ..errors import DataError, PathLike, report
 from .atomic import write_lines
 from .lines import Lines, whole_numbers
+from .table import whole_number
 from .text import TextFile
 
 MAX_KEY_BYTES = 255  # as for a file name; the longest key sets the width of the whole column
@@ -134,8 +135,12 @@ def read_counts(table: KaldiTable) -> np.ndarray:
     words, surplus = table.columns(2)
     counts = np.where(surplus == b"", whole_numbers(words), -1)
     for position in np.flatnonzero(counts < 0).tolist():
-        problem = f"found {table.value(position)[:80]!r}, expected a whole number"
-        report(table.error(position, problem, "Correct the line."))
+        value = table.value(position)
+        if (count := whole_number(value)) is not None and count >= 0:
+            counts[position] = count
+        else:
+            problem = f"found {value[:80]!r}, expected a whole number"
+            report(table.error(position, problem, "Correct the line."))
     return counts
 
 

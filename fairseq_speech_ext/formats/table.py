@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 
 from ..errors import DataError, PathLike
 from .text import TextFile
+
+_WHOLE_NUMBER = re.compile(r"[+-]?[0-9]{1,15}(\.00?|(\.[0-9]{1,20})?[eE]\+?0?[0-9])?")
 
 
 def read_table(path: PathLike, required: Sequence[str]) -> Iterator[tuple[int, dict[str, str]]]:
@@ -23,14 +26,18 @@ def read_table(path: PathLike, required: Sequence[str]) -> Iterator[tuple[int, d
             line=number,
             fix=f"Start the file with a tab-separated header that has {', '.join(required)}.",
         )
+    if len(set(filter(None, columns))) < len(list(filter(None, columns))):
+        problem = f"the header {header[:80]!r} repeats a column"
+        raise DataError(problem, path=path, line=number, fix="Rename or remove one.")
     for number, line in lines:
         fields = split_fields(line)
         if len(fields) < len(columns) or any(fields[len(columns) :]):
             raise DataError(
-                f"found {len(fields)} tab-separated fields, expected {len(columns)}",
+                f"found {len(fields)} tab-separated fields, expected {len(columns)} as in the "
+                f"header {header[:80]!r}",
                 path=path,
                 line=number,
-                fix=f"Give every row these fields: {', '.join(columns)}.",
+                fix="Start with the header, and keep tabs and line breaks out of the fields.",
             )
         yield number, dict(zip(columns, fields))
 
@@ -39,6 +46,13 @@ def split_fields(line: str) -> list[str]:
     """The tab-separated fields, without spaces or a spreadsheet's quotes around them."""
     fields = [field.strip() for field in line.split("\t")]
     return list(map(unquote, fields)) if '"' in line else fields
+
+
+def whole_number(field: str) -> int | None:
+    """Also as pandas and NumPy write it, 75.0 or 7.5e+01. 1.000 is none: it may mean a thousand."""
+    if _WHOLE_NUMBER.fullmatch(field) and (value := float(field)).is_integer():
+        return int(value) if abs(value) < 1e15 else None
+    return None
 
 
 def unquote(field: str) -> str:

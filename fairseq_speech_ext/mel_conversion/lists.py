@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from pathlib import Path
 
 import numpy as np
@@ -11,13 +10,12 @@ from ..core.compat import launch_directory
 from ..errors import DataError, PathLike, report
 from ..formats.folders import listed_path
 from ..formats.lines import Lines
-from ..formats.table import unquote
+from ..formats.table import unquote, whole_number
 from ..formats.text import TextFile
 
 SPEAKER_NAMES = "speakers.txt"
 
-_SPEAKER = re.compile(r"[+-]?[0-9]{1,9}")
-_MAX_SPEAKERS = 10**9
+_MAX_SPEAKERS = 1_000_000  # without num_domains, the model grows with the highest number
 _EMPTY_CELLS = "| \t"  # a spreadsheet leaves them at the end of a row
 
 
@@ -46,8 +44,9 @@ class ClipList:
         self.path = path
         self._working = launch_directory()
         self._names = bytearray()
+        limit = num_domains or _MAX_SPEAKERS
         blocks = [np.zeros((4, 0), np.int64)]
-        TextFile(path, scan=lambda lines: blocks.append(self._scan(lines, num_domains)))
+        TextFile(path, scan=lambda lines: blocks.append(self._scan(lines, limit)))
         self.lines, self.speakers, self._starts, self._ends = np.concatenate(blocks, axis=1)
         if not len(self):
             raise DataError("lists no clips", path=path, fix="Add lines of the form path|speaker.")
@@ -69,13 +68,11 @@ class ClipList:
         first, end = np.searchsorted(self._sorted_speakers, [speaker, speaker + 1])
         return self._by_speaker[first:end]
 
-    def _scan(self, lines: Lines, num_domains: int) -> np.ndarray:
+    def _scan(self, lines: Lines, limit: int) -> np.ndarray:
         """Line numbers, speakers and names' spans. Only unusual lines are parsed one by one."""
         bars, behind_bars = lines.separators("|").span(-1)
         speakers = lines.numbers(behind_bars, lines.words().span(-1)[1])
-        plain = (
-            (speakers >= 0) & (speakers < (num_domains or _MAX_SPEAKERS)) & (bars > lines.starts)
-        )
+        plain = (speakers >= 0) & (speakers < limit) & (bars > lines.starts)
         plain &= lines.ink[lines.starts] & lines.ink[bars - 1] & (lines.data[bars - 1] != ord('"'))
         starts, ends = len(self._names) + lines.starts, len(self._names) + bars
         self._names += lines.raw
@@ -83,7 +80,7 @@ class ClipList:
             speakers[line] = -1
             if lines[line].strip().strip(_EMPTY_CELLS):
                 try:
-                    name, speakers[line] = self._parse(lines[line], lines.number(line), num_domains)
+                    name, speakers[line] = self._parse(lines[line], lines.number(line), limit)
                 except DataError as error:
                     report(error)
                     continue
@@ -92,23 +89,23 @@ class ClipList:
         numbers = lines.number(0) + np.arange(len(lines))
         return np.stack([numbers, speakers, starts, ends])[:, speakers >= 0]
 
-    def _parse(self, line: str, number: int, num_domains: int) -> tuple[bytes, int]:
+    def _parse(self, line: str, number: int, limit: int) -> tuple[bytes, int]:
         parts = line.rstrip(_EMPTY_CELLS).rpartition("|")
-        name, _, speaker = (unquote(part.strip()) for part in parts)
-        if not (name and _SPEAKER.fullmatch(speaker)):
+        name, _, field = (unquote(part.strip()) for part in parts)
+        speaker = whole_number(field)
+        if not name or speaker is None:
             raise DataError(
                 f"found {line[-120:]!r}, expected path|speaker",
                 path=self.path,
                 line=number,
                 fix="End each line with a bar and the speaker's number, counted from 0.",
             )
-        if int(speaker) < 0 or 0 < num_domains <= int(speaker):
-            expected = f"0 to {num_domains - 1}" if num_domains else "0 or more"
+        if not 0 <= speaker < limit:
             raise DataError(
-                f"found speaker {speaker}, expected {expected}",
+                f"found speaker {speaker}, expected 0 to {limit - 1}",
                 path=self.path,
                 line=number,
-                item=name,
+                item=name[-200:],
                 fix="Number the speakers from 0, and set num_domains to their count.",
             )
-        return name.encode(), int(speaker)
+        return name.encode(), speaker

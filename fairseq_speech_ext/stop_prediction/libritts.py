@@ -18,6 +18,7 @@ from ..errors import DataError
 from ..formats.audio import audio_info
 from ..formats.audio_stream import stream_audio
 from ..formats.folders import find_files
+from ..formats.table import split_fields
 from ..formats.text import TextFile
 from .clips import MARGIN_SECONDS, OVERSHOOT_SECONDS, Passage, write_split
 from .config import StopPredictionTaskConfig
@@ -75,7 +76,7 @@ def read_book_table(path: Path) -> list[BookRow]:
     rows: list[BookRow] = []
     latest = 0.0
     for line, text in TextFile(path).numbered():
-        fields = [field.strip().strip('"') for field in text.split("\t")]
+        fields = split_fields(text)
         try:
             row = _parse_row(line, fields)
             if row.aligned and row.start < latest:
