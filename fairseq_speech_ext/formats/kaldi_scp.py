@@ -10,15 +10,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import BinaryIO, NamedTuple, Optional
 
-from ..errors import PathLike
+import numpy as np
+
+from ..errors import PathLike, report
 from .kaldi_table import KaldiTable
 
 Span = Optional[tuple[int, int]]
 """Start and stop (excluded), or None for everything."""
 
-_RANGE = re.compile(r"(.+)\[([\d:, ]*:[\d:, ]*)\]")
-_SPAN = re.compile(r"(\d+):(\d+)")
+_RANGE = re.compile(r"(.+)\[([\d, ]*:[\d:, ]*)\]")
+_SPAN = re.compile(r"(\d{1,18}):(\d{1,18})")
 _HDF5_SUFFIXES = (".h5", ".hdf5")
+_SHOWN = 1000  # characters of an entry in a message
 _SPARE_ROWS = 3  # as in Kaldi, whose ranges often come from rounded times
 
 
@@ -51,20 +54,22 @@ class Scp(KaldiTable):
     ) -> None:
         super().__init__(path)
         self.base = os.path.abspath(base or os.getcwd())
-        for position, (_, line) in enumerate(self._text.numbered()):
-            value = line.split(None, 1)[1].strip()
+        first, last = self.value_ends()
+        suspects = np.isin(first, list(b"-|")) | ((last == ord("|")) & (not allow_pipes))
+        good = np.ones(len(self), bool)
+        for position in np.flatnonzero(suspects).tolist():
+            value = self.value(position)
             if value == "-" or value.startswith("|"):
-                raise self.error(
-                    position,
-                    f"{value!r} is standard input or an output pipe",
-                    "Name a file, or a command that ends with '|'.",
-                )
-            if value.endswith("|") and not allow_pipes:
-                raise self.error(
-                    position,
-                    f"{value!r} is a shell command",
-                    "If you trust this file, set allow_pipes (--allow-pipes).",
-                )
+                problem = "is standard input or an output pipe"
+                fix = "Name a file, or a command that ends with '|'."
+            elif value.endswith("|") and not allow_pipes:
+                problem = "is a shell command"
+                fix = "If you trust this file, set allow_pipes (--allow-pipes)."
+            else:
+                continue
+            report(self.error(position, f"{value[:_SHOWN]!r} {problem}", fix))
+            good[position] = False
+        self.keep(good)
 
     @contextmanager
     def open(self, position: int) -> Iterator[tuple[BinaryIO, Location]]:
@@ -76,12 +81,12 @@ class Scp(KaldiTable):
                 yield data, location
         except EntryError as error:
             problem, fix = error.args
-            raise self.error(position, f"{value!r} {problem}", fix) from error
+            raise self.error(position, f"{value[:_SHOWN]!r} {problem}", fix) from error
         except OSError as error:
             fix = "Correct the entry."
             if isinstance(error, FileNotFoundError) and not os.path.isabs(value):
                 fix = f"Relative paths start at the working directory, {self.base}."
-            problem = f"{value!r} cannot be read ({error.strerror or error})"
+            problem = f"{value[:_SHOWN]!r} cannot be read ({error.strerror or error})"
             raise self.error(position, problem, fix) from error
 
 
