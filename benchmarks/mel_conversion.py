@@ -1,61 +1,37 @@
-"""Items of three clips, plus collation: `python -m benchmarks.mel_conversion CORPUS`.
-
-CORPUS is first joined and cut into 24 kHz pieces of equal length, as in the published recipe.
-"""
+"""Mel conversion: crops of three 5 s clips at 24 kHz, in batches of 5 as published."""
 
 from __future__ import annotations
 
-import argparse
-import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-import numpy as np
-
-from fairseq_speech_ext import build_dataloader, load_dataset
-from fairseq_speech_ext.core.recordings import list_recordings
+from fairseq_speech_ext.core.dataset import SpeechDataset
+from fairseq_speech_ext.core.throughput import Limits
 from fairseq_speech_ext.formats.atomic import write_lines
-from fairseq_speech_ext.formats.audio import read_audio, write_wav
+from fairseq_speech_ext.formats.audio import write_wav
 from fairseq_speech_ext.mel_conversion.config import MelConversionConfig
 
 from . import mel_conversion_baseline as baseline
-from .timing import compare
+from .timing import Loader
+from .workload import Batches, Sources, Workload, bare_transforms
 
 _RATE = 24000
-_MOST_CLIPS = 60
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpus", type=Path, help="a folder of audio")
-    parser.add_argument("--seconds", type=float, default=5, help="of each piece (default: 5)")
-    args = parser.parse_args()
-    speech = np.concatenate([read_audio(each.path, _RATE) for each in list_recordings(args.corpus)])
-    length = int(args.seconds * _RATE)
-    if len(speech) < length:
-        parser.error(f"the corpus is shorter than {args.seconds} s")
-    with tempfile.TemporaryDirectory() as data:
-        count = min(len(speech) // length, _MOST_CLIPS)
-        rows = [(f"{data}/{index}.wav", index % 4) for index in range(count)]
-        for index, (path, _) in enumerate(rows):
-            write_wav(path, speech[index * length : (index + 1) * length], _RATE)
-        write_lines(f"{data}/train_list.txt", (f"{path}|{speaker}" for path, speaker in rows))
-        _measure(data, rows)
+@contextmanager
+def workload(sources: Sources, data: Path) -> Iterator[Workload]:
+    rows = [(f"{data}/{index}.wav", index % 4) for index in range(sources.count(300))]
+    for (path, _), samples in zip(rows, sources.pieces(_RATE, [5 * _RATE] * len(rows))):
+        write_wav(path, samples, _RATE)
+    write_lines(data / "train_list.txt", (f"{path}|{speaker}" for path, speaker in rows))
+    theirs = baseline.PlainDataset(rows, MelConversionConfig().analysis().filters())
 
+    def rivals(_: SpeechDataset, batches: Batches) -> dict[str, Loader]:
+        def plain() -> int:
+            made = (baseline.collate([theirs.item(index) for index in b]) for b in batches[::3])
+            return sum(mels.shape[1] for mels, _ in made)
 
-def _measure(data: str, rows: list[tuple[str, int]]) -> None:
-    loader = build_dataloader(load_dataset("mel_conversion", data, "train"), batch_size=5)
-    batches = list(loader.batch_sampler or ())
-    dataset = baseline.PlainDataset(rows, MelConversionConfig().analysis().filters())
+        return {"baseline": plain, "floor": bare_transforms(3 * baseline.FRAMES, 2048)}
 
-    def plain() -> int:
-        made = (baseline.collate([dataset.item(index) for index in batch]) for batch in batches)
-        return sum(mels.shape[1] for mels, _ in made)
-
-    def ours() -> int:
-        return sum(len(batch["id"]) for batch in loader)
-
-    compare({"plain baseline": plain, "ours, through a DataLoader": ours})
-
-
-if __name__ == "__main__":
-    main()
+    yield Workload("mel_conversion", data, {}, Limits(batch_size=5), rivals)

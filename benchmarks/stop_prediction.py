@@ -1,8 +1,9 @@
-"""Clips plus collation, beside the original method: `python -m benchmarks.stop_prediction DATA`."""
+"""Stop prediction: clips of 2000 frames (23 s), in batches of 8."""
 
 from __future__ import annotations
 
-import argparse
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -10,12 +11,16 @@ import torch
 import torch.nn.functional as F
 from scipy.io import wavfile
 
-from fairseq_speech_ext import StopPredictionDataset
+from fairseq_speech_ext.core.dataset import SpeechDataset
+from fairseq_speech_ext.core.throughput import Limits
+from fairseq_speech_ext.formats.audio import write_wav
 from fairseq_speech_ext.stop_prediction.config import StopPredictionTaskConfig
+from fairseq_speech_ext.stop_prediction.labels import label_path, write_offsets
 
-from .timing import compare
+from .timing import Loader
+from .workload import Batches, Sources, Workload, bare_transforms
 
-_CLIPS, _BATCH, _FRAMES = 16, 4, 2000
+_RATE, _FRAMES = 22050, 2000
 
 
 class Baseline:
@@ -42,30 +47,22 @@ class Baseline:
         return item
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="as written by prepare stop_prediction")
-    config = StopPredictionTaskConfig.resolve({"data": parser.parse_args().data})
-    dataset, baseline = StopPredictionDataset(config, "train", training=True), Baseline(config)
-    # The original cannot batch short clips.
-    indices = np.flatnonzero(dataset.sizes == _FRAMES)[:_CLIPS].tolist()
-    if not indices:
-        parser.error(f"the split train has no clip of {_FRAMES} frames")
-    paths = {index: Path(dataset.folder, f"{dataset.utt_id(index)}.wav") for index in indices}
-    batches = [indices[first : first + _BATCH] for first in range(0, len(indices), _BATCH)]
-    for index, path in paths.items():
-        for key, expected in baseline.load(path).items():
-            torch.testing.assert_close(dataset[index][key], expected, atol=1e-2, rtol=0)
+@contextmanager
+def workload(sources: Sources, data: Path) -> Iterator[Workload]:
+    paths = [data / "train" / f"{index:04d}.wav" for index in range(sources.count(160))]
+    for path, samples in zip(paths, sources.pieces(_RATE, [_FRAMES * 256] * len(paths))):
+        write_wav(path, samples, _RATE)
+        write_offsets(label_path(path), _RATE * np.arange(1, 20, 5), _RATE * np.arange(5, 24, 5))
+    baseline = Baseline(StopPredictionTaskConfig())
 
-    def plain() -> int:
-        collate = torch.utils.data.default_collate
-        return sum(len(collate([baseline.load(paths[i]) for i in b])["mels"]) for b in batches)
+    def rivals(dataset: SpeechDataset, batches: Batches) -> dict[str, Loader]:
+        for key, expected in baseline.load(paths[0]).items():
+            torch.testing.assert_close(dataset[0][key], expected, atol=1e-2, rtol=0)
 
-    def ours() -> int:
-        return sum(len(dataset.collater([dataset[i] for i in batch])["id"]) for batch in batches)
+        def plain() -> int:
+            items = ([baseline.load(paths[index]) for index in batch] for batch in batches[:3])
+            return sum(len(torch.utils.data.default_collate(batch)["mels"]) for batch in items)
 
-    compare({"STFT by convolution": plain, "ours, dataset[i] and collater": ours})
+        return {"baseline": plain, "floor": bare_transforms(_FRAMES, 1024)}
 
-
-if __name__ == "__main__":
-    main()
+    yield Workload("stop_prediction", data, {}, Limits(batch_size=8), rivals)

@@ -5,27 +5,48 @@ from __future__ import annotations
 import statistics
 import time
 from collections.abc import Callable, Mapping
+from typing import NamedTuple, Union
 
 import torch
 from threadpoolctl import threadpool_limits
 
 
-def compare(loaders: Mapping[str, Callable[[], int]], rounds: int = 5) -> dict[str, float]:
-    """Print and return the median milliseconds per item; the first loader is the baseline.
+class TimedElsewhere(NamedTuple):
+    """A pass that another process made, with its CPU seconds."""
 
-    A loader makes one pass and returns its item count. Loaders take turns, so a busy machine
-    slows them alike, and a first round that warms the file cache is left out.
+    items: float
+    seconds: float
+
+
+Loader = Callable[[], Union[int, TimedElsewhere]]
+"""Makes one pass, and returns how many items that was."""
+
+_SHORTEST_TURN = 0.3  # seconds
+
+
+def compare(loaders: Mapping[str, Loader], rounds: int) -> dict[str, float]:
+    """The median milliseconds per item.
+
+    Loaders take turns, so a busy machine slows them alike, and a first round that warms the file
+    cache is left out.
     """
     torch.set_num_threads(1)
     times: dict[str, list[float]] = {name: [] for name in loaders}
     with threadpool_limits(1):
         for _ in range(rounds + 1):
             for name, loader in loaders.items():
-                started = time.process_time()
-                items = loader()
-                times[name].append(1000 * (time.process_time() - started) / items)
+                times[name].append(_turn(loader))
     medians = {name: statistics.median(values[1:]) for name, values in times.items()}
-    baseline = next(iter(medians.values()))
     for name, median in medians.items():
-        print(f"{name:<32} {median:7.2f} ms per item {baseline / median:6.2f}x")
+        print(f"  {name:<28} {median:8.3f} ms per item", flush=True)
     return medians
+
+
+def _turn(loader: Loader) -> float:
+    started, items = time.process_time(), 0
+    while (seconds := time.process_time() - started) < _SHORTEST_TURN:
+        done = loader()
+        if isinstance(done, TimedElsewhere):
+            return 1000 * done.seconds / done.items
+        items += done
+    return 1000 * seconds / items

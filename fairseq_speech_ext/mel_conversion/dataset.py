@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -10,7 +11,7 @@ import torch
 from ..core.dataset import Batch, Item, SpeechDataset
 from ..core.pack_reading import PackSpec, file_digest
 from ..errors import DataError
-from ..formats.audio import audio_info, read_audio
+from ..formats.audio import open_clip
 from ..formats.pack_shard import Record
 from .config import MelConversionConfig
 from .features import normalise
@@ -129,21 +130,13 @@ class MelConversionDataset(SpeechDataset):
     def _read_energies(self, row: int, window: Callable[[int], tuple[int, int]]) -> np.ndarray:
         """`window` takes the clip's frame count, and gives the first frame and how many."""
         path, rate = self.clips.audio_path(row), self.config.sr
-
-        def read(start: int, stop: int) -> np.ndarray:
-            samples = read_audio(path, rate, start=start, stop=stop)
-            if len(samples) < stop - start:
-                raise DataError(
-                    f"ends before the {length} samples that its header promises",
-                    path=path,
-                    fix="Replace the file or leave it out.",
-                )
-            return samples
-
         try:
-            if not (length := audio_info(path).samples_at(rate)):
-                raise DataError(f"has no sample at {rate} Hz", path=path, fix="Leave it out.")
-            return self._analysis.read(read, length, *window(self._analysis.frame_count(length)))
+            with open_clip(path) as clip:
+                if not (length := clip.info.samples_at(rate)):
+                    raise DataError(f"has no sample at {rate} Hz", path=path, fix="Leave it out.")
+                clip.require_end()
+                first, count = window(self._analysis.frame_count(length))
+                return self._analysis.read(partial(clip.read, rate), length, first, count)
         except DataError as error:
             line, name = int(self.clips.lines[row]), self.utt_id(row)
             raise DataError(str(error), path=self.clips.path, line=line, item=name) from error

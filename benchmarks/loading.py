@@ -1,0 +1,93 @@
+"""One workload from its files and from a pack: CPU time beside its rivals, and rates."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from fairseq.utils import apply_to_sample
+
+from fairseq_speech_ext import build_dataloader
+from fairseq_speech_ext.core.dataset import SpeechDataset
+from fairseq_speech_ext.core.loading import task_class
+from fairseq_speech_ext.core.pack_writing import write_pack
+from fairseq_speech_ext.core.parallel import available_cores
+from fairseq_speech_ext.core.task import SpeechTask
+from fairseq_speech_ext.core.throughput import measure_rate
+
+from .timing import Loader, compare
+from .workload import Batches, Workload
+
+WORKERS = (0, 1, 2)
+
+
+class Route(NamedTuple):
+    """One way to load the workload."""
+
+    task: SpeechTask
+    dataset: SpeechDataset
+    batches: torch.utils.data.DataLoader
+
+    def one_pass(self) -> int:
+        return sum(len(batch["id"]) for batch in self.batches)
+
+    @property
+    def indices(self) -> Batches:
+        return list(self.batches.batch_sampler or ())
+
+
+def open_routes(workload: Workload, pack: Path, **config: Any) -> dict[str, Route]:
+    def route(**more: Any) -> Route:
+        task = task_class(workload.task)(
+            {"data": workload.data, **workload.config, **config, **more}
+        )
+        dataset = task.open_split("train")
+        return Route(task, dataset, build_dataloader(dataset, **workload.limits._asdict()))
+
+    routes = {"files": route()}
+    write_pack([routes["files"].dataset], pack, workers=available_cores())
+    routes["pack"] = route(pack_dir=pack)
+    if "video" in getattr(routes["files"].task.cfg, "modalities", ()):
+        routes["pack, uint8"] = route(pack_dir=pack, uint8_video=True)
+    return routes
+
+
+def cpu_times(workload: Workload, routes: dict[str, Route], rounds: int) -> dict[str, float]:
+    """Milliseconds per item: the rivals, each route, and `copy ROUTE`."""
+    loaders = workload.rivals(routes["files"].dataset, routes["files"].indices)
+    for name, route in routes.items():
+        loaders |= {name: route.one_pass, f"copy {name}": _copier(route)}
+    return compare(loaders, rounds)
+
+
+def rates(workload: Workload, routes: dict[str, Route], seconds: float) -> dict[str, list[float]]:
+    """Items per second for each count of `WORKERS`."""
+    found = {}
+    for name, (task, dataset, _) in routes.items():
+        found[name] = [
+            measure_rate(task, dataset, workload.limits, workers=count, seconds=seconds)[0]
+            for count in WORKERS
+        ]
+        print(f"  {name:<28} {np.round(found[name])} items per second", flush=True)
+    return found
+
+
+def _copier(route: Route) -> Loader:
+    """Copies as many bytes as the batches hold, from memory that is not in the processor's cache."""
+    sizes = [_bytes_of(batch) for batch in route.batches]
+    source, target = np.ones(sum(sizes), np.uint8), np.ones(max(sizes), np.uint8)
+
+    def copy() -> int:
+        for end, size in zip(np.cumsum(sizes).tolist(), sizes):
+            target[:size] = source[end - size : end]
+        return len(route.dataset)
+
+    return copy
+
+
+def _bytes_of(batch: Any) -> int:
+    sizes: list[int] = []
+    apply_to_sample(lambda tensor: sizes.append(tensor.untyped_storage().nbytes()), batch)
+    return sum(sizes)
