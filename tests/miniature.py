@@ -61,6 +61,10 @@ def write_miniature(task, folder):
     return Miniature(task, folder, dict(config), training, media["train"])
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "integration: what `make test-matrix` runs on every stack")
+
+
 @pytest.fixture(scope="session")
 def miniatures(tmp_path_factory):
     return functools.cache(

@@ -5,13 +5,18 @@ Those that must be mended before fairseq is imported are in `_fairseq_speech_ext
 
 from __future__ import annotations
 
+import functools
 import logging
 import os
 import sys
 import warnings
+import weakref
 from typing import Any
 
 import torch
+from fairseq import checkpoint_utils
+from fairseq.distributed import utils as distributed_utils
+from fairseq.file_io import PathManager
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
@@ -22,6 +27,7 @@ logger = logging.getLogger(__name__)
 
 CONFIG_ERRORS = (OmegaConfBaseException,)
 _FAIRSEQ_BATCH_MULTIPLE = 8
+_fairseq_load_checkpoint = checkpoint_utils.load_checkpoint
 
 
 def launch_directory() -> str:
@@ -68,6 +74,8 @@ def set_flag_defaults(parser: Any) -> None:
 def mend_run_config(run: Any) -> None:
     """Replace those of fairseq's defaults that lose data or stop a run."""
     _silence_repeated_warnings()
+    checkpoint_utils.PathManager = _WholeFiles
+    checkpoint_utils.load_checkpoint = _load_checkpoint_and_stop_if_finished
     dataset, distributed = run.dataset, run.distributed_training
     if dataset.get("combine_valid_subsets"):
         raise ConfigError(
@@ -91,6 +99,64 @@ def mend_run_config(run: Any) -> None:
         if run.common.cpu or not torch.cuda.is_available():
             # fairseq passes device ids to torch's wrapper even for a model on the CPU.
             distributed.ddp_backend = "legacy_ddp"
+
+
+def mend_iterator(iterator: Any) -> None:
+    """Give each epoch of an `EpochBatchIterator` its own workers, which end with it."""
+    # A kept DataLoader keeps its workers, and they never hear of the next epoch.
+    iterator.reuse_dataloader = False
+    # Its sampler holds this method, which closes a cycle. The workers of every past epoch and
+    # validation would live until the garbage collector came, and then cost it five seconds each.
+    iterator.ordered_batches = functools.partial(
+        type(iterator).ordered_batches, weakref.proxy(iterator)
+    )
+
+
+def share_running_statistics(model: torch.nn.Module) -> None:
+    """Give all ranks the batch norms of the first, which are the ones that a checkpoint holds.
+
+    fairseq lets them drift apart, so a validation score would be that of no saved model.
+    """
+    if distributed_utils.get_data_parallel_world_size() > 1:
+        group = distributed_utils.get_data_parallel_group()
+        first = torch.distributed.get_global_rank(group, 0)
+        for module in model.modules():
+            if getattr(module, "track_running_stats", False):
+                for statistic in module.buffers(recurse=False):
+                    torch.distributed.broadcast(statistic, first, group)
+
+
+class _WholeFiles(PathManager):
+    """fairseq copies checkpoint_last.pt over the old one, so a kill would leave neither."""
+
+    @staticmethod
+    def copy(src_path: str, dst_path: str, overwrite: bool = False) -> bool:
+        if not (overwrite and PathManager.supports_rename(dst_path)):
+            return PathManager.copy(src_path, dst_path, overwrite)
+        partial = f"{dst_path}.tmp"  # as fairseq's own saving names it
+        if not PathManager.copy(src_path, partial, overwrite=True):
+            return False
+        _WholeFiles.rename(partial, dst_path)
+        return True
+
+    @staticmethod
+    def rename(src: str, dst: str) -> None:
+        # Or a machine that goes down may keep the new name without the content.
+        with open(src, "rb+") as file:
+            os.fsync(file.fileno())
+        os.replace(src, dst)
+
+
+def _load_checkpoint_and_stop_if_finished(cfg: Any, trainer: Any, **kwargs: Any) -> Any:
+    """fairseq checks `max_update` after an update, so each restart of a finished run adds one."""
+    loaded = _fairseq_load_checkpoint(cfg, trainer, **kwargs)
+    limits, done = trainer.cfg.optimization, trainer.get_num_updates()
+    if 0 < limits.max_update <= done:
+        logger.info(
+            "nothing is left to train: %d updates are done; raise max_update for more", done
+        )
+        limits.max_epoch = -1
+    return loaded
 
 
 def _silence_repeated_warnings() -> None:

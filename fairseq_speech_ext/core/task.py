@@ -79,9 +79,11 @@ class SpeechTask(FairseqTask):
 
     def get_batch_iterator(self, dataset: SpeechDataset, *args: Any, **kwargs: Any) -> Any:
         iterator = super().get_batch_iterator(dataset.at_epoch(dataset.epoch), *args, **kwargs)
-        # A kept DataLoader keeps its workers, and they never hear of the next epoch.
-        iterator.reuse_dataloader = False
+        compat.mend_iterator(iterator)
         return iterator
+
+    def begin_valid_epoch(self, epoch: int, model: Any) -> None:
+        compat.share_running_statistics(model)
 
     def filter_indices_by_size(
         self,

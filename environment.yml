@@ -1,0 +1,31 @@
+# conda-forge's fairseq, which needs no compiler. In a checkout:
+#   conda env create --file environment.yml && conda activate fairseq-speech
+#   pip install --no-deps .
+# Without --no-deps, pip would go by fairseq's metadata, which still asks for hydra 1.0.
+name: fairseq-speech
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.10
+  - fairseq=0.12.3
+  - hydra-core=1.3
+  - pytorch-cpu>=2.6  # for GPUs: pytorch-gpu
+  - numpy
+  - pyyaml
+  - tqdm
+  - pip
+  - pip:
+      - editdistance
+      - google-crc32c
+      - opencv-python-headless>=4.7
+      - python_speech_features
+      - scipy
+      - sentencepiece
+      - soundfile
+      - soxr
+      # The extras; `encoder` is transformers.
+      - h5py
+      - kaldi-native-fbank
+      - matplotlib
+      - scikit-learn

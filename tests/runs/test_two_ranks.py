@@ -1,0 +1,41 @@
+"""Every task under torchrun with two gloo ranks."""
+
+import pytest
+
+from tests.miniature import COUNTS
+from tests.runs.watching import assert_same_ending, watch
+from tests.support import logged
+
+pytestmark = pytest.mark.integration
+
+# Seven batches make an epoch of four updates; in its last, the second rank has no batch.
+SCHEDULE = ("--max-epoch", 2, "--save-interval-updates", 3, "--batch-size-valid", 2)
+
+
+@pytest.fixture(scope="module")
+def left_alone(miniature, tmp_path_factory):
+    return watch(miniature, tmp_path_factory.mktemp("left_alone"), *SCHEDULE, ranks=2)
+
+
+def test_each_epoch_shows_every_item_once_though_a_rank_runs_short(left_alone):
+    steps = left_alone.steps("train", 0) + left_alone.steps("train", 1)
+    for epoch in (0, 1):
+        ids = [i for step in steps if (step["update"] - 1) // 4 == epoch for i in step["ids"]]
+        assert sorted(ids) == list(range(COUNTS["train"]))
+    assert [step["update"] for step in left_alone.steps("dummy", 1)] == [4, 8]
+    assert set(logged(left_alone.output, "valid_bsz")) == {COUNTS["valid"] / 2}
+
+
+def test_the_ranks_hold_equal_weights_at_every_step(left_alone):
+    first, second = ([step["weights"] for step in steps] for steps in left_alone.by_rank)
+    assert first == second and len(set(first)) > 8
+
+
+def test_a_run_that_loses_a_rank_resumes_and_ends_with_the_same_weights(
+    miniature, left_alone, tmp_path
+):
+    watch(miniature, tmp_path, *SCHEDULE, ranks=2, kill="step:7", status=1)
+    resumed = watch(miniature, tmp_path, *SCHEDULE, ranks=2)
+    assert [step["update"] for step in resumed.steps("train")] == [7, 8]
+    assert_same_ending(left_alone, resumed)
+    assert logged(resumed.output, "valid_loss") == logged(left_alone.output, "valid_loss")[-1:]

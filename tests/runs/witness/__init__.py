@@ -1,0 +1,76 @@
+"""A user dir that brings all our tasks, writes down each of their steps, and can kill the run.
+
+Steps go to $WITNESS_FOLDER/RANK.jsonl. $WITNESS_KILL is `step:N`, for a SIGKILL to the last rank in
+the update after the Nth, or `save:N`, for one while checkpoint_last.pt of update N is written.
+"""
+
+import hashlib
+import json
+import multiprocessing
+import os
+import resource
+import signal
+import sys
+from pathlib import Path
+
+import torch
+
+from fairseq_speech_ext.core.loading import speech_tasks
+
+_RANK = int(os.environ.get("RANK", 0))
+_IS_LAST_RANK = int(os.environ.get("WORLD_SIZE", 1)) == _RANK + 1
+_KILL = os.environ.get("WITNESS_KILL")
+_updates = 0
+
+
+def _digest(value):
+    if isinstance(value, dict):
+        value = list(value.items())
+    if isinstance(value, (list, tuple)):
+        value = list(map(_digest, value))
+    content = value.detach().numpy().tobytes() if torch.is_tensor(value) else repr(value).encode()
+    return hashlib.sha256(content).hexdigest()
+
+
+def _record(kind, sample, weights):
+    step = {"kind": kind, "update": _updates, "ids": sample["id"].tolist()}
+    step |= {"batch": _digest(sample), "weights": _digest(weights)}
+    step["workers"] = len(multiprocessing.active_children())
+    with open(Path(os.environ["WITNESS_FOLDER"], f"{_RANK}.jsonl"), "a") as log:
+        print(json.dumps(step), file=log)
+
+
+def _die(*_):
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def _die_while_saving(event, arguments):
+    writing = event == "open" and "w" in (arguments[1] or "")
+    if writing and "checkpoint_last" in str(arguments[0]) and f"save:{_updates}" == _KILL:
+        # The kernel says when the file has reached a part of its size.
+        signal.signal(signal.SIGXFSZ, _die)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))
+
+
+def _watch(task):
+    train_step, valid_step = task.train_step, task.valid_step
+
+    def watched_train_step(self, sample, model, criterion, optimizer, update_num, ignore_grad):
+        global _updates
+        _updates = update_num + 1
+        if f"step:{update_num}" == _KILL and _IS_LAST_RANK:
+            _die()
+        _record("dummy" if ignore_grad else "train", sample, list(model.parameters()))
+        return train_step(self, sample, model, criterion, optimizer, update_num, ignore_grad)
+
+    def watched_valid_step(self, sample, model, criterion):
+        _record("valid", sample, model.state_dict())
+        return valid_step(self, sample, model, criterion)
+
+    task.train_step, task.valid_step = watched_train_step, watched_valid_step
+
+
+for _task in speech_tasks().values():
+    _watch(_task)
+if _KILL:
+    sys.addaudithook(_die_while_saving)
