@@ -10,12 +10,13 @@ import pytest
 from fairseq_speech_ext.av_hubert.prepare import write_manifests
 from tests.support import BIN, CHECKOUT, USER_DIR, logged, run
 
+pytestmark = pytest.mark.integration
 needs_hook = pytest.mark.skipif(sys.version_info < (3, 11), reason="the hook is idle before 3.11")
 HOOK_IS_ON = "import sys; print(any('WaitForFairseq' in repr(f) for f in sys.meta_path))"
 
 
 def python(script, **kwargs):
-    return run(sys.executable, "-c", script, **kwargs)
+    return run(sys.executable, "-c", script, fresh=True, **kwargs)
 
 
 @needs_hook
@@ -70,7 +71,7 @@ def test_a_wheel_trains_from_its_presets_outside_the_checkout(corpus, tmp_path):
     # A plain path lends the dependencies, but not the .pth files of our own editable install.
     site_packages = next(venv.glob("lib/*/site-packages"))
     (site_packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
-    outside = {"cwd": tmp_path, "env": {"PYTHONPATH": ""}}
+    outside = {"cwd": tmp_path, "env": {"PYTHONPATH": ""}, "fresh": True}
     user_dir = run(venv / "bin/fairseq-speech", "user-dir", **outside).splitlines()[-1]
     assert user_dir == str(site_packages / USER_DIR.name)
 

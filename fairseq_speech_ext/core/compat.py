@@ -14,7 +14,7 @@ import weakref
 from typing import Any
 
 import torch
-from fairseq import checkpoint_utils
+from fairseq import checkpoint_utils, utils
 from fairseq.distributed import utils as distributed_utils
 from fairseq.file_io import PathManager
 from hydra.core.hydra_config import HydraConfig
@@ -124,6 +124,13 @@ def share_running_statistics(model: torch.nn.Module) -> None:
             if getattr(module, "track_running_stats", False):
                 for statistic in module.buffers(recurse=False):
                     torch.distributed.broadcast(statistic, first, group)
+
+
+def in_precision_of(model: torch.nn.Module, sample: Any) -> Any:
+    """`fairseq-validate --fp16` halves the model but, unlike training, not the batch."""
+    if next(model.parameters()).dtype != torch.float16:
+        return sample
+    return utils.apply_to_sample(lambda x: x.half() if x.dtype == torch.float32 else x, sample)
 
 
 class _WholeFiles(PathManager):

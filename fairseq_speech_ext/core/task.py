@@ -165,6 +165,7 @@ class SpeechTask(FairseqTask):
     def valid_step(self, sample: Batch, model: Any, criterion: Any) -> Step:
         if not sample:  # fairseq-validate passes a short shard's empty batch on
             return 0.0, 0, {}
+        sample = compat.in_precision_of(model, sample)
         with self.step_state(sample):
             return self.with_skipped(sample, super().valid_step(sample, model, criterion))
 

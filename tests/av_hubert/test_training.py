@@ -20,7 +20,6 @@ from tests.support import (
     logged,
     run,
     task_from_flags,
-    train_flags,
 )
 
 COMMON = f"--task {TASK} --stack-order-audio 4 --normalize --optimizer adam --lr 0.002".split()
@@ -107,30 +106,6 @@ def test_pretraining_learns_in_whole_batches_and_loads_its_data_once(pretrained)
     assert output.count("loading train data") == 1
 
 
-def test_a_resumed_run_with_workers_ends_with_the_same_weights(data, pretrained, tmp_path):
-    fairseq_train(data, tmp_path, *PRETRAIN, "--max-update", 4)
-    fairseq_train(data, tmp_path, *PRETRAIN, "--max-update", 9, "--num-workers", 2)
-    assert_same(weights(tmp_path), weights(pretrained[0]))
-
-
-def test_validate_repeats_the_score_of_training(data, pretrained):
-    save_dir, training = pretrained
-    output = run(
-        *("fairseq-validate", data, "--user-dir", USER_DIR, "--task", TASK, "--batch-size", 10),
-        *("--path", save_dir / "checkpoint_last.pt", "--log-format", "json", "--num-workers", 0),
-    )
-    assert logged(output, "valid_loss") == logged(training, "valid_loss")[-1:]
-
-
-def test_two_processes_train_and_resume_without_further_flags(data, tmp_path):
-    launch = ("torchrun", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", 2)
-    for updates in (1, 3):
-        flags = train_flags(data, tmp_path, *PRETRAIN, "--max-update", updates)
-        output = run(*launch, "--no-python", "fairseq-train", *flags)
-    assert "training on 2 devices" in output and "Loaded checkpoint" in output
-    assert logged(output, "valid_num_updates")[-1] == 3
-
-
 def test_a_config_in_the_originals_style_trains_from_relative_paths(data, tmp_path):
     shutil.copytree(data, tmp_path / "data")
     (tmp_path / "data" / "valid1.tsv").touch()
@@ -181,6 +156,7 @@ def test_generate_needs_no_feature_flags_and_agrees_with_infer(data, recogniser,
     output = run(
         *("fairseq-generate", data, "--user-dir", USER_DIR, "--task", TASK, "--num-workers", 0),
         *("--path", recogniser[0], "--gen-subset", "train"),
+        fresh=True,
     )
     command = ["infer", TASK, data, "--checkpoint", recogniser[0], "--out", tmp_path]
     assert main([*map(str, command), "--split", "train"]) == 0

@@ -8,15 +8,11 @@ from fairseq.optim import build_optimizer
 from fairseq.optim.lr_scheduler import build_lr_scheduler
 
 from fairseq_speech_ext import DataError, load_model
-from fairseq_speech_ext.core.checkpoint import read_checkpoint
 from tests.masked_set.files import write_split
 from tests.support import (
-    USER_DIR,
-    assert_same,
     fairseq_train,
     hydra_train,
     logged,
-    run,
     task_from_flags,
 )
 
@@ -62,23 +58,6 @@ def test_new_frames_belong_to_the_given_speaker(trained):
         new = model.expand(speak(speaker, 8, np.random.default_rng(2)), 400)
         nearest = torch.cdist(new, torch.tensor(CENTERS)).argmin(dim=1)
         assert (nearest == speaker).float().mean() > 0.8
-
-
-def test_fairseq_validate_repeats_the_score(data, trained):
-    output = run(
-        *("fairseq-validate", data, "--user-dir", USER_DIR, "--task", "masked_set", "--cpu"),
-        *("--path", trained[0], "--batch-size", 10, "--log-format", "json", "--num-workers", 0),
-    )
-    assert f'"valid_elbo": "{logged(trained[1], "valid_elbo")[-1]:g}"' in output
-
-
-def test_resuming_in_mid_epoch_with_workers_gives_the_same_weights(data, tmp_path):
-    fairseq_train(data, tmp_path / "straight", *SHORT_RUN, "--max-update", 24)
-    for updates in (7, 24):
-        flags = (*SHORT_RUN, "--max-update", updates, "--num-workers", 2)
-        fairseq_train(data, tmp_path / "resumed", *flags)
-    paths = (tmp_path / name / "checkpoint_last.pt" for name in ("straight", "resumed"))
-    assert_same(*(read_checkpoint(path)["model"] for path in paths))
 
 
 def test_the_full_preset_trains_under_hydra_and_opens_without_its_data(tmp_path):

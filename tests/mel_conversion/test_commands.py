@@ -227,7 +227,7 @@ def test_the_recipe_runs_from_recordings_to_scores(voices, tmp_path):
 def test_fairseq_validate_repeats_the_score_of_training(trained, data):
     checkpoint, output = trained
     flags = "--user-dir", USER_DIR, "--task", TASK, "--batch-size", 4, "--log-format", "json"
-    again = run("fairseq-validate", data, "--path", checkpoint, "--cpu", *flags)
+    again = run("fairseq-validate", data, "--path", checkpoint, "--cpu", *flags, fresh=True)
     assert logged(again, "valid_cycle") == pytest.approx(
         logged(output, "valid_cycle")[-1:], abs=1e-3
     )

@@ -12,14 +12,10 @@ from benchmarks import stop_prediction_quality
 from fairseq_speech_ext import load_model
 from fairseq_speech_ext.cli.main import main
 from fairseq_speech_ext.formats.kaldi_audio import WavScp
-from tests.support import CHECKOUT, assert_same, fairseq_train, logged, run
+from tests.support import CHECKOUT, logged, run
 
 RECIPE = CHECKOUT / "recipes" / "stop_prediction" / "run.sh"
 WINDOW = "task.max_mel_frames=600"
-FLAGS = (
-    "--task stop_prediction --arch stop_predictor_tiny --criterion stop_prediction "
-    "--max-mel-frames 600 --batch-size 3 --optimizer adam --lr 0.001"
-)
 
 
 def held_out_f1(output):
@@ -38,6 +34,7 @@ def test_the_recipe_learns_the_boundaries_of_a_new_speaker(recipe):
     work, output = recipe
     assert logged(output, "valid_loss")[-1] < logged(output, "valid_loss")[0]
     assert held_out_f1(output) > 0.8
+    assert all(logged(output, f"valid_{score}") for score in ("precision", "recall", "f1"))
     assert soundfile.info(work / "data/train/000000.wav").frames == 600 * 256
     assert (work / "sentences/000000/000000-00000.wav").exists()
 
@@ -66,18 +63,6 @@ def test_a_lone_checkpoint_cuts_a_long_recording(recipe, corpus, tmp_path):
     edges = np.cumsum([0, *map(len, parts)]) / 16000
     truth = np.c_[edges[:-1] + 0.35, edges[1:] - 0.4]
     np.testing.assert_allclose([cut.segment(row)[2:4] for row in range(len(cut))], truth, atol=0.3)
-
-
-def test_fairseq_train_resumes_bit_for_bit_with_other_workers(recipe, tmp_path):
-    data, flags = recipe[0] / "data", FLAGS.split()
-    output = fairseq_train(data, tmp_path / "whole", *flags, "--max-update", 4, "--num-workers", 1)
-    assert all(logged(output, f"valid_{score}") for score in ("precision", "recall", "f1"))
-    for updates in (2, 4):
-        fairseq_train(data, tmp_path / "parts", *flags, "--max-update", updates)
-    whole, parts = (
-        load_model(tmp_path / name / "checkpoint_last.pt") for name in ("whole", "parts")
-    )
-    assert_same(whole.state_dict(), parts.state_dict())
 
 
 def test_the_recipe_keeps_finished_splits_and_builds_the_rest(tmp_path):

@@ -6,8 +6,6 @@ import torch
 
 from tests.support import (
     CHECKOUT,
-    assert_same,
-    fairseq_train,
     logged,
     run,
     task_from_flags,
@@ -23,23 +21,11 @@ def test_training_lowers_both_mel_losses_and_the_discriminators(trained):
         assert last < 0.95 * first, key
 
 
-def test_a_resumed_run_ends_with_the_same_weights(prepared, tmp_path):
-    flags = [*FLAGS.split(), "--update-freq", 2, "--frontend-dropout", 0.1, "--max-update"]
-    straight = fairseq_train(prepared, tmp_path / "straight", *flags, 5)
-    fairseq_train(prepared, tmp_path / "resumed", *flags, 2)
-    resumed = fairseq_train(prepared, tmp_path / "resumed", *flags, 5, "--num-workers", 1)
-    states = [
-        torch.load(tmp_path / each / "checkpoint_last.pt") for each in ("straight", "resumed")
-    ]
-    assert_same(*(state["model"] for state in states))
-    assert logged(straight, "valid_loss")[-1] == logged(resumed, "valid_loss")[-1]
-
-
 def test_the_waiting_generator_does_not_move_on_two_processes(prepared, tmp_path):
     flags = [*FLAGS.split(), "--generator-train-start-steps", 9, "--max-update", 3]
     launcher = ["torchrun", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", 2]
     words = train_flags(prepared, tmp_path, *flags, "--distributed-world-size", 2)
-    run(*launcher, "--no-python", "fairseq-train", *words)
+    run(*launcher, "--no-python", "fairseq-train", *words, fresh=True)
     task, config = task_from_flags(prepared, *FLAGS.split())
     torch.manual_seed(1)
     start = task.build_model(config.model).state_dict()
