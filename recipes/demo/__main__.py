@@ -1,6 +1,7 @@
 """`make demo`: train every system's tiny models on the synthetic corpus.
 
-Each `recipes/SYSTEM/demo.py` has `run(demo)`, which returns its rows of the closing table.
+Each `recipes/SYSTEM/demo.py` has `run(demo)`, which returns its rows of the closing table. Each row
+is also a section of the closing page.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ import shutil
 import time
 from pathlib import Path
 
+from .report import score_table, write_page
 from .runner import Demo, Result
 
 _MARKER = ".demo"
@@ -37,15 +39,11 @@ def main() -> None:
     results: list[Result] = []
     for system in args.systems:
         results += importlib.import_module(f"recipes.{system}.demo").run(demo)
+    page = demo.out / "index.html"
+    write_page(page, results)
+    print(f"\nOpen this page for the learning curves, and batches to see and hear:\n{page}")
     print(f"\nValidation scores on synthetic data, after {time.monotonic() - started:.0f} s:\n")
-    print(_table(results))
-
-
-def _table(results: list[Result]) -> str:
-    rows = [("model", "score", "first", "last", "outputs")]
-    rows += [(r.model, r.score, f"{r.first:.3f}", f"{r.last:.3f}", str(r.folder)) for r in results]
-    widths = [max(map(len, column)) for column in zip(*rows)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    print(score_table(results))
 
 
 if __name__ == "__main__":

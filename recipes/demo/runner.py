@@ -18,12 +18,15 @@ _CHECKOUT = Path(__file__).parents[2]
 _QUICK_UPDATES = 4
 _VALIDATIONS = 5
 
+Curve = list[tuple[int, float]]
+"""Pairs of update and value."""
+
 
 class Result(NamedTuple):
     model: str
     score: str
-    first: float
-    last: float
+    scores: Curve
+    losses: Curve
     folder: Path
 
 
@@ -48,22 +51,23 @@ class Demo:
     ) -> Result:
         """Run `fairseq-train`, validating at even steps. `score` is a key of its validation log."""
         updates = _QUICK_UPDATES if self.quick else updates
-        folder, never = self.out / arch, 10**9
+        folder, never, step = self.out / arch, 10**9, max(updates // _VALIDATIONS, 2)
         words = [
             *(data, "--user-dir", "fairseq_speech_ext", "--arch", arch, *flags),
             *("--max-update", updates, "--save-dir", folder, "--no-epoch-checkpoints"),
-            *("--validate-interval-updates", max(updates // _VALIDATIONS, 2)),
+            *("--validate-interval-updates", step, "--log-interval", min(step, 5)),
             *("--validate-interval", never, "--save-interval", never, "--num-workers", 0),
-            *("--distributed-world-size", 1, "--log-format", "json", "--log-interval", 5),
+            *("--distributed-world-size", 1, "--log-format", "json"),
         ]
         print("\n$ fairseq-train", *words, flush=True)
         folder.mkdir()
-        scores = _follow([str(_BIN / "fairseq-train"), *map(str, words)], folder, updates, score)
-        return Result(arch, score, scores[0], scores[-1], folder)
+        curves = _follow([str(_BIN / "fairseq-train"), *map(str, words)], folder, updates, score)
+        return Result(arch, score, *curves, folder)
 
 
-def _follow(command: list[str], folder: Path, updates: int, score: str) -> list[float]:
-    scores, log_path = [], folder / "train.log"
+def _follow(command: list[str], folder: Path, updates: int, score: str) -> tuple[Curve, Curve]:
+    """The validation scores and the training losses."""
+    scores, losses, log_path = [], [], folder / "train.log"
     process = subprocess.Popen(
         command, cwd=_CHECKOUT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     )
@@ -73,12 +77,14 @@ def _follow(command: list[str], folder: Path, updates: int, score: str) -> list[
             if '{"epoch"' not in line:
                 continue
             stats = json.loads(line[line.index('{"epoch"') :])
+            done = int(stats.get("num_updates") or stats.get("valid_num_updates") or bar.n)
             if f"valid_{score}" in stats:
-                scores.append(float(stats[f"valid_{score}"]))
-                bar.set_postfix({score: scores[-1]})
-            done = stats.get("num_updates") or stats.get("valid_num_updates") or bar.n
-            bar.update(int(done) - bar.n)
+                scores.append((done, float(stats[f"valid_{score}"])))
+                bar.set_postfix({score: scores[-1][1]})
+            elif "loss" in stats:
+                losses.append((done, float(stats["loss"])))
+            bar.update(done - bar.n)
     if process.returncode:
         ending = "".join(log_path.read_text().splitlines(keepends=True)[-15:])
         raise SystemExit(f"{ending}\nfairseq-train failed; its whole log is {log_path}")
-    return scores
+    return scores, losses

@@ -1,0 +1,91 @@
+"""One real batch of a split, with its task's account of it."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ..errors import ConfigError
+from .commands import module_beside
+from .config import as_dict
+from .dataset import Batch
+from .loading import build_dataloader, task_class
+from .pictures import Pictures
+from .task import SpeechTask
+from .tracks import Example
+
+BATCH_SIZE = 4
+MOST_ITEMS = 16
+
+
+@dataclass
+class Preview:
+    task: str
+    split: str
+    place: str
+    """Which batch this is, in words."""
+    batch: Batch
+    pictures: Pictures
+
+    def examples(self) -> list[tuple[str, Example]]:
+        """The id and the picture of each item that is drawn."""
+        names = self.batch["utt_id"][:MOST_ITEMS]
+        return [(name, self.pictures.example(self.batch, row)) for row, name in enumerate(names)]
+
+    @property
+    def settings(self) -> str:
+        """The folder and the keys that differ from their defaults, as a shell takes them."""
+        config = self.pictures.config
+        defaults = as_dict(config.resolve({"data": config.data}))
+        words = [config.data]
+        for key, value in as_dict(config).items():
+            if value != defaults[key] and key != "_name":
+                parts = value if isinstance(value, list) else [value]
+                words.append(f"{key}={','.join(map(_spelled, parts))}")
+        return shlex.join(words)
+
+
+def load_preview(
+    name: str,
+    config: Mapping[str, Any],
+    split: str = "train",
+    *,
+    batch_size: int | None = None,
+    max_tokens: int | None = None,
+    number: int = 1,
+    epoch: int = 1,
+) -> Preview:
+    """The batch that `fairseq-train` would see as the `number`th of that epoch."""
+    cls = task_class(name)
+    pictures = _pictures_of(cls)
+    task = cls(pictures.complete_config(config, split))
+    task.load_dataset(split)
+    if batch_size is None and max_tokens is None:
+        batch_size = BATCH_SIZE
+    limits = {"batch_size": batch_size, "max_tokens": max_tokens}
+    loader: Any = build_dataloader(task.dataset(split), epoch=epoch, **limits)
+    if number > len(loader):
+        raise ConfigError(
+            f"there is no batch {number}: split {split!r} has {len(loader)}", fix="Lower --batch."
+        )
+    dataset = loader.dataset
+    batch = dataset.collater(dataset.__getitems__(loader.batch_sampler[number - 1]))
+    place = f"batch {number} of {len(loader)}" + (f" in epoch {epoch}" if dataset.training else "")
+    if len(batch["id"]) > MOST_ITEMS:
+        place += f", the first {MOST_ITEMS} of its {len(batch['id'])} items"
+    return Preview(name, split, place, batch, pictures(task, dataset))
+
+
+def _pictures_of(task: type[SpeechTask]) -> type[Pictures]:
+    modules = (module_beside(cls, "pictures") for cls in task.__mro__)
+    return next(module.PICTURES for module in modules if module and hasattr(module, "PICTURES"))
+
+
+def _spelled(value: Any) -> str:
+    if value is None:
+        return "null"
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
