@@ -23,6 +23,7 @@ from tests.av_hubert.clips import FRAME_LABELS, TRANSCRIPTS, Clips, random_sampl
 from tests.av_hubert.clips import TASK as AV
 from tests.masked_set import files as sets
 from tests.mel_conversion.helpers import sine, write_data
+from tests.miniature import write_miniature
 from tests.support import assert_same
 from tests.vec2wav import folders
 
@@ -235,6 +236,31 @@ def test_vec2wav_plays_the_target_and_draws_splits_without_one(tmp_path, show):
     tracks = first_example("vec2wav", tmp_path, "test").tracks
     assert [track.duration for track in tracks] == [0.32, 0.3, 0.3]
     assert not show("vec2wav", tmp_path, "--split", "test").sounds
+
+
+def test_uint8_video_looks_the_same(tmp_path):
+    Clips(tmp_path).write(6)
+    scaled, raw = (first_example(AV, tmp_path, uint8_video=on).tracks[0] for on in (False, True))
+    np.testing.assert_allclose(raw.values, scaled.values, atol=1e-6)
+
+
+def test_a_pack_is_drawn_as_its_files_are_even_without_them(miniature, tmp_path, show):
+    task, data, _, _, media = copy = write_miniature(miniature.task, tmp_path / "data")
+    words = *copy.pairs, "--batch-size", 1
+    expected = show(task, data, *words).files("img")[-1].getvalue()
+    assert main(["pack", task, str(data), *copy.pairs, "--out", str(tmp_path / "pack")]) == 0
+    for path in media:
+        path.unlink()
+    assert (
+        show(task, data, *words, pack_dir=tmp_path / "pack").files("img")[-1].getvalue() == expected
+    )
+
+
+def test_a_skipped_item_is_named_and_left_out(tmp_path, show, capsys):
+    Clips(tmp_path).write(6, 7).wav("0.wav", random_samples(0))
+    texts = show(AV, tmp_path, on_error="skip").texts
+    assert "u1" in texts and "u0" not in texts
+    assert "0.wav" in capsys.readouterr().err
 
 
 def test_a_large_batch_is_cut_short_and_says_so(tmp_path):

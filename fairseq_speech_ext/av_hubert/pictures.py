@@ -2,39 +2,21 @@
 
 from __future__ import annotations
 
-import logging
-import os
 from collections.abc import Iterator, Mapping
-from typing import Any
 
-import torch
+import numpy as np
 
 from ..core.dataset import Batch
 from ..core.pictures import Pictures
 from ..core.tracks import Example, Film, Heatmap, Labels, Lengths, Sound, Track
 from ..dsp import filterbank
-from ..formats.audio import INT16_SCALE, read_audio
+from ..formats.audio import INT16_SCALE
 from .config import TRANSCRIPT_RATE, VIDEO_FPS
 
-logger = logging.getLogger(__name__)
-
 _FILTERBANK_RATE = filterbank.RATE / filterbank.HOP
-_LABEL_KEYS = {"labels", "label_rate", "single_target"}
 
 
 class AVHubertPictures(Pictures):
-    @classmethod
-    def complete_config(cls, given: Mapping[str, Any], split: str) -> Mapping[str, Any]:
-        """The original's default labels contradict its other defaults, so they never load."""
-        if given.keys() & _LABEL_KEYS:
-            return given
-        letters = os.path.join(given.get("label_dir") or given["data"], f"{split}.ltr")
-        labels = {"single_target": True} if os.path.exists(letters) else {"labels": []}
-        assumed = {"stack_order_audio": 4, "normalize": True, "pad_audio": True, **labels}
-        assumed = {key: value for key, value in assumed.items() if key not in given}
-        logger.info("no labels were named; assuming %s", assumed)
-        return {**assumed, **given}
-
     @property
     def _frame_rate(self) -> float:
         """Beside video, the model takes audio frames for video frames, whatever they span."""
@@ -48,8 +30,7 @@ class AVHubertPictures(Pictures):
         tracks: list[Track] = []
         if source["video"] is not None:
             clip = source["video"][row, 0]
-            is_scaled = clip.dtype != torch.uint8
-            grey = clip * config.image_std + config.image_mean if is_scaled else clip / 255
+            grey = clip / 255 if config.uint8_video else clip * config.image_std + config.image_mean
             tracks.append(Film("video", grey, rate, frames))
         if source["audio"] is not None:
             order = config.stack_order_audio
@@ -70,13 +51,13 @@ class AVHubertPictures(Pictures):
         if "audio" not in self.config.modalities:
             return {}
         dataset, index, frames = self.dataset, int(batch["id"][row]), _frames(batch, row)
-        samples = read_audio(dataset._manifest[dataset._rows[index]].audio, filterbank.RATE)
+        samples = dataset.record(index)["samples"].astype(np.float32)
         if dataset._noise is not None:
-            samples = dataset._noise(samples * INT16_SCALE, dataset.draw(index, "noise"))
-            samples = samples / INT16_SCALE
+            samples = dataset._noise(samples, dataset.draw(index, "noise"))
         start = dataset._crop_start(index, len(dataset[index]["audio_source"]), frames)
         hop = filterbank.HOP * self.config.stack_order_audio
-        return {"audio": Sound(samples[start * hop : (start + frames) * hop], filterbank.RATE)}
+        heard = samples[start * hop : (start + frames) * hop] / INT16_SCALE
+        return {"audio": Sound(heard, filterbank.RATE)}
 
     def lengths(self) -> Lengths:
         # Only frame labels need sample_rate, so without them it is often left at 16000.

@@ -37,7 +37,7 @@ _LINE, _GAP, _AXIS = 0.19, 0.05, 0.5
 _LINE_LETTERS, _MOST_LINES = 112, 3
 _LETTER_WIDTH = 0.065  # of a digit in a label's box
 _INK = "#27548a"
-_MARK_STYLES = (("#00d0ff", "solid"), ("#5cff5c", "dashed"), ("#c0c0c0", "dotted"))
+_MARK_STYLES: Any = (("#00d0ff", "solid"), ("#5cff5c", "dashed"), ("#c0c0c0", "dotted"))
 _STYLE = {
     "font.size": 9,
     "xtick.labelsize": 8,

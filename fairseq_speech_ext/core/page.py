@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import io
+import logging
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -11,10 +12,13 @@ import jinja2
 import numpy as np
 import soundfile
 
+from ..errors import DataError
 from .drawing import Curve, draw_curve, draw_histogram, draw_items, printable
 from .pictures import named_tensors
 from .preview import Preview
 from .tracks import Sound
+
+logger = logging.getLogger(__name__)
 
 _TEMPLATE = """\
 <!DOCTYPE html>
@@ -114,7 +118,7 @@ def _contents(title: str, preview: Preview, curves: Mapping[str, Curve]) -> dict
     examples, articles = preview.examples(), []
     drawn = draw_items([example for _, example in examples])
     for row, ((name, example), png) in enumerate(zip(examples, drawn)):
-        sounds = preview.pictures.sounds(preview.batch, row)
+        sounds = _sounds(preview, row)
         wavs = {caption: _embedded("audio/wav", _wav(sound)) for caption, sound in sounds.items()}
         image = _embedded("image/png", png)
         articles.append({"name": name, "example": example, "png": image, "sounds": wavs})
@@ -135,6 +139,14 @@ def _contents(title: str, preview: Preview, curves: Mapping[str, Curve]) -> dict
             for name, tensor in named_tensors(preview.batch)
         ],
     }
+
+
+def _sounds(preview: Preview, row: int) -> Mapping[str, Sound]:
+    try:
+        return preview.pictures.sounds(preview.batch, row)
+    except DataError as error:  # a pack gives batches without the audio files
+        logger.warning("leaving out a sound: %s", error)
+        return {}
 
 
 def _wav(sound: Sound) -> bytes:

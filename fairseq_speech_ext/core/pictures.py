@@ -24,11 +24,6 @@ class Pictures:
         self.config: Any = task.cfg
         self.dataset = dataset
 
-    @classmethod
-    def complete_config(cls, given: Mapping[str, Any], split: str) -> Mapping[str, Any]:
-        """The task's keys, for a task whose defaults alone load nothing."""
-        return given
-
     def example(self, batch: Batch, row: int) -> Example:
         tracks: list[Track] = []
         facts = {}

@@ -38,10 +38,12 @@ class Preview:
     def settings(self) -> str:
         """The folder and the keys that differ from their defaults, as a shell takes them."""
         config = self.pictures.config
-        defaults = as_dict(config.resolve({"data": config.data}))
+        bare = {"data": config.data}
+        # Training's defaults and this command's are not always the same.
+        defaults = [as_dict(config.resolve(keys)) for keys in (bare, config.for_reading(bare))]
         words = [config.data]
         for key, value in as_dict(config).items():
-            if value != defaults[key] and key != "_name":
+            if key != "_name" and any(value != default[key] for default in defaults):
                 parts = value if isinstance(value, list) else [value]
                 words.append(f"{key}={','.join(map(_spelled, parts))}")
         return shlex.join(words)
@@ -59,23 +61,23 @@ def load_preview(
 ) -> Preview:
     """The batch that `fairseq-train` would see as the `number`th of that epoch."""
     cls = task_class(name)
-    pictures = _pictures_of(cls)
-    task = cls(pictures.complete_config(config, split))
-    task.load_dataset(split)
+    task = cls(cls.config_class.for_reading(config))
     if batch_size is None and max_tokens is None:
         batch_size = BATCH_SIZE
-    limits = {"batch_size": batch_size, "max_tokens": max_tokens}
-    loader: Any = build_dataloader(task.dataset(split), epoch=epoch, **limits)
+    loader: Any = build_dataloader(
+        task.open_split(split), batch_size=batch_size, max_tokens=max_tokens, epoch=epoch
+    )
     if number > len(loader):
         raise ConfigError(
             f"there is no batch {number}: split {split!r} has {len(loader)}", fix="Lower --batch."
         )
     dataset = loader.dataset
     batch = dataset.collater(dataset.__getitems__(loader.batch_sampler[number - 1]))
+    dataset.bad_items.add(batch.get("skipped", {}))
     place = f"batch {number} of {len(loader)}" + (f" in epoch {epoch}" if dataset.training else "")
     if len(batch["id"]) > MOST_ITEMS:
         place += f", the first {MOST_ITEMS} of its {len(batch['id'])} items"
-    return Preview(name, split, place, batch, pictures(task, dataset))
+    return Preview(name, split, place, batch, _pictures_of(cls)(task, dataset))
 
 
 def _pictures_of(task: type[SpeechTask]) -> type[Pictures]:

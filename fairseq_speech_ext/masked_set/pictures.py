@@ -21,7 +21,7 @@ class MaskedSetPictures(Pictures):
 
     def lengths(self) -> Lengths:
         # The features do not say how many frames make a second.
-        return Lengths(self.dataset._store.lengths[self.dataset._positions], "frames")
+        return Lengths(self.dataset.index["lengths"][self.dataset.rows], "frames")
 
 
 PICTURES = MaskedSetPictures

@@ -16,7 +16,7 @@ from .features import synthesise
 from .lists import read_speaker_names
 
 _MELS = {"mel": "source", "ref_mel": "reference", "ref2_mel": "reference 2"}
-_MOST_HEADERS = 2000
+_MOST_MEASURED = 2000
 
 
 class MelConversionPictures(Pictures):
@@ -43,13 +43,19 @@ class MelConversionPictures(Pictures):
         return sounds
 
     def lengths(self) -> Lengths:
-        """The lists hold no lengths, so these come from the files' headers."""
-        clips, seconds = self.dataset.clips, []
-        for row in range(0, len(clips), -(-len(clips) // _MOST_HEADERS)):
+        """The lists hold no lengths, so a sample of the clips is measured."""
+        count, seconds = len(self.dataset), []
+        for index in range(0, count, -(-count // _MOST_MEASURED)):
             with contextlib.suppress(DataError):  # the page says how many were measured
-                info = audio_info(clips.audio_path(row))
-                seconds.append(info.samples / info.rate)
-        return Lengths(np.array(seconds), "seconds") if seconds else super().lengths()
+                seconds.append(self._seconds(index))
+        return Lengths(np.array(seconds), "seconds")
+
+    def _seconds(self, index: int) -> float:
+        dataset, config = self.dataset, self.config
+        if dataset.pack is not None:
+            return dataset.record(index)["energies"].shape[1] * config.hop_length / config.sr
+        info = audio_info(dataset.clips.audio_path(index))
+        return info.samples / info.rate
 
 
 def _mels(batch: Batch, row: int) -> Iterator[tuple[str, np.ndarray, int]]:

@@ -28,12 +28,12 @@ class StopPredictionPictures(Pictures):
 
     def sounds(self, batch: Batch, row: int) -> Mapping[str, Sound]:
         config, dataset = self.config, self.dataset
-        path = os.path.join(dataset.folder, os.fsdecode(dataset._names[batch["id"][row]]))
+        path = os.path.join(dataset.folder, os.fsdecode(dataset.index["names"][batch["id"][row]]))
         stop = config.max_mel_frames * config.hop_length
         return {"clip": Sound(read_audio(path, config.sample_rate, stop=stop), config.sample_rate)}
 
     def lengths(self) -> Lengths:
-        return Lengths(self.dataset._samples / self.dataset._rates, "seconds")
+        return Lengths(self.dataset.index["samples"] / self.dataset.index["rates"], "seconds")
 
 
 PICTURES = StopPredictionPictures
