@@ -244,8 +244,9 @@ def test_uint8_video_looks_the_same(tmp_path):
     np.testing.assert_allclose(raw.values, scaled.values, atol=1e-6)
 
 
-def test_a_pack_is_drawn_as_its_files_are_even_without_them(miniature, tmp_path, show):
-    task, data, _, _, media = copy = write_miniature(miniature.task, tmp_path / "data")
+@pytest.mark.parametrize("task", [AV, "masked_set", "mel_conversion", "stop_prediction", "vec2wav"])
+def test_a_pack_is_drawn_as_its_files_are_even_without_them(task, tmp_path, show):
+    _, data, _, _, media = copy = write_miniature(task, tmp_path / "data")
     words = *copy.pairs, "--batch-size", 1
     expected = show(task, data, *words).files("img")[-1].getvalue()
     assert main(["pack", task, str(data), *copy.pairs, "--out", str(tmp_path / "pack")]) == 0
