@@ -141,7 +141,7 @@ def test_tracks_of_different_rates_line_up():
 
 def test_av_sound_has_the_noise_and_the_crop_of_the_filterbanks(tmp_path, show):
     clips = Clips(tmp_path).write(30, 12)
-    keys = {**FRAME_LABELS, **clips.noise(random_samples(5000, 9)), "stack_order_audio": 4}
+    keys = {**FRAME_LABELS, **clips.noise(random_samples(5000, 9)), "pad_audio": False}
     [batch] = build_dataloader(clips.load(**keys), batch_size=4)
     start = int(batch["target_list"][0][0, 0]) - 4
     assert start > 0
@@ -159,10 +159,11 @@ def test_av_sound_has_the_noise_and_the_crop_of_the_filterbanks(tmp_path, show):
 
 
 @pytest.mark.parametrize(("modality", "sounds"), [("audio", 2), ("video", 0)])
-def test_av_needs_no_keys_and_takes_one_modality(tmp_path, show, modality, sounds):
+def test_av_needs_no_keys_and_takes_one_modality(tmp_path, show, capsys, modality, sounds):
     Clips(tmp_path).write(10, 5)
     page = show(AV, tmp_path, modalities=modality)
     assert len(page.sounds) == sounds
+    assert "assuming labels= sample_rate=25" in capsys.readouterr().err
     assert "2 items: 0.2 to 0.4 seconds, median 0.3" in page.texts
 
 

@@ -60,8 +60,7 @@ class AVHubertPictures(Pictures):
         return {"audio": Sound(heard, filterbank.RATE)}
 
     def lengths(self) -> Lengths:
-        # Only frame labels need sample_rate, so without them it is often left at 16000.
-        listed = self.config.sample_rate
+        listed = self.config.sample_rate  # the default, 16000, stands for "not set"
         rate = listed if listed <= _FILTERBANK_RATE else VIDEO_FPS
         return Lengths(self.dataset.sort_keys() / rate, "seconds")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ from .loading import build_dataloader, task_class
 from .pictures import Pictures
 from .task import SpeechTask
 from .tracks import Example
+
+logger = logging.getLogger(__name__)
 
 BATCH_SIZE = 4
 MOST_ITEMS = 16
@@ -44,8 +47,7 @@ class Preview:
         words = [config.data]
         for key, value in as_dict(config).items():
             if key != "_name" and any(value != default[key] for default in defaults):
-                parts = value if isinstance(value, list) else [value]
-                words.append(f"{key}={','.join(map(_spelled, parts))}")
+                words.append(_pair(key, value))
         return shlex.join(words)
 
 
@@ -61,7 +63,10 @@ def load_preview(
 ) -> Preview:
     """The batch that `fairseq-train` would see as the `number`th of that epoch."""
     cls = task_class(name)
-    task = cls(cls.config_class.for_reading(config))
+    keys = cls.config_class.for_reading(config)
+    if assumed := [_pair(key, value) for key, value in keys.items() if key not in config]:
+        logger.info("assuming %s, which are not the defaults of training", shlex.join(assumed))
+    task = cls(keys)
     if batch_size is None and max_tokens is None:
         batch_size = BATCH_SIZE
     loader: Any = build_dataloader(
@@ -83,6 +88,10 @@ def load_preview(
 def _pictures_of(task: type[SpeechTask]) -> type[Pictures]:
     modules = (module_beside(cls, "pictures") for cls in task.__mro__)
     return next(module.PICTURES for module in modules if module and hasattr(module, "PICTURES"))
+
+
+def _pair(key: str, value: Any) -> str:
+    return f"{key}={','.join(map(_spelled, value if isinstance(value, list) else [value]))}"
 
 
 def _spelled(value: Any) -> str:
