@@ -33,6 +33,8 @@ class BadItems:
         Under `on_error=raise` the first error is raised. Otherwise a failure is tried again at
         once, and unless it is `hurried` once more after a pause that all failures share.
         """
+        if not self.skips:
+            return {position: read(position) for position in positions}, {}
         values: dict[int, Value] = {}
         errors: dict[int, str] = {}
 
@@ -41,9 +43,9 @@ class BadItems:
                 try:
                     values[position] = read(position)
                     errors.pop(position, None)
+                except ConfigError:
+                    raise
                 except DataError as error:
-                    if not self.skips or isinstance(error, ConfigError):
-                        raise
                     errors[position] = str(error)
 
         try_each(positions)

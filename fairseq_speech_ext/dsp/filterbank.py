@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import numpy as np
-import scipy.sparse
 import torch
 from numpy.lib.stride_tricks import sliding_window_view
 from python_speech_features import get_filterbanks
+
+from .bands import Bands
 
 RATE = 16000
 HOP = 160
@@ -14,11 +15,7 @@ BANDS = 26
 _WINDOW = 400
 _FFT_SIZE = 512
 _PRE_EMPHASIS = np.float32(0.97)
-
-# A sparse product uses no BLAS threads, so its result is the same in a worker and outside one.
-_FILTERS = scipy.sparse.csr_matrix(
-    (get_filterbanks(BANDS, _FFT_SIZE, RATE) / _FFT_SIZE).astype(np.float32)
-)
+_FILTERS = Bands(get_filterbanks(BANDS, _FFT_SIZE, RATE) / _FFT_SIZE)
 
 
 def frame_count(samples: int) -> int:
@@ -36,7 +33,7 @@ def log_filterbank(samples: np.ndarray) -> np.ndarray:
     frames[:, _WINDOW:] = 0
     power = np.abs(torch.fft.rfft(torch.from_numpy(frames)).numpy())
     power *= power
-    energies = (_FILTERS @ power.T).T
+    energies = _FILTERS(power).T
     return np.log(np.where(energies == 0, np.float32(2.0**-52), energies), order="C")
 
 
@@ -57,5 +54,8 @@ def fit_length(features: np.ndarray, length: int) -> np.ndarray:
 
 def normalize_rows(features: np.ndarray) -> np.ndarray:
     """Give every row zero mean and unit variance. A row of zeros stays zero."""
-    centred = features - features.mean(axis=1, keepdims=True)
-    return centred / np.sqrt(np.square(centred).mean(axis=1, keepdims=True) + np.float32(1e-5))
+    width = np.float32(features.shape[1])  # `mean` costs more in Python than in arithmetic
+    centred = features - np.add.reduce(features, 1, keepdims=True) / width
+    variance = np.add.reduce(np.square(centred), 1, keepdims=True) / width
+    centred /= np.sqrt(variance + np.float32(1e-5))
+    return centred

@@ -11,13 +11,14 @@ from functools import lru_cache
 from typing import Callable, Literal
 
 import numpy as np
-import scipy.sparse
 import torch
 from numpy.lib.stride_tricks import sliding_window_view
 
+from .bands import Bands
+
 Scale = Literal["htk", "slaney"]
 
-_BLOCK_SAMPLES = 1 << 16  # Frames are transformed in blocks that stay in the processor's cache.
+_BLOCK_SAMPLES = 3 << 15  # Frames are transformed in blocks that stay in the processor's cache.
 _SLANEY_STEP = np.log(6.4) / 27
 
 
@@ -112,20 +113,17 @@ class MelSpectrogram:
             rows = min(block, count - begin)
             np.multiply(frames[begin : begin + rows], window, padded[:rows, : self.window_length])
             bins = torch.fft.rfft(torch.from_numpy(padded[:rows])).numpy()
-            spectrum = np.abs(bins[:, : filters.shape[1]])
+            spectrum = np.abs(bins[:, : filters.used_bins])
             spectrum = spectrum.astype(np.float32, copy=False)
             if self.power == 2:
                 spectrum *= spectrum
-            energies[:, begin : begin + rows] = filters @ spectrum.T
+            energies[:, begin : begin + rows] = filters(spectrum)
         return energies
 
 
 @lru_cache(maxsize=16)
-def _tables(mel: MelSpectrogram) -> tuple[np.ndarray, scipy.sparse.csr_matrix]:
-    """The window, and the filters without the bins above the highest one."""
-    filters = mel.filters().astype(np.float32)
-    used = 1 + int(np.flatnonzero(filters.any(axis=0)).max(initial=0))
-    return mel.window().astype(mel.precision), scipy.sparse.csr_matrix(filters[:, :used])
+def _tables(mel: MelSpectrogram) -> tuple[np.ndarray, Bands]:
+    return mel.window().astype(mel.precision), Bands(mel.filters())
 
 
 def _mirrored(

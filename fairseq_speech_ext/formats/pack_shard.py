@@ -9,7 +9,6 @@ Every part starts at a multiple of 64 bytes, and positions count from the start 
 
 from __future__ import annotations
 
-import mmap
 import os
 import struct
 from collections.abc import Iterable, Mapping, Sequence
@@ -19,6 +18,7 @@ import numpy as np
 
 from ..errors import DataError, PathLike
 from .atomic import atomic_file
+from .mapping import map_bytes
 
 Record = dict[str, np.ndarray]
 
@@ -28,9 +28,6 @@ _NPY_HEADER_BYTES = 128
 _TYPES = {
     code.encode().ljust(4, b"\0"): np.dtype(code) for code in ("|u1", "<i2", "<i8", "<f2", "<f4")
 }
-# A small record is fetched in one request. Of a large one, usually only a window is wanted.
-_WHOLE_RECORD_BYTES = 4 << 20
-_POPULATE = getattr(mmap, "MAP_POPULATE", 0)
 _FIX = "Delete this file, and run `fairseq-speech pack` again."
 
 
@@ -72,19 +69,16 @@ def read_offsets(path: PathLike, records: int) -> np.ndarray:
 
 
 def map_record(path: str, start: int, stop: int, fields: Sequence[str]) -> Record:
-    """Read-only views. The map closes with the last of them, so a worker's memory stays flat."""
-    at = start % mmap.ALLOCATIONGRANULARITY
-    flags = mmap.MAP_SHARED | (_POPULATE if stop - start <= _WHOLE_RECORD_BYTES else 0)
+    """Read-only views of the file."""
     record = {}
     try:
         file = os.open(path, os.O_RDONLY)
         try:
-            mapped = mmap.mmap(file, stop - start + at, flags, mmap.PROT_READ, offset=start - at)
+            mapped = map_bytes(file, start, stop)
         finally:
             os.close(file)
-        entries = mapped[at : at + len(fields) * _ENTRY.size]
-        at += len(entries)
-        for field, (code, *sizes) in zip(fields, _ENTRY.iter_unpack(entries)):
+        at = len(fields) * _ENTRY.size
+        for field, (code, *sizes) in zip(fields, _ENTRY.iter_unpack(mapped[:at])):
             if code[0]:
                 at += -at % _ALIGNMENT
                 shape = [size for size in sizes if size >= 0]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import mmap
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +14,7 @@ from ..core.bad_items import BadItems
 from ..core.index_cache import file_stamp, scan_headers
 from ..dsp.widen import widen_into
 from ..errors import DataError, PathLike
+from ..formats.mapping import map_bytes
 from ..formats.tensors import BFLOAT16, array_layout, read_array, storage_dtype
 from ..formats.tfrecord import Span, read_payload
 from .index import Files, check_layout
@@ -64,22 +64,25 @@ class FeatureStore:
             if offset == _SCATTERED:
                 out[:] = read_array(self.path(position)).reshape(-1, self.width)[rows]
             else:
-                # A map costs half as much as one read for each row. It closes with its last user.
-                mapped = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
-                _gather(mapped, offset, int(self.lengths[position]), dtype, rows, out)
+                # A map costs half as much as one read for each row.
+                size = int(self.lengths[position]) * self.width * storage_dtype(dtype).itemsize
+                _gather(map_bytes(stream.fileno(), offset, offset + size), dtype, rows, out)
         self._require_finite(position, rows, out)
 
     def read_all(self, position: int) -> np.ndarray:
         """float32 [T, D]. A record of a shard is checked against its checksum."""
         rows = np.arange(self.lengths[position])
         out = np.empty((len(rows), self.width), np.float32)
+        if not len(rows):
+            return out
         if not (record := int(self._records[position])):
             self.read_rows(position, rows, out)
             return out
         payload = Span(*self._payloads[position].tolist())
         with self._open(position) as stream:
             content = read_payload(stream, self.path(position), record, payload)
-        _gather(content, int(self._offsets[position]) - payload.start, len(rows), "<f4", rows, out)
+        values = memoryview(content)[self._offsets[position] - payload.start :][: out.nbytes]
+        _gather(values, "<f4", rows, out)
         self._require_finite(position, rows, out)
         return out
 
@@ -129,18 +132,10 @@ def take_rows(table: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
         widen_into(out, table.take(rows, axis=0))
 
 
-def _gather(
-    buffer: mmap.mmap | bytes,
-    start: int,
-    frames: int,
-    dtype: str,
-    rows: np.ndarray,
-    out: np.ndarray,
-) -> None:
+def _gather(buffer: memoryview, dtype: str, rows: np.ndarray, out: np.ndarray) -> None:
     # As bytes, because a record's floats are not aligned, and NumPy would copy them all first.
     stored = storage_dtype(dtype)
-    row_bytes = out.shape[1] * stored.itemsize
-    table = np.ndarray((frames, row_bytes), np.uint8, buffer, start)
+    table = np.frombuffer(buffer, np.uint8).reshape(-1, out.shape[1] * stored.itemsize)
     if stored == np.float32:
         take_rows(table, rows, out.view(np.uint8))
     elif dtype == BFLOAT16:

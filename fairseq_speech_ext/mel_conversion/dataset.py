@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -19,7 +20,13 @@ from .lists import ClipList, list_path
 
 _MELS = ("mel", "ref_mel", "ref2_mel")
 _FEATURE_KEYS = ("sr", "filterbank_rate", "n_mels", "n_fft", "win_length", "hop_length")
+_LATENTS = ("z_trg", "z_trg2")
 _REFERENCE_DRAWS = 100
+
+
+class _Crop(NamedTuple):
+    energies: np.ndarray
+    gain: float
 
 
 class MelConversionDataset(SpeechDataset):
@@ -67,65 +74,73 @@ class MelConversionDataset(SpeechDataset):
         return {"energies": self._read_energies(index, lambda frames: (0, frames))}
 
     def load_item(self, index: int) -> Item:
-        rng, mel = self.draw(index, "references"), self._crop(index, self.draw(index, "mel"))
-        reference, ref_mel = self._draw_clip(index, "ref_mel", range(len(self.clips)), rng, index)
-        target = int(self.clips.speakers[reference])
-        _, ref2_mel = self._draw_clip(index, "ref2_mel", self.clips.rows_of(target), rng, reference)
+        item = self.load_for_collate(index)
+        for key in _MELS:
+            item[key] = normalise(item[key].energies * item[key].gain)
+        return {**item, **{key: torch.from_numpy(item[key]) for key in (*_MELS, *_LATENTS)}}
+
+    def load_for_collate(self, index: int) -> Item:
+        """Each mel is still a `_Crop`, which `collate` writes straight into the batch."""
+        rng = self.draw(index, "clips")
         latents = rng.standard_normal((2, self.config.latent_dim), np.float32)
+        source, first, second = rng.random((3, 2)).tolist()
+        mel = self._crop(index, *source)
+        reference, ref_mel = self._draw_clip(range(len(self.clips)), index, rng, first)
+        target = int(self.clips.speakers[reference])
+        _, ref2_mel = self._draw_clip(self.clips.rows_of(target), reference, rng, second)
         return {
-            "mel": mel,
-            "ref_mel": ref_mel,
-            "ref2_mel": ref2_mel,
+            **dict(zip((*_MELS, *_LATENTS), (mel, ref_mel, ref2_mel, *latents))),
             "label": int(self.clips.speakers[index]),
             "ref_label": target,
-            "z_trg": torch.from_numpy(latents[0]),
-            "z_trg2": torch.from_numpy(latents[1]),
         }
 
     def collate(self, items: Sequence[Item]) -> Batch:
-        shape = len(items), 1, self.config.n_mels, self.config.max_mel_length
-        net_input = {}
+        arrays = {}
         for key in _MELS:
-            lengths = [item[key].shape[1] for item in items]
-            mels = np.empty(shape, np.float32)
-            for mel, item, length in zip(mels[:, 0], items, lengths):
-                mel[:, :length] = item[key].numpy()
-                mel[:, length:] = self.config.pad_value
-            net_input[key] = torch.from_numpy(mels)
-            net_input[f"{key}_lengths"] = torch.tensor(lengths)
-        for key in ("label", "ref_label"):
-            net_input[key] = torch.tensor([item[key] for item in items])
-        for key in ("z_trg", "z_trg2"):
-            net_input[key] = torch.stack([item[key] for item in items])
-        return {"net_input": net_input}
+            arrays[key], arrays[f"{key}_lengths"] = self._stack([item[key] for item in items])
+        for key in ("label", "ref_label", *_LATENTS):
+            arrays[key] = np.array([np.asarray(item[key]) for item in items])
+        return {"net_input": {key: torch.from_numpy(values) for key, values in arrays.items()}}
+
+    def _stack(self, clips: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
+        config, are_crops = self.config, isinstance(clips[0], _Crop)
+        lengths = [(clip.energies if are_crops else clip).shape[1] for clip in clips]
+        mels = np.empty((len(clips), config.n_mels, config.max_mel_length), np.float32)
+        for mel, clip, length in zip(mels, clips, lengths):
+            mel[:, :length] = clip.energies if are_crops else clip.numpy()
+            if are_crops:
+                mel[:, length:] = 0
+                mel *= clip.gain
+                normalise(mel)
+            mel[:, length:] = config.pad_value
+        return mels[:, None], np.array(lengths)
 
     def _draw_clip(
-        self, index: int, key: str, rows: range | np.ndarray, rng: np.random.Generator, good: int
-    ) -> tuple[int, torch.Tensor]:
+        self, rows: range | np.ndarray, good: int, rng: np.random.Generator, drawn: list[float]
+    ) -> tuple[int, _Crop]:
         """One of `rows`, among which is `good`. A bad one counts when it comes as a source."""
-
-        def crop(row: int) -> torch.Tensor:
-            return self._crop(row, self.draw(index, key))
-
         for _ in range(_REFERENCE_DRAWS):
             row = int(rows[rng.integers(len(rows))])
-            if mels := self.bad_items.attempt(crop, [row], hurried=[row])[0]:
-                return row, mels[row]
-        return good, crop(good)
+            crops, _errors = self.bad_items.attempt(lambda n: self._crop(n, *drawn), [row], [row])
+            if crops:
+                return row, crops[row]
+        return good, self._crop(good, *drawn)
 
-    def _crop(self, row: int, rng: np.random.Generator) -> torch.Tensor:
+    def _crop(self, row: int, place: float, level: float) -> _Crop:
+        """`place` and `level` are uniform in [0, 1)."""
         count = self.config.max_mel_length
 
         def window(frames: int) -> tuple[int, int]:
-            return int(rng.integers(max(frames - count, 0) + 1)), count
+            return int(place * (max(frames - count, 0) + 1)), count
 
         if self.pack is None:
             energies = self._read_energies(row, window)
         else:
             energies = self.record(row)["energies"]
-            energies = energies[:, window(energies.shape[1])[0] :][:, :count]
-        gain = rng.uniform(0.5, 1) ** 2 if self.training else 1  # the waveform's gain, as power
-        return torch.from_numpy(normalise(energies * np.float32(gain)))
+            first, _ = window(energies.shape[1])
+            energies = energies[:, first : first + count]
+        # The waveform's gain, from a half to one, as power.
+        return _Crop(energies, ((1 + level) / 2) ** 2 if self.training else 1.0)
 
     def _read_energies(self, row: int, window: Callable[[int], tuple[int, int]]) -> np.ndarray:
         """`window` takes the clip's frame count, and gives the first frame and how many."""

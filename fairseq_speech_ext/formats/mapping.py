@@ -1,0 +1,20 @@
+"""Parts of files by memory map."""
+
+from __future__ import annotations
+
+import mmap
+
+# A small part is fetched in one request. Of a large one, usually only a window is wanted.
+_WHOLE_BYTES = 4 << 20
+_POPULATE = getattr(mmap, "MAP_POPULATE", 0)
+
+
+def map_bytes(descriptor: int, start: int, stop: int) -> memoryview:
+    """Read-only. The map closes with its last user, so a worker's memory stays flat.
+
+    Raises ValueError if the file ends before `stop`.
+    """
+    lead = start % mmap.ALLOCATIONGRANULARITY
+    flags = mmap.MAP_SHARED | (_POPULATE if stop - start <= _WHOLE_BYTES else 0)
+    mapped = mmap.mmap(descriptor, lead + stop - start, flags, mmap.PROT_READ, offset=start - lead)
+    return memoryview(mapped)[lead:]
