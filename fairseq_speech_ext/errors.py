@@ -60,6 +60,15 @@ def report(error: DataError) -> None:
 
 
 @contextmanager
+def reporting() -> Iterator[None]:
+    """`report` an error that the block raises."""
+    try:
+        yield
+    except DataError as error:
+        report(error)
+
+
+@contextmanager
 def collect_errors(collect: Callable[[DataError], object]) -> Iterator[None]:
     """Hand every bad row to `collect`, so that one pass finds them all. Bad rows are left out."""
     token = _collector.set(collect)

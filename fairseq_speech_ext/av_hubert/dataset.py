@@ -28,7 +28,6 @@ from .vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
 
-_LABEL_TOLERANCE_SECONDS = 0.1
 _TOLERATED_FRAMES = 3
 _TOLERATED_SHARE = 0.2
 _ROWS_PER_VIDEO_FRAME = filterbank.RATE // filterbank.HOP // VIDEO_FPS
@@ -110,6 +109,15 @@ class AVHubertDataset(SpeechDataset):
 
     def utt_id(self, index: int) -> str:
         return self._manifest[self.rows[index]].utt_id
+
+    @property
+    def manifest(self) -> Manifest:
+        return self._manifest
+
+    def check_shapes(self, index: int, shapes: dict[str, tuple[int, ...]]) -> None:
+        """What loading would say of `video` and `samples` with these shapes."""
+        with self._citing(index):
+            self._check(index, {key: np.broadcast_to(0, shape) for key, shape in shapes.items()})
 
     def transcript(self, index: int) -> str | None:
         """The words of the first label file, untouched by the dictionary."""
@@ -202,8 +210,7 @@ class AVHubertDataset(SpeechDataset):
                 frames > config.max_sample_size
             )
         for labels in [] if self._has_transcripts else self._labels:
-            durations = frames / config.sample_rate, labels.counts / labels.rate
-            mismatched = np.abs(durations[0] - durations[1]) >= _LABEL_TOLERANCE_SECONDS
+            mismatched = labels.misfits(frames / config.sample_rate)
             if mismatched.any():
                 row = int(mismatched.argmax())
                 reason = (

@@ -17,6 +17,7 @@ from .vocabulary import Vocabulary
 logger = logging.getLogger(__name__)
 
 _ROWS_CHECKED_FOR_UNKNOWNS = 200
+_TOLERANCE_SECONDS = 0.1
 
 
 class LabelFile:
@@ -55,6 +56,13 @@ class LabelFile:
     def text(self, row: int) -> str:
         return self._text[self._positions[row]]
 
+    def line(self, row: int) -> int:
+        return int(self._positions[row]) + 1
+
+    def misfits(self, seconds: np.ndarray) -> np.ndarray:
+        """Which rows' frame labels do not cover their durations."""
+        return np.abs(seconds - self.counts / self.rate) >= _TOLERANCE_SECONDS
+
     def __getitem__(self, row: int) -> torch.Tensor:
         indices = self.vocabulary.encode(self.text(row))
         return torch.from_numpy(
@@ -88,7 +96,7 @@ class LabelFile:
                 "%s:%d: %r is not in the dictionary; %.1f%% of the tokens in %d sampled lines "
                 "become <unk>. Check that dictionary, labels and tokenizer belong together.",
                 self.path,
-                self._positions[row] + 1,
+                self.line(row),
                 token,
                 100 * len(unknown) / len(tokens),
                 len(rows),

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import os
 from array import array
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
 from ..core.compat import launch_directory
 from ..dsp.filterbank import RATE
 from ..dsp.noise import add_noise, average_noises
-from ..errors import DataError, report
-from ..formats.audio import INT16_SCALE, read_audio
+from ..errors import DataError, reporting
+from ..formats.audio import INT16_SCALE, audio_info, read_audio
 from ..formats.folders import listed_path
 from ..formats.table import split_fields
 from ..formats.text import TextFile
@@ -31,10 +33,8 @@ class NoiseMixer:
             # The usual lists repeat their files many times.
             if len(found) < _FILES_CHECKED_AT_START and line not in found:
                 found.add(line)
-                try:
+                with reporting():
                     self._locate(line, number)
-                except DataError as error:
-                    report(error)
             lines.append(number)
         if not lines:
             raise DataError(
@@ -52,10 +52,23 @@ class NoiseMixer:
         drawn = snr[0] if len(snr) == 1 else rng.integers(int(snr[0]), int(snr[1]), endpoint=True)
         return add_noise(speech, noise, float(drawn))
 
+    def check_files(self) -> None:
+        """Read the header of each distinct file."""
+        firsts: dict[str, int] = {}
+        for number, line in self._text.numbered():
+            if firsts.setdefault(line, number) == number:
+                with reporting(), self._file(number) as path:
+                    audio_info(path)
+
     def _read(self, number: int, samples: int) -> np.ndarray:
+        with self._file(number) as path:
+            return read_audio(path, RATE, stop=samples) * INT16_SCALE
+
+    @contextmanager
+    def _file(self, number: int) -> Iterator[str]:
         path = self._locate(self._text[number - 1], number)
         try:
-            return read_audio(path, RATE, stop=samples) * INT16_SCALE
+            yield path
         except DataError as error:
             raise DataError(str(error), path=self._text.path, line=number) from error
 

@@ -8,7 +8,7 @@ import numpy as np
 import sentencepiece
 from fairseq.data import Dictionary
 
-from ..errors import DataError
+from ..errors import DataError, report
 from ..formats.text import TextFile
 
 _PIECE_SPACE = "\u2581"
@@ -37,7 +37,8 @@ class Vocabulary:
         )
         self._by_cluster = None if tokenizer else self._cluster_table()
         self._space: str | None = None
-        if any(symbol.startswith(_PIECE_SPACE) for symbol in symbols):
+        self.has_pieces = any(symbol.startswith(_PIECE_SPACE) for symbol in symbols)
+        if self.has_pieces:
             self._space = _PIECE_SPACE
         elif _LETTER_SPACE in self._indices:
             self._space = _LETTER_SPACE
@@ -84,19 +85,14 @@ def read_symbols(path: str) -> list[str]:
         fields = line.split()
         overwrite = fields[-1] == _OVERWRITE
         if len(fields) != 2 + overwrite or not fields[1].lstrip("-").isdecimal():
-            raise DataError(
-                f"found {line[:80]!r}, expected a symbol and a count",
-                path=path,
-                line=number,
-                fix="Write each line like 'hello 1'.",
+            problem = f"found {line[:80]!r}, expected a symbol and a count"
+            report(
+                DataError(problem, path=path, line=number, fix="Write each line like 'hello 1'.")
             )
-        if fields[0] in seen and not overwrite:
-            raise DataError(
-                f"the symbol {fields[0]!r} is in the dictionary already",
-                path=path,
-                line=number,
-                fix="List each symbol once, and leave out <s>, <pad>, </s> and <unk>.",
-            )
+        elif fields[0] in seen and not overwrite:
+            problem = f"the symbol {fields[0][:80]!r} is in the dictionary already"
+            fix = "List each symbol once, and leave out <s>, <pad>, </s> and <unk>."
+            report(DataError(problem, path=path, line=number, fix=fix))
         seen.add(fields[0])
         symbols.append(fields[0])
     if not symbols:

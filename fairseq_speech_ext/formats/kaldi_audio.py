@@ -9,12 +9,11 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
-import soxr
 
 from ..errors import DataError, PathLike, report
-from .audio import AudioInfo, log_once
+from .audio import AudioInfo, OpenAudio
 from .kaldi_scp import Scp, parse_location
-from .kaldi_sound import Sound, open_sound
+from .kaldi_sound import open_sound
 from .kaldi_table import KaldiTable, write_table
 from .lines import whole_numbers
 
@@ -30,24 +29,6 @@ class Segment(NamedTuple):
     start: float
     end: float
     channel: int | None = None
-
-
-class OpenUtterance:
-    """An utterance inside an open recording."""
-
-    def __init__(self, sound: Sound, samples: range, channels: range) -> None:
-        self._sound, self._samples, self._channels = sound, samples, channels
-        self.info = AudioInfo(len(samples), sound.info.rate, len(channels))
-
-    def read(self, rate: int, start: int = 0, stop: int | None = None) -> np.ndarray:
-        """As `read_audio`: mono float32 samples [start, stop) of the utterance, at `rate`."""
-        if self.info.channels > 1:
-            log_once(f"mixing audio with {self.info.channels} channels down to mono")
-        if rate == self.info.rate:
-            return self._sound.read(self._samples[start:stop], self._channels)
-        log_once(f"resampling {self.info.rate} Hz audio to {rate} Hz")
-        whole = self._sound.read(self._samples, self._channels)
-        return soxr.resample(whole, self.info.rate, rate)[start:stop]
 
 
 class WavScp:
@@ -66,11 +47,11 @@ class WavScp:
     ) -> None:
         self.recordings = Scp(path, allow_pipes=allow_pipes, base=base)
         self.table = self.recordings if segments is None else KaldiTable(segments)
-        self._recording_rows = np.arange(len(self.recordings))
+        self.recording_rows = np.arange(len(self.recordings))
         if segments is not None:
             rows = self.recordings.require(_check_segments(self.table), segments)
             self.table.keep(rows >= 0)
-            self._recording_rows = rows[rows >= 0]
+            self.recording_rows = rows[rows >= 0]
 
     def __len__(self) -> int:
         return len(self.table)
@@ -84,6 +65,7 @@ class WavScp:
 
     def info(self, position: int) -> AudioInfo:
         with self.open(position) as utterance:
+            utterance.require_end()
             return utterance.info
 
     def read(self, position: int, rate: int, start: int = 0, stop: int | None = None) -> np.ndarray:
@@ -91,17 +73,17 @@ class WavScp:
             return utterance.read(rate, start, stop)
 
     @contextmanager
-    def open(self, position: int) -> Iterator[OpenUtterance]:
+    def open(self, position: int) -> Iterator[OpenAudio]:
         """For the length and the samples from one opening, or one run of a command."""
         with (
-            self.recordings.open(self._recording_rows[position]) as (stream, location),
+            self.recordings.open(self.recording_rows[position]) as (stream, location),
             open_sound(stream, location) as sound,
         ):
             samples = range(*location.row_span(sound.info.samples))
             channels = range(*location.column_span(sound.info.channels))
             if self.table is not self.recordings:
                 samples, channels = self._cut(position, samples, channels, sound.info.rate)
-            yield OpenUtterance(sound, samples, channels)
+            yield OpenAudio(sound, samples, channels)
 
     def _cut(
         self, position: int, samples: range, channels: range, rate: int

@@ -19,7 +19,7 @@ from .index import list_files, no_files
 from .masks import draw_observed
 from .store import FeatureStore, take_rows, usual_width
 
-_FRAMES_PER_SECOND = 50  # of WavLM and its relatives
+FRAMES_PER_SECOND = 50  # of WavLM and its relatives
 
 
 class MaskedSetDataset(SpeechDataset):
@@ -62,6 +62,11 @@ class MaskedSetDataset(SpeechDataset):
     def utt_id(self, index: int) -> str:
         return os.fsdecode(self.index["names"][self.rows[index]])
 
+    @property
+    def store(self) -> FeatureStore | None:
+        """None when reading from a pack."""
+        return self._store
+
     def read_utterance(self, index: int) -> np.ndarray:
         """All frames, unscaled: float32 [T, D]. A shard's record is tested by its checksum."""
         if self._store is None:
@@ -69,7 +74,7 @@ class MaskedSetDataset(SpeechDataset):
         return self._store.read_all(self.rows[index])
 
     def seconds(self, batch: Batch) -> float:
-        return self.padding(batch)[0] / _FRAMES_PER_SECOND
+        return self.padding(batch)[0] / FRAMES_PER_SECOND
 
     def pack_spec(self) -> PackSpec:
         # Whoever packs or scans the files reports the missing ones.

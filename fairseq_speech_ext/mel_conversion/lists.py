@@ -31,9 +31,8 @@ def read_speaker_names(data: PathLike) -> list[str]:
     lines: dict[str, int] = {}
     for number, line in TextFile(path).numbered() if path.exists() else ():
         if lines.setdefault(line.strip(), number) != number:
-            raise DataError(
-                f"repeats the name {line.strip()!r}", path=path, line=number, fix="Rename one."
-            )
+            problem = f"repeats the name {line.strip()[:80]!r}"
+            report(DataError(problem, path=path, line=number, fix="Rename one."))
     return list(lines)
 
 

@@ -93,18 +93,27 @@ class StopPredictionDataset(SpeechDataset):
 
     def pack_item(self, index: int) -> Record:
         """The labels are still sample offsets, so any `label_compaction` can use them."""
-        config, path = self.config, os.path.join(self.folder, self._name(index))
+        config, path = self.config, self.clip_path(index)
         samples = read_audio(path, config.sample_rate, stop=config.window_samples)
         if not len(samples):  # resampling can round a sample or two away
             samples = np.zeros(1, np.float32)
-        record = dict(zip(_LABELS, read_offsets(label_path(path))))
-        for offsets in record.values():
+        record = dict(zip(_LABELS, self.offsets(index)))
+        return {"mels": log_mel(within_full_scale(samples, path), config), **record}
+
+    def clip_path(self, index: int) -> str:
+        return os.path.join(self.folder, self._name(index))
+
+    def offsets(self, index: int) -> tuple[np.ndarray, np.ndarray]:
+        """Sentence starts and ends, in the clip's own samples."""
+        path = label_path(self.clip_path(index))
+        pair = read_offsets(path)
+        for offsets in pair:
             if (offsets > self._samples[index]).any():
                 logger.warning(
                     "%s: offset %d lies past the clip's %d samples; offsets count at its own %d Hz",
-                    *(label_path(path), offsets.max(), self._samples[index], self._rates[index]),
+                    *(path, offsets.max(), self._samples[index], self._rates[index]),
                 )
-        return {"mels": log_mel(within_full_scale(samples, path), config), **record}
+        return pair
 
     def load_item(self, index: int) -> Item:
         item = self.load_for_collate(index)

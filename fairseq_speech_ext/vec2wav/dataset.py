@@ -222,6 +222,10 @@ class AudioMelSCPDataset(_ScpDataset):
             "audio": _padded(cut, "audio"),
         }
 
+    def check_lengths(self, index: int, tokens: int, prompt: int, mel: int, samples: int) -> None:
+        """What loading would say of an utterance with these lengths."""
+        self._audio_start(index, samples, mel, self._common_length(index, mel, tokens, prompt))
+
     def _select(self, lengths: np.ndarray, bad: np.ndarray) -> np.ndarray:
         config = self.config
         limits = {
@@ -291,19 +295,22 @@ class AudioMelSCPDataset(_ScpDataset):
             )
         return min(lengths)
 
+    def _audio_start(self, index: int, count: int, mel_frames: int, frames: int) -> int:
+        config = self.config
+        if (start := first_sample(config, count, mel_frames, frames)) is None:
+            rate, hop = config.sampling_rate, config.hop_size
+            raise self.audio.table.error(
+                self._rows[index, 3],
+                f"has {count} samples at {rate} Hz, which do not fit its {mel_frames} mel "
+                f"frames: those cover {mel_frames * hop} at hop_size={hop}",
+                "Set sampling_rate, hop_size, win_length and mel_framing to the mels' own.",
+            )
+        return start
+
     def _read_audio(self, index: int, mel_frames: int, frames: int, target: range) -> np.ndarray:
-        config, row = self.config, self._rows[index, 3]
-        rate, hop = config.sampling_rate, config.hop_size
-        with self.audio.open(row) as audio:
-            count = audio.info.samples_at(rate)
-            start = first_sample(config, count, mel_frames, frames)
-            if start is None:
-                raise self.audio.table.error(
-                    row,
-                    f"has {count} samples at {rate} Hz, which do not fit its {mel_frames} mel "
-                    f"frames: those cover {mel_frames * hop} at hop_size={hop}",
-                    "Set sampling_rate, hop_size, win_length and mel_framing to the mels' own.",
-                )
+        rate, hop = self.config.sampling_rate, self.config.hop_size
+        with self.audio.open(self._rows[index, 3]) as audio:
+            start = self._audio_start(index, audio.info.samples_at(rate), mel_frames, frames)
             samples = audio.read(rate, start + target.start * hop, start + target.stop * hop)
         missing = len(target) * hop - len(samples)  # centred frames reach past the end
         return np.pad(samples, (0, missing)) if missing else samples
