@@ -29,6 +29,7 @@ import numpy as np
 
 from fairseq_speech_ext import load_dataset
 from fairseq_speech_ext.core.dataset import SpeechDataset
+from fairseq_speech_ext.core.index_cache import CACHE_VARIABLE
 from fairseq_speech_ext.formats.atomic import write_lines
 from fairseq_speech_ext.formats.audio import write_wav
 from fairseq_speech_ext.formats.kaldi_ark import append_matrix
@@ -65,7 +66,7 @@ def measure(
 
 
 def _start(task: str, data: Path, config: Config) -> dict[str, float]:
-    os.environ["FAIRSEQ_SPEECH_EXT_CACHE"] = str(data.with_name("cache"))
+    os.environ[CACHE_VARIABLE] = str(data.with_name("cache"))
     logging.disable(logging.WARNING)
     memory, cpu, wall = _megabytes("status", "VmRSS"), sum(os.times()[:4]), time.perf_counter()
     dataset = load_dataset(task, data, "train", **config)

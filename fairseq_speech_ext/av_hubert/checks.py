@@ -59,7 +59,8 @@ class AVHubertInspector(Inspector):
             names = assumed["labels"] = [n for n in listed if (folder / f"{split}.{n}").exists()]
         if names and "label_rate" not in given:
             assumed["label_rate"] = [_guess_rate(config, manifest, split, name) for name in names]
-        if names and "tokenizer_bpe_model" not in given and (folder / TOKENIZER_FILE).is_file():
+        has_text = names and TRANSCRIPT_RATE in assumed.get("label_rate", config.label_rate)
+        if has_text and "tokenizer_bpe_model" not in given and (folder / TOKENIZER_FILE).is_file():
             assumed["tokenizer_bpe_model"] = str(folder / TOKENIZER_FILE)
         if "modalities" not in given:
             rows = [
@@ -147,7 +148,7 @@ class AVHubertInspector(Inspector):
                     f"has {labels.counts[row]} labels at label_rate={labels.rate:g}, but "
                     f"{frames[row]} frames at sample_rate={config.sample_rate}"
                 )
-                report(self._label_error(labels, row, problem, "Label it again."))
+                report(self._label_error(labels, row, problem, "Correct the rate or the line."))
             return
         if len(empty := np.flatnonzero(labels.counts == 0)):
             where = f"{labels.path}:{labels.line(empty[0])}"

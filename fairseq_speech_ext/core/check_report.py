@@ -22,9 +22,8 @@ class Problem:
 
 @dataclass
 class SplitSummary:
-    """Of the items that pass the filters and have no error."""
-
     items: int
+    """Those that pass the filters and have no error. Hours and seconds are theirs."""
     hours: float | None
     seconds: dict[str, float]
     """`min`, `median` and `max`; empty where the task gives no durations."""
@@ -39,7 +38,7 @@ class Report:
     task: str
     data: str
     deep: bool
-    assumed: dict[str, Any]
+    assumed: dict[str, Any] = field(default_factory=dict)
     """Config keys that were not given, and were taken from the folder."""
     splits: dict[str, SplitSummary] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)

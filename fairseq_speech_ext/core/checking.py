@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from ..errors import ConfigError, DataError, PathLike, collect_errors, report
+from ..errors import ConfigError, DataError, PathLike, collect_errors, report, reporting
 from ..formats import audio
 from ..formats.atomic import atomic_folder
 from . import bad_items, dataset
@@ -23,6 +23,7 @@ from .index_cache import text_stamp
 from .inspector import Inspector, Traits
 from .loading import task_class
 from .parallel import map_unordered
+from .task import SpeechTask
 
 logger = logging.getLogger(__name__)
 
@@ -47,35 +48,42 @@ def check_data(
     """
     cls = task_class(task)
     inspector = getattr(module_beside(cls, "checks"), "INSPECTOR", Inspector)
-    loaded = cls(cls.config_class.for_reading({**config, **_FORCED}))
-    data = Path(loaded.cfg.data)
-    if clean is not None and Path(clean).resolve().is_relative_to(data.resolve()):
+
+    def set_up(**assumed: Any) -> SpeechTask:
+        return cls(cls.config_class.for_reading({**config, **assumed, **_FORCED}))
+
+    as_given = set_up()
+    result = Report(task, as_given.cfg.data, deep)
+    if clean is not None and Path(clean).resolve().is_relative_to(Path(result.data).resolve()):
         raise ConfigError("lies inside the corpus", path=clean, fix="Name a folder outside it.")
-    names = list(dict.fromkeys(splits or loaded.find_splits() or ["train"]))
+    names = list(dict.fromkeys(splits or as_given.find_splits() or ["train"]))
     names.sort(key=lambda name: not name.startswith("train"))
-    assumed: dict[str, Any] = {}
     findings = _Findings(names[0], inspector.muted)
     with findings.collecting("list"):
-        assumed = inspector.assume(loaded, frozenset(config), names[0])
-    loaded = cls(cls.config_class.for_reading({**config, **assumed, **_FORCED}))
-    result = Report(task, str(data), deep, assumed)
+        if not splits and (absent := [name for name in ("train", "valid") if name not in names]):
+            logger.warning("%s: has no split %s", result.data, " or ".join(map(repr, absent)))
+        result.assumed = inspector.assume(as_given, frozenset(config), names[0])
     # Its errors are found again below, with the right settings.
-    result.problems += [problem for problem in findings.take() if problem.severity == "warning"]
+    result.problems = [problem for problem in findings.problems if problem.severity == "warning"]
+    open_split = partial(inspector, set_up(**result.assumed))
     # The folder comes first, so that a bad name for it does not cost the whole check.
     with suppress(_NoCopy), nullcontext() if clean is None else atomic_folder(clean) as out:
-        checked = []
-        for name in names:
-            findings = _Findings(name, inspector.muted)
+        checked: dict[str, _Split] = {}
+        by_split = {name: _Findings(name, inspector.muted) for name in names}
+        for name, findings in by_split.items():
             with findings.collecting("list"):
-                checked.append(_Split(inspector(loaded, name), findings))
-                checked[-1].check(deep, workers)
-            result.problems += findings.take()
-        for split in checked:
-            for other in checked:
+                checked[name] = _Split(open_split(name), findings)
+                checked[name].check(deep, workers)
+        for name, split in checked.items():
+            for other in checked.values():
                 if split.dataset.training and not other.dataset.training:
                     split.find_shared(other)
-            result.splits[split.dataset.split] = split.summary()
-            result.problems += split.findings.take()
+            result.splits[name] = split.summary()
+        distinct: dict[str, Problem] = {}  # splits share files, such as dictionaries
+        for findings in by_split.values():
+            for problem in findings.problems:
+                distinct.setdefault(problem.message, problem)
+        result.problems += distinct.values()
         if out is not None:
             _write_clean(result, names, checked, out)
             result.cleaned = str(clean)
@@ -86,13 +94,12 @@ class _NoCopy(Exception):
     """Discards the unfinished folder."""
 
 
-def _write_clean(result: Report, names: list[str], checked: list[_Split], out: Path) -> None:
-    inspectors = {split.dataset.split: split.inspector for split in checked}
+def _write_clean(result: Report, names: list[str], checked: dict[str, _Split], out: Path) -> None:
     for name in names:
         try:
-            if name not in inspectors or not result.splits[name].items:
+            if name not in checked or not result.splits[name].items:
                 raise DataError("it has no usable item")
-            inspectors[name].write_clean(out)
+            checked[name].inspector.write_clean(out)
         except DataError as error:
             message = f"no cleaned copy was written, because of {name!r}: {error}"
             result.problems.append(Problem("error", name, "clean", message))
@@ -100,25 +107,14 @@ def _write_clean(result: Report, names: list[str], checked: list[_Split], out: P
 
 
 class _Findings:
-    """The distinct problems of one split."""
+    """The problems of one split."""
 
     def __init__(self, split: str, muted: Sequence[str] = ()) -> None:
         self.split, self.muted = split, muted
-        self.errors = 0
-        self._by_message: dict[str, Problem | None] = {}
-
-    def add(self, problem: Problem) -> None:
-        self.errors += problem.severity == "error"
-        self._by_message.setdefault(problem.message, problem)
-
-    def take(self) -> list[Problem]:
-        """Those that have not been taken before."""
-        new = list(filter(None, self._by_message.values()))
-        self._by_message = dict.fromkeys(self._by_message)
-        return new
+        self.problems: list[Problem] = []
 
     def add_error(self, kind: str, error: object) -> None:
-        self.add(Problem("error", self.split, kind, str(error)))
+        self.problems.append(Problem("error", self.split, kind, str(error)))
 
     @contextmanager
     def collecting(self, kind: str) -> Iterator[None]:
@@ -128,7 +124,7 @@ class _Findings:
             if record.name == bad_items.__name__:  # said even if the split then fails to open
                 self.add_error("media", record.getMessage().removeprefix("skipping "))
             elif record.name not in (*_SUMMARISED, *self.muted):
-                self.add(Problem("warning", self.split, kind, record.getMessage()))
+                self.problems.append(Problem("warning", self.split, kind, record.getMessage()))
             return False
 
         handler = logging.StreamHandler()
@@ -142,7 +138,7 @@ class _Findings:
                 yield
         except ConfigError:
             raise
-        except (DataError, OSError) as error:
+        except DataError as error:
             self.add_error(kind, error)
         finally:
             package.handlers, package.propagate = before[:2]
@@ -176,8 +172,7 @@ class _Split:
             self._warn((same_id >= 0) & (twins < 0), f"an id that {name!r} has too")
 
     def summary(self) -> SplitSummary:
-        usable = ~np.isin(self.dataset.rows, list(self.inspector.bad_rows))
-        seconds = self.facts["seconds"][usable]
+        seconds = self.facts["seconds"][self._usable()]
         hours, spread = None, {}
         if len(seconds) and np.isfinite(seconds).all():
             hours = float(seconds.sum()) / 3600
@@ -199,16 +194,18 @@ class _Split:
             self.facts[chunk], traits, problems = results.pop(chunk)
             for name, counts in traits.items():
                 self.traits[name].update(counts)
-            for problem in problems:
-                self.findings.add(problem)
+            self.findings.problems += problems
 
     def _find_repeats(self) -> None:
-        sound = ~np.isin(self.dataset.rows, list(self.inspector.bad_rows))
-        same_id, same_source = (_repeats(self.facts[key] * sound) for key in ("id", "source"))
+        usable = self._usable()
+        same_id, same_source = (_repeats(self.facts[key] * usable) for key in ("id", "source"))
         with self.findings.collecting("repeat"):
             for index in np.flatnonzero(same_id).tolist():
                 self._refuse(index, "repeats an earlier item's id", "Keep one, or rename one.")
             self._warn(same_source & ~same_id, "the same media as an earlier item")
+
+    def _usable(self) -> np.ndarray:
+        return ~np.isin(self.dataset.rows, list(self.inspector.bad_rows))
 
     def _refuse(self, index: int, problem: str, fix: str) -> None:
         self.inspector.bad_rows.add(int(self.dataset.rows[index]))
@@ -227,19 +224,21 @@ def _examine(
     inspector: Inspector, deep: bool, indices: range
 ) -> tuple[np.ndarray, Traits, list[Problem]]:
     facts = np.zeros(len(indices), _FACTS)
-    facts["seconds"] = np.nan
     traits: Traits = defaultdict(Counter)
     findings = _Findings(inspector.dataset.split, inspector.muted)
-    for index, fact in zip(indices, facts):
-        errors = findings.errors
-        with findings.collecting("media"):
-            fact["id"] = text_stamp(inspector.dataset.utt_id(index))
-            fact["seconds"], source = inspector.probe(index, traits)
-            fact["source"] = text_stamp(source) if source else 0
-            if deep and findings.errors == errors:
-                inspector.decode(index)
-        fact["failed"] = findings.errors > errors
-    return facts, traits, findings.take()
+    with findings.collecting("media"):
+        for index, fact in zip(indices, facts):
+            errors: list[DataError] = []
+            with collect_errors(errors.append), reporting():
+                fact["id"] = text_stamp(inspector.dataset.utt_id(index))
+                fact["seconds"], source = inspector.probe(index, traits)
+                fact["source"] = text_stamp(source) if source else 0
+                if deep and not errors:
+                    inspector.decode(index)
+            fact["failed"] = bool(errors)
+            for error in errors:
+                report(error)
+    return facts, traits, findings.problems
 
 
 def _matches(stamps: np.ndarray, others: np.ndarray) -> np.ndarray:

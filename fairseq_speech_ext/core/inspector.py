@@ -86,7 +86,10 @@ def audio_format(info: AudioInfo) -> str:
 
 def file_identity(path: PathLike) -> str:
     """The same through any link."""
-    status = os.stat(path)
+    try:
+        status = os.stat(path)
+    except OSError:
+        return ""
     return f"{status.st_dev} {status.st_ino}"
 
 

@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 
 from ..core.inspector import Inspector, Probe, Traits, audio_format, copy_into, file_identity
-from ..errors import DataError, reporting
+from ..errors import DataError, report, reporting
 from ..formats.atomic import write_lines
 from ..formats.kaldi_scp import parse_location
 from ..formats.kaldi_table import KaldiTable
 from ..formats.tensors import write_npy
-from .codebook import CODEBOOK_FILE
+from .codebook import CODEBOOK_FILE, read_codebook
 from .dataset import AudioMelSCPDataset
 from .extractors import SETTINGS_FILE
+from .features import FeatureScp
 
 logger = logging.getLogger(__name__)
 
@@ -27,6 +28,12 @@ class Vec2WavInspector(Inspector):
     muted = (AudioMelSCPDataset.__module__,)
 
     def __init__(self, task: Any, split: str) -> None:
+        try:
+            task.codebook = read_codebook(task.cfg)
+        except DataError as error:  # go on with one that any tokens fit
+            report(error)
+            groups = FeatureScp(task.cfg, "vqidx_scp", split).width
+            task.codebook = np.broadcast_to(0, (groups, 2**31, 1))
         super().__init__(task, split)
         dataset, self._task = self.dataset, task
         self._features = {"vqidx.scp": dataset.tokens, "prompt.scp": dataset.prompts}
@@ -47,10 +54,13 @@ class Vec2WavInspector(Inspector):
             self.bad_rows.update(np.flatnonzero(self._rows[name] < 0).tolist())
         if path := dataset.config.optional_file("utt2num_frames", dataset.split):
             _warn_of_surplus(lead, KaldiTable(path), "their headers are read instead")
+        if not self._audio_name:
+            path = dataset.config.file("mel_scp", dataset.split)
+            logger.warning("%s does not exist, so the split can only be decoded", path)
         unreadable = dataset.index["lengths"] < 0 if self._audio_name else True
         left_out = ~np.isin(np.arange(len(lead)), dataset.rows)
         self.bad_rows.update(np.flatnonzero(left_out & unreadable).tolist())
-        # The model takes its width from the first split.
+        # The task's own `prompt_width` would need a training split; take the first one's.
         width = vars(self._task).setdefault("prompt_width", dataset.prompts.width)
         if dataset.prompts.width != width:
             problem = f"is {dataset.prompts.width} wide, but the first split's prompts are {width}"
@@ -89,7 +99,7 @@ class Vec2WavInspector(Inspector):
         if self._audio_name:
             counts = zip(map(self._lead.key, rows), dataset.index["lengths"][rows])
             write_lines(folder / "utt2num_frames", (f"{key} {count}" for key, count in counts))
-        write_npy(out / CODEBOOK_FILE, self._task.codebook)
+        write_npy(out / CODEBOOK_FILE, read_codebook(dataset.config))
         copy_into(out, *(Path(dataset.config.data, name) for name in (SETTINGS_FILE, "cmvn.ark")))
 
     def _source(self, row: int) -> str:

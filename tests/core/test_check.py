@@ -12,6 +12,7 @@ from fairseq_speech_ext import load_dataset
 from fairseq_speech_ext.cli.main import main
 from fairseq_speech_ext.core import checking
 from fairseq_speech_ext.formats.video import write_grey_video
+from tests.core.toy import ToyDataset, ToyTask
 from tests.miniature import COUNTS, TASKS, write_miniature
 from tests.support import assert_same
 
@@ -236,6 +237,28 @@ def test_a_vec2wav_split_for_decoding_is_checked_too(fresh, check, tmp_path):
     edit_lines(corpus.data / "valid/prompt.scp", n2="valid01 gone.ark:5")
     assert_found(check(corpus, "--deep", "--split=valid", "--clean", tmp_path / "out"), "gone.ark")
     assert len(load_dataset("vec2wav", tmp_path / "out", "valid")) == 4
+
+
+def test_vec2wav_goes_on_without_a_codebook_and_compares_the_splits(fresh, check):
+    corpus = fresh("vec2wav")
+    (corpus.data / "codebook.npy").unlink()
+    corpus.media[0].unlink()
+    shutil.copy(corpus.data / "valid/mel.scp", corpus.data / "valid/prompt.scp")
+    found = str(messages(check(corpus, "--deep")))
+    assert "no such codebook" in found and "train00.wav" in found and "is 80 wide" in found
+
+
+def test_a_task_without_checks_of_its_own_is_opened_and_decoded(monkeypatch, tmp_path):
+    class Sixth(ToyTask):
+        def build_dataset(self, split, *, training):
+            return ToyDataset([5, 6, 7], broken=1)
+
+    monkeypatch.setattr(checking, "task_class", lambda name: Sixth)
+    assert not checking.check_data("sixth", {"data": "/nowhere"}).count("error")
+    report = checking.check_data("sixth", {"data": "/nowhere"}, deep=True, clean=tmp_path / "out")
+    text = "\n".join(report.lines())
+    assert "list.txt:7: item 'u1': is broken" in text and "train: 2 usable items\n" in text
+    assert "has no split 'valid'" in text and "cannot write one" in text and not report.cleaned
 
 
 def test_stop_prediction_checks_the_labels_beside_each_clip(fresh, check):
