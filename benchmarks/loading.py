@@ -75,7 +75,7 @@ def rates(workload: Workload, routes: dict[str, Route], seconds: float) -> dict[
 
 
 def _copier(route: Route) -> Loader:
-    """Copies as many bytes as the batches hold, from memory that is not in the processor's cache."""
+    """Copies as many bytes as the batches hold, from memory outside the caches."""
     sizes = [_bytes_of(batch) for batch in route.batches]
     source, target = np.ones(sum(sizes), np.uint8), np.ones(max(sizes), np.uint8)
 

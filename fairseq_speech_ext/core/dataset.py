@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 from fairseq.data import FairseqDataset, data_utils
+from torch.utils.data import get_worker_info
 
 from ..errors import ConfigError, DataError, PathLike
 from ..formats.pack import Pack
@@ -18,6 +19,7 @@ from .bad_items import BadItems
 from .config import SpeechTaskConfig
 from .draws import keyed_generator
 from .pack_reading import PackSpec, open_pack
+from .transfer import Parcel
 
 logger = logging.getLogger(__name__)
 
@@ -170,7 +172,7 @@ class SpeechDataset(FairseqDataset):
             batch["skipped"] = skipped
             if not self._feeds_own_collater:  # our iterators count them in the main process
                 self.bad_items.add(skipped)
-        return batch
+        return batch if get_worker_info() is None else Parcel(batch)
 
     @property
     def can_reuse_epoch_itr_across_epochs(self) -> bool:
