@@ -26,6 +26,8 @@ MOST_ITEMS = 16
 @dataclass
 class Preview:
     task: str
+    data: str
+    """As the user wrote it."""
     split: str
     place: str
     """Which batch this is, in words."""
@@ -44,7 +46,7 @@ class Preview:
         bare = {"data": config.data}
         # Training's defaults and this command's are not always the same.
         defaults = [as_dict(config.resolve(keys)) for keys in (bare, config.for_reading(bare))]
-        words = [config.data]
+        words = [self.data]
         for key, value in as_dict(config).items():
             if key != "_name" and any(value != default[key] for default in defaults):
                 words.append(_pair(key, value))
@@ -82,7 +84,7 @@ def load_preview(
     place = f"batch {number} of {len(loader)}" + (f" in epoch {epoch}" if dataset.training else "")
     if len(batch["id"]) > MOST_ITEMS:
         place += f", the first {MOST_ITEMS} of its {len(batch['id'])} items"
-    return Preview(name, split, place, batch, _pictures_of(cls)(task, dataset))
+    return Preview(name, str(config["data"]), split, place, batch, _pictures_of(cls)(task, dataset))
 
 
 def _pictures_of(task: type[SpeechTask]) -> type[Pictures]:
