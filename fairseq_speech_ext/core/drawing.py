@@ -141,8 +141,9 @@ def _axes(figure: Figure, left: float, top: float, width: float, height: float) 
 
 
 def _chart(figure: Figure, across: str, up: str) -> Axes:
-    axes = _axes(figure, 0.8, 0.2, figure.get_figwidth() - 1, figure.get_figheight() - 0.7)
-    axes.set(xlabel=across, ylabel=up)
+    axes = _axes(figure, 0.6, 0.3, figure.get_figwidth() - 0.9, figure.get_figheight() - 0.8)
+    axes.set_xlabel(across)
+    axes.set_title(up, loc="left", fontsize=9)
     axes.spines[["top", "right"]].set_visible(False)
     return axes
 
