@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import errno
 import functools
-import io
 import logging
 import os
 from collections.abc import Iterator
@@ -14,11 +14,10 @@ import soundfile
 import soxr
 
 from ..errors import PathLike
-from . import limits
-from .atomic import write_bytes
-from .binary import allocating, reading
+from .atomic import atomic_file
+from .binary import reading, require_readable
 from .plain_wav import INT16_SCALE
-from .sound import AudioInfo, Sound, decoded_sound, plain_sound
+from .sound import AudioInfo, Sound, decoded_sound, ends_early, plain_sound
 
 logger = logging.getLogger(__name__)
 
@@ -40,12 +39,16 @@ class OpenAudio:
         if self.info.channels > 1:
             log_once(f"mixing audio with {self.info.channels} channels down to mono")
         if rate == self.info.rate:
-            return self._sound.read(self._samples[start:stop], self._channels)
+            window = self._samples[start:stop]
+            samples = self._sound.read(window, self._channels)
+            if stop is not None and len(samples) < len(window):  # the caller counts on `info`
+                raise ends_early(self.info.samples)
+            return samples
         if rate not in self._resampled:
             log_once(f"resampling {self.info.rate} Hz audio to {rate} Hz")
-            with allocating(4 * self.info.samples_at(rate), limits.MAX_READ_BYTES):
-                whole = self._sound.read(self._samples, self._channels)
-                self._resampled[rate] = soxr.resample(whole, self.info.rate, rate)
+            require_readable(4 * self.info.samples_at(rate))
+            whole = self._sound.read(self._samples, self._channels)
+            self._resampled[rate] = soxr.resample(whole, self.info.rate, rate)
         return self._resampled[rate][start:stop].copy()
 
     def require_end(self) -> None:
@@ -82,9 +85,24 @@ def read_audio(path: PathLike, rate: int, *, start: int = 0, stop: int | None = 
 def write_wav(path: PathLike, samples: np.ndarray, rate: int) -> None:
     """Write floats in [-1, 1] as 16-bit PCM, whole or not at all."""
     pcm = np.clip(np.rint(samples * INT16_SCALE), -INT16_SCALE, INT16_SCALE - 1).astype(np.int16)
-    content = io.BytesIO()  # libsndfile would report a full disk as "System error"
-    soundfile.write(content, pcm, rate, format="WAV")
-    write_bytes(path, content.getvalue())
+    with open_wav(path, rate, pcm.shape[1] if pcm.ndim == 2 else 1, "PCM_16") as wav:
+        wav.write(pcm)
+
+
+@contextmanager
+def open_wav(
+    path: PathLike, rate: int, channels: int, subtype: str
+) -> Iterator[soundfile.SoundFile]:
+    """A WAV file to write in pieces, which appears whole or not at all."""
+    with atomic_file(path) as partial:
+        partial.touch()  # libsndfile has no words for what the system refuses
+        try:
+            with soundfile.SoundFile(
+                bytes(partial), "w", rate, channels, subtype, format="WAV"
+            ) as wav:
+                yield wav
+        except (soundfile.LibsndfileError, AssertionError) as error:  # the latter: a short write
+            raise OSError(errno.EIO, "Could not write all samples; is the disk full?") from error
 
 
 def _whole(sound: Sound) -> OpenAudio:

@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager
 
 import numpy as np
-import soundfile
 import soxr
 
 from ..errors import PathLike
 from .binary import reading
-from .sound import ends_early, has_length, mix_down, open_decoder
+from .sound import Decoder, ends_early, mix_down, open_decoder
 
 _BLOCK_VALUES = 1 << 16
+_EXACT_TYPES = {
+    "PCM_16": "int16",
+    "PCM_24": "int32",
+    "PCM_32": "int32",
+    "FLOAT": "float32",
+    "DOUBLE": "float64",
+}
 
 
 class AudioStream:
@@ -44,34 +50,49 @@ class AudioStream:
 @contextmanager
 def stream_audio(path: PathLike, rate: int) -> Iterator[AudioStream]:
     """The samples that `read_audio` gives: mono float32 at `rate`."""
-    with open_audio(path) as sound:
-        blocks = map(mix_down, read_blocks(sound, "float32"))
-        if sound.samplerate == rate:
-            yield AudioStream(blocks)
-        else:
-            yield AudioStream(_resampled(blocks, sound.samplerate, rate))
+
+    def convert(decoder: Decoder) -> Iterator[np.ndarray]:
+        blocks = map(mix_down, _read_blocks(decoder, "float32"))
+        same_rate = decoder.samplerate == rate
+        return blocks if same_rate else _resampled(blocks, decoder.samplerate, rate)
+
+    with closing(_decode(path, convert)) as blocks:
+        yield AudioStream(blocks)
 
 
 @contextmanager
-def open_audio(path: PathLike) -> Iterator[soundfile.SoundFile]:
-    """Open a file that holds samples; failures, also those in the block, become `DataError`."""
+def stream_stored(path: PathLike) -> Iterator[tuple[AudioStream, str]]:
+    """The recording's own channels, rate and precision, and the WAV subtype that keeps them."""
+    subtype = "PCM_16"
+
+    def convert(decoder: Decoder) -> Iterator[np.ndarray]:
+        nonlocal subtype
+        subtype = decoder.subtype if decoder.subtype in _EXACT_TYPES else subtype
+        return _read_blocks(decoder, _EXACT_TYPES.get(decoder.subtype, "float32"))
+
+    with closing(_decode(path, convert)) as blocks:
+        stream = AudioStream(blocks)  # reads the first block
+        yield stream, subtype
+
+
+def _decode(
+    path: PathLike, convert: Callable[[Decoder], Iterator[np.ndarray]]
+) -> Generator[np.ndarray, None, None]:
+    """A generator, so that a caller's own failures, such as a full disk, are not put on `path`."""
     with (
         reading(path, "audio", buffering=0) as stream,
-        open_decoder(stream, 0, stream.seek(0, os.SEEK_END)) as sound,
+        open_decoder(stream, 0, stream.seek(0, os.SEEK_END)) as decoder,
     ):
-        yield sound
+        yield from convert(decoder)
 
 
-def read_blocks(sound: soundfile.SoundFile, dtype: str) -> Iterator[np.ndarray]:
-    """All of a newly opened file, as it is stored. The file cannot seek afterwards."""
-    # soundfile seeks after each read, and a seek makes the MP3 decoder drop some frames.
-    sound.seekable = lambda: False
+def _read_blocks(decoder: Decoder, dtype: str) -> Iterator[np.ndarray]:
     decoded = 0
-    while len(block := sound.read(_BLOCK_VALUES // sound.channels, dtype=dtype)):
+    while len(block := decoder.read(_BLOCK_VALUES // decoder.channels, dtype=dtype)):
         decoded += len(block)
         yield block
-    if decoded < sound.frames and has_length(sound) and sound.format != "MP3":
-        raise ends_early(sound.frames)
+    if decoded < decoder.frames and not decoder.may_end_early():
+        raise ends_early(decoder.frames)
 
 
 def _resampled(blocks: Iterator[np.ndarray], source: int, target: int) -> Iterator[np.ndarray]:

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from typing import Any, BinaryIO
 
 from ..errors import DataError, PathLike
+from . import limits
 from .kaldi_scp import EntryError
 
 REPLACE = "Replace the file or leave it out."
@@ -23,6 +24,8 @@ def reading(path: PathLike, kind: str | None = None, buffering: int = -1) -> Ite
             yield stream
     except EntryError as error:
         raise DataError(error.args[0], path=path, fix=error.args[1]) from error
+    except MemoryError as error:
+        raise DataError("needs more memory than is free", path=path, fix=REPLACE) from error
     except OSError as error:
         if kind and isinstance(error, FileNotFoundError):
             raise DataError(f"no such {kind} file", path=path, fix="Correct the path.") from error
@@ -32,26 +35,29 @@ def reading(path: PathLike, kind: str | None = None, buffering: int = -1) -> Ite
 def open_regular(path: PathLike, buffering: int = -1) -> Any:
     """As `open(path, "rb")`, but a FIFO or a device is an `OSError` and not an endless wait."""
     try:
-        return open(path, "rb", buffering, opener=_open_descriptor)
+        mode = os.stat(path).st_mode
     except ValueError as error:  # a NUL in the path
         raise OSError(errno.EINVAL, str(error)) from error
+    if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):  # `open` itself names a folder
+        raise OSError(errno.EINVAL, "a pipe or a device, not a file")
+    return open(path, "rb", buffering)
 
 
-@contextmanager
-def allocating(size: int, limit: int) -> Iterator[None]:
-    """Guard a block that needs as many bytes as a file says."""
-    require_within(size, limit)
-    try:
-        yield
-    except MemoryError as error:
-        raise EntryError(f"needs {size} bytes of memory, which are not free", REPLACE) from error
-
-
-def require_within(size: int, limit: int) -> None:
-    if size > limit:
+def require_readable(size: int) -> None:
+    """Check the bytes that a read would need, before anything is allocated for it."""
+    if size > limits.MAX_READ_BYTES:
         raise EntryError(
-            f"needs {size} bytes in one read, and the limit is {limit >> 20} MiB",
+            f"needs {size} bytes in one read, and the limit is {limits.MAX_READ_BYTES >> 20} MiB",
             "Cut it into shorter pieces, or leave it out.",
+        )
+
+
+def require_plausible(unpacked: int, stored: int) -> None:
+    if unpacked > max(limits.FREE_BYTES, limits.MAX_EXPANSION * stored):
+        raise EntryError(
+            f"would unpack from {stored} to {unpacked} bytes, and the limit is "
+            f"{limits.MAX_EXPANSION} times its size",
+            "Save it dense and uncompressed, or leave it out.",
         )
 
 
@@ -60,16 +66,3 @@ def require_size(found: int, expected: int) -> None:
         raise EntryError(
             f"is cut short: found {found} bytes, expected at least {expected}", REPLACE
         )
-
-
-def _open_descriptor(path: Any, flags: int) -> int:
-    descriptor = os.open(path, flags | os.O_NONBLOCK)
-    try:
-        mode = os.fstat(descriptor).st_mode
-        if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):  # `open` itself names a folder
-            raise OSError(errno.EINVAL, "a pipe or a device, not a file")
-        os.set_blocking(descriptor, True)
-    except OSError:
-        os.close(descriptor)
-        raise
-    return descriptor

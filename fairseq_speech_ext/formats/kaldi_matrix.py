@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import io
 import math
 import os
 import struct
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from ..errors import PathLike, import_extra
-from .binary import reading
+from ..errors import PathLike
+from . import limits
+from .binary import REPLACE, reading, require_plausible, require_readable
+from .hdf5 import open_datasets
 from .kaldi_scp import (
     EntryError,
     Location,
@@ -31,6 +35,8 @@ COLUMN_KNOTS = (0, 64, 192, 255)
 _KNOT_WEIGHTS = np.array([np.interp(np.arange(256), COLUMN_KNOTS, row) for row in np.eye(4)])
 _PLAIN = {b"FM": ("<f4", 2), b"DM": ("<f8", 2), b"FV": ("<f4", 1), b"DV": ("<f8", 1)}
 _SIZED_INT = np.dtype([("size", "u1"), ("value", "<i4")])
+_LARGEST_FLOAT = float(np.finfo(np.float32).max)
+_TEXT_BLOCK_BYTES = 1 << 16
 _FORMAT_FIX = (
     "Point at a Kaldi matrix or vector (FILE or FILE:OFFSET), an HDF5 file or an npy file."
 )
@@ -107,6 +113,7 @@ def _row_major(stream: Any, shape: tuple[int, ...], dtype: Any) -> OpenMatrix:
     require_bytes(stream, shape[0] * row_bytes)
 
     def rows(start: int, stop: int) -> np.ndarray:
+        require_readable((stop - start) * row_bytes)
         values = np.empty((stop - start, *shape[1:]), dtype)
         stream.seek(origin + start * row_bytes)
         if (found := stream.readinto(values.reshape(-1).view(np.uint8))) < values.nbytes:
@@ -130,6 +137,8 @@ def _binary(stream: BinaryIO, head: bytes) -> OpenMatrix:
     if word not in (b"CM", b"CM2", b"CM3"):
         raise EntryError(f"holds a Kaldi object of the unknown type {word!r}", _FORMAT_FIX)
     lowest, spread, height, width = struct.unpack("<ffii", read_exactly(stream, 16))
+    if not abs(lowest) + abs(spread) < _LARGEST_FLOAT:
+        raise EntryError("holds NaN or infinite values", REPLACE)
 
     def expand(codes: np.ndarray) -> np.ndarray:
         return lowest + codes * (spread / np.iinfo(codes.dtype).max)
@@ -137,6 +146,7 @@ def _binary(stream: BinaryIO, head: bytes) -> OpenMatrix:
     if word != b"CM":
         codes = _row_major(stream, (height, width), "<u2" if word == b"CM2" else "u1")
         return OpenMatrix(codes.shape, lambda *span: expand(codes.rows(*span)).astype(np.float32))
+    require_plausible(8 * 256 * width, width * (8 + height))  # the table of each column's levels
     knots = expand(_row_major(stream, (width, 4), "<u2").rows(0, width))
     columns = _row_major(stream, (width, height), "u1")
 
@@ -150,22 +160,40 @@ def _binary(stream: BinaryIO, head: bytes) -> OpenMatrix:
 
 
 def _text(stream: BinaryIO) -> OpenMatrix:
-    lines = [stream.readline().strip()]
-    bracketed = lines[0].startswith(b"[")
-    while bracketed and b"]" not in lines[-1]:
-        lines.append(stream.readline())
-        if not lines[-1]:
+    text = bytearray(_text_row(stream).lstrip())
+    bracketed, searched = text.startswith(b"["), 0
+    while bracketed and text.find(b"]", searched) < 0:
+        searched = len(text)
+        if searched > limits.MAX_TEXT_MATRIX_BYTES:
+            raise _too_much_text("matrix", limits.MAX_TEXT_MATRIX_BYTES)
+        text += stream.read(_TEXT_BLOCK_BYTES) + _text_row(stream)
+        if len(text) == searched:
             raise EntryError("is a text matrix without its closing ]", _FORMAT_FIX)
-    body = b"".join([lines[0], b"\n", *lines[1:]]).lstrip(b"[").partition(b"]")[0]
+    end = text.index(b"]") if bracketed else len(text)
+    body = io.BytesIO(memoryview(text)[bracketed:end])
     try:
-        if len(lines) == 1:
-            return _in_memory(np.array(body.split(), np.float32 if bracketed else np.int32))
-        rows = [row for row in map(bytes.split, body.splitlines()) if row]
-        return _in_memory(np.array(rows, np.float32))
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # about a matrix without rows
+            values = np.loadtxt(body, np.float32 if bracketed else np.int32, None, ndmin=2)
     except (ValueError, OverflowError) as error:
         raise EntryError(
-            f"is not a text matrix of numbers in rows of one length ({error})", _FORMAT_FIX
+            f"is not a text matrix of numbers in rows of one length ({str(error)[:100]})",
+            _FORMAT_FIX,
         ) from error
+    on_one_line = not searched
+    return _in_memory(values.ravel() if on_one_line or not values.size else values)
+
+
+def _text_row(stream: BinaryIO) -> bytes:
+    row = stream.readline(limits.MAX_TEXT_ROW_BYTES + 1)
+    if len(row) > limits.MAX_TEXT_ROW_BYTES:
+        raise _too_much_text("row", limits.MAX_TEXT_ROW_BYTES)
+    return row
+
+
+def _too_much_text(what: str, limit: int) -> EntryError:
+    problem = f"has a text {what} past the limit of {limit >> 20} MiB"
+    return EntryError(problem, "Store it in binary form, as copy-feats does.")
 
 
 def _npy(stream: BinaryIO) -> OpenMatrix:
@@ -177,24 +205,22 @@ def _npy(stream: BinaryIO) -> OpenMatrix:
 
 
 def _hdf5(stream: BinaryIO, location: Location, stack: ExitStack) -> OpenMatrix:
-    h5py = import_extra("h5py", "hdf5")
-    file = stack.enter_context(h5py.File(stream if location.is_command else location.path, "r"))
-    parts = []
-    for name in location.datasets or ("feats",):
-        if not isinstance(part := file.get(name or "."), h5py.Dataset):
-            raise EntryError(
-                f"has no dataset {name!r}, only {', '.join(list(file)[:10]) or 'nothing'}",
-                "Name one as FILE:DATASET.",
-            )
+    source = stream if location.is_command else location.path
+    parts = stack.enter_context(open_datasets(source, location.datasets or ("feats",)))
+    for part in parts:
         _require_numbers(part.shape, part.dtype)
-        parts.append(part)
     if len(parts) == 1:
-        return OpenMatrix(parts[0].shape, lambda start, stop: parts[0][start:stop])
-    heights = [len(part) for part in parts]
+        return OpenMatrix(parts[0].shape, parts[0].rows)
+    heights = [part.shape[0] for part in parts]
     if len(set(heights)) > 1:
         raise EntryError(f"joins datasets of {heights} rows", "Join datasets of one length.")
-    shape = (heights[0], sum(math.prod(part.shape[1:]) for part in parts))
-    return OpenMatrix(shape, lambda start, stop: np.column_stack([p[start:stop] for p in parts]))
+    width = sum(math.prod(part.shape[1:]) for part in parts)
+
+    def rows(start: int, stop: int) -> np.ndarray:
+        require_readable(4 * (stop - start) * width)
+        return np.column_stack([part.rows(start, stop) for part in parts])
+
+    return OpenMatrix((heights[0], width), rows)
 
 
 def _require_numbers(shape: tuple[int, ...], dtype: np.dtype) -> None:

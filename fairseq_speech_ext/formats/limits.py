@@ -2,10 +2,18 @@
 
 MIN_SAMPLE_RATE = 1_000
 MAX_SAMPLE_RATE = 768_000
+MAX_AMPLITUDE = 1e10
+"""Above floats at the scale of 32-bit integers, and safe to resample and to square."""
 MAX_READ_SECONDS = 4 * 3600
 """Of audio in one read. A recording may be longer if it is streamed or read by windows."""
 MAX_READ_BYTES = 2 << 30
 """Of samples, frames or rows in one read, once decoded, and of a command's output."""
 MAX_FRAME_PIXELS = 4096 * 4096
-MAX_UNPACKED_BYTES = 256 << 20
-"""Of what takes more memory than file: compressed, sparse or broadcast tensors, text matrices."""
+MAX_EXPANSION = 10
+"""Of a compressed, sparse or broadcast array over its file, once it is past `FREE_BYTES`."""
+FREE_BYTES = 256 << 20
+MAX_TEXT_MATRIX_BYTES = 256 << 20
+MAX_TEXT_ROW_BYTES = 16 << 20
+MAX_RECORD_FIELDS = 10_000
+MAX_BOUNDARIES = 1_000_000
+"""Of the starts, or the ends, in one label file."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import warnings
+from collections.abc import Iterable
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
@@ -13,12 +14,18 @@ from .binary import REPLACE, require_size
 from .kaldi_scp import EntryError, peek
 
 _MAX_HEADER_BYTES = 10_000  # NumPy's own limit, which it applies only after reading them
+_MAX_AXES, _MAX_VALUES = 32, 1 << 48
 
 
 class NpyHeader(NamedTuple):
     shape: tuple[int, ...]
     by_column: bool
     dtype: np.dtype
+
+
+def extent(shape: Iterable[int]) -> int:
+    """The count of values, if no axis were empty: 10**9 empty rows cost time and memory too."""
+    return math.prod(max(size, 1) for size in shape)
 
 
 def read_npy_header(stream: BinaryIO) -> NpyHeader:
@@ -41,7 +48,8 @@ def read_npy_header(stream: BinaryIO) -> NpyHeader:
         raise EntryError("holds Python objects that could run code", "Save an array of numbers.")
     if header.dtype.kind not in "biufc":
         raise EntryError(f"holds {header.dtype}, expected numbers", "Save an array of numbers.")
-    if not all(type(size) is int and 0 <= size < 1 << 40 for size in header.shape):
+    sizes_fit = all(type(size) is int and size >= 0 for size in header.shape)
+    if not sizes_fit or len(header.shape) > _MAX_AXES or extent(header.shape) > _MAX_VALUES:
         raise EntryError(f"is damaged: its shape is {list(header.shape)}", REPLACE)
     start = stream.tell()
     end = start + math.prod(header.shape) * header.dtype.itemsize

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import os
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any, BinaryIO, NamedTuple
 
@@ -13,7 +13,7 @@ import numpy as np
 import soundfile
 
 from . import limits
-from .binary import REPLACE, allocating, require_size
+from .binary import REPLACE, require_readable, require_size
 from .kaldi_scp import EntryError
 from .plain_wav import HEADER_BYTES, parse_header, scale_pcm16
 from .sound_headers import read_promise
@@ -40,6 +40,22 @@ class Sound(NamedTuple):
     """Then only decoding shows whether the samples that `info` counts are there."""
 
 
+class Decoder(soundfile.SoundFile):
+    can_seek = soundfile.SoundFile.seekable
+
+    def seekable(self) -> bool:
+        """Else soundfile seeks after each read, which is slow in FLAC and drops frames of MP3."""
+        return False
+
+    def has_length(self) -> bool:
+        """FLAC that was written to a pipe has none."""
+        return self.frames < _UNKNOWN_LENGTH
+
+    def may_end_early(self) -> bool:
+        """The length of an MP3 file may be an estimate."""
+        return self.format == "MP3" or not self.has_length()
+
+
 def plain_sound(stream: BinaryIO, start: int, size: int) -> Sound | None:
     """Mono 16-bit WAV in the `size` bytes from `start`. None leaves it to `decoded_sound`."""
     stream.seek(start)
@@ -52,11 +68,11 @@ def plain_sound(stream: BinaryIO, start: int, size: int) -> Sound | None:
 
     def read(samples: range, channels: range) -> np.ndarray:
         stream.seek(start + HEADER_BYTES + 2 * samples.start)
-        with _room_for(len(samples), info):
-            values = stream.read(2 * len(samples))
-            if len(values) < 2 * len(samples):
-                raise ends_early(info.samples)
-            return scale_pcm16(np.frombuffer(values, "<i2"))
+        _require_short(len(samples), info)
+        values = stream.read(2 * len(samples))
+        if len(values) < 2 * len(samples):
+            raise ends_early(info.samples)
+        return scale_pcm16(np.frombuffer(values, "<i2"))
 
     return Sound(info, read)
 
@@ -64,17 +80,17 @@ def plain_sound(stream: BinaryIO, start: int, size: int) -> Sound | None:
 @contextmanager
 def decoded_sound(stream: BinaryIO, start: int, size: int) -> Iterator[Sound]:
     with open_decoder(stream, start, size) as decoder:
-        if not has_length(decoder):
+        if not decoder.has_length():
             raise EntryError(f"is {decoder.format} of unknown length", "Write it as WAV.")
         info = AudioInfo(decoder.frames, decoder.samplerate, decoder.channels)
         read: Callable[[range, range], np.ndarray] = partial(_decode, decoder, info)
-        if not decoder.seekable():  # GSM 6.10, G.721 and the like, which are mono
+        if not decoder.can_seek():  # GSM 6.10, G.721 and the like, which are mono
             read = partial(_slice, cache(partial(read, range(info.samples), range(info.channels))))
         yield Sound(info, read, decoder.format == "FLAC")
 
 
 @contextmanager
-def open_decoder(stream: BinaryIO, start: int, size: int) -> Iterator[soundfile.SoundFile]:
+def open_decoder(stream: BinaryIO, start: int, size: int) -> Iterator[Decoder]:
     """libsndfile on the `size` bytes from `start`. Its failures in the block are named too."""
     section: Any = _Section(stream, start, size)
     promise = read_promise(section, size)
@@ -82,7 +98,7 @@ def open_decoder(stream: BinaryIO, start: int, size: int) -> Iterator[soundfile.
     require_size(size, promise.size)
     section.blank_at = promise.blank_at
     try:
-        with soundfile.SoundFile(section.fastest_source()) as decoder:
+        with Decoder(section.fastest_source()) as decoder:
             if decoder.frames == 0:
                 raise EntryError(
                     f"holds no samples ({decoder.format}, {decoder.subtype}, "
@@ -104,11 +120,6 @@ def open_decoder(stream: BinaryIO, start: int, size: int) -> Iterator[soundfile.
         section.raise_failure()
 
 
-def has_length(decoder: soundfile.SoundFile) -> bool:
-    """FLAC that was written to a pipe has none."""
-    return decoder.frames < _UNKNOWN_LENGTH
-
-
 def mix_down(block: np.ndarray) -> np.ndarray:
     """Finite mono float32 from int16 or float32 [T] or [T, C]."""
     is_pcm = block.dtype == np.int16
@@ -116,8 +127,9 @@ def mix_down(block: np.ndarray) -> np.ndarray:
     if samples.ndim == 2:
         with np.errstate(over="ignore", invalid="ignore"):
             samples = samples.mean(axis=1)
-    if not (is_pcm or np.isfinite(samples).all()):
-        raise EntryError("holds NaN or infinite samples", REPLACE)
+    if not (is_pcm or np.abs(samples).max(initial=0) <= limits.MAX_AMPLITUDE):
+        problem = f"holds NaN or infinite samples, or some beyond {limits.MAX_AMPLITUDE:g}"
+        raise EntryError(problem, REPLACE)
     return samples
 
 
@@ -125,20 +137,17 @@ def ends_early(promised: int) -> EntryError:
     return EntryError(f"ends before the {promised} samples that its header promises", REPLACE)
 
 
-def _decode(
-    decoder: soundfile.SoundFile, info: AudioInfo, samples: range, channels: range
-) -> np.ndarray:
+def _decode(decoder: Decoder, info: AudioInfo, samples: range, channels: range) -> np.ndarray:
     if not samples:
         return np.zeros(0, np.float32)
-    with _room_for(len(samples), info):
-        if decoder.seekable() and decoder.tell() != samples.start:
-            decoder.seek(samples.start)
-        block = decoder.read(len(samples), "int16" if decoder.subtype == "PCM_16" else "float32")
-        # The length of an MP3 file may be an estimate, so the whole of it is whatever comes.
-        is_whole_mp3 = len(samples) == info.samples and len(block) and decoder.format == "MP3"
-        if len(block) < len(samples) and not is_whole_mp3:
-            raise ends_early(info.samples)
-        return mix_down(block if len(channels) == info.channels else block[:, channels])
+    _require_short(len(samples), info)
+    if decoder.can_seek() and decoder.tell() != samples.start:
+        decoder.seek(samples.start)
+    block = decoder.read(len(samples), "int16" if decoder.subtype == "PCM_16" else "float32")
+    to_the_end = samples.stop == info.samples and len(block) > 0
+    if len(block) < len(samples) and not (to_the_end and decoder.may_end_early()):
+        raise ends_early(info.samples)
+    return mix_down(block if len(channels) == info.channels else block[:, channels])
 
 
 def _slice(whole: Callable[[], np.ndarray], samples: range, channels: range) -> np.ndarray:
@@ -154,14 +163,14 @@ def _require_rate(rate: int) -> None:
         )
 
 
-def _room_for(samples: int, info: AudioInfo) -> AbstractContextManager[None]:
+def _require_short(samples: int, info: AudioInfo) -> None:
     if samples > limits.MAX_READ_SECONDS * info.rate:
         raise EntryError(
             f"needs {samples / info.rate / 3600:.1f} hours of audio in one read, and the limit is "
             f"{limits.MAX_READ_SECONDS // 3600}",
             "Cut it into shorter pieces, or store it at the task's rate and read segments of it.",
         )
-    return allocating(4 * samples * info.channels, limits.MAX_READ_BYTES)
+    require_readable(4 * samples * info.channels)
 
 
 class _Section:

@@ -8,16 +8,19 @@ from __future__ import annotations
 import os
 import struct
 from collections.abc import Iterator
+from itertools import islice
 from typing import BinaryIO, NamedTuple
 
 import google_crc32c
 
 from ..errors import DataError, PathLike
+from . import limits
 
 _HEADER = struct.Struct("<QI")
 _CHECKSUM = struct.Struct("<I")
 _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5  # protobuf's wire types
 _BYTES_LIST, _INT64_LIST = 1, 3  # fields of a Feature
+_MAX_KEY_BYTES = 4096
 _REPLACE = "Copy or write the shard again."
 
 
@@ -93,6 +96,13 @@ def _locate_payload(stream: BinaryIO, path: PathLike, number: int, start: int, s
             path=path,
             fix=_REPLACE,
         )
+    if payload.size > limits.MAX_READ_BYTES:
+        raise DataError(
+            f"record {number} has {payload.size} bytes, and the limit is "
+            f"{limits.MAX_READ_BYTES >> 20} MiB",
+            path=path,
+            fix="Cut it into shorter pieces.",
+        )
     return payload
 
 
@@ -101,11 +111,11 @@ def _locate_features(stream: BinaryIO, payload: Span) -> tuple[dict[str, Span], 
     for _, features in _fields(stream, payload):
         for _, entry in _fields(stream, features):
             parts = dict(_fields(stream, entry))
-            if not parts.keys() >= {1, 2}:
-                raise ValueError("a map entry needs a key and a value")
+            if not parts.keys() >= {1, 2} or parts[1].size > _MAX_KEY_BYTES:
+                raise ValueError("a map entry needs a short key and a value")
             key = read_span(stream, parts[1]).decode()
             for kind, values in _fields(stream, parts[2]):
-                for _, first in _fields(stream, values)[:1]:
+                for _, first in islice(_fields(stream, values), 1):
                     if kind == _BYTES_LIST:
                         strings[key] = first
                     elif kind == _INT64_LIST and first.size:
@@ -114,10 +124,12 @@ def _locate_features(stream: BinaryIO, payload: Span) -> tuple[dict[str, Span], 
     return strings, integers
 
 
-def _fields(stream: BinaryIO, message: Span) -> list[tuple[int, Span]]:
+def _fields(stream: BinaryIO, message: Span) -> Iterator[tuple[int, Span]]:
     """The number of each field in a protobuf message, and where its value lies."""
-    fields, position = [], message.start
-    while position < message.end:
+    position = message.start
+    for _ in range(limits.MAX_RECORD_FIELDS + 1):
+        if position == message.end:
+            return
         stream.seek(position)
         number, wire_type = divmod(_varint(stream), 8)
         start = stream.tell()
@@ -134,8 +146,8 @@ def _fields(stream: BinaryIO, message: Span) -> list[tuple[int, Span]]:
         position = start + size
         if position > message.end:
             raise ValueError("a field runs past its message")
-        fields.append((number, Span(start, position)))
-    return fields
+        yield number, Span(start, position)
+    raise ValueError("a message has too many fields")
 
 
 def _varint(stream: BinaryIO) -> int:

@@ -12,7 +12,7 @@ import numpy as np
 from ..errors import DataError, PathLike
 from . import limits
 from .atomic import atomic_file
-from .binary import allocating, reading, require_within
+from .binary import reading, require_readable
 from .kaldi_scp import EntryError
 from .video_headers import ENCODE_AGAIN, VideoInfo, read_video_header, undecodable
 
@@ -68,9 +68,8 @@ def _read(path: PathLike) -> np.ndarray:
     with reading(path, "video") as stream:
         promised = _within_limits(read_video_header(stream))
         with _capture(path) as capture:
-            chunks = list(_decode(capture))
-            count = sum(map(len, chunks))
-            if not count:
+            frames = _decode(capture, promised.frames if promised else _CHUNK_FRAMES)
+            if not (count := len(frames)):
                 raise undecodable(stream.seek(0, os.SEEK_END))
             if promised:
                 stopped_early = count < promised.frames
@@ -79,8 +78,7 @@ def _read(path: PathLike) -> np.ndarray:
         if stopped_early:
             total = f" of {promised.frames}" if promised else ""
             raise EntryError(f"is damaged: decoding stops after frame {count}{total}", ENCODE_AGAIN)
-        with allocating(count * chunks[0][0].size, limits.MAX_READ_BYTES):
-            return np.concatenate(chunks)
+        return frames
 
 
 def _within_limits(info: VideoInfo | None) -> VideoInfo | None:
@@ -91,7 +89,7 @@ def _within_limits(info: VideoInfo | None) -> VideoInfo | None:
             "Crop it or scale it down.",
         )
     if info:
-        require_within(info.frames * info.height * info.width, limits.MAX_READ_BYTES)
+        require_readable(info.frames * info.height * info.width)
     return info
 
 
@@ -107,35 +105,41 @@ def _capture(path: PathLike) -> Iterator[cv2.VideoCapture]:
     capture = cv2.VideoCapture(location, cv2.CAP_FFMPEG, [cv2.CAP_PROP_N_THREADS, 1])
     try:
         yield capture
-    except (cv2.error, MemoryError) as error:
-        problem = f"cannot be decoded ({' '.join(str(error).split()) or 'out of memory'})"
-        raise EntryError(problem, ENCODE_AGAIN) from error
+    except cv2.error as error:
+        raise EntryError(f"cannot be decoded ({error.err})", ENCODE_AGAIN) from error
     finally:
         capture.release()
         _OPENCV_LOG.setLogLevel(level)
 
 
-def _decode(capture: cv2.VideoCapture) -> Iterator[np.ndarray]:
+def _decode(capture: cv2.VideoCapture, expected: int) -> np.ndarray:
     size = (int(capture.get(key)) for key in (cv2.CAP_PROP_FRAME_HEIGHT, cv2.CAP_PROP_FRAME_WIDTH))
-    _within_limits(VideoInfo(1, *size))
+    _within_limits(VideoInfo(expected, *size))
     found, first = capture.read()
     if not found:
-        return
+        return np.zeros(0, np.uint8)
     height, width, _ = first.shape
+    grey = np.empty((expected * height, width), np.uint8)
     colour = np.empty((_CHUNK_FRAMES, height, width, 3), np.uint8)
-    slots, count = list(colour), 0
+    slots, rows = list(colour), 0
     colour[0], filled = first, 1
     while found:
         while filled < _CHUNK_FRAMES:
             found, frame = capture.read(slots[filled])
             if not found:
                 break
-            if frame.shape != first.shape:  # OpenCV then leaves the slot as it was
-                raise EntryError(f"changes its size in frame {count + filled}", ENCODE_AGAIN)
+            if frame is not slots[filled]:  # it did not fit
+                raise EntryError(
+                    f"changes its size in frame {rows // height + filled}", ENCODE_AGAIN
+                )
             filled += 1
-        count += filled
-        require_within(count * height * width, limits.MAX_READ_BYTES)
+        start, rows = rows, rows + filled * height
+        if rows > len(grey):
+            require_readable(rows * width)
+            grey.resize((rows + rows // 4, width), refcheck=False)
         if filled:
-            grey = cv2.cvtColor(colour[:filled].reshape(-1, width, 3), cv2.COLOR_BGR2GRAY)
-            yield grey.reshape(filled, height, width)
+            cv2.cvtColor(
+                colour[:filled].reshape(-1, width, 3), cv2.COLOR_BGR2GRAY, grey[start:rows]
+            )
         filled = 0
+    return grey[:rows].reshape(-1, height, width)

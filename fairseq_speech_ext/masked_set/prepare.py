@@ -29,15 +29,17 @@ def write_features(
 ) -> None:
     """Write `SPLIT/NAME.npy` in float16 for each recording that has none, or only an older one.
 
-    A bad recording does not stop the others; all are reported at the end.
+    Meanwhile the folders are named `SPLIT.unfinished`, so that a run that is cut off can be
+    resumed, and cannot be trained on. A bad recording does not stop the others; all are reported
+    at the end.
     """
     _claim(out, encoder)
-    targets = {
-        recording: out / split / f"{recording.name}.npy"
-        for split, recordings in splits.items()
-        for recording in recordings
-    }
-    _follow_split_changes(splits, out)
+    members = [(split, each) for split, recordings in splits.items() for each in recordings]
+    folders = {split: out / split for split in splits}
+    if not all(_is_done(each, folders[split] / f"{each.name}.npy") for split, each in members):
+        folders = {split: _set_aside(out / split) for split in splits}
+    _follow_split_changes(splits, folders)
+    targets = {each: folders[split] / f"{each.name}.npy" for split, each in members}
     todo = [recording for recording, path in targets.items() if not _is_done(recording, path)]
     logger.info("%d of %d recordings are done already", len(targets) - len(todo), len(targets))
     failures = []
@@ -49,6 +51,8 @@ def write_features(
             failures.append(str(error))
         if progress.disable and count % -(-len(todo) // _PROGRESS_LINES) == 0:  # in a log file
             logger.info("encoded %d of %d", count, len(todo))
+    for split, folder in folders.items():
+        folder.rename(out / split)
     if failures:
         summary = f"{len(failures)} of {len(targets)} recordings failed; the others are in {out}"
         raise DataError("\n".join([summary, *failures]))
@@ -74,14 +78,24 @@ def _claim(out: Path, encoder: SpeechEncoder) -> None:
     write_lines(out / SETTINGS_FILE, [json.dumps(settings, indent=2)])
 
 
-def _follow_split_changes(splits: Mapping[str, Sequence[Recording]], out: Path) -> None:
+def _set_aside(folder: Path) -> Path:
+    unfinished = folder.with_name(f"{folder.name}.unfinished")
+    if folder.exists():
+        folder.rename(unfinished)
+    unfinished.mkdir(exist_ok=True)
+    return unfinished
+
+
+def _follow_split_changes(
+    splits: Mapping[str, Sequence[Recording]], folders: Mapping[str, Path]
+) -> None:
     """Added recordings shift the held-out ones, and no file may end up in both splits."""
     for split, recordings in splits.items():
         for other in splits.keys() - {split}:
             for name in (f"{recording.name}.npy" for recording in recordings):
-                if (out / other / name).is_file():
-                    (out / split / name).parent.mkdir(parents=True, exist_ok=True)
-                    (out / other / name).replace(out / split / name)
+                if (folders[other] / name).is_file():
+                    (folders[split] / name).parent.mkdir(parents=True, exist_ok=True)
+                    (folders[other] / name).replace(folders[split] / name)
 
 
 def _is_done(recording: Recording, features: Path) -> bool:

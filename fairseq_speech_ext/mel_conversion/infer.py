@@ -13,8 +13,8 @@ from tqdm import tqdm
 from ..core.checkpoint import read_checkpoint, restore
 from ..core.recordings import list_recordings
 from ..errors import ConfigError, DataError, PathLike, nearest_hint
-from ..formats.atomic import write_lines
-from ..formats.audio import read_audio, write_wav
+from ..formats.atomic import atomic_folder, write_lines
+from ..formats.audio import audio_info, read_audio, write_wav
 from ..formats.tensors import read_torch_file, write_npy
 from . import features
 from .config import MelConversionConfig
@@ -90,23 +90,29 @@ def convert_files(
         if (out / f"{name}.wav").resolve() in inputs:
             raise ConfigError(f"{name}.wav would overwrite an input", fix="Name another --out.")
     style = None if reference is None else converter.mel(converter.read(reference))
-    for name, path in tqdm(named.items(), desc="converting", unit="clip", disable=None):
-        samples = converter.read(path)
-        mel = converter.convert(samples, index, style, seed)
-        write_npy(out / f"{name}.npy", np.ascontiguousarray(mel.T))
-        if wav:
-            audio = converter.synthesise(mel, len(samples))
-            write_wav(out / f"{name}.wav", audio, converter.config.sr)
-    settings = {
-        **{key: getattr(converter.config, key) for key in _FEATURE_KEYS},
+    for path in named.values():
+        audio_info(path)  # a file that is no audio fails now, not hours later
+    with atomic_folder(out, merge=True) as folder:
+        for name, path in tqdm(named.items(), desc="converting", unit="clip", disable=None):
+            samples = converter.read(path)
+            mel = converter.convert(samples, index, style, seed)
+            write_npy(folder / f"{name}.npy", np.ascontiguousarray(mel.T))
+            if wav:
+                audio = converter.synthesise(mel, len(samples))
+                write_wav(folder / f"{name}.wav", audio, converter.config.sr)
+        write_lines(folder / "features.json", [json.dumps(_settings(converter.config), indent=2)])
+    return len(named)
+
+
+def _settings(config: MelConversionConfig) -> dict[str, object]:
+    return {
+        **{key: getattr(config, key) for key in _FEATURE_KEYS},
         "filters": "HTK scale, peak 1, from 0 to filterbank_rate / 2, on the power spectrum",
         "value": "(ln(floor + mel) - mean) / std",
         "floor": features.FLOOR,
         "mean": features.MEAN,
         "std": features.STD,
     }
-    write_lines(out / "features.json", [json.dumps(settings, indent=2)])
-    return len(named)
 
 
 def _by_name(sources: Sequence[Path]) -> dict[str, Path]:

@@ -87,7 +87,7 @@ class ClipWriter:
                 starts[(starts >= 0) & (starts < len(samples))],
                 ends[(ends > 0) & (ends <= len(samples))],
             )
-            self.origins.append(f"{path.stem}\t{name}\t{begin / rate:.3f}")
+            self.origins.append(f"{path.stem}\t{' '.join(name.split())}\t{begin / rate:.3f}")
             self.samples += len(samples)
 
 

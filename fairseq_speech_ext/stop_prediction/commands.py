@@ -16,6 +16,8 @@ from ..core.commands import (
     positive_int,
 )
 from ..core.config import list_of
+from ..errors import ConfigError
+from ..formats.atomic import stays_inside
 from .config import StopPredictionTaskConfig
 from .infer import cut_recording
 from .joining import JoinOptions, write_joined_corpus
@@ -79,6 +81,8 @@ def _add_prepare_arguments(parser: ArgumentParser) -> None:
 
 def _prepare(args: Namespace) -> None:
     config = StopPredictionTaskConfig.resolve({**parse_overrides(args.overrides), "data": args.out})
+    if args.kind != "sentences" and not stays_inside(args.split):
+        raise ConfigError(f"--split {args.split!r} is not a folder name", fix="Use one like test.")
     if args.kind == "libritts":
         write_libritts_split(args.source, args.chapters, args.out / args.split, config)
     elif args.kind == "segments":

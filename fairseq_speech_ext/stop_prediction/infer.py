@@ -9,15 +9,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import soundfile
 import torch
 from tqdm import tqdm
 
 from ..core.checkpoint import load_task_and_model
 from ..errors import ConfigError, DataError, PathLike
 from ..formats.atomic import atomic_folder
-from ..formats.audio import audio_info
-from ..formats.audio_stream import AudioStream, open_audio, read_blocks, stream_audio
+from ..formats.audio import audio_info, open_wav
+from ..formats.audio_stream import AudioStream, stream_audio, stream_stored
 from ..formats.kaldi_audio import Segment, write_segments, write_wav_scp
 from ..formats.kaldi_table import as_key
 from .boundaries import pair_boundaries, pick_peaks
@@ -27,7 +26,7 @@ from .features import log_mel, within_full_scale
 logger = logging.getLogger(__name__)
 
 Span = tuple[float, float]
-_WIDE_SUBTYPES = {"PCM_24": "int32", "PCM_32": "int32", "FLOAT": "float32", "DOUBLE": "float64"}
+_NAME_BYTES = 200  # leaves room for the number and the suffix in a file name
 
 
 def cut_recording(
@@ -49,7 +48,7 @@ def cut_recording(
     if not isinstance(task.cfg, StopPredictionTaskConfig):
         raise DataError("was not trained on the task stop_prediction", path=checkpoint)
     config = task.cfg.resolve({**vars(task.cfg), **overrides})
-    name = as_key(recording.stem) or "recording"
+    name = as_key(recording.stem).encode()[:_NAME_BYTES].decode(errors="ignore") or "recording"
     with atomic_folder(out) as folder:
         write_wav_scp(folder / "wav.scp", [(name, recording)])
         found = find_sentences(model.to(device), config, recording, margin)
@@ -121,13 +120,10 @@ def score_windows(
 
 def _copy_sentences(recording: Path, segments: list[Segment], folder: Path) -> None:
     """The recording's own samples, with its rate and channels."""
-    with open_audio(recording) as sound:
-        rate, channels = sound.samplerate, sound.channels
-        subtype = sound.subtype if sound.subtype in _WIDE_SUBTYPES else "PCM_16"
-        dtype = "int16" if sound.subtype == "PCM_16" else _WIDE_SUBTYPES.get(subtype, "float32")
-        stream = AudioStream(read_blocks(sound, dtype))
+    _, rate, channels = audio_info(recording)
+    with stream_stored(recording) as (stream, subtype):
         for name, _, start, end, _ in segments:
             first, last = round(start * rate), round(end * rate)
-            with soundfile.SoundFile(folder / f"{name}.wav", "w", rate, channels, subtype) as wav:
+            with open_wav(folder / f"{name}.wav", rate, channels, subtype) as wav:
                 for begin in range(first, last, 10 * rate):
                     wav.write(stream[begin : min(begin + 10 * rate, last)])

@@ -15,6 +15,7 @@ from tqdm import trange
 from ..core.checkpoint import read_checkpoint, restore
 from ..core.speech_encoder import DEFAULT_ENCODER, DEFAULT_LAYER
 from ..errors import ConfigError, DataError
+from ..formats.atomic import atomic_folder, stays_inside
 from ..formats.audio import write_wav
 from .config import PATH_KEYS
 from .dataset import MelSCPDataset
@@ -31,19 +32,19 @@ def resynthesize(
         problem = f"is {dataset.prompts.width} wide, the model's prompts {task.prompt_width}"
         raise dataset.prompts.error(0, problem, "Use the encoder of the training data.")
     for index in range(len(dataset)):
-        name = dataset.utt_id(index)
-        if {"", ".", ".."} & set(name.replace("\\", "/").split("/")):
+        if not stays_inside(dataset.utt_id(index)):
             raise dataset.tokens.error(
                 index,
                 "cannot name a file inside the output folder",
                 "Use a key with no '..', '.' or empty part between slashes.",
             )
     factors = []
-    for index in trange(len(dataset), desc="decoding", unit="utterance", disable=None):
-        item, started = dataset[index], time.perf_counter()
-        audio = _synthesize(model, item["vqidx"], item["prompt"], checkpoint)
-        factors.append((time.perf_counter() - started) * model.sampling_rate / len(audio))
-        write_wav(out / f"{item['utt_id']}.wav", audio, model.sampling_rate)
+    with atomic_folder(out, merge=True) as folder:
+        for index in trange(len(dataset), desc="decoding", unit="utterance", disable=None):
+            item, started = dataset[index], time.perf_counter()
+            audio = _synthesize(model, item["vqidx"], item["prompt"], checkpoint)
+            factors.append((time.perf_counter() - started) * model.sampling_rate / len(audio))
+            write_wav(folder / f"{item['utt_id']}.wav", audio, model.sampling_rate)
     return len(factors), float(np.mean(factors))
 
 
