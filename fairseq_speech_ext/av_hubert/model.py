@@ -21,6 +21,7 @@ from ..dsp.filterbank import HOP, RATE
 from ..errors import ConfigError, DataError
 from . import masking
 from .config import TRANSCRIPT_RATE
+from .features import scale_on_device
 from .model_config import AVHubertConfig
 from .resnet import VideoResNet
 
@@ -130,6 +131,15 @@ class AVHubertModel(SpeechModel):
         for name in ("final_proj", "target_glu"):
             self._modules.pop(name, None)
 
+    def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *args: Any) -> None:
+        # The file knows its number of classes. Only training must keep to the dictionary's.
+        own = self.label_embs_concat
+        stored = state_dict.get(f"{prefix}label_embs_concat", own)
+        if len(stored) != len(own) and len(self.label_sets) == 1 and not self.training:
+            own.data = own.new_empty(len(stored), own.shape[1])
+            self.label_sets = [self.label_sets[0]._replace(size=len(stored))]
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
     def forward(
         self,
         source: Source,
@@ -235,6 +245,8 @@ class AVHubertModel(SpeechModel):
     def _fuse(self, source: Source, padding: Tensor, *, mask: bool, drop_modality: bool) -> Fused:
         cfg = self.cfg
         audio, video = source.get("audio"), source.get("video")
+        if video is not None and (levels := source.get("grey_levels")) is not None:
+            video = scale_on_device(video, levels, padding)
         masked = torch.zeros_like(padding)
         if mask and cfg.masking_type == "input":
             audio, video, masked = self._mask_inputs(audio, video, padding)
