@@ -48,12 +48,16 @@ def atomic_folder(path: PathLike, *, merge: bool = False) -> Iterator[Path]:
 
 
 def write_lines(path: PathLike, lines: Iterable[str]) -> None:
-    with atomic_file(path) as partial, open(partial, "w", encoding="utf-8", newline="\n") as stream:
-        try:
-            stream.writelines(f"{line}\n" for line in lines)
-        except UnicodeEncodeError as error:
-            problem = f"{error.object.strip()[:200]!r} holds a name that is not UTF-8"
-            raise DataError(problem, fix="Rename the file or folder.") from error
+    with atomic_file(path) as partial, open(partial, "wb") as stream:
+        stream.writelines(as_utf8(f"{line}\n") for line in lines)
+
+
+def as_utf8(text: str) -> bytes:
+    try:
+        return text.encode()
+    except UnicodeEncodeError as error:
+        problem = f"{text.strip()[:200]!r} holds a name that is not UTF-8"
+        raise DataError(problem, fix="Rename the file or folder.") from error
 
 
 def write_bytes(path: PathLike, content: bytes | memoryview) -> None:

@@ -132,7 +132,7 @@ def _load(stream: BinaryIO) -> Any:
             return torch.load(source, map_location="cpu", weights_only=True)
     except Exception as error:  # a damaged pickle can raise nearly anything
         is_bad_seek = getattr(error, "errno", None) == errno.EINVAL
-        if isinstance(error, (EntryError, OSError)) and not is_bad_seek:
+        if isinstance(error, (EntryError, MemoryError, OSError)) and not is_bad_seek:
             raise
         raise EntryError(
             "is damaged, or holds Python objects that could run code",

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from ..core.checkpoint import read_checkpoint, restore
+from ..core.checkpoint import load_task_and_model
 from ..core.recordings import list_recordings
 from ..errors import ConfigError, DataError, PathLike, nearest_hint
 from ..formats.atomic import atomic_folder, write_lines
@@ -30,16 +30,15 @@ class Converter:
     def __init__(
         self, checkpoint: PathLike, *, f0_path: PathLike | None = None, device: str = "cpu"
     ) -> None:
-        state = read_torch_file(checkpoint)
-        if is_original(state):
+        if f0_path:
+            if not is_original(state := read_torch_file(checkpoint)):
+                raise ConfigError("--F0-path is only for the original's checkpoints")
             self.model = model_from_original(state, checkpoint, f0_path)
             self.config, self.speaker_names = MelConversionConfig(), []
         else:
-            task, self.model = restore(read_checkpoint(checkpoint), checkpoint)
+            task, self.model = load_task_and_model(checkpoint)
             if not isinstance(task, MelConversionTask):
                 raise DataError("is not a checkpoint of the task mel_conversion", path=checkpoint)
-            if f0_path:
-                raise ConfigError("--F0-path is only for the original's checkpoints")
             self.config, self.speaker_names = task.cfg, task.speaker_names
         self.model.to(device)
 

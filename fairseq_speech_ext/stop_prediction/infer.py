@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import math
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -48,7 +49,7 @@ def cut_recording(
     if not isinstance(task.cfg, StopPredictionTaskConfig):
         raise DataError("was not trained on the task stop_prediction", path=checkpoint)
     config = task.cfg.resolve({**vars(task.cfg), **overrides})
-    name = as_key(recording.stem).encode()[:_NAME_BYTES].decode(errors="ignore") or "recording"
+    name = os.fsencode(as_key(recording.stem))[:_NAME_BYTES].decode(errors="ignore") or "recording"
     with atomic_folder(out) as folder:
         write_wav_scp(folder / "wav.scp", [(name, recording)])
         found = find_sentences(model.to(device), config, recording, margin)

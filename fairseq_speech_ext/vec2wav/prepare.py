@@ -14,7 +14,7 @@ from tqdm import tqdm
 from ..core.draws import keyed_generator
 from ..core.recordings import Recording, list_recordings, split_recordings
 from ..errors import ConfigError, import_extra
-from ..formats.atomic import atomic_folder, write_lines
+from ..formats.atomic import as_utf8, atomic_folder, write_lines
 from ..formats.audio import read_audio
 from ..formats.kaldi_ark import append_matrix, matrix_bytes
 from ..formats.kaldi_audio import write_wav_scp
@@ -86,7 +86,7 @@ class _SplitWriter:
 
     def __init__(self, recordings: Sequence[Recording], folder: Path, final: Path) -> None:
         self.folder, self._final = folder, final
-        self._recordings = sorted(recordings, key=lambda each: as_key(each.name).encode())
+        self._recordings = sorted(recordings, key=lambda each: as_utf8(as_key(each.name)))
         self._keys = [as_key(each.name) for each in self._recordings]
         self._offsets: dict[str, list[int]] = {}
         self._frames: list[int] = []
