@@ -106,9 +106,11 @@ class SpeechTask(FairseqTask):
 
     def get_batch_iterator(self, dataset: SpeechDataset, *args: Any, **kwargs: Any) -> Any:
         iterator = super().get_batch_iterator(dataset.at_epoch(dataset.epoch), *args, **kwargs)
-        # A kept DataLoader keeps its workers, and they never hear of the next epoch.
-        iterator.reuse_dataloader = False
+        compat.mend_iterator(iterator)
         return iterator
+
+    def begin_valid_epoch(self, epoch: int, model: Any) -> None:
+        compat.share_running_statistics(model)
 
     def filter_indices_by_size(
         self,
@@ -163,6 +165,7 @@ class SpeechTask(FairseqTask):
     def valid_step(self, sample: Batch, model: Any, criterion: Any) -> Step:
         if not sample:  # fairseq-validate passes a short shard's empty batch on
             return 0.0, 0, {}
+        sample = compat.in_precision_of(model, sample)
         with self.step_state(sample):
             return self.with_skipped(sample, super().valid_step(sample, model, criterion))
 
