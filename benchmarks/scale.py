@@ -7,7 +7,9 @@ the package; the file cache is warm, and the index cache is empty at the first s
     wall_s, cpu_s   `load_dataset` and `ordered_indices`; CPU time includes child processes
     peak_mb         the peak of resident memory meanwhile (VmHWM), less that before
     worker_mb       how much a forked worker's private dirty memory (smaps_rollup) grows while it
-                    asks for every item's id and size in the epoch's order, and loads 200 items
+                    asks for every item's id and size in the epoch's order
+    loading_mb      that growth after it has also loaded 200 items of all lengths, and so holds
+                    the buffers of decoding
 """
 
 from __future__ import annotations
@@ -75,11 +77,11 @@ def _start(task: str, data: Path, config: Config) -> dict[str, float]:
         "wall_s": time.perf_counter() - wall,
         "cpu_s": sum(os.times()[:4]) - cpu,
         "peak_mb": _megabytes("status", "VmHWM") - memory,
-        "worker_mb": _worker_growth(dataset, order),
+        **_worker_growth(dataset, order),
     }
 
 
-def _worker_growth(dataset: SpeechDataset, order: np.ndarray) -> float:
+def _worker_growth(dataset: SpeechDataset, order: np.ndarray) -> dict[str, float]:
     context = multiprocessing.get_context("fork")
     results = context.SimpleQueue()
 
@@ -87,9 +89,11 @@ def _worker_growth(dataset: SpeechDataset, order: np.ndarray) -> float:
         before = _megabytes("smaps_rollup", "Private_Dirty")
         for index in order:
             dataset.utt_id(index), dataset.size(index)
+        indexed = _megabytes("smaps_rollup", "Private_Dirty")
         for index in order[:: max(1, len(order) // _LOADED_ITEMS)]:
             dataset[index]
-        results.put(_megabytes("smaps_rollup", "Private_Dirty") - before)
+        loaded = _megabytes("smaps_rollup", "Private_Dirty")
+        results.put({"worker_mb": indexed - before, "loading_mb": loaded - before})
 
     worker = context.Process(target=epoch)
     worker.start()
@@ -199,8 +203,8 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=1_000_000, help="10 N for tasks with lists")
     parser.add_argument("--files", type=int, default=100_000, help="10 N for tasks with folders")
     parser.add_argument("--tasks", nargs="+", default=(), choices=list(_CORPORA))
-    print(f"{'task':<22}      rows  start  wall_s   cpu_s  peak_mb  worker_mb")
-    layout = "{:<22} {:>9,} {:>6} {:>7.2f} {:>7.2f} {:>8.0f} {:>10.1f}"
+    print(f"{'task':<22}      rows  start  wall_s   cpu_s  peak_mb  worker_mb  loading_mb")
+    layout = "{:<22} {:>9,} {:>6} {:>7.2f} {:>7.2f} {:>8.0f} {:>10.1f} {:>11.1f}"
     for row in measure(**vars(parser.parse_args())):
         print(layout.format(*row.values()), flush=True)
 
