@@ -66,7 +66,7 @@ class Manifest:
         has_path = (lines.ink[paths] & (lines.data.take(paths, mode="clip") != ord('"'))).any(0)
         plain = (tabs.counts == _FIELDS - 1) & (frames >= 0) & has_path
         if self._listed_root is None:
-            plain[: np.argmax(lines.count_words() > 0) + 1] = False
+            plain[: np.argmax(plain) + 1] = False  # the first row ends the search for it
         for line in np.flatnonzero(~plain).tolist():
             try:
                 frames[line] = self._parse(lines[line], lines.number(line))

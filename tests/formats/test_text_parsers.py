@@ -144,6 +144,7 @@ def test_whole_numbers_may_come_from_pandas_or_numpy(path, parse, content, expec
         (manifest, "/\na\tv\tw\t1.000\t1", ":2: item 'a': the frame count is '1.000'"),
         (manifest, "/\nTotal\t\t\t75\t48000", ":2: item 'Total': has neither"),
         (manifest, "/\na\tv\tw\t75\t48000\tAnn", ":2: found 6 tab-separated fields"),
+        (manifest, '""\na\tv\tw\t75\t1\nstray', ":3: found 1 tab-separated fields"),
         (entries, "a touch ran |\xa0", ":1: item 'a': .* is a shell command"),
         (counts, f"a 1\n{'k' * 256} 1", ":2: found a key of more than 255 bytes"),
         (table, "id\ttext\tID\n", ":1: the header .* repeats a column"),
