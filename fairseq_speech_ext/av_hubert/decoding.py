@@ -10,8 +10,17 @@ from fairseq.data import Dictionary
 from fairseq.sequence_generator import SequenceGenerator
 
 from ..core.dataset import Batch
+from .vocabulary import Vocabulary
 
 Hypotheses = list[list[dict[str, Any]]]
+
+
+def as_words(vocabulary: Vocabulary, tokens: torch.Tensor, *, escape_unk: bool = False) -> str:
+    dictionary = vocabulary.dictionary
+    spelled = dictionary.string(
+        tokens.cpu(), escape_unk=escape_unk, extra_symbols_to_ignore=[dictionary.pad()]
+    )
+    return vocabulary.decode(spelled)
 
 
 class BeamSearch(SequenceGenerator):

@@ -16,11 +16,12 @@ from fairseq.models.wav2vec.wav2vec2 import TransformerEncoder
 from fairseq.modules import GradMultiply, LayerNorm
 from torch import Tensor, nn
 
-from ..core.model import SpeechModel, register_presets
+from ..core.model import register_presets
 from ..dsp.filterbank import HOP, RATE
 from ..errors import ConfigError, DataError
 from . import masking
 from .config import TRANSCRIPT_RATE
+from .files import FileModel
 from .model_config import AVHubertConfig
 from .resnet import VideoResNet
 
@@ -70,7 +71,7 @@ class Stream(nn.Module):
 
 
 @register_model("av_hubert", dataclass=AVHubertConfig)
-class AVHubertModel(SpeechModel):
+class AVHubertModel(FileModel):
     """`source` is {"audio": [B, F, T], "video": [B, 1, T, H, W]}; either may be None or absent."""
 
     config_class = AVHubertConfig
@@ -129,6 +130,9 @@ class AVHubertModel(SpeechModel):
     def remove_pretraining_modules(self) -> None:
         for name in ("final_proj", "target_glu"):
             self._modules.pop(name, None)
+
+    def _pretrained_encoder(self) -> AVHubertModel:
+        return self
 
     def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *args: Any) -> None:
         # The file knows its number of classes. Only training must keep to the dictionary's.

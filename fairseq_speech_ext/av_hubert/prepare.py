@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import io
 import logging
+import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,11 +16,14 @@ from tqdm import tqdm
 
 from ..dsp.filterbank import RATE
 from ..errors import ConfigError, DataError
-from ..formats.atomic import atomic_file, write_lines
-from ..formats.audio import audio_info
-from ..formats.table import read_table
+from ..formats.audio import audio_info, write_wav
+from ..formats.file_set import write_file_set
+from ..formats.soundtrack import read_soundtrack
+from ..formats.table import split_fields
 from ..formats.video import read_grey_video
-from .config import VIDEO_FPS
+from .config import VIDEO_FPS, AVHubertTaskConfig
+from .corpus import Clip, Corpus
+from .doubts import doubts_about
 
 logger = logging.getLogger(__name__)
 
@@ -26,10 +31,9 @@ TOKENIZER_FILE = "tokenizer.model"
 _SPECIAL_PIECES: dict[str, Any] = {"bos_id": 0, "pad_id": 1, "eos_id": 2, "unk_id": 3}
 
 
-class Clip(NamedTuple):
-    utt_id: str
-    text: str
+class _Measured(NamedTuple):
     manifest_row: str
+    doubts: dict[str, str]
 
 
 def write_manifests(
@@ -37,65 +41,109 @@ def write_manifests(
     out: Path,
     *,
     valid_every: int = 8,
+    valid_ids: Path | None = None,
     speakers: Sequence[str] = (),
+    subsets: Sequence[str] = (),
     subwords: int | None = None,
 ) -> None:
-    """Write the splits `train` and `valid`, with word (`wrd`) and letter (`ltr`) labels.
+    """Write the splits of a `Corpus`, with word (`wrd`) and letter (`ltr`) labels if it has text.
 
-    `source` holds `transcripts.tsv`, `audio/ID.wav` and, if there is video, `video/ID.mp4`. Clips
-    are sorted by id and every `valid_every`th is held out. With `subwords`, `dict.wrd.txt` lists
-    the pieces of a new SentencePiece model instead of whole words.
+    With `subwords`, `dict.wrd.txt` lists the pieces of a new SentencePiece model instead of whole
+    words. `train.tsv` appears last.
     """
-    source = source.resolve()
-    clips = sorted(_read_clips(source, speakers))
-    valid = clips[valid_every - 1 :: valid_every]
-    train = [clip for position, clip in enumerate(clips, 1) if position % valid_every]
-    if not (train and valid):
-        raise ConfigError(
-            f"holding out one clip in {valid_every} of {len(clips)} leaves a split empty",
-            path=source,
-            fix="Check --speakers and --valid-every.",
-        )
-    texts = [clip.text for clip in train]
-    words = _write_tokenizer(out, texts, subwords) if subwords else _count_symbols(texts)
-    write_lines(out / "dict.wrd.txt", words)
-    write_lines(out / "dict.ltr.txt", _count_symbols([_spell(text) for text in texts]))
-    for split, members in (("valid", valid), ("train", train)):
-        write_lines(out / f"{split}.wrd", (clip.text for clip in members))
-        write_lines(out / f"{split}.ltr", (_spell(clip.text) for clip in members))
-        write_lines(out / f"{split}.tsv", [str(source), *(clip.manifest_row for clip in members)])
-    logger.info("wrote %d training and %d validation clips to %s", len(train), len(valid), out)
+    corpus = Corpus(source, speakers, subsets)
+    splits = corpus.split(valid_every, valid_ids)
+    files = _label_files(splits, subwords)
+    rows = _Measurer(corpus, out).manifest_rows()
+    for split, clips in splits.items():
+        files[f"{split}.tsv"] = [str(corpus.folder), *(rows[clip.utt_id] for clip in clips)]
+    write_file_set(out, files)
+    counts = ", ".join(f"{len(clips)} {split}" for split, clips in reversed(splits.items()))
+    logger.info("wrote %s clips to %s", counts, out)
 
 
-def _read_clips(source: Path, speakers: Sequence[str]) -> list[Clip]:
-    table = source / "transcripts.tsv"
-    rows = list(read_table(table, ["id", "text", *(["speaker"] if speakers else [])]))
-    for unknown in set(speakers) - {row.get("speaker") for _, row in rows}:
-        raise ConfigError(f"has no speaker {unknown!r}", path=table, fix="Check --speakers.")
-    clips: dict[str, Clip] = {}
-    for line, row in tqdm(rows, desc="measuring", unit="clip", disable=None):
-        if speakers and row["speaker"] not in speakers:
-            continue
-        utt_id = row["id"]
+class _Measurer:
+    """Where the only sound is in the videos, it is written to `OUT/audio/ID.wav`."""
+
+    def __init__(self, corpus: Corpus, out: Path) -> None:
+        self._corpus, self._wavs = corpus, out.resolve() / "audio"
+        self._has_video = corpus.video.covers(corpus.clips)
+        self._has_audio_files = corpus.audio.covers(corpus.clips) or not self._has_video
+
+    def manifest_rows(self) -> dict[str, str]:
+        clips = self._corpus.clips
+        with ThreadPoolExecutor(os.cpu_count()) as pool:  # the decoders release the GIL
+            each = pool.map(self._measure_citing, clips)
+            measured = list(tqdm(each, "measuring", len(clips), unit="clip", disable=None))
+        for kind, count in Counter(kind for clip in measured for kind in clip.doubts).items():
+            first = next(clip.doubts[kind] for clip in measured if kind in clip.doubts)
+            logger.warning("%d of %d clips are like %s", count, len(clips), first)
+        return {clip.utt_id: found.manifest_row for clip, found in zip(clips, measured)}
+
+    def _measure_citing(self, clip: Clip) -> _Measured:
         try:
-            if utt_id in clips:
-                raise DataError("this id stands on an earlier line too", fix="Keep one of them.")
-            text = " ".join(row["text"].lower().split())
-            clips[utt_id] = Clip(utt_id, text, _manifest_row(source, utt_id))
+            return self._measure(clip.utt_id)
         except DataError as error:
-            raise DataError(str(error), path=table, line=line, item=utt_id) from error
-    return list(clips.values())
+            if clip.listed_in is None or isinstance(error, ConfigError):
+                raise
+            raise DataError(
+                str(error), path=clip.listed_in, line=clip.line, item=clip.utt_id
+            ) from error
+
+    def _measure(self, utt_id: str) -> _Measured:
+        corpus = self._corpus
+        video, audio = corpus.video.path(utt_id), corpus.audio.path(utt_id)
+        if not utt_id.isprintable() or split_fields(utt_id) != [utt_id]:
+            raise DataError(
+                "cannot stand in a manifest",
+                path=corpus.folder,
+                item=utt_id,
+                fix="Rename it, without tabs, line breaks, or spaces or quotes at its ends.",
+            )
+        if self._has_audio_files:
+            samples = audio_info(corpus.folder / audio).samples_at(RATE)
+        else:
+            audio, samples = self._extract_sound(utt_id, corpus.folder / video)
+        frames, doubts = -(-samples * VIDEO_FPS // RATE), {}
+        if self._has_video:
+            # Decoded, because a header's frame count can be wrong.
+            shape = read_grey_video(corpus.folder / video).shape
+            frames, crop = shape[0], AVHubertTaskConfig.image_crop_size
+            doubts = doubts_about(corpus.folder / video, shape, samples, crop)
+            if not samples:
+                doubts["silent"] = f"{video}: it has no sound. Train with modalities=[video]."
+        return _Measured(f"{utt_id}\t{video}\t{audio}\t{frames}\t{samples}", doubts)
+
+    def _extract_sound(self, utt_id: str, video: Path) -> tuple[str, int]:
+        if {"", ".", ".."} & set(utt_id.split("/")):
+            raise DataError(
+                f"this id would put its wav outside {self._wavs}",
+                fix="Use the path below the video folder, without '..' or a leading '/'.",
+            )
+        wav, sound = self._wavs / f"{utt_id}.wav", read_soundtrack(video, RATE)
+        if sound is not None:
+            write_wav(wav, sound, RATE)
+        return str(wav), 0 if sound is None else len(sound)
 
 
-def _manifest_row(source: Path, utt_id: str) -> str:
-    video, audio = f"video/{utt_id}.mp4", f"audio/{utt_id}.wav"
-    samples = audio_info(source / audio).samples_at(RATE)
-    if (source / "video").is_dir():
-        # Decoded, because a header's frame count can be wrong.
-        frames = len(read_grey_video(source / video))
-    else:
-        frames = -(-samples * VIDEO_FPS // RATE)
-    return f"{utt_id}\t{video}\t{audio}\t{frames}\t{samples}"
+def _label_files(splits: Mapping[str, Sequence[Clip]], subwords: int | None) -> dict[str, Any]:
+    """Dictionaries come from the training text alone."""
+    texts = {
+        split: [clip.text for clip in clips if clip.text is not None]
+        for split, clips in splits.items()
+    }
+    if subwords and not texts.get("train"):
+        raise ConfigError("--subwords needs training clips with transcripts")
+    files: dict[str, Any] = {}
+    for split, lines in texts.items():
+        if lines:
+            files.update({f"{split}.wrd": lines, f"{split}.ltr": list(map(_spell, lines))})
+    if texts.get("train"):
+        for label in ("wrd", "ltr"):
+            files[f"dict.{label}.txt"] = _count_symbols(files[f"train.{label}"])
+    if subwords:
+        files[TOKENIZER_FILE], files["dict.wrd.txt"] = _train_tokenizer(texts["train"], subwords)
+    return files
 
 
 def _spell(text: str) -> str:
@@ -110,8 +158,8 @@ def _count_symbols(lines: Sequence[str]) -> list[str]:
     return [f"{symbol} {count}" for symbol, count in ranked]
 
 
-def _write_tokenizer(out: Path, texts: Sequence[str], pieces: int) -> list[str]:
-    """Train a unigram model of at most `pieces` pieces, and return its dictionary's lines."""
+def _train_tokenizer(texts: Sequence[str], pieces: int) -> tuple[bytes, list[str]]:
+    """A unigram model of at most `pieces` pieces, and its dictionary's lines."""
     model = io.BytesIO()
     try:
         sentencepiece.SentencePieceTrainer.train(
@@ -128,8 +176,6 @@ def _write_tokenizer(out: Path, texts: Sequence[str], pieces: int) -> list[str]:
         raise ConfigError(
             f"cannot train {pieces} pieces: {error}", fix="Raise --subwords."
         ) from error
-    with atomic_file(out / TOKENIZER_FILE) as partial:
-        partial.write_bytes(model.getvalue())
     processor = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
     indices = range(len(_SPECIAL_PIECES), processor.get_piece_size())
-    return [f"{processor.id_to_piece(index)} 1" for index in indices]
+    return model.getvalue(), [f"{processor.id_to_piece(index)} 1" for index in indices]

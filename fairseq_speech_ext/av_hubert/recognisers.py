@@ -11,10 +11,11 @@ from fairseq.models import FairseqEncoderDecoderModel, register_model
 from fairseq.models.transformer import Embedding, TransformerConfig, TransformerDecoderBase
 from torch import Tensor, nn
 
-from ..core.model import SpeechModel, register_presets
+from ..core.model import register_presets
 from ..errors import ConfigError
 from .encoder import FineTunedEncoder
-from .model import Source
+from .files import FileModel
+from .model import AVHubertModel, Source
 from .model_config import AVHubertSeq2SeqConfig, DecoderConfig, FineTuningConfig
 
 _DEVICE_MARKER = "embed_positions._float_tensor"
@@ -30,7 +31,7 @@ def _target_dictionary(task: Any) -> Dictionary:
 
 
 @register_model("av_hubert_ctc", dataclass=FineTuningConfig)
-class AVHubertCtc(SpeechModel):
+class AVHubertCtc(FileModel):
     """Gives logits as `encoder_out` [T, B, V]. The blank is <s>."""
 
     config_class = FineTuningConfig
@@ -47,6 +48,9 @@ class AVHubertCtc(SpeechModel):
             raise ConfigError("CTC targets have no </s>", fix="Set is_s2s=false.")
         classes = len(_target_dictionary(task))
         return cls(FineTunedEncoder(cls.config_class.resolve(cfg), task, classes))
+
+    def _pretrained_encoder(self) -> AVHubertModel:
+        return self.w2v_encoder.w2v_model
 
     def forward(self, source: Source, padding_mask: Tensor | None = None) -> dict[str, Any]:
         return self.w2v_encoder(source, padding_mask)
@@ -125,7 +129,7 @@ def _transformer_config(cfg: DecoderConfig, encoder_width: int) -> TransformerCo
 
 
 @register_model("av_hubert_seq2seq", dataclass=AVHubertSeq2SeqConfig)
-class AVHubertSeq2Seq(SpeechModel, FairseqEncoderDecoderModel):
+class AVHubertSeq2Seq(FileModel, FairseqEncoderDecoderModel):
     """Gives (logits [B, U, V], the decoder's extras)."""
 
     config_class = AVHubertSeq2SeqConfig
@@ -140,6 +144,9 @@ class AVHubertSeq2Seq(SpeechModel, FairseqEncoderDecoderModel):
         config, dictionary = cls.config_class.resolve(cfg), _target_dictionary(task)
         encoder = FineTunedEncoder(config, task)
         return cls(encoder, Decoder(config, dictionary, encoder.width))
+
+    def _pretrained_encoder(self) -> AVHubertModel:
+        return self.encoder.w2v_model
 
     def forward(
         self,

@@ -9,7 +9,6 @@ from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
-import torch
 from fairseq.data import Dictionary
 from fairseq.tasks import register_task
 from omegaconf import DictConfig, OmegaConf, open_dict
@@ -23,7 +22,8 @@ from ..errors import ConfigError, DataError
 from . import scoring
 from .config import AVHubertTaskConfig
 from .dataset import AVHubertDataset
-from .decoding import BeamSearch, GreedyCtcSearch
+from .decoding import BeamSearch, GreedyCtcSearch, as_words
+from .files import FileModel
 from .published import pickled_vocabularies
 from .vocabulary import Vocabulary, read_symbols, read_tokenizer
 
@@ -116,6 +116,9 @@ class AVHubertTask(SpeechTask):
                 raise DataError("holds no dictionary", fix="Use a file that has its task_state.")
             self._vocabularies = [Vocabulary([]) for _ in self.cfg.labels]
         model = super().build_model(cfg, from_checkpoint)
+        if isinstance(model, FileModel):
+            model.task_config = self.cfg
+            model.vocabulary = None if self.target_dictionary is None else self.vocabularies[0]
         if not from_checkpoint and (earlier := compat.checkpoint_to_continue(self.run_config)):
             self._require_vocabularies_of(earlier)
         if hasattr(model, "w2v_args") and isinstance(cfg, DictConfig):
@@ -143,7 +146,7 @@ class AVHubertTask(SpeechTask):
 
     def transcribe(self, generator: Any, models: Sequence[Any], sample: Batch) -> list[str]:
         hypotheses = self.inference_step(generator, models, sample)
-        return [self._words(ranked[0]["tokens"]) for ranked in hypotheses]
+        return [as_words(self.vocabularies[0], ranked[0]["tokens"]) for ranked in hypotheses]
 
     def valid_step(
         self, sample: Batch, model: Any, criterion: Any
@@ -152,7 +155,10 @@ class AVHubertTask(SpeechTask):
         if sample and self.cfg.single_target:
             greedy = {"beam": 1, "max_len_a": 1, "max_len_b": 1}
             hypotheses = self.transcribe(self.build_generator([model], greedy), [model], sample)
-            references = [self._words(target, escape_unk=True) for target in sample["target"]]
+            references = [
+                as_words(self.vocabularies[0], target, escape_unk=True)
+                for target in sample["target"]
+            ]
             scoring.log_word_errors(log, references, hypotheses)
         return loss, sample_size, log
 
@@ -178,13 +184,6 @@ class AVHubertTask(SpeechTask):
                     path=os.path.join(self.cfg.label_folder, f"dict.{name}.txt"),
                     fix="Put the earlier dictionary back, or train into a new folder.",
                 )
-
-    def _words(self, tokens: torch.Tensor, escape_unk: bool = False) -> str:
-        dictionary = self.vocabularies[0].dictionary
-        spelled = dictionary.string(
-            tokens.cpu(), escape_unk=escape_unk, extra_symbols_to_ignore=[dictionary.pad()]
-        )
-        return self.vocabularies[0].decode(spelled)
 
 
 def _stored_vocabularies(state: Mapping[str, Any]) -> list[Vocabulary]:
