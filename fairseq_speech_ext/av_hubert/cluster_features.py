@@ -173,7 +173,7 @@ class Shards:
         numeric = np.dtype(layout.dtype).kind == "f" and len(layout.shape) == 2
         if not numeric or len(starts) - 1 != rows or starts[-1] != layout.shape[0]:
             raise DataError(
-                f"holds {layout.dtype} {list(layout.shape)}, and its .len has {starts[-1]} frames in "
+                f"holds {layout.dtype} {list(layout.shape)}, and its .len {starts[-1]} frames in "
                 f"{len(starts) - 1} rows; expected float [frames, width] of {rows} rows",
                 path=array,
                 fix=_WRITE_AGAIN,

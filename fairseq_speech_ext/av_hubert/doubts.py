@@ -17,7 +17,7 @@ _TOLERATED_SECONDS = 0.2
 
 
 def doubts_about(video: PathLike, shape: Sequence[int], samples: int, crop: int) -> dict[str, str]:
-    """Warnings by kind, for a video of `shape` [T, H, W] and its audio, which may have no samples."""
+    """Warnings by kind, for a video of `shape` [T, H, W]. `samples` is 0 without audio."""
     frames, height, width = shape
     doubts = {}
     if max(height, width) > _WIDEST_MARGIN * crop:

@@ -77,7 +77,7 @@ class Transcriber:
         if "noise_snr" in overrides or not (config.noise_prob and "audio" in config.modalities):
             raise ConfigError(
                 "--snrs needs audio, and noise to add to it",
-                fix="Give noise_wav=DIR and no noise_snr; for a lip reader, modalities=audio,video.",
+                fix="Give noise_wav=DIR and no noise_snr, and keep audio in modalities.",
             )
         runs = {"clean": {key: each for key, each in overrides.items() if key not in _NOISE_KEYS}}
         runs.update({f"{snr:g}": {**overrides, "noise_snr": f"{snr:g}"} for snr in snrs})

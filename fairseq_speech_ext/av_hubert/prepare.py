@@ -20,7 +20,7 @@ from ..formats.audio import audio_info, write_wav
 from ..formats.file_set import write_file_set
 from ..formats.soundtrack import read_soundtrack
 from ..formats.table import split_fields
-from ..formats.video import read_grey_video
+from ..formats.video import video_info
 from .config import VIDEO_FPS, AVHubertTaskConfig
 from .corpus import Clip, Corpus
 from .doubts import doubts_about
@@ -106,9 +106,8 @@ class _Measurer:
             audio, samples = self._extract_sound(utt_id, corpus.folder / video)
         frames, doubts = -(-samples * VIDEO_FPS // RATE), {}
         if self._has_video:
-            # Decoded, because a header's frame count can be wrong.
-            shape = read_grey_video(corpus.folder / video).shape
-            frames, crop = shape[0], AVHubertTaskConfig.image_crop_size
+            shape = video_info(corpus.folder / video)
+            frames, crop = shape.frames, AVHubertTaskConfig.image_crop_size
             doubts = doubts_about(corpus.folder / video, shape, samples, crop)
             if not samples:
                 doubts["silent"] = f"{video}: it has no sound. Train with modalities=[video]."

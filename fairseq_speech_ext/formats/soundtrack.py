@@ -2,25 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 
 import numpy as np
-import soxr
 
 from ..errors import DataError, PathLike, import_extra
+from .binary import reading, require_within
+from .limits import MAX_READ_BYTES
+from .video_headers import ENCODE_AGAIN, read_video_header
 
-# Each with the name of its FFmpeg demuxer. Others, such as playlists, can name further files.
-_CONTAINERS = {
-    ".mp4": "mov",
-    ".mov": "mov",
-    ".m4v": "mov",
-    ".mkv": "matroska",
-    ".webm": "matroska",
-    ".avi": "avi",
-    ".mpg": "mpeg",
-    ".mpeg": "mpeg",
-}
-VIDEO_SUFFIXES = tuple(_CONTAINERS)
+VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".mpg", ".mpeg")
 
 
 def is_video(path: PathLike) -> bool:
@@ -30,23 +22,23 @@ def is_video(path: PathLike) -> bool:
 def read_soundtrack(path: PathLike, rate: int) -> np.ndarray | None:
     """The first sound track as mono float32 at `rate`, or None if there is none."""
     av = import_extra("av", "prepare")
-    if not os.path.isfile(path):
-        raise DataError("no such video file", path=path, fix="Correct the path.")
-    allowed = {"format_whitelist": ",".join(_CONTAINERS.values())}
-    try:
-        with av.open(os.path.abspath(path), options=allowed, metadata_errors="ignore") as container:
-            if not container.streams.audio:
-                return None
-            to_float = av.AudioResampler(format="fltp")
-            frames = [
-                each for frame in container.decode(audio=0) for each in to_float.resample(frame)
-            ]
-    except (av.FFmpegError, ValueError) as error:
-        raise DataError(
-            f"its sound cannot be decoded ({error})", path=path, fix="Encode it again."
-        ) from error
-    if not frames:
-        return None
-    samples = np.concatenate([frame.to_ndarray().mean(axis=0) for frame in frames])
-    recorded = frames[0].sample_rate
-    return samples if recorded == rate else soxr.resample(samples, recorded, rate)
+    with reading(path, "video") as stream:
+        read_video_header(stream)  # refuses playlists, which name further files, and cut files
+        pieces, count = [], 0
+        try:
+            with av.open(os.path.abspath(path), metadata_errors="ignore") as container:
+                to_float = av.AudioResampler(format="fltp", rate=rate)
+                frames = container.decode(audio=0) if container.streams.audio else ()
+                for frame in itertools.chain(frames, [None]):  # None empties the resampler
+                    for converted in to_float.resample(frame):
+                        pieces.append(converted.to_ndarray().mean(axis=0))
+                        count += converted.samples
+                    require_within(4 * count, MAX_READ_BYTES)
+        except (av.FFmpegError, ValueError) as error:
+            raise DataError(
+                f"its sound cannot be decoded ({error})", path=path, fix=ENCODE_AGAIN
+            ) from error
+    samples = np.concatenate(pieces) if count else None
+    if samples is not None and not np.isfinite(samples).all():
+        raise DataError("its sound holds NaN or infinite samples", path=path, fix=ENCODE_AGAIN)
+    return samples

@@ -2,61 +2,125 @@
 # usage: recipes/av_hubert/run.sh CORPUS WORK [options] [KEY=VALUE ...]
 #
 # Pre-trains, fine-tunes and scores AV-HuBERT. CORPUS holds video/ID.mp4 (mouth crops), audio/ID.wav
-# and transcripts.tsv (columns id and text). Everything is written under WORK.
+# and transcripts.tsv (columns id and text), or is laid out as LRS3. Everything is written under WORK.
 #
-# Stages: 1 manifests, 2 cluster labels, 3 pre-training, 4 fine-tuning, 5 decoding.
+# Stages: 1 manifests, 2 MFCC cluster labels, 3 pre-training, 4 fine-tuning, 5 decoding.
 # Overrides reach both 3 and 4; run a stage alone to give it one of its own.
 #
-#   --size tiny|base|large      the presets to use (tiny)
+#   --size tiny|base|large      the presets to use (tiny); before its last round, large is base
 #   --head ctc|seq2seq          the recogniser (ctc)
 #   --modalities LIST           for fine-tuning and decoding: audio, video or audio,video (all there are)
-#   --speakers LIST             keep only these, by the column speaker (all)
+#   --speakers LIST             keep only these, by the column speaker or by folder (all)
+#   --subsets LIST              keep only these parts of LRS3, such as trainval,test (all)
 #   --valid-every N             hold out every Nth clip (8)
-#   --clusters N                pre-training classes (100)
 #   --subwords N                SentencePiece pieces, at most, for seq2seq (1000)
+#   --rounds N                  of pre-training; each after the first clusters the one before (1)
+#   --clusters LIST             classes in each round; the last number is repeated (100)
+#   --layers LIST               the layer clustered for round 2, 3, ... (9,12; for tiny, 2)
+#   --shards N                  compute the frames to cluster in N jobs at once, through the disk (1)
+#   --noise DIR                 lists from `prepare ... noise`: train in noise, and score by SNR
+#   --snrs LIST                 those SNRs, in dB (10,5,0,-5,-10)
 
 # shellcheck source=recipes/lib.sh
 source "$(dirname "${BASH_SOURCE[0]}")/../lib.sh"
 
-size=tiny head=ctc modalities='' speakers='' valid_every=8 clusters=100 subwords=1000
-options=(size head modalities speakers valid_every clusters subwords)
+size=tiny head=ctc modalities='' speakers='' subsets='' valid_every=8 subwords=1000
+rounds=1 clusters=100 layers='' shards=1 noise='' snrs=10,5,0,-5,-10
+options=(size head modalities speakers subsets valid_every subwords)
+options+=(rounds clusters layers shards noise snrs)
 parse_arguments 2 "$@"
 require_choice size tiny base large
 require_choice head ctc seq2seq
+[[ $rounds =~ ^[1-9][0-9]*$ && $shards =~ ^[1-9][0-9]*$ ]] ||
+    misuse "--rounds and --shards are positive whole numbers"
+[[ -n $layers ]] || { [[ $size == tiny ]] && layers=2 || layers=9,12; }
+[[ $clusters,$layers =~ ^[0-9]+(,[0-9]+)+$ ]] || misuse "--clusters and --layers are lists such as 9,12"
 
 corpus=${positional[0]} work=${positional[1]}
-[[ -d $corpus/video ]] && recorded=audio,video || recorded=audio
+[[ -d $corpus/video || -n $(find -L "$corpus" -iname '*.mp4' -print -quit 2>/dev/null) ]] &&
+    recorded=audio,video || recorded=audio
 modalities=${modalities:-$recorded}
 require_choice modalities audio video audio,video
 data=$work/data
 # dict.wrd.txt lists either words or pieces, so seq2seq has a folder of its own.
 [[ $head == ctc ]] && texts=$data || texts=$work/data_subwords
+noisy=()
+[[ -z $noise ]] || noisy=("task.noise_wav=$(quoted "$noise")" task.noise_prob=0.25)
+
+# numbered NAME ROUND: km, km2, km3, ...
+numbered() {
+    (($2 == 1)) && printf %s "$1" || printf %s "$1$2"
+}
+
+# nth LIST N: counted from 1, or the last one.
+nth() {
+    local values
+    IFS=, read -ra values <<<"$1"
+    printf %s "${values[$2 < ${#values[@]} ? $2 - 1 : ${#values[@]} - 1]}"
+}
+
+prepare() {
+    fairseq-speech prepare av_hubert_pretraining "$@"
+}
+
+# write_labels ROUND [--checkpoint FILE --layer N]
+write_labels() {
+    local labels=(--label "$(numbered km "$1")" --clusters "$(nth "$clusters" "$1")")
+    local folder=$work/shards$1 jobs=() job shard failed=0
+    if ((shards == 1)); then
+        prepare clusters "$data" "${labels[@]}" "${@:2}"
+        return
+    fi
+    for ((shard = 0; shard < shards; shard++)); do
+        prepare features "$data" --out "$folder" --shard "$shard" --shards "$shards" "${@:2}" &
+        jobs+=($!)
+    done
+    for job in "${jobs[@]}"; do
+        wait "$job" || failed=$?
+    done
+    ((failed == 0)) || exit "$failed"
+    prepare clusters "$data" "${labels[@]}" --features "$folder"
+    rm -r -- "$folder"
+}
+
+encoder=$work/$(numbered pretrain "$rounds")/checkpoint_last.pt
 recogniser=$work/${head}_${modalities/,/_}
+((rounds == 1)) || recogniser+=_round$rounds
 
 if in_stage 1 "manifests"; then
-    selection=(--speakers "$speakers" --valid-every "$valid_every")
-    fairseq-speech prepare av_hubert_pretraining manifests "$corpus" --out "$data" "${selection[@]}"
-    [[ $head == ctc ]] || fairseq-speech prepare av_hubert_pretraining manifests "$corpus" \
-        --out "$texts" "${selection[@]}" --subwords "$subwords"
+    selection=(--speakers "$speakers" --subsets "$subsets" --valid-every "$valid_every")
+    prepare manifests "$corpus" --out "$data" "${selection[@]}"
+    [[ $head == ctc ]] ||
+        prepare manifests "$corpus" --out "$texts" "${selection[@]}" --subwords "$subwords"
 fi
 
 if in_stage 2 "cluster labels"; then
-    fairseq-speech prepare av_hubert_pretraining clusters "$data" --clusters "$clusters"
+    write_labels 1
 fi
 
-if in_stage 3 "pre-training"; then
-    train "av_hubert_$size" "$data" "$work/pretrain" task.label_rate=100 "task.modalities=[$recorded]"
-fi
+for ((round = 1; round <= rounds; round++)); do
+    # The next round's dictionary appears with its labels, so this round is over.
+    ((round == rounds)) || [[ ! -e $data/dict.km$((round + 1)).txt ]] || continue
+    in_stage 3 "pre-training, round $round of $rounds" || break
+    preset=$size folder=$work/$(numbered pretrain "$round")
+    settings=("task.labels=[$(numbered km "$round")]" "task.modalities=[$recorded]")
+    settings+=("task.label_rate=$((round == 1 ? 100 : 25))" ${noisy[@]+"${noisy[@]}"})
+    ((round == rounds)) || preset=${size/large/base}
+    train "av_hubert_$preset" "$data" "$folder" "${settings[@]}"
+    ((round == rounds)) || write_labels $((round + 1)) \
+        --checkpoint "$folder/checkpoint_last.pt" --layer "$(nth "$layers" "$round")"
+done
 
 if in_stage 4 "fine-tuning"; then
-    settings=("task.modalities=[$modalities]")
-    settings+=("model.w2v_path=$(quoted "$work/pretrain/checkpoint_last.pt")")
+    settings=("task.modalities=[$modalities]" "model.w2v_path=$(quoted "$encoder")")
     [[ $head == ctc ]] || settings+=("task.tokenizer_bpe_model=$(quoted "$texts/tokenizer.model")")
-    train "av_hubert_${head}_$size" "$texts" "$recogniser" "${settings[@]}"
+    train "av_hubert_${head}_$size" "$texts" "$recogniser" "${settings[@]}" ${noisy[@]+"${noisy[@]}"}
 fi
 
 if in_stage 5 "decoding"; then
-    # The last checkpoint, because the best one was picked on these same clips.
-    fairseq-speech infer av_hubert_pretraining "$texts" --split valid \
+    [[ -e $texts/test.tsv ]] && settings=(--split test) || settings=(--split valid)
+    [[ -z $noise || $modalities == video ]] || settings+=("--snrs=$snrs" "noise_wav=$noise")
+    # The last checkpoint, because the best one was picked on the validation clips.
+    fairseq-speech infer av_hubert_pretraining "$texts" "${settings[@]}" \
         --checkpoint "$recogniser/checkpoint_last.pt" --out "$recogniser/decoded"
 fi

@@ -15,7 +15,7 @@ from fairseq.data import Dictionary
 from fairseq.data.encoders.sentencepiece_bpe import SentencepieceBPE
 
 from fairseq_speech_ext import DataError, load_model
-from fairseq_speech_ext.av_hubert.infer import transcribe_split
+from fairseq_speech_ext.av_hubert.infer import Transcriber
 from fairseq_speech_ext.core.checkpoint import load_task_and_model
 from fairseq_speech_ext.errors import ConfigError
 from tests.av_hubert.models import build, random_input
@@ -69,7 +69,7 @@ def test_a_fine_tuned_file_decodes_every_row_from_itself(
     clips.text("train.wrd", ["MA mi", "Zoë"])
 
     def transcribe():
-        found = transcribe_split(path, folder, "train", folder, overrides={}, beam=2)
+        found = Transcriber(path, folder, overrides={}, beam=2).transcribe("train", folder)
         return json.loads(found.hypotheses.read_text("utf-8")), found.wer
 
     scored, wer = transcribe()
