@@ -6,6 +6,7 @@ import dataclasses
 import logging
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -31,6 +32,7 @@ logger = logging.getLogger(__name__)
 
 # Decoding does not inherit these from training: it scores every row, on clean audio.
 _TRAINING_ONLY_KEYS = (
+    *AVHubertTaskConfig.RUN_KEYS,
     "label_dir",
     "max_sample_size",
     "min_sample_size",
@@ -108,6 +110,9 @@ class AVHubertTask(SpeechTask):
                 cfg = dataclasses.replace(cfg, labels=[])
         cfg.check_for_loading()
         return AVHubertDataset(cfg, split, self.vocabularies, training=training)
+
+    def find_splits(self) -> list[str]:
+        return sorted(path.stem for path in Path(self.cfg.data).glob("[!.]*.tsv"))
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
         if from_checkpoint and self._vocabularies is None and self.run_config is None:
