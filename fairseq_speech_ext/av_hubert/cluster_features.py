@@ -22,7 +22,7 @@ from ..formats.atomic import atomic_file, write_lines
 from ..formats.audio import read_audio
 from ..formats.tensors import array_layout
 from ..formats.text import TextFile
-from .files import load_file_model
+from .files import embed_row, load_file_model
 from .manifest import Manifest, Row
 
 logger = logging.getLogger(__name__)
@@ -66,10 +66,7 @@ class Extractor:
     def _compute(self, row: Row) -> np.ndarray:
         if self._model is None:
             return mfcc_with_deltas(read_audio(row.audio, RATE))
-        modalities = self._model.task_config.modalities
-        files = (getattr(row, name) if name in modalities else None for name in ("audio", "video"))
-        net_input = self._model._read(*files, warn=False)
-        return self._model._embed(net_input, self._layer).cpu().numpy()
+        return embed_row(self._model, row, self._layer).cpu().numpy()
 
 
 def mfcc_with_deltas(samples: np.ndarray) -> np.ndarray:

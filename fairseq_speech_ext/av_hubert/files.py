@@ -19,10 +19,11 @@ from ..errors import ConfigError, DataError, PathLike
 from ..formats.audio import INT16_SCALE
 from ..formats.soundtrack import is_video, read_soundtrack
 from ..formats.video import read_grey_video
-from .config import AVHubertTaskConfig
+from .config import MODALITIES, AVHubertTaskConfig
 from .decoding import BeamSearch, GreedyCtcSearch, as_words
 from .doubts import doubts_about
 from .features import audio_frames, read_samples, require_crop_fits
+from .manifest import Row
 from .vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
@@ -127,6 +128,13 @@ def load_file_model(checkpoint: PathLike) -> FileModel:
     if not isinstance(model, FileModel):
         raise ConfigError("is not an AV-HuBERT checkpoint", path=checkpoint)
     return model
+
+
+def embed_row(model: FileModel, row: Row, layer: int | None) -> Tensor:
+    """From the modalities that the model was trained on. `prepare` has given any warnings."""
+    trained = model.task_config.modalities
+    audio, video = (getattr(row, name) if name in trained else None for name in MODALITIES)
+    return model._embed(model._read(audio, video, warn=False), layer)
 
 
 def _read_sound(path: PathLike) -> np.ndarray:

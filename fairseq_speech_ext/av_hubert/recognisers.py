@@ -11,8 +11,9 @@ from fairseq.models import FairseqEncoderDecoderModel, register_model
 from fairseq.models.transformer import Embedding, TransformerConfig, TransformerDecoderBase
 from torch import Tensor, nn
 
+from ..core.checkpoint import blaming
 from ..core.model import register_presets
-from ..errors import ConfigError
+from ..errors import ConfigError, DataError
 from .encoder import FineTunedEncoder
 from .files import FileModel
 from .model import AVHubertModel, Source
@@ -28,6 +29,13 @@ def _target_dictionary(task: Any) -> Dictionary:
             fix="Set labels, fine_tuning=true, single_target=true and pad_audio=true on the task.",
         )
     return task.target_dictionary
+
+
+def _encoder(config: FineTuningConfig, task: Any, classes: int | None = None) -> FineTunedEncoder:
+    if config.w2v_path is None or config.w2v_args is not None:
+        return FineTunedEncoder(config, task, classes)
+    with blaming(config.w2v_path, spare=(DataError,)):
+        return FineTunedEncoder(config, task, classes)
 
 
 @register_model("av_hubert_ctc", dataclass=FineTuningConfig)
@@ -47,7 +55,7 @@ class AVHubertCtc(FileModel):
         if task.cfg.is_s2s:
             raise ConfigError("CTC targets have no </s>", fix="Set is_s2s=false.")
         classes = len(_target_dictionary(task))
-        return cls(FineTunedEncoder(cls.config_class.resolve(cfg), task, classes))
+        return cls(_encoder(cls.config_class.resolve(cfg), task, classes))
 
     def _pretrained_encoder(self) -> AVHubertModel:
         return self.w2v_encoder.w2v_model
@@ -142,7 +150,7 @@ class AVHubertSeq2Seq(FileModel, FairseqEncoderDecoderModel):
     @classmethod
     def build_model(cls, cfg: Any, task: Any) -> AVHubertSeq2Seq:
         config, dictionary = cls.config_class.resolve(cfg), _target_dictionary(task)
-        encoder = FineTunedEncoder(config, task)
+        encoder = _encoder(config, task)
         return cls(encoder, Decoder(config, dictionary, encoder.width))
 
     def _pretrained_encoder(self) -> AVHubertModel:

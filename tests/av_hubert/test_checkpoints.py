@@ -18,9 +18,10 @@ from fairseq_speech_ext import DataError, load_model
 from fairseq_speech_ext.av_hubert.infer import Transcriber
 from fairseq_speech_ext.core.checkpoint import load_task_and_model
 from fairseq_speech_ext.errors import ConfigError
+from tests.av_hubert.clips import TASK
 from tests.av_hubert.models import build, random_input
 from tests.av_hubert.published import fine_tuned_state, pretrained_state, save
-from tests.support import assert_same
+from tests.support import assert_same, fairseq_train
 
 
 @pytest.mark.parametrize("zipped", [True, False])
@@ -53,6 +54,21 @@ def test_fine_tuning_starts_from_its_weights_and_checks_the_features(tmp_path, h
     assert fresh.label_embs_concat.shape != model.label_embs_concat.shape
     with pytest.raises(DataError, match="pre-trained with normalize=True"):
         build(config, normalize=False)
+
+
+def test_fairseq_fine_tunes_it_on_the_letters_of_four_clips(clips, tmp_path):
+    for split in ("train", "valid"):
+        clips.write(10, 12, 9, 11, split=split).text(f"{split}.ltr", ["a b | b a |"] * 4)
+    clips.text("dict.ltr.txt", ["a 1", "b 1", "| 1"])
+    flags = f"--task {TASK} --arch av_hubert_ctc --criterion ctc --single-target --fine-tuning "
+    flags += "--pad-audio --normalize --stack-order-audio 4 --modalities audio --batch-size 4 "
+    flags += "--optimizer adam --lr 0.003 --max-update 60 --validate-interval 99 --save-interval 99"
+    base = save(pretrained_state()[0], tmp_path / "base.pt")
+    fairseq_train(tmp_path, tmp_path, *flags.split(), "--w2v-path", base)
+    base.unlink()
+    assert (
+        load_model(tmp_path / "checkpoint_last.pt").transcribe(audio=tmp_path / "0.wav") == "ab ba"
+    )
 
 
 @pytest.mark.parametrize("older_libraries", [True, False])
@@ -91,7 +107,7 @@ def test_fairseqs_own_loader_finds_the_pickled_tokenizer(subword_data, tmp_path)
     del state["cfg"]["task"]["retired_key"], state["cfg"]["model"]["data"]  # fairseq refuses them
     _, _, task = load_model_ensemble_and_task([str(save(state, tmp_path / "tuned.pt"))])
     processor = sentencepiece.SentencePieceProcessor(str(subword_data / "tokenizer.model"))
-    assert task.vocabularies[0].encode("ma mi") == processor.encode("ma mi")
+    assert list(task.vocabularies[0].encode("ma mi")) == processor.encode("ma mi")
 
 
 def test_a_checkpoint_can_neither_run_code_nor_open_a_file(subword_data, tmp_path):
@@ -149,6 +165,15 @@ def test_odd_contents_are_blamed_on_the_file(subword_data, tmp_path, place, valu
     with pytest.raises(DataError, match=rf"odd.pt: .*{message}") as caught:
         load_model(path)
     assert not isinstance(caught.value, ConfigError)
+
+
+@pytest.mark.parametrize(
+    ("place", "value"), [("model", {1: 2}), ("model/mask_emb", 3), ("cfg/model/activation_fn", "x")]
+)
+def test_an_odd_pretrained_file_is_blamed_in_fine_tuning(tmp_path, place, value):
+    path = save(edited(pretrained_state()[0], place, value), tmp_path / "odd.pt")
+    with pytest.raises(DataError, match=r"odd.pt: its contents make no sense"):
+        build({"_name": "av_hubert_ctc", "w2v_path": str(path)})
 
 
 def test_a_bad_override_is_not_blamed_on_the_file(tmp_path):

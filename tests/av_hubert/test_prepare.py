@@ -1,7 +1,9 @@
 """Other corpus layouts, noise lists, and labels for later rounds."""
 
+import itertools
 import os
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ import torch
 from scipy.io import wavfile
 
 from fairseq_speech_ext import load_dataset, load_model
+from fairseq_speech_ext.av_hubert.prepare import write_manifests
 from fairseq_speech_ext.formats.file_set import write_file_set
 from tests.av_hubert.clips import TASK, TRANSCRIPTS, Clips, random_samples, write_video
 from tests.av_hubert.commands import contents, disk_fills_at, prepare, write_video_with_sound
@@ -47,7 +50,8 @@ def test_lrs3_as_it_is_downloaded(lrs3, tmp_path, capsys):
     assert len(warnings) == 1 and "5 of 5 clips" in warnings[0] and "uncropped" in warnings[0]
     names = list(LRS3)
     assert [ids(out, split) for split in ("train", "valid")] == [names[::2], [names[3]]]
-    test = load_dataset(TASK, out, "test", **TRANSCRIPTS, stack_order_audio=4)
+    subwords = {"is_s2s": True, "tokenizer_bpe_model": out / "tokenizer.model"}
+    test = load_dataset(TASK, out, "test", **TRANSCRIPTS, **subwords, stack_order_audio=4)
     assert test.transcript(0) == "zoë's turn" and len(test[0]["video_source"]) == 6
     sound = wavfile.read(out / "audio/test/talkZ/00001.wav")[1]
     assert np.array_equal(sound, random_samples(640 * 6, 1)) and contents(lrs3) == before
@@ -81,6 +85,19 @@ def test_lrs3_as_the_original_prepares_it(lrs3, tmp_path, capsys):
         assert message in printed
 
 
+def test_an_arabic_tokenizer_with_an_english_dictionary_gets_its_unk_rate(lrs3, tmp_path, caplog):
+    english, arabic = tmp_path / "english", tmp_path / "arabic"
+    write_manifests(lrs3, english, valid_every=2, subwords=30)
+    for path in lrs3.rglob("*.txt"):
+        path.write_text("مرحبا بالعالم", "utf-8")
+    write_manifests(lrs3, arabic, valid_every=2, subwords=30)
+    shutil.copy(english / "dict.wrd.txt", arabic)
+    subwords = {"is_s2s": True, "tokenizer_bpe_model": arabic / "tokenizer.model"}
+    (item,) = load_dataset(TASK, arabic, "valid", **TRANSCRIPTS, **subwords)
+    rate = 100 * (item["label_list"][0][:-1] == 3).double().mean()
+    assert rate > 50 and f"{rate:.1f}% of the tokens" in caplog.text
+
+
 def test_folders_without_text_or_without_sound(clips, tmp_path_factory, capsys):
     folder, out = clips.write(5, 6).folder, tmp_path_factory.mktemp("out")
     command = ("manifests", folder, "--out", out, "--valid-every", 2)
@@ -109,29 +126,27 @@ def test_an_id_cannot_write_outside_the_output_folder(tmp_path, capsys, utt_id):
     assert set(tmp_path.rglob("*.wav")) <= {out / "audio/a.wav"} and not list(out.glob("*.tsv"))
 
 
-def test_a_full_disk_leaves_the_earlier_manifests_and_labels(corpus, data, tmp_path):
+def test_a_full_disk_leaves_the_earlier_manifests_and_labels(corpus, data, tmp_path, capsys):
     before = contents(shutil.copytree(data, tmp_path / "data"))
     with disk_fills_at(1000):
         assert prepare("manifests", corpus, "--out", tmp_path / "data", "--valid-every", 3) == 1
         assert prepare("clusters", tmp_path / "data", "--clusters", 2, "--splits", "valid") == 1
         assert prepare("features", data, "--out", tmp_path / "shards") == 1
-    assert contents(tmp_path) == before
+    assert contents(tmp_path) == before and capsys.readouterr().err.count("File too large") == 3
 
 
-@pytest.mark.parametrize("fatal_step", range(6))
+@pytest.mark.parametrize("fatal_step", range(8))
 def test_a_kill_at_any_step_leaves_no_mixed_set(tmp_path, fatal_step):
-    names, steps = ("labels", "dictionary", "manifest"), iter(range(9))
+    names, steps = ("labels", "dictionary", "manifest"), itertools.count()
     write_file_set(tmp_path, dict.fromkeys(names, b"old"))
     if not (child := os.fork()):
 
-        def dying(function):
-            return lambda *paths: os._exit(9) if next(steps) == fatal_step else function(*paths)
+        def die_on_time(event, _):
+            if event in ("os.remove", "os.rename") and next(steps) == fatal_step:
+                os._exit(9)
 
         try:
-            os.replace = dying(os.replace)
-            type(tmp_path).unlink = dying(
-                lambda path, **_: os.path.exists(path) and os.unlink(path)
-            )
+            sys.addaudithook(die_on_time)
             write_file_set(tmp_path, dict.fromkeys(names, b"new"))
         finally:
             os._exit(0)
@@ -232,7 +247,7 @@ def test_the_recipe_pretrains_in_rounds_and_scores_in_noise(corpus, tmp_path):
     work = tmp_path / "my work"
     command = [CHECKOUT / "recipes/av_hubert/run.sh", corpus, work, "--speakers", "bass"]
     command += ["--rounds", 2, "--clusters", "4,6", "--noise", tmp_path / "my noise", "--snrs", -5]
-    command += ["optimization.max_update=1"]
+    command += ["optimization.max_update=2"]
     run(*command, "--stop-stage", 2)
     run(*command, "--stage", 3, "--stop-stage", 3, "--shards", 2)
     second = torch.load(work / "pretrain2/checkpoint_last.pt")

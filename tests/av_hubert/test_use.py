@@ -3,6 +3,7 @@
 import csv
 import json
 
+import cv2
 import editdistance
 import numpy as np
 import pytest
@@ -37,7 +38,11 @@ def folder(tmp_path_factory, subword_data):
     config = {"_name": "av_hubert_ctc", "w2v_args": PRETRAINING}
     run_keys = {"on_error": "skip", "pack_dir": "/authors/pack", "uint8_video": True, "seed": 7}
     task = {**FINE_TUNING, **run_keys, "is_s2s": False}
-    state = {"model": build(config, [7])[1].state_dict(), "cfg": {"model": config, "task": task}}
+    model = build(config, [7])[1]
+    # Centred, or a random model would say the same whatever it hears.
+    projection, heard = model.w2v_encoder.proj, model.embed(audio=clips.folder / "1.wav")
+    projection.bias.data = -projection.weight.data @ heard.mean(0)
+    state = {"model": model.state_dict(), "cfg": {"model": config, "task": task}}
     words = {"vocabularies": [{"symbols": ["a", "b", "c"]}]}
     save({**state, "task_state": words}, clips.folder / "ctc.pt")
     return clips.folder
@@ -81,6 +86,14 @@ def test_a_model_in_training_is_evaluated_and_left_as_it_was(folder):
     model.train().decoder.eval()
     assert_same((model.embed(**files), model.transcribe(**files, beam=2)), expected)
     assert model.encoder.training and not model.decoder.training
+
+
+def test_a_read_that_fails_once_still_gives_the_item(folder, monkeypatch):
+    dataset, real, failures = Clips(folder).load(), cv2.VideoCapture, [cv2.VideoCapture()]
+    expected = dataset[0]
+    monkeypatch.setattr(cv2, "VideoCapture", lambda *a: failures.pop() if failures else real(*a))
+    assert_same(dataset[0], expected)
+    assert not failures
 
 
 @pytest.mark.parametrize("head", ["ctc", "seq2seq"])
@@ -205,13 +218,13 @@ def test_every_row_is_scored_even_if_it_is_empty_or_skipped(folder, clips, capsy
     assert hypotheses(out / "short")["utt_id"] == ["u0", "u2"]
 
 
-def test_no_score_outlives_its_hypotheses_and_a_full_disk_changes_nothing(folder, clips):
+def test_no_score_outlives_its_hypotheses_and_a_full_disk_changes_nothing(folder, clips, capsys):
     out = clips.folder / "out"
     assert decode(folder, out) == 0
     before = contents(out)
     with disk_fills_at(max(map(len, before.values())) - 1):
         assert decode(folder, out) == 1
-    assert contents(out) == before
+    assert contents(out) == before and "File too large" in capsys.readouterr().err
     clips.text("train.tsv", (folder / "train.tsv").read_text().splitlines())
     assert decode(folder, out, data=clips.folder) == 0
     assert [path.suffix for path in out.iterdir()] == [".json"]
