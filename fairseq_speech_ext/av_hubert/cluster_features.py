@@ -90,9 +90,10 @@ def write_shard(
 ) -> None:
     """The `.len` file appears last."""
     manifest = Manifest(str(data / f"{split}.tsv"))
-    array, source, lengths = _shard_files(out, split, shard, shards)
+    array, source, lengths = _shard_files(out, Path(manifest.path).stem, shard, shards)
     rows = tqdm(_shard_rows(manifest, shard, shards), array.stem, unit="clip", disable=None)
-    counts, width = [], 0
+    counts: list[int] = []
+    width = 0
     with atomic_file(array) as partial, open(partial, "wb") as stream:
 
         def write_header() -> None:  # NumPy pads it to 128 bytes, whatever the two sizes

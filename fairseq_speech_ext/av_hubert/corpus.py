@@ -36,15 +36,10 @@ class Media:
         self._subfolder, self._usual_suffix = subfolder, suffixes[0]
         self._has_folder = (source / subfolder).is_dir()
         prefix = f"{subfolder}/" if self._has_folder else ""
-        self.paths: dict[str, str] = {}
-        for name in find_files(source / prefix, suffixes):
-            path = prefix + name
-            if (other := self.paths.setdefault(name.rpartition(".")[0], path)) != path:
-                raise DataError(
-                    f"differs from {other} only in its suffix",
-                    path=source / path,
-                    fix="Keep one of them, or rename one.",
-                )
+        # Of several files with one id, the last wins, and that is the one with the usual suffix.
+        names = find_files(source / prefix, suffixes)
+        names.sort(key=lambda name: name.endswith(self._usual_suffix))
+        self.paths = {name.rpartition(".")[0]: prefix + name for name in names}
 
     def covers(self, clips: Sequence[Clip]) -> bool:
         """Whether these clips are meant to have such files."""

@@ -92,7 +92,8 @@ class FileModel(SpeechModel):
             raise ConfigError("give audio, video or both")
         source: dict[str, Any] = {}
         samples = np.zeros(0) if audio is None else _read_sound(audio)
-        frames, doubts = None, []
+        doubts: list[str] = []
+        frames = None
         if video is not None:
             clip, size = read_grey_video(video), config.image_crop_size
             require_crop_fits(clip, size, video)

@@ -108,7 +108,7 @@ class Transcriber:
 
     def _decode(self, dataset: AVHubertDataset) -> dict[int, str]:
         """Hypotheses by manifest row."""
-        found = {}
+        found: dict[int, str] = {}
         loader = build_dataloader(dataset, max_tokens=self._max_tokens)
         for batch in tqdm(loader, "decoding", disable=None):
             rows = dataset.rows[batch["id"].numpy()].tolist()

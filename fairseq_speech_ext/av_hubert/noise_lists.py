@@ -43,7 +43,7 @@ def write_noise_lists(
             for split, recordings in _split(folder, rng).items():
                 babbles = babble is not None and kind == BABBLE
                 clips = _babble(recordings, rng) if babbles else _short_clips(recordings)
-                paths = []
+                paths: list[Path] = []
                 for clip in tqdm(clips, f"{kind} {split}", unit="clip", disable=None):
                     if isinstance(clip, np.ndarray):
                         name = Path(kind, split, f"{len(paths):06d}.wav")

@@ -101,6 +101,7 @@ def test_an_arabic_tokenizer_with_an_english_dictionary_gets_its_unk_rate(lrs3, 
 def test_folders_without_text_or_without_sound(clips, tmp_path_factory, capsys):
     folder, out = clips.write(5, 6).folder, tmp_path_factory.mktemp("out")
     command = ("manifests", folder, "--out", out, "--valid-every", 2)
+    (folder / "1.mpg").touch()  # passed over for the mp4
     assert prepare(*command) == 0
     assert (out / "valid.tsv").read_text() == f"{folder}\n1\t1.mp4\t1.wav\t6\t3840\n"
     assert len(contents(out)) == 2

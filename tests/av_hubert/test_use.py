@@ -42,6 +42,7 @@ def folder(tmp_path_factory, subword_data):
     # Centred, or a random model would say the same whatever it hears.
     projection, heard = model.w2v_encoder.proj, model.embed(audio=clips.folder / "1.wav")
     projection.bias.data = -projection.weight.data @ heard.mean(0)
+    projection.bias.data[:4] = -100  # no blanks
     state = {"model": model.state_dict(), "cfg": {"model": config, "task": task}}
     words = {"vocabularies": [{"symbols": ["a", "b", "c"]}]}
     save({**state, "task_state": words}, clips.folder / "ctc.pt")
