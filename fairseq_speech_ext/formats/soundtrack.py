@@ -8,8 +8,7 @@ import os
 import numpy as np
 
 from ..errors import DataError, PathLike, import_extra
-from .binary import reading, require_within
-from .limits import MAX_READ_BYTES
+from .binary import reading, require_readable
 from .video_headers import ENCODE_AGAIN, read_video_header
 
 VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".mpg", ".mpeg")
@@ -33,7 +32,7 @@ def read_soundtrack(path: PathLike, rate: int) -> np.ndarray | None:
                     for converted in to_float.resample(frame):
                         pieces.append(converted.to_ndarray().mean(axis=0))
                         count += converted.samples
-                    require_within(4 * count, MAX_READ_BYTES)
+                    require_readable(4 * count)
         except (av.FFmpegError, ValueError) as error:
             raise DataError(
                 f"its sound cannot be decoded ({error})", path=path, fix=ENCODE_AGAIN
