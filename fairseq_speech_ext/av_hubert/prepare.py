@@ -16,6 +16,7 @@ from tqdm import tqdm
 
 from ..dsp.filterbank import RATE
 from ..errors import ConfigError, DataError
+from ..formats.atomic import stays_inside
 from ..formats.audio import audio_info, write_wav
 from ..formats.file_set import write_file_set
 from ..formats.soundtrack import read_soundtrack
@@ -114,7 +115,7 @@ class _Measurer:
         return _Measured(f"{utt_id}\t{video}\t{audio}\t{frames}\t{samples}", doubts)
 
     def _extract_sound(self, utt_id: str, video: Path) -> tuple[str, int]:
-        if {"", ".", ".."} & set(utt_id.split("/")):
+        if not stays_inside(utt_id):
             raise DataError(
                 f"this id would put its wav outside {self._wavs}",
                 fix="Use the path below the video folder, without '..' or a leading '/'.",

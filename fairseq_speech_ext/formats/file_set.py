@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
-from .atomic import atomic_file
+from .atomic import as_utf8, atomic_file
 
 
 def write_file_set(folder: Path, files: Mapping[str, Iterable[str] | bytes | None]) -> None:
@@ -22,6 +22,6 @@ def write_file_set(folder: Path, files: Mapping[str, Iterable[str] | bytes | Non
                 if isinstance(content, bytes):
                     stream.write(content)
                 else:
-                    stream.writelines(f"{line}\n".encode() for line in content)
+                    stream.writelines(as_utf8(f"{line}\n") for line in content)
         for name in reversed(list(files)):
             (folder / name).unlink(missing_ok=True)
