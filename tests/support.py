@@ -114,3 +114,12 @@ def assert_same(left, right):
         assert left.dtype == right.dtype and torch.equal(left, right)
     else:
         assert left == right
+
+
+def assert_close(left, right):
+    """Floats within the rounding of a transform of another length; the rest exactly."""
+    for one, other in zip(left, right):
+        assert one.pop("utt_id") == other.pop("utt_id")
+    flat = [torch.utils._pytree.tree_flatten(side) for side in (left, right)]
+    assert flat[0][1] == flat[1][1]
+    torch.testing.assert_close(flat[0][0], flat[1][0], atol=1e-5, rtol=0)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import copy
 import difflib
-import importlib.util
 import logging
 import sys
 from collections.abc import Sequence
@@ -19,6 +18,7 @@ from ..core.loading import speech_tasks
 from ..core.model import CONFIG_DIR
 from ..errors import ConfigError, DataError, nearest_hint
 from ..sample.corpus import write_sample_corpus
+from . import bench, check, pack, show
 
 _TASK_COMMANDS = {
     "prepare": "turn recordings into a task's data folder",
@@ -50,12 +50,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     # The user's tasks must be registered before the commands are listed.
-    early = _Parser(prog="fairseq-speech", add_help=False, allow_abbrev=False)
-    early.add_argument("--user-dir", metavar="DIR", help="a package with tasks of your own")
-    plugin, argv = early.parse_known_args(argv)
+    plugin, argv = _plugin_parser().parse_known_args(argv)
     if plugin.user_dir is not None:
         _import_plugin(plugin)
-    parser = _build_parser(early)
+    parser = build_parser()
     args, rest = parser.parse_known_args(argv)
     # argparse does not return to a positional list once an option has interrupted it.
     if rest and (not hasattr(args, "overrides") or any(word.startswith("-") for word in rest)):
@@ -65,6 +63,12 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     if rest:
         args.overrides = [*args.overrides, *rest]
     return args
+
+
+def _plugin_parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="fairseq-speech", add_help=False, allow_abbrev=False)
+    parser.add_argument("--user-dir", metavar="DIR", help="a package with tasks of your own")
+    return parser
 
 
 def _import_plugin(plugin: argparse.Namespace) -> None:
@@ -81,9 +85,9 @@ def _log_to_stderr() -> None:
     logging.basicConfig(level=logging.INFO, handlers=[handler], force=True)
 
 
-def _build_parser(early: argparse.ArgumentParser) -> argparse.ArgumentParser:
+def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(
-        parents=[early],
+        parents=[_plugin_parser()],
         prog="fairseq-speech",
         description="Speech data and models for fairseq.",
         epilog="example: fairseq-speech sample corpus",
@@ -92,9 +96,8 @@ def _build_parser(early: argparse.ArgumentParser) -> argparse.ArgumentParser:
     _add(commands, "sample", _SAMPLE)
     _add(commands, "user-dir", _USER_DIR)
     _add(commands, "config-dir", _CONFIG_DIR)
-    for name in ("check", "show", "pack", "bench"):
-        if importlib.util.find_spec(f"{__package__}.{name}"):
-            _add(commands, name, importlib.import_module(f"{__package__}.{name}").COMMAND)
+    for name, module in {"check": check, "show": show, "pack": pack, "bench": bench}.items():
+        _add(commands, name, module.COMMAND)
     for name, summary in _TASK_COMMANDS.items():
         epilog = f"example: fairseq-speech {name} TASK --help"
         group = commands.add_parser(name, help=summary, description=summary, epilog=epilog)

@@ -19,7 +19,7 @@ from fairseq_speech_ext import DataError, build_dataloader, load_dataset
 from fairseq_speech_ext.cli.main import main
 from fairseq_speech_ext.formats.pack_shard import map_record, read_offsets, write_shard
 from tests.miniature import write_miniature
-from tests.support import assert_same
+from tests.support import assert_close, assert_same
 
 AV = "av_hubert_pretraining"
 
@@ -32,15 +32,6 @@ def pack(corpus, out, *arguments, status=0):
 
 def batches(dataset, epoch=1, **options):
     return list(build_dataloader(dataset, batch_size=3, epoch=epoch, **options))
-
-
-def assert_close(left, right):
-    """Floats within the rounding of a transform of another length; the rest exactly."""
-    for one, other in zip(left, right):
-        assert one.pop("utt_id") == other.pop("utt_id")
-    flat = [torch.utils._pytree.tree_flatten(side) for side in (left, right)]
-    assert flat[0][1] == flat[1][1]
-    torch.testing.assert_close(flat[0][0], flat[1][0], atol=1e-5, rtol=0)
 
 
 def shards(out, split="train"):
