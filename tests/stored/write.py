@@ -5,6 +5,7 @@ those files as they are.
 """
 
 import os
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -15,7 +16,7 @@ import torch
 from fairseq_speech_ext import build_dataloader, load_dataset
 from fairseq_speech_ext.cli.main import main
 from tests import miniature
-from tests.support import logged, run
+from tests.support import USER_DIR, logged, run
 
 AV = "av_hubert_pretraining"
 _RECOGNISER = (
@@ -49,12 +50,12 @@ MODELS = {
         "--scale-channels 2,2,2,2,2,2,2 --periods 2 --period-channels 2",
     ),
 }
-_MEDIA = (".wav", ".mp4", ".ark", ".pth")
+_MEDIA = (".npy", ".wav", ".mp4", ".ark", ".pth")
 
 
 def train(folder, model, flags, updates):
     """From the pack, and on from the model's checkpoint if there is one."""
-    words = [".", "--user-dir", "fairseq_speech_ext", *flags, "--pack-dir", "pack"]
+    words = [".", "--user-dir", os.path.relpath(USER_DIR, folder), *flags, "--pack-dir", "pack"]
     words += ["--save-dir", model, "--max-update", updates, "--valid-subset", "train"]
     words += ["--no-epoch-checkpoints", "--cpu", "--distributed-world-size", 1, "--num-workers", 0]
     return run("fairseq-train", *words, "--log-format", "json", cwd=folder)
@@ -69,7 +70,7 @@ def write(out):
     for task in miniature.TASKS:
         (out / task).mkdir(parents=True)
         os.chdir(out / task)  # so that no file names a folder of ours
-        with mock.patch.dict(miniature.COUNTS, train=2, valid=0):
+        with mock.patch.dict(miniature.COUNTS, train=2, clear=True):
             corpus = miniature.write_miniature(task, Path())
         if task == AV:
             Path("train.wrd").write_text("a b\nb\n")
@@ -88,7 +89,7 @@ def write(out):
                 train(".", model, flags, updates=1)
                 Path(model, "checkpoint_best.pt").unlink()
                 with tempfile.TemporaryDirectory() as copy:
-                    run("cp", "-r", ".", copy, cwd=".")
+                    shutil.copytree(".", copy, dirs_exist_ok=True)
                     (loss,) = logged(train(copy, model, flags, updates=2), "train_loss")[-1:]
                 expected["models"][model] = {"flags": flags, "next_loss": loss}
         torch.save(expected, "expected.pt")
@@ -100,7 +101,7 @@ def _keep_only_lists(folder):
             continue
         if path.is_dir() and not any(path.iterdir()):
             path.rmdir()
-        elif path.is_file() and (path.suffix in (*_MEDIA, ".npy") or "valid" in str(path)):
+        elif path.is_file() and path.suffix in _MEDIA:
             path.unlink()
 
 
