@@ -24,8 +24,11 @@ OF_THE_MACHINE = ("--device", "--workers")  # their defaults
 
 
 def signatures():
-    for name in fairseq_speech_ext.__all__:
-        parameters = inspect.signature(getattr(fairseq_speech_ext, name)).parameters.values()
+    public = {name: getattr(fairseq_speech_ext, name) for name in fairseq_speech_ext.__all__}
+    for method in ("embed", "transcribe", "extract_features"):
+        public[f"AVHubertModel.{method}"] = getattr(MODEL_REGISTRY["av_hubert"], method)
+    for name, value in public.items():
+        parameters = inspect.signature(value).parameters.values()
         for place, parameter in enumerate(parameters):
             bare = parameter.replace(annotation=parameter.empty)
             where = place if parameter.kind == parameter.POSITIONAL_OR_KEYWORD else "keyword"

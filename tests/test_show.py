@@ -15,10 +15,10 @@ from python_speech_features import logfbank
 from fairseq_speech_ext import build_dataloader, load_dataset
 from fairseq_speech_ext.av_hubert.task import AVHubertTask
 from fairseq_speech_ext.cli.main import main
-from fairseq_speech_ext.core import preview
-from fairseq_speech_ext.core.drawing import draw_items
-from fairseq_speech_ext.core.preview import load_preview
-from fairseq_speech_ext.core.tracks import Example, Film, Heatmap, Labels, Wave
+from fairseq_speech_ext.core.show import preview
+from fairseq_speech_ext.core.show.drawing import draw_items
+from fairseq_speech_ext.core.show.preview import load_preview
+from fairseq_speech_ext.core.show.tracks import Example, Film, Heatmap, Labels, Wave
 from tests.av_hubert.clips import FRAME_LABELS, TRANSCRIPTS, Clips, random_samples
 from tests.av_hubert.clips import TASK as AV
 from tests.masked_set import files as sets

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.inspector import Inspector, Probe, Traits, audio_format, copy_into, file_identity
+from ..core.check.inspector import Inspector, Probe, Traits, audio_format, copy_into, file_identity
 from ..dsp.filterbank import RATE
 from ..errors import DataError, report, reporting
 from ..formats.atomic import write_lines

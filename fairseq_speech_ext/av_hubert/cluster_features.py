@@ -159,7 +159,7 @@ class Shards:
             raise DataError(
                 "is missing or unfinished",
                 path=array,
-                fix=f"Run `features` with --shard {shard} --shards {shards}.",
+                fix=f"Run `features` with --shard {shard + 1}/{shards}.",
             )
         if source.exists():
             origin = list(TextFile(source))

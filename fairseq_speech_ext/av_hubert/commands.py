@@ -13,6 +13,7 @@ from ..core.commands import (
     Command,
     add_device_argument,
     add_override_argument,
+    add_shard_argument,
     parse_overrides,
     positive_int,
 )
@@ -73,21 +74,18 @@ def _add_extractor_arguments(parser: ArgumentParser) -> None:
 
 def _add_features_arguments(parser: ArgumentParser) -> None:
     _add_extractor_arguments(parser)
-    add = parser.add_argument
-    add("--out", type=Path, required=True, help="the folder of the shards")
-    add("--shards", type=positive_int, default=1, help="how many jobs there are" + SHOW_DEFAULT)
-    add("--shard", type=int, default=0, help="which one this is, from 0" + SHOW_DEFAULT)
+    parser.add_argument("--out", type=Path, required=True, help="the folder of the shards")
+    add_shard_argument(parser)
 
 
 def _features(args: Namespace) -> None:
-    if not 0 <= args.shard < args.shards:
-        raise ConfigError(f"--shard is {args.shard}, expected 0 to {args.shards - 1}")
+    shard, shards = args.shard[0] - 1, args.shard[1]  # the original's file names count from 0
     device = args.device
     if device == "cuda" and torch.cuda.is_available():  # jobs on one machine share out its GPUs
-        device = f"cuda:{args.shard % torch.cuda.device_count()}"
+        device = f"cuda:{shard % torch.cuda.device_count()}"
     extractor = Extractor(args.checkpoint, args.layer, device)
     for split in args.splits:
-        write_shard(extractor, args.data, split, args.out, args.shard, args.shards)
+        write_shard(extractor, args.data, split, args.out, shard, shards)
 
 
 def _add_clusters_arguments(parser: ArgumentParser) -> None:
@@ -125,7 +123,7 @@ _STEPS = {
     ),
     "features": Command(
         "write one shard of the frames to cluster",
-        "data --checkpoint checkpoint_last.pt --layer 9 --out shards --shard 0 --shards 8",
+        "data --checkpoint checkpoint_last.pt --layer 9 --out shards --shard 1/8",
         _add_features_arguments,
         _features,
     ),

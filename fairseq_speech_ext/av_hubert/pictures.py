@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from ..core.dataset import Batch
-from ..core.pictures import Pictures
-from ..core.tracks import Example, Film, Heatmap, Labels, Lengths, Sound, Track
+from ..core.show.pictures import Pictures
+from ..core.show.tracks import Example, Film, Heatmap, Labels, Lengths, Sound, Track
 from ..dsp import filterbank
 from ..formats.audio import INT16_SCALE
 from .config import TRANSCRIPT_RATE, VIDEO_FPS

@@ -7,8 +7,8 @@ import dataclasses
 import json
 from pathlib import Path
 
-from ..core.check_report import counted
-from ..core.checking import check_data
+from ..core.check.report import counted
+from ..core.check.run import check_data
 from ..core.commands import SHOW_DEFAULT, Command, add_data_arguments, positive_int, task_config
 from ..core.config import list_of
 from ..core.parallel import available_cores

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import argparse
-import re
 from pathlib import Path
 
 from ..core.commands import (
     SHOW_DEFAULT,
     Command,
     add_data_arguments,
+    add_shard_argument,
     positive_int,
     task_for_reading,
 )
@@ -18,19 +18,12 @@ from ..core.pack_writing import write_pack
 from ..core.parallel import available_cores
 
 
-def _part(text: str) -> tuple[int, int]:
-    match = re.fullmatch(r"(\d+)/(\d+)", text)
-    if not (match and 1 <= int(match[1]) <= int(match[2])):
-        raise argparse.ArgumentTypeError(f"expected I/N with I from 1 to N, found {text}")
-    return int(match[1]), int(match[2])
-
-
 def _add_arguments(parser: argparse.ArgumentParser) -> None:
     add_data_arguments(parser)
     add = parser.add_argument
     add("--out", type=Path, required=True, help="the folder to write, and then pack_dir")
     add("--split", type=list_of(str), help="comma-separated (default: train and valid)")
-    add("--shard", type=_part, default="1/1", metavar="I/N", help="do part I of N, from 1")
+    add_shard_argument(parser)
     add("--workers", type=positive_int, default=available_cores(), help="processes" + SHOW_DEFAULT)
 
 

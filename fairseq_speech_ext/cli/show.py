@@ -7,7 +7,7 @@ import logging
 from pathlib import Path
 
 from ..core.commands import SHOW_DEFAULT, Command, add_data_arguments, positive_int, task_config
-from ..core.preview import BATCH_SIZE, load_preview
+from ..core.show.preview import BATCH_SIZE, load_preview
 from ..errors import ConfigError, import_extra
 from ..formats.atomic import atomic_file
 
@@ -34,8 +34,8 @@ def _run(args: argparse.Namespace) -> None:
         raise ConfigError("is neither a .png nor an .html", path=args.out, fix="Change --out.")
     for package in ("matplotlib", "jinja2"):
         import_extra(package, "show")
-    from ..core.drawing import draw_batch
-    from ..core.page import Section, render_page
+    from ..core.show.drawing import draw_batch
+    from ..core.show.page import Section, render_page
 
     limits = {"batch_size": args.batch_size, "max_tokens": args.max_tokens}
     preview = load_preview(

@@ -115,7 +115,7 @@ def blaming(path: PathLike, spare: tuple[type[Exception], ...] = ()) -> Iterator
 def _read(path: PathLike) -> Any:
     if not os.path.isfile(path):
         raise DataError("no such checkpoint", path=path, fix="Correct the path.")
-    return read_torch_file(path)
+    return read_torch_file(path, mapped=True)
 
 
 def _checked_layout(contents: Any, path: PathLike) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import argparse
 import importlib
 import importlib.util
+import re
 from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -86,6 +87,19 @@ def _usable_device(name: str) -> str:
         reason = str(error).partition("\n")[0]
         raise argparse.ArgumentTypeError(f"{name!r} cannot be used here ({reason})") from error
     return name
+
+
+def add_shard_argument(parser: argparse.ArgumentParser) -> None:
+    """`args.shard` is (I, N)."""
+    help = "do part I of N, counted from 1"
+    parser.add_argument("--shard", type=_part, default="1/1", metavar="I/N", help=help)
+
+
+def _part(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"(\d+)/(\d+)", text)
+    if not (match and 1 <= int(match[1]) <= int(match[2])):
+        raise argparse.ArgumentTypeError(f"expected I/N with I from 1 to N, found {text}")
+    return int(match[1]), int(match[2])
 
 
 def positive_int(text: str) -> int:

@@ -48,10 +48,13 @@ class Layout(NamedTuple):
     """The first byte of the values, or None unless they lie there row by row."""
 
 
-def read_torch_file(path: PathLike) -> Any:
-    """What `torch.save` wrote, on the CPU, if that is tensors, numbers, text and containers."""
+def read_torch_file(path: PathLike, *, mapped: bool = False) -> Any:
+    """What `torch.save` wrote, on the CPU, if that is tensors, numbers, text and containers.
+
+    With `mapped`, a tensor is read only when it is used: most of a checkpoint is optimiser state.
+    """
     with reading(path) as stream:
-        return _load(stream)
+        return _load(stream, os.fspath(path) if mapped else None)
 
 
 def read_array(path: PathLike) -> np.ndarray:
@@ -113,7 +116,7 @@ def _read_tensor(stream: BinaryIO) -> np.ndarray:
         raise EntryError(problem.splitlines()[0], "Save a dense tensor of floats.") from error
 
 
-def _load(stream: BinaryIO) -> Any:
+def _load(stream: BinaryIO, path_to_map: str | None = None) -> Any:
     size = stream.seek(0, os.SEEK_END)
     stream.seek(0)
     head = stream.read(_HEAD_BYTES)
@@ -121,13 +124,16 @@ def _load(stream: BinaryIO) -> Any:
         # Safe loading lets a pickle ask for a bytearray of any size.
         if b"\nbytearray\n" in head:
             raise pickle.UnpicklingError("bytearray")
-        if head.startswith(b"PK") and size > len(head):
+        if is_large_zip := head.startswith(b"PK") and size > len(head):
             with zipfile.ZipFile(stream) as archive:
                 require_plausible(sum(entry.file_size for entry in archive.infolist()), size)
+                is_compressed = any(entry.compress_type for entry in archive.infolist())
         stream.seek(0)
         # Unchecked, a sparse tensor with wild indices would write anywhere in memory.
         with warnings.catch_warnings(), torch.sparse.check_sparse_tensor_invariants():
             warnings.simplefilter("ignore")  # torch remarks on the protocol of foreign pickles
+            if is_large_zip and path_to_map and not is_compressed:
+                return torch.load(path_to_map, map_location="cpu", weights_only=True, mmap=True)
             source = io.BytesIO(head) if len(head) == size else stream
             return torch.load(source, map_location="cpu", weights_only=True)
     except Exception as error:  # a damaged pickle can raise nearly anything
@@ -136,7 +142,7 @@ def _load(stream: BinaryIO) -> Any:
             raise
         raise EntryError(
             "is damaged, or holds Python objects that could run code",
-            "Save plain tensors with torch.save.",
+            "Copy the file again; it may hold only tensors and plain data.",
         ) from error
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from ..core.inspector import Inspector, Probe, Traits, copy_into, file_identity, link_to
+from ..core.check.inspector import Inspector, Probe, Traits, copy_into, file_identity, link_to
 from ..errors import DataError
 from .dataset import FRAMES_PER_SECOND
 from .extraction import SETTINGS_FILE

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from ..core.dataset import Batch
-from ..core.pictures import Pictures
-from ..core.tracks import Example, Heatmap, Lengths
+from ..core.show.pictures import Pictures
+from ..core.show.tracks import Example, Heatmap, Lengths
 
 
 class MaskedSetPictures(Pictures):

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.inspector import Inspector, Probe, Traits, audio_format, copy_into, file_identity
+from ..core.check.inspector import Inspector, Probe, Traits, audio_format, copy_into, file_identity
 from ..errors import DataError, reporting
 from ..formats.atomic import write_lines
 from ..formats.audio import audio_info

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from ..core.dataset import Batch
-from ..core.pictures import Pictures
-from ..core.tracks import Example, Heatmap, Lengths, Sound
+from ..core.show.pictures import Pictures
+from ..core.show.tracks import Example, Heatmap, Lengths, Sound
 from ..errors import DataError
 from ..formats.audio import audio_info
 from .features import synthesise

@@ -28,10 +28,12 @@ def write_lists(
     recordings = list_recordings(source)
     splits = split_recordings(recordings, valid_every=valid_every)
     speakers = sorted({recording.speaker for recording in recordings})
-    for unheard in sorted(set(speakers) - {recording.speaker for recording in splits["train"]}):
-        raise ConfigError(
-            f"all recordings of {unheard!r} would be held out", fix="Change --valid-every."
-        )
+    # A speaker needs a clip to train on, so one with very few gives none to validation.
+    unheard = set(speakers) - {recording.speaker for recording in splits["train"]}
+    splits["train"] += [each for each in splits["valid"] if each.speaker in unheard]
+    splits["valid"] = [each for each in splits["valid"] if each.speaker not in unheard]
+    if not splits["valid"]:
+        raise ConfigError("no recording is left to validate on", fix="Lower --valid-every.")
     if len(speakers) == 1:
         logger.warning("found one speaker, %r; put each speaker in a folder", speakers[0])
     numbers = {name: number for number, name in enumerate(speakers)}

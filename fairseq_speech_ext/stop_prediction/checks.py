@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from ..core.inspector import Inspector, Probe, Traits, audio_format, file_identity, link_to
+from ..core.check.inspector import Inspector, Probe, Traits, audio_format, file_identity, link_to
 from ..errors import DataError
 from ..formats.audio import audio_info
 from .labels import label_path

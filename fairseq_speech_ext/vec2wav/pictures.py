@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from ..core.dataset import Batch
-from ..core.pictures import Pictures
-from ..core.tracks import Example, Heatmap, Labels, Lengths, Sound, Track, Wave
+from ..core.show.pictures import Pictures
+from ..core.show.tracks import Example, Heatmap, Labels, Lengths, Sound, Track, Wave
 
 
 class Vec2WavPictures(Pictures):

@@ -71,8 +71,8 @@ write_labels() {
         prepare clusters "$data" "${labels[@]}" "${@:2}"
         return
     fi
-    for ((shard = 0; shard < shards; shard++)); do
-        prepare features "$data" --out "$folder" --shard "$shard" --shards "$shards" "${@:2}" &
+    for ((shard = 1; shard <= shards; shard++)); do
+        prepare features "$data" --out "$folder" --shard "$shard/$shards" "${@:2}" &
         jobs+=($!)
     done
     for job in "${jobs[@]}"; do

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fairseq_speech_ext.core.checkpoint import read_checkpoint
-from fairseq_speech_ext.core.page import Section, render_page
-from fairseq_speech_ext.core.preview import load_preview
+from fairseq_speech_ext.core.show.page import Section, render_page
+from fairseq_speech_ext.core.show.preview import load_preview
 
 from .runner import Result
 

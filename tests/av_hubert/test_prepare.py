@@ -200,7 +200,7 @@ def sharded(clips):
     layer = ("--checkpoint", save(pretrained_state()[0], folder / "base.pt"), "--layer", 1)
     features = ("features", folder, "--splits", "train", "--out", folder / "shards", *layer)
     for shard in range(4):
-        assert prepare(*features, "--shards", 4, "--shard", shard) == 0
+        assert prepare(*features, "--shard", f"{shard + 1}/4") == 0
     return folder, features, ("clusters", folder, "--splits", "train", "--clusters", 5), layer
 
 
@@ -233,14 +233,16 @@ def test_shards_that_do_not_belong_together_are_refused(sharded, capsys):
     (folder / "shards/train_2_4.len").write_text("9\n")
     refused("its .len 9 frames")
     (folder / "shards/train_2_4.len").unlink()
-    refused("--shard 2 --shards 4")
-    assert prepare(*features, "--shards", 4, "--shard", 1, "--layer", 2) == 0
+    refused("--shard 3/4")
+    assert prepare(*features, "--shard", "2/4", "--layer", 2) == 0
     refused("its source is layer 2 of")
     Clips(folder).edit("train.tsv", lambda rows: rows.replace(b"u0", b"v0"))
     refused("train.tsv as it is")
     assert prepare(*features) == 0
     refused("sets of [1, 4] shards")
-    assert prepare(*clusters, "--label", "tsv") == prepare(*features, "--shard", 1) == 2
+    assert prepare(*clusters, "--label", "tsv") == 2
+    with pytest.raises(SystemExit, match="2"):
+        prepare(*features, "--shard", "2/1")
 
 
 def test_the_recipe_pretrains_in_rounds_and_scores_in_noise(corpus, tmp_path):

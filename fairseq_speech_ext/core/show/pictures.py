@@ -11,8 +11,8 @@ from typing import Any
 
 import torch
 
-from .dataset import Batch
-from .task import SpeechTask
+from ..dataset import Batch
+from ..task import SpeechTask
 from .tracks import Example, Heatmap, Lengths, Sound, Track, Wave
 
 

@@ -12,7 +12,7 @@ import jinja2
 import numpy as np
 import soundfile
 
-from ..errors import DataError
+from ...errors import DataError
 from .drawing import Curve, draw_curve, draw_histogram, draw_items, printable
 from .pictures import named_tensors
 from .preview import Preview

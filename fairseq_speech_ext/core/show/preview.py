@@ -8,13 +8,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ..errors import ConfigError
-from .commands import module_beside
-from .config import as_dict
-from .dataset import Batch
-from .loading import build_dataloader, task_class
+from ...errors import ConfigError
+from ..commands import module_beside
+from ..config import as_dict
+from ..dataset import Batch
+from ..loading import build_dataloader, task_class
+from ..task import SpeechTask
 from .pictures import Pictures
-from .task import SpeechTask
 from .tracks import Example
 
 logger = logging.getLogger(__name__)

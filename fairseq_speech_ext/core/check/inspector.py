@@ -10,11 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import DataError, PathLike
-from ..formats.atomic import write_bytes
-from ..formats.audio import AudioInfo
-from .dataset import SpeechDataset
-from .task import SpeechTask
+from ...errors import DataError, PathLike
+from ...formats.atomic import write_bytes
+from ...formats.audio import AudioInfo
+from ..task import SpeechTask
 
 logger = logging.getLogger(__name__)
 
@@ -54,8 +53,7 @@ class Inspector:
         return Probe()
 
     def decode(self, index: int) -> None:
-        packs = type(self.dataset).pack_item is not SpeechDataset.pack_item
-        (self.dataset.pack_item if packs else self.dataset.load_item)(index)
+        (self.dataset.pack_item if self.dataset.pack_name else self.dataset.load_item)(index)
 
     def conclude(self, traits: Traits) -> None:
         """Warn of what only the counts show."""

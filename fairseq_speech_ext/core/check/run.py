@@ -8,22 +8,22 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from tqdm import tqdm
 
-from ..errors import ConfigError, DataError, PathLike, collect_errors, report, reporting
-from ..formats import audio
-from ..formats.atomic import atomic_folder
-from . import bad_items, dataset
-from .check_report import Problem, Report, SplitSummary, counted
-from .commands import module_beside
-from .index_cache import text_stamp
+from ...errors import ConfigError, DataError, PathLike, collect_errors, report, reporting
+from ...formats import audio
+from ...formats.atomic import atomic_folder
+from .. import bad_items, dataset
+from ..commands import module_beside
+from ..index_cache import text_stamp
+from ..loading import task_class
+from ..parallel import map_unordered
+from ..task import SpeechTask
 from .inspector import Inspector, Traits
-from .loading import task_class
-from .parallel import map_unordered
-from .task import SpeechTask
+from .report import Problem, Report, SplitSummary, counted
 
 logger = logging.getLogger(__name__)
 
@@ -122,7 +122,7 @@ class _Findings:
 
         def keep(record: logging.LogRecord) -> bool:
             if record.name == bad_items.__name__:  # said even if the split then fails to open
-                self.add_error("media", record.getMessage().removeprefix("skipping "))
+                self.add_error("media", cast(tuple, record.args)[0])
             elif record.name not in (*_SUMMARISED, *self.muted):
                 self.problems.append(Problem("warning", self.split, kind, record.getMessage()))
             return False

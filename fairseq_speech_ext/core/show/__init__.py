@@ -1,0 +1,1 @@
+"""Drawing a batch: what `fairseq-speech show` does for every system."""
