@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import functools
+import io
 import logging
 import os
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ import soundfile
 import soxr
 
 from ..errors import PathLike
-from .atomic import atomic_file
+from .atomic import atomic_file, write_bytes
 from .binary import reading, require_readable
 from .plain_wav import INT16_SCALE
 from .sound import AudioInfo, Sound, decoded_sound, ends_early, plain_sound
@@ -85,8 +86,9 @@ def read_audio(path: PathLike, rate: int, *, start: int = 0, stop: int | None = 
 def write_wav(path: PathLike, samples: np.ndarray, rate: int) -> None:
     """Write floats in [-1, 1] as 16-bit PCM, whole or not at all."""
     pcm = np.clip(np.rint(samples * INT16_SCALE), -INT16_SCALE, INT16_SCALE - 1).astype(np.int16)
-    with open_wav(path, rate, pcm.shape[1] if pcm.ndim == 2 else 1, "PCM_16") as wav:
-        wav.write(pcm)
+    content = io.BytesIO()  # on a file, soundfile would wait for the disk once more
+    soundfile.write(content, pcm, rate, format="WAV")
+    write_bytes(path, content.getvalue())
 
 
 @contextmanager
