@@ -11,10 +11,12 @@ from fairseq.models import FairseqEncoderDecoderModel, register_model
 from fairseq.models.transformer import Embedding, TransformerConfig, TransformerDecoderBase
 from torch import Tensor, nn
 
-from ..core.model import SpeechModel, register_presets
-from ..errors import ConfigError
+from ..core.checkpoint import blaming
+from ..core.model import register_presets
+from ..errors import ConfigError, DataError
 from .encoder import FineTunedEncoder
-from .model import Source
+from .files import FileModel
+from .model import AVHubertModel, Source
 from .model_config import AVHubertSeq2SeqConfig, DecoderConfig, FineTuningConfig
 
 _DEVICE_MARKER = "embed_positions._float_tensor"
@@ -29,8 +31,15 @@ def _target_dictionary(task: Any) -> Dictionary:
     return task.target_dictionary
 
 
+def _encoder(config: FineTuningConfig, task: Any, classes: int | None = None) -> FineTunedEncoder:
+    if config.w2v_path is None or config.w2v_args is not None:
+        return FineTunedEncoder(config, task, classes)
+    with blaming(config.w2v_path, spare=(DataError,)):
+        return FineTunedEncoder(config, task, classes)
+
+
 @register_model("av_hubert_ctc", dataclass=FineTuningConfig)
-class AVHubertCtc(SpeechModel):
+class AVHubertCtc(FileModel):
     """Gives logits as `encoder_out` [T, B, V]. The blank is <s>."""
 
     config_class = FineTuningConfig
@@ -46,7 +55,10 @@ class AVHubertCtc(SpeechModel):
         if task.cfg.is_s2s:
             raise ConfigError("CTC targets have no </s>", fix="Set is_s2s=false.")
         classes = len(_target_dictionary(task))
-        return cls(FineTunedEncoder(cls.config_class.resolve(cfg), task, classes))
+        return cls(_encoder(cls.config_class.resolve(cfg), task, classes))
+
+    def _pretrained_encoder(self) -> AVHubertModel:
+        return self.w2v_encoder.w2v_model
 
     def forward(self, source: Source, padding_mask: Tensor | None = None) -> dict[str, Any]:
         return self.w2v_encoder(source, padding_mask)
@@ -125,7 +137,7 @@ def _transformer_config(cfg: DecoderConfig, encoder_width: int) -> TransformerCo
 
 
 @register_model("av_hubert_seq2seq", dataclass=AVHubertSeq2SeqConfig)
-class AVHubertSeq2Seq(SpeechModel, FairseqEncoderDecoderModel):
+class AVHubertSeq2Seq(FileModel, FairseqEncoderDecoderModel):
     """Gives (logits [B, U, V], the decoder's extras)."""
 
     config_class = AVHubertSeq2SeqConfig
@@ -138,8 +150,11 @@ class AVHubertSeq2Seq(SpeechModel, FairseqEncoderDecoderModel):
     @classmethod
     def build_model(cls, cfg: Any, task: Any) -> AVHubertSeq2Seq:
         config, dictionary = cls.config_class.resolve(cfg), _target_dictionary(task)
-        encoder = FineTunedEncoder(config, task)
+        encoder = _encoder(config, task)
         return cls(encoder, Decoder(config, dictionary, encoder.width))
+
+    def _pretrained_encoder(self) -> AVHubertModel:
+        return self.encoder.w2v_model
 
     def forward(
         self,
