@@ -101,9 +101,20 @@ def _rate_rows(figures: Figures) -> Iterator[Row]:
 
 
 def _scale_rows(rows: Sequence[Figures]) -> Iterator[Row]:
-    yield "Task", "Rows", "First start, s", "Second start, s", "Peak, MB", "Worker, MB"
+    yield (
+        "Task",
+        "Rows",
+        "First start, s",
+        "Second start, s",
+        "Peak, MB",
+        "Worker, MB",
+        "Loading, MB",
+    )
     for starts in zip(rows[::2], rows[1::2]):
-        memory = (f"{max(row[key] for row in starts):.0f}" for key in ("peak_mb", "worker_mb"))
+        memory = (
+            f"{max(row[key] for row in starts):.0f}"
+            for key in ("peak_mb", "worker_mb", "loading_mb")
+        )
         seconds = (f"{row['wall_s']:.2f}" for row in starts)
         yield f"`{starts[0]['task']}`", f"{starts[0]['rows']:,}", *seconds, *memory
 

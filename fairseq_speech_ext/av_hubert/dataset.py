@@ -15,7 +15,7 @@ from ..core.dataset import Batch, Item, SpeechDataset
 from ..core.memory import empty_batch
 from ..core.pack_reading import PackSpec, file_digest
 from ..dsp import filterbank
-from ..dsp.image import copy_crop, draw_crop, grey_level_table, scale_into
+from ..dsp.image import Crop, copy_crop, draw_crop, grey_level_table, scale_into
 from ..errors import ConfigError, DataError
 from ..formats.pack_shard import Record, narrowest
 from ..formats.video import read_grey_video
@@ -95,6 +95,7 @@ class AVHubertDataset(SpeechDataset):
         self.sizes = np.minimum(self._frames, config.trim_size or self._frames[longest])
         noisy = config.noise_prob > 0 and self._has_audio
         self._noise = NoiseMixer(config, split) if noisy else None
+        self._video_type: type = np.uint8 if config.uint8_video else np.float32
         self._grey_levels = grey_level_table(config.image_mean, config.image_std)
         if (
             self._has_audio
@@ -157,9 +158,10 @@ class AVHubertDataset(SpeechDataset):
         if self._has_audio:
             item["audio_source"] = torch.from_numpy(item["audio_source"])
         if self._has_video:
-            clip = self._stack_video([item], [slice(None)], len(item["video_source"]))
-            item["video_source"] = clip[0, 0, ..., None].clone()
-            del item["crop"]
+            size = self.config.image_crop_size
+            clip = np.empty((len(item["video_source"]), size, size), self._video_type)
+            self._write_clip(clip, item["video_source"], item.pop("crop"))
+            item["video_source"] = torch.from_numpy(clip[..., None])
         return item
 
     def load_for_collate(self, index: int) -> Item:
@@ -303,21 +305,21 @@ class AVHubertDataset(SpeechDataset):
     ) -> torch.Tensor:
         size, first = self.config.image_crop_size, items[0]
         shape = (size, size) if "crop" in first else first["video_source"].shape[1:3]
-        scales = not self.config.uint8_video
-        batch = empty_batch(len(items), frames, *shape, dtype=np.float32 if scales else np.uint8)
-        levels = np.empty((frames, *shape), np.uint8)
+        batch = empty_batch(len(items), frames, *shape, dtype=self._video_type)
         for out, item, window in zip(batch.numpy(), items, windows):
             clip = item["video_source"][window]
-            kept = out[: len(clip)]
-            if "crop" not in item:
-                kept[:] = clip.numpy()[..., 0]
-            elif scales:
-                copy_crop(levels[: len(clip)], clip, item["crop"])
-                scale_into(kept, levels[: len(clip)], self._grey_levels)
+            if "crop" in item:
+                self._write_clip(out[: len(clip)], clip, item["crop"])
             else:
-                copy_crop(kept, clip, item["crop"])
+                out[: len(clip)] = clip.numpy()[..., 0]
             out[len(clip) :] = 0
         return batch.unsqueeze(1)
+
+    def _write_clip(self, out: np.ndarray, clip: np.ndarray, crop: Crop) -> None:
+        levels = out if out.dtype == np.uint8 else np.empty(out.shape, np.uint8)
+        copy_crop(levels, clip, crop)
+        if levels is not out:
+            scale_into(out, levels, self._grey_levels)
 
     def _add_targets(
         self, batch: Batch, items: Sequence[Item], starts: Sequence[int], frames: int

@@ -36,7 +36,7 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
 def _run(args: argparse.Namespace) -> None:
     if min(args.workers, default=0) < 0 or not 0 < args.seconds < float("inf"):
         raise ConfigError("expected a positive --seconds, and --workers from 0")
-    compat._silence_repeated_warnings()
+    compat.silence_repeated_warnings()
     torch.set_num_threads(1)  # as in a worker
     started, task = time.perf_counter(), task_for_reading(args)
     dataset = task.open_split(args.split)

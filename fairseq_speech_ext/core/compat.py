@@ -73,7 +73,7 @@ def set_flag_defaults(parser: Any) -> None:
 
 def mend_run_config(run: Any) -> None:
     """Replace those of fairseq's defaults that lose data or stop a run."""
-    _silence_repeated_warnings()
+    silence_repeated_warnings()
     checkpoint_utils.PathManager = _WholeFiles
     checkpoint_utils.load_checkpoint = _load_checkpoint_and_stop_if_finished
     dataset, distributed = run.dataset, run.distributed_training
@@ -166,7 +166,7 @@ def _load_checkpoint_and_stop_if_finished(cfg: Any, trainer: Any, **kwargs: Any)
     return loaded
 
 
-def _silence_repeated_warnings() -> None:
+def silence_repeated_warnings() -> None:
     """fairseq provokes these at every update or epoch, and users can do nothing about them."""
     warnings.filterwarnings("ignore", "`torch.cuda.amp.autocast", FutureWarning, r"fairseq\.")
     warnings.filterwarnings("ignore", "'pin_memory' argument is set as true but no accelerator")

@@ -10,7 +10,7 @@ import torch
 
 from fairseq_speech_ext import load_dataset
 from fairseq_speech_ext.cli.main import main
-from fairseq_speech_ext.core import checking
+from fairseq_speech_ext.core.check import run as checking
 from fairseq_speech_ext.formats.video import write_grey_video
 from tests.core.toy import ToyDataset, ToyTask
 from tests.miniature import COUNTS, TASKS, write_miniature

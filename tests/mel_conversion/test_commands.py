@@ -203,6 +203,14 @@ def test_prepare_lists_every_clip_under_its_speaker(voices, tmp_path, copy):
     assert (rate, round(np.abs(samples).max(), 1)) == ((RATE, 1.0) if copy else (8000, 0.3))
 
 
+def test_prepare_trains_on_a_speakers_only_clip(voices, tmp_path):
+    (voices / "zz").mkdir()
+    (voices / "zz/0.flac").write_bytes((voices / "zoe/day/0.flac").read_bytes())
+    assert speech("prepare", TASK, voices, "--out", tmp_path / "data", "--valid-every", 3) == 0
+    speakers = [load_dataset(TASK, tmp_path / "data", s).clips.speakers for s in ("train", "valid")]
+    assert (speakers[0].tolist(), speakers[1].tolist()) == ([0, 0, 0, 1, 1, 1, 2], [0, 1])
+
+
 @pytest.mark.parametrize(("name", "message"), [("x.wav", "as audio"), ("x\n.wav", "line break")])
 def test_prepare_writes_nothing_if_a_file_is_bad(voices, tmp_path, capsys, name, message):
     content = (voices / "zoe/day/0.flac").read_bytes() if "\n" in name else b"text"
