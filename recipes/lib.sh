@@ -5,6 +5,8 @@ set -euo pipefail
 
 stage=1
 stop_stage=99
+processes=
+nodes=1
 options=()
 positional=()
 overrides=()
@@ -20,9 +22,11 @@ usage() {
     cat <<'TEXT'
 
   --stage N, --stop-stage N   the first and the last stage to run
+  --processes N|gpu           train under torchrun, with N processes on a machine or one for each GPU
+  --nodes N                   and on N machines of the SLURM job that this runs in
   KEY=VALUE                   a hydra override for training, such as optimization.max_update=100
 
-Running a recipe again resumes its training from the last checkpoint.
+Running a recipe again resumes its training from the last checkpoint, and leaves a finished one alone.
 TEXT
 }
 
@@ -41,7 +45,8 @@ parse_arguments() {
         --*=*) set -- "${1%%=*}" "${1#*=}" "${@:2}" && continue ;;
         --*)
             _name=${1#--} && _name=${_name//-/_}
-            [[ " stage stop_stage ${options[*]-} " == *" $_name "* ]] || misuse "unknown option $1"
+            [[ " stage stop_stage processes nodes ${options[*]-} " == *" $_name "* ]] ||
+                misuse "unknown option $1"
             (($# > 1)) || misuse "$1 needs a value"
             printf -v "$_name" %s "$2"
             shift
@@ -49,7 +54,7 @@ parse_arguments() {
         *)
             if ((${#positional[@]} < _count)); then
                 positional+=("$1")
-            elif [[ $1 == *=* ]]; then
+            elif [[ $1 == *=* || $1 == \~* ]]; then
                 overrides+=("$1")
             else
                 misuse "expected KEY=VALUE, found $1"
@@ -60,6 +65,14 @@ parse_arguments() {
     done
     ((${#positional[@]} == _count)) || misuse "expected $_count paths, found ${#positional[@]}"
     [[ $stage =~ ^[0-9]+$ && $stop_stage =~ ^[0-9]+$ ]] || misuse "stages are whole numbers"
+    ((10#$stage <= 10#$stop_stage)) || misuse "--stage $stage comes after --stop-stage $stop_stage"
+    [[ $processes =~ ^([1-9][0-9]*|gpu)?$ ]] || misuse "--processes is a positive number, or gpu"
+    [[ $nodes =~ ^[1-9][0-9]*$ ]] || misuse "--nodes is a positive number"
+    if ((nodes > 1)); then
+        [[ -n $processes ]] || misuse "--nodes needs --processes, the number on each machine"
+        ((nodes <= ${SLURM_JOB_NUM_NODES:-0})) ||
+            misuse "--nodes $nodes needs a SLURM job of that size: sbatch --nodes $nodes --wrap ..."
+    fi
 }
 
 # require_choice OPTION CHOICE...
@@ -73,22 +86,73 @@ in_stage() {
     printf '\n== %s stage %s: %s\n' "$(date '+%F %T')" "$1" "$2"
 }
 
+# is_kept FOLDER: true, with a note, if this folder is filled. Ours appear whole or not at all.
+is_kept() {
+    [[ -d $1 && -n $(ls -A -- "$1") ]] && printf 'keeping %s; delete it to make it anew\n' "$1"
+}
+
+# run_python ARGUMENT...: the Python that has our package.
+run_python() {
+    local python
+    python=$(dirname "$(command -v fairseq-speech)")/python
+    [[ -x $python ]] || python=python3
+    "$python" "$@"
+}
+
 # quoted TEXT: as a hydra value that stays text, whatever it holds.
 quoted() {
     local escaped_quote="\\'"
     printf "'%s'" "${1//\'/$escaped_quote}"
 }
 
+# launch COMMAND...: once, or as every rank that --processes and --nodes ask for.
+launch() {
+    local ranks=(--nproc-per-node "$processes" --no-python "$@") hosts
+    if [[ -z $processes ]]; then
+        "$@"
+    elif ((nodes == 1)); then
+        torchrun --standalone --local-addr 127.0.0.1 "${ranks[@]}"
+    else
+        hosts=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | sed -n "1,${nodes}p")
+        # Only a task's own shell knows its number. Jobs that share a machine get different ports.
+        # shellcheck disable=SC2016
+        srun --nodelist "${hosts//$'\n'/,}" --nodes "$nodes" --ntasks "$nodes" --ntasks-per-node 1 \
+            --kill-on-bad-exit=1 bash -c 'exec torchrun --node-rank "$SLURM_PROCID" "$@"' torchrun \
+            --nnodes "$nodes" --master-addr "${hosts%%$'\n'*}" \
+            --master-port "${MASTER_PORT:-$((20000 + SLURM_JOB_ID % 10000))}" "${ranks[@]}"
+    fi
+}
+
+trains_on_cpu() {
+    [[ " ${overrides[*]-} " =~ \ common\.cpu=[Tt]rue\  ]] ||
+        run_python -c 'import sys, torch; sys.exit(torch.cuda.is_available())'
+}
+
+# explain_failure: reads a log. Our errors say what to fix; any other is shown with its last lines.
+explain_failure() {
+    local log
+    log=$(sed '/torch.distributed.elastic/,$d')  # torchrun's own report only says which rank died
+    sed -n -E 's/^.*errors\.(Data|Config)Error: //p' <<<"$log" | sort -u | grep . ||
+        tail -n 12 <<<"$log"
+}
+
 # train PRESET DATA SAVE_DIR [OVERRIDE...]: the user's overrides come last, so they win.
 train() {
     user_dir=${user_dir:-$(fairseq-speech user-dir)}
-    mkdir -p "$3"
-    if ! fairseq-hydra-train --config-dir "$user_dir/conf" --config-name "$1" \
-        "common.user_dir=$(quoted "$user_dir")" "task.data=$(quoted "$2")" \
-        "checkpoint.save_dir=$(quoted "$3")" "${@:4}" ${overrides[@]+"${overrides[@]}"} 2>&1 |
-        tee -a "$3/train.log" | grep --line-buffered -E '"(valid_)?loss"|done training|WARNING'; then
-        tail -n 12 "$3/train.log" >&2
-        printf '%s: training failed; the whole log is %s\n' "$0" "$3/train.log" >&2
+    local log=$3/train.log earlier
+    local settings=("common.user_dir=$(quoted "$user_dir")" "task.data=$(quoted "$2")")
+    settings+=("checkpoint.save_dir=$(quoted "$3")")
+    # The ranks meet before fairseq reads the user dir, so the task cannot choose this.
+    if [[ -n $processes ]] && trains_on_cpu; then
+        settings+=(distributed_training.distributed_backend=gloo)
+    fi
+    mkdir -p "$3" && touch "$log"
+    earlier=$(wc -c <"$log")
+    if ! launch fairseq-hydra-train --config-dir "$user_dir/conf" --config-name "$1" \
+        "${settings[@]}" "${@:4}" ${overrides[@]+"${overrides[@]}"} 2>&1 | tee -a "$log" |
+        grep --line-buffered -E '"(valid_)?loss"|nothing is left|done training|WARNING'; then
+        tail -c "+$((earlier + 1))" "$log" | explain_failure >&2
+        printf '%s: training failed; the whole log is %s\n' "$0" "$log" >&2
         exit 1
     fi
 }

@@ -25,7 +25,7 @@ data=$work/data
 # The last checkpoint: a GAN's validation loss does not rank them.
 checkpoint=$work/train/checkpoint_last.pt
 
-if in_stage 1 "lists" && [[ ! -e $data/train_list.txt ]]; then
+if in_stage 1 "lists" && ! is_kept "$data"; then
     selection=(--valid-every "$valid_every")
     [[ $audio == keep ]] || selection+=(--copy-audio)
     fairseq-speech prepare mel_conversion "$corpus" --out "$data" "${selection[@]}"
@@ -44,6 +44,6 @@ if in_stage 3 "converting one clip"; then
 fi
 
 if in_stage 4 "scoring"; then
-    "$(dirname "$(command -v fairseq-speech)")/python" "$(dirname "${BASH_SOURCE[0]}")/score.py" \
-        "$data" --checkpoint "$checkpoint" --out "$work/scores" --content="$content"
+    run_python "$(dirname "${BASH_SOURCE[0]}")/score.py" "$data" \
+        --checkpoint "$checkpoint" --out "$work/scores" --content="$content"
 fi

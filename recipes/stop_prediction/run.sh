@@ -39,14 +39,10 @@ for override in ${overrides[@]+"${overrides[@]}"}; do
         task_keys+=("${override#task.}")
 done
 
-# prepare_once FOLDER ARGUMENT...: a folder that exists is complete.
+# prepare_once FOLDER ARGUMENT...
 prepare_once() {
-    if [[ -d $1 ]]; then
-        echo "keeping $1; delete it to build it anew"
-    else
-        fairseq-speech prepare stop_prediction "$source" "${@:2}" --out "$data" \
-            ${task_keys[@]+"${task_keys[@]}"}
-    fi
+    is_kept "$1" || fairseq-speech prepare stop_prediction "$source" "${@:2}" --out "$data" \
+        ${task_keys[@]+"${task_keys[@]}"}
 }
 
 if in_stage 1 "clips"; then
@@ -83,10 +79,6 @@ fi
 if in_stage 4 "cutting"; then
     recording=${recording:-$data/$held_out/000000.wav}
     sentences=$work/sentences/$(basename "${recording%.*}")
-    if [[ -d $sentences ]]; then
-        echo "keeping $sentences; delete it to cut anew"
-    else
-        fairseq-speech infer stop_prediction "$recording" \
-            --checkpoint "$checkpoint" --out "$sentences"
-    fi
+    is_kept "$sentences" || fairseq-speech infer stop_prediction "$recording" \
+        --checkpoint "$checkpoint" --out "$sentences"
 fi

@@ -26,15 +26,9 @@ corpus=${positional[0]} work=${positional[1]}
 data=$work/data
 checkpoint=$work/model/checkpoint_last.pt
 
-if in_stage 1 "features"; then
-    # The folder appears whole or not at all.
-    if [[ -f $data/codebook.npy ]]; then
-        printf 'keeping %s; delete it to extract the features again\n' "$data"
-    else
-        fairseq-speech prepare vec2wav "$corpus" --out "$data" --encoder "$encoder" \
-            --layer "$layer" --vq-wav2vec "$vq_wav2vec" --clusters "$clusters" \
-            --valid-every "$valid_every"
-    fi
+if in_stage 1 "features" && ! is_kept "$data"; then
+    fairseq-speech prepare vec2wav "$corpus" --out "$data" --encoder "$encoder" --layer "$layer" \
+        --vq-wav2vec "$vq_wav2vec" --clusters "$clusters" --valid-every "$valid_every"
 fi
 
 if in_stage 2 "training"; then

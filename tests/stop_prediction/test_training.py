@@ -67,6 +67,7 @@ def test_a_lone_checkpoint_cuts_a_long_recording(recipe, corpus, tmp_path):
 
 def test_the_recipe_keeps_finished_splits_and_builds_the_rest(tmp_path):
     (tmp_path / "work/data/train").mkdir(parents=True)
+    (tmp_path / "work/data/train/000000.wav").touch()
     (tmp_path / "valid").mkdir()
     soundfile.write(tmp_path / "a.wav", np.zeros(24000), 8000)
     (tmp_path / "valid/wav.scp").write_text(f"a {tmp_path}/a.wav\n")

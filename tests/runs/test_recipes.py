@@ -1,0 +1,123 @@
+"""What recipes/lib.sh gives every recipe."""
+
+import os
+import shutil
+import socket
+from pathlib import Path
+
+import pytest
+
+from recipes.masked_set.demo import write_random_wavlm
+from tests.support import CHECKOUT, logged, run
+
+# For each recipe: its options, and the outputs of its last stage.
+RECIPES = {
+    "av_hubert": ("--valid-every 4 --clusters 4 task.modalities=[audio]", "*/decoded/hypo-*.json"),
+    "masked_set": ("--valid-every 4 --layer 1 --frames 9 task.set_size=40", "*/expanded.npy"),
+    "mel_conversion": ("--valid-every 4 task.max_mel_length=16", "scores/scores.json"),
+    "stop_prediction": ("--repeats 1 task.max_mel_frames=400", "sentences/*/segments"),
+    "vec2wav": (
+        "--valid-every 4 --encoder mel --clusters 4 criterion.crop_max_frames=8",
+        "converted.wav",
+    ),
+}
+TRAINING_ALONE = ("--stage", 2, "--stop-stage", 2, "task.set_size=16", "optimization.max_update=2")
+
+
+def script(name):
+    return CHECKOUT / "recipes" / name / "run.sh"
+
+
+def checkpoints(work):
+    return {path: path.read_bytes() for path in work.rglob("checkpoint_last.pt")}
+
+
+@pytest.fixture(scope="module")
+def eight_clips(corpus, tmp_path_factory):
+    """Of two speakers."""
+    folder = tmp_path_factory.mktemp("recipes") / "it's my corpus"
+    (folder / "audio").mkdir(parents=True)
+    header, *rows = (corpus / "transcripts.tsv").read_text().splitlines(keepends=True)
+    (folder / "transcripts.tsv").write_text("".join([header, *rows[4:12]]))
+    for row in rows[4:12]:
+        shutil.copy(corpus / "audio" / f"{row.split()[0]}.wav", folder / "audio")
+    return folder
+
+
+@pytest.fixture
+def work(miniatures, tmp_path):
+    """Of the masked set recipe, after its first stage."""
+    return shutil.copytree(miniatures("masked_set").data, tmp_path / "my work/data").parent
+
+
+def test_every_recipe_is_tested():
+    assert {path.parent.name for path in CHECKOUT.glob("recipes/*/run.sh")} == set(RECIPES)
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_a_recipe_runs_on_two_ranks_and_running_it_again_changes_no_model(
+    name, eight_clips, tmp_path
+):
+    work, (options, outputs) = tmp_path / "it's my $work", RECIPES[name]
+    arguments = [script(name), eight_clips, work, *options.split(), "optimization.max_update=1"]
+    if name == "masked_set":
+        pytest.importorskip("transformers", reason="needs the extra 'encoder'")
+        arguments += ["--encoder", write_random_wavlm(tmp_path / "wavlm")]
+    run(*arguments, "--processes", 2, "common.cpu=true")
+    first = checkpoints(work)
+    assert first and list(work.glob(outputs))
+    assert all("training on 2 devices" in log.read_text() for log in work.rglob("train.log"))
+    assert run(*arguments).count("nothing is left to train") == len(first)
+    assert checkpoints(work) == first
+
+
+@pytest.mark.integration
+def test_a_slurm_job_starts_torchrun_on_each_node(work):
+    with socket.socket() as spare:
+        spare.bind(("127.0.0.1", 0))
+        port = spare.getsockname()[1]
+    job = {"SLURM_JOB_NODELIST": "node[1-3]", "SLURM_JOB_NUM_NODES": "3", "MASTER_PORT": str(port)}
+    job["PATH"] = f"{Path(__file__).with_name('slurm')}{os.pathsep}{os.environ['PATH']}"
+    job["CUDA_VISIBLE_DEVICES"] = ""
+    ranks = "--nodes", 2, "--processes", 1
+    output = run(script("masked_set"), "-", work, *TRAINING_ALONE, *ranks, env=job)
+    log = next(work.rglob("train.log")).read_text()
+    assert "srun: starting task 1" in log and "training on 2 devices" in log
+    assert logged(output, "valid_num_updates")[-1] == 2
+
+
+@pytest.mark.parametrize("ranks", [(), ("--processes", 2, "common.cpu=true")])
+def test_bad_data_stops_a_recipe_with_the_cause_and_no_traceback(work, ranks):
+    (work / "data/train/train03.npy").write_text("not an array")
+    output = run(script("masked_set"), "-", work, *TRAINING_ALONE, *ranks, status=1)
+    assert output.count("train03.npy") == 1 and "train.log" in output
+    assert 'File "' not in output
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_help_lists_the_stages_and_every_option(name):
+    text = run(script(name), "--help")
+    source = script(name).read_text()
+    lists = (line for line in source.splitlines() if line.startswith(("options=(", "options+=(")))
+    options = [option for line in lists for option in line.partition("(")[2].rstrip(")").split()]
+    assert options and "Stages: 1" in text
+    for option in (*options, "stage", "stop_stage", "processes", "nodes"):
+        assert f"--{option.replace('_', '-')} " in text
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("--stage 3 --stop-stage 2", "--stage 3 comes after --stop-stage 2"),
+        ("--stage one", "stages are whole numbers"),
+        ("--size", "--size needs a value"),
+        ("fast", "expected KEY=VALUE, found fast"),
+        ("--processes 0", "--processes is a positive number"),
+        ("--nodes 2", "--nodes needs --processes"),
+        ("--nodes 2 --processes gpu", "needs a SLURM job of that size"),
+    ],
+)
+def test_misuse_is_explained_before_any_work(tmp_path, words, message):
+    arguments = "corpus", tmp_path / "work", *words.split()
+    assert message in run(script("vec2wav"), *arguments, status=2, env={"SLURM_JOB_NUM_NODES": "1"})
+    assert not list(tmp_path.iterdir())
