@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from ..core.checkpoint import read_checkpoint, restore
+from ..core.checkpoint import load_task_and_model
 from ..core.recordings import list_recordings
 from ..errors import ConfigError, DataError, PathLike, nearest_hint
-from ..formats.atomic import write_lines
-from ..formats.audio import read_audio, write_wav
+from ..formats.atomic import atomic_folder, write_lines
+from ..formats.audio import audio_info, read_audio, write_wav
 from ..formats.tensors import read_torch_file, write_npy
 from . import features
 from .config import MelConversionConfig
@@ -30,16 +30,15 @@ class Converter:
     def __init__(
         self, checkpoint: PathLike, *, f0_path: PathLike | None = None, device: str = "cpu"
     ) -> None:
-        state = read_torch_file(checkpoint)
-        if is_original(state):
+        if f0_path:
+            if not is_original(state := read_torch_file(checkpoint)):
+                raise ConfigError("--F0-path is only for the original's checkpoints")
             self.model = model_from_original(state, checkpoint, f0_path)
             self.config, self.speaker_names = MelConversionConfig(), []
         else:
-            task, self.model = restore(read_checkpoint(checkpoint), checkpoint)
+            task, self.model = load_task_and_model(checkpoint)
             if not isinstance(task, MelConversionTask):
                 raise DataError("is not a checkpoint of the task mel_conversion", path=checkpoint)
-            if f0_path:
-                raise ConfigError("--F0-path is only for the original's checkpoints")
             self.config, self.speaker_names = task.cfg, task.speaker_names
         self.model.to(device)
 
@@ -90,23 +89,29 @@ def convert_files(
         if (out / f"{name}.wav").resolve() in inputs:
             raise ConfigError(f"{name}.wav would overwrite an input", fix="Name another --out.")
     style = None if reference is None else converter.mel(converter.read(reference))
-    for name, path in tqdm(named.items(), desc="converting", unit="clip", disable=None):
-        samples = converter.read(path)
-        mel = converter.convert(samples, index, style, seed)
-        write_npy(out / f"{name}.npy", np.ascontiguousarray(mel.T))
-        if wav:
-            audio = converter.synthesise(mel, len(samples))
-            write_wav(out / f"{name}.wav", audio, converter.config.sr)
-    settings = {
-        **{key: getattr(converter.config, key) for key in _FEATURE_KEYS},
+    for path in named.values():
+        audio_info(path)  # a file that is no audio fails now, not hours later
+    with atomic_folder(out, merge=True) as folder:
+        for name, path in tqdm(named.items(), desc="converting", unit="clip", disable=None):
+            samples = converter.read(path)
+            mel = converter.convert(samples, index, style, seed)
+            write_npy(folder / f"{name}.npy", np.ascontiguousarray(mel.T))
+            if wav:
+                audio = converter.synthesise(mel, len(samples))
+                write_wav(folder / f"{name}.wav", audio, converter.config.sr)
+        write_lines(folder / "features.json", [json.dumps(_settings(converter.config), indent=2)])
+    return len(named)
+
+
+def _settings(config: MelConversionConfig) -> dict[str, object]:
+    return {
+        **{key: getattr(config, key) for key in _FEATURE_KEYS},
         "filters": "HTK scale, peak 1, from 0 to filterbank_rate / 2, on the power spectrum",
         "value": "(ln(floor + mel) - mean) / std",
         "floor": features.FLOOR,
         "mean": features.MEAN,
         "std": features.STD,
     }
-    write_lines(out / "features.json", [json.dumps(settings, indent=2)])
-    return len(named)
 
 
 def _by_name(sources: Sequence[Path]) -> dict[str, Path]:
