@@ -13,6 +13,7 @@ import warnings
 import weakref
 from typing import Any
 
+import hydra
 import torch
 from fairseq import checkpoint_utils, utils
 from fairseq.distributed import utils as distributed_utils
@@ -28,6 +29,10 @@ logger = logging.getLogger(__name__)
 CONFIG_ERRORS = (OmegaConfBaseException,)
 _FAIRSEQ_BATCH_MULTIPLE = 8
 _fairseq_load_checkpoint = checkpoint_utils.load_checkpoint
+
+# From Python 3.10 on, hydra 1.0 buries every error under a TypeError from shortening its traceback.
+if HydraConfig.initialized() and hydra.__version__.startswith("1.0."):
+    os.environ.setdefault("HYDRA_FULL_ERROR", "1")
 
 
 def launch_directory() -> str:

@@ -59,7 +59,7 @@ def test_a_recipe_runs_on_two_ranks_and_running_it_again_changes_no_model(
     name, eight_clips, tmp_path
 ):
     work, (options, outputs) = tmp_path / "it's my $work", RECIPES[name]
-    arguments = [script(name), eight_clips, work, *options.split(), "optimization.max_update=1"]
+    arguments = [script(name), eight_clips, work, *options.split(), "optimization.max_update=2"]
     if name == "masked_set":
         pytest.importorskip("transformers", reason="needs the extra 'encoder'")
         arguments += ["--encoder", write_random_wavlm(tmp_path / "wavlm")]
@@ -92,6 +92,7 @@ def test_bad_data_stops_a_recipe_with_the_cause_and_no_traceback(work, ranks):
     output = run(script("masked_set"), "-", work, *TRAINING_ALONE, *ranks, status=1)
     assert output.count("train03.npy") == 1 and "train.log" in output
     assert 'File "' not in output
+    assert "TypeError" not in next(work.rglob("train.log")).read_text()  # hydra's own report
 
 
 @pytest.mark.parametrize("name", RECIPES)
