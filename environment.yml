@@ -26,6 +26,7 @@ dependencies:
       - soxr
       # The extras; `encoder` is transformers.
       - h5py
+      - jinja2
       - kaldi-native-fbank
       - matplotlib
       - scikit-learn

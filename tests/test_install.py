@@ -1,11 +1,13 @@
 """The start-up hook, and the package as it is installed outside the checkout."""
 
+import re
 import shutil
 import sys
 import sysconfig
 import zipfile
 
 import pytest
+import yaml
 
 from fairseq_speech_ext.av_hubert.prepare import write_manifests
 from tests.support import BIN, CHECKOUT, USER_DIR, logged, run
@@ -54,6 +56,17 @@ def test_set_up_says_when_there_is_no_compiler(tmp_path):
     environment = {"CXX": "no-such-compiler", "PYTHON": sys.executable}
     output = run(CHECKOUT / "tools/make_venv.sh", status=1, cwd=tmp_path, env=environment)
     assert "no C++ compiler was found" in output and not list(tmp_path.iterdir())
+
+
+def test_the_conda_environment_lists_what_the_package_needs():
+    def names(requirements):
+        return {re.match(r"[\w-]+", each)[0].lower() for each in requirements}
+
+    project = pytest.importorskip("tomllib").loads((CHECKOUT / "pyproject.toml").read_text())
+    extras = project["project"]["optional-dependencies"].values()
+    needed = names(sum(extras, project["project"]["dependencies"]))
+    *conda, pip = yaml.safe_load((CHECKOUT / "environment.yml").read_text())["dependencies"]
+    assert needed - names([*conda, *pip["pip"]]) == {"torch", "transformers"}  # torch: pytorch-cpu
 
 
 def test_a_wheel_trains_from_its_presets_outside_the_checkout(corpus, tmp_path):
