@@ -158,6 +158,8 @@ def _set_up_task(
             fix="Import the package that defines it first, or open the file with fairseq.",
         )
     config = {"data": os.curdir, **known_keys(cls.config_class, saved)}
+    for key in cls.config_class.RUN_KEYS:
+        config.pop(key, None)
     try:
         return cls({**config, **(overrides or {})})
     except Exception:
