@@ -1,11 +1,11 @@
 # @package _global_
 # BASE on LRS3. The published run used 32 GPUs.
 defaults:
+  - _self_
   - common/run
   - av_hubert/gpu
   - av_hubert/task
   - av_hubert/pretraining
-  - _self_
 
 task:
   label_rate: 25

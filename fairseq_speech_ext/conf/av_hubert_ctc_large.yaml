@@ -1,12 +1,12 @@
 # @package _global_
 # LARGE on 30 hours of transcripts. No CTC recipe was published; this is the seq2seq schedule.
 defaults:
+  - _self_
   - common/run
   - av_hubert/gpu
   - av_hubert/task
   - av_hubert/fine_tuning
   - av_hubert/ctc
-  - _self_
 
 model:
   _name: av_hubert_ctc_large

@@ -1,11 +1,11 @@
 # @package _global_
 # LARGE on LRS3 and VoxCeleb2. The published run used 64 GPUs.
 defaults:
+  - _self_
   - common/run
   - av_hubert/gpu
   - av_hubert/task
   - av_hubert/pretraining
-  - _self_
 
 task:
   label_rate: 25

@@ -1,12 +1,12 @@
 # @package _global_
 # BASE on 30 hours of transcripts. The published run used 8 GPUs.
 defaults:
+  - _self_
   - common/run
   - av_hubert/gpu
   - av_hubert/task
   - av_hubert/fine_tuning
   - av_hubert/seq2seq
-  - _self_
 
 model:
   _name: av_hubert_seq2seq_base

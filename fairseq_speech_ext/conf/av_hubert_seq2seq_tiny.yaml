@@ -1,12 +1,12 @@
 # @package _global_
 # Trains in minutes on two cores.
 defaults:
+  - _self_
   - common/run
   - common/cpu
   - av_hubert/task
   - av_hubert/fine_tuning
   - av_hubert/seq2seq
-  - _self_
 
 model:
   _name: av_hubert_seq2seq_tiny

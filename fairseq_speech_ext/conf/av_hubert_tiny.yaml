@@ -1,11 +1,11 @@
 # @package _global_
 # A first round on MFCC clusters that takes minutes on two cores.
 defaults:
+  - _self_
   - common/run
   - common/cpu
   - av_hubert/task
   - av_hubert/pretraining
-  - _self_
 
 task:
   label_rate: 100

@@ -1,9 +1,9 @@
 # @package _global_
 # Phoneme Hallucinator's published setup, for one GPU.
 defaults:
+  - _self_
   - common/run
   - masked_set/common
-  - _self_
 
 task:
   set_size: 200

@@ -1,10 +1,10 @@
 # @package _global_
 # Takes minutes on two cores. Its sets fit utterances of little over a second.
 defaults:
+  - _self_
   - common/run
   - common/cpu
   - masked_set/common
-  - _self_
 
 task:
   set_size: 64

@@ -1,9 +1,9 @@
 # @package _global_
 # The published recipe. Set model.F0_path and model.ASR_path for all of its losses.
 defaults:
+  - _self_
   - common/run
   - mel_conversion/task
-  - _self_
 
 common:
   amp: true

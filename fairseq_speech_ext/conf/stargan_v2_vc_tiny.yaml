@@ -1,10 +1,10 @@
 # @package _global_
 # Narrow networks on crops of 0.4 s, for a CPU.
 defaults:
+  - _self_
   - common/run
   - common/cpu
   - mel_conversion/task
-  - _self_
 
 common:
   log_interval: 50

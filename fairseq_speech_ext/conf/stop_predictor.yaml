@@ -1,9 +1,9 @@
 # @package _global_
 # The original's model. Its training settings were never published; these are a starting point.
 defaults:
+  - _self_
   - common/run
   - stop_prediction/common
-  - _self_
 
 common:
   fp16: true

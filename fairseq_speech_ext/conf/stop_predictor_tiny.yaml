@@ -1,10 +1,10 @@
 # @package _global_
 # Takes minutes on two cores.
 defaults:
+  - _self_
   - common/run
   - common/cpu
   - stop_prediction/common
-  - _self_
 
 task:
   boundary_threshold: 0.5

@@ -1,9 +1,9 @@
 # @package _global_
 # The published recipe, for LibriTTS on GPUs.
 defaults:
+  - _self_
   - common/run
   - vec2wav/task
-  - _self_
 
 task:
   batch_frames: 3600

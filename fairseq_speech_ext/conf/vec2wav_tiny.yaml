@@ -1,10 +1,10 @@
 # @package _global_
 # The same layers, narrow and fewer, for minutes on two cores.
 defaults:
+  - _self_
   - common/run
   - common/cpu
   - vec2wav/task
-  - _self_
 
 task:
   batch_frames: 1600

@@ -1,6 +1,7 @@
 # @package _global_
 # Included by every preset. Hydra versions disagree on whether a file or its defaults win, so a
-# key stands either in a preset or in one file that it includes, never in two.
+# key stands either in a preset or in one file that it includes, never in two. Presets name _self_
+# first: from hydra 1.1 on it brings fairseq's defaults along, which would overwrite these files.
 hydra:
   run:
     dir: .  # stay put, so that relative paths work
