@@ -5,12 +5,11 @@ Those that must be mended before fairseq is imported are in `_fairseq_speech_ext
 
 from __future__ import annotations
 
-import functools
 import logging
 import os
 import sys
 import warnings
-import weakref
+from collections.abc import Iterator
 from typing import Any
 
 import hydra
@@ -110,11 +109,26 @@ def mend_iterator(iterator: Any) -> None:
     """Give each epoch of an `EpochBatchIterator` its own workers, which end with it."""
     # A kept DataLoader keeps its workers, and they never hear of the next epoch.
     iterator.reuse_dataloader = False
-    # Its sampler holds this method, which closes a cycle. The workers of every past epoch and
-    # validation would live until the garbage collector came, and then cost it five seconds each.
-    iterator.ordered_batches = functools.partial(
-        type(iterator).ordered_batches, weakref.proxy(iterator)
-    )
+    next_epoch_itr = iterator.next_epoch_itr
+
+    def next_epoch_releasing_workers(*args: Any, **kwargs: Any) -> Any:
+        epoch = next_epoch_itr(*args, **kwargs)
+        epoch._itr = _released_at_the_end(epoch._itr, epoch.total - epoch.n)
+        return epoch
+
+    iterator.next_epoch_itr = next_epoch_releasing_workers
+
+
+def _released_at_the_end(batches: Iterator[Any], count: int) -> Iterator[Any]:
+    """fairseq leaves each finished epoch and validation in a reference cycle.
+
+    Their workers would pile up until the garbage collector came, and then cost five seconds each.
+    """
+    for _ in range(count - 1):
+        yield next(batches)
+    last = next(batches)
+    del batches
+    yield last
 
 
 def share_running_statistics(model: torch.nn.Module) -> None:

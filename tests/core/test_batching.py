@@ -1,3 +1,5 @@
+import gc
+import multiprocessing
 import pickle
 
 import pytest
@@ -57,6 +59,21 @@ def test_the_epoch_reaches_the_workers_of_one_iterator():
     seen = [draws(iterator.next_epoch_itr()) for _ in range(2)]
     assert seen == [draws(build_dataloader(dataset, batch_size=6, epoch=e)) for e in (1, 2)]
     assert not set(seen[0].values()) & set(seen[1].values())
+
+
+def test_workers_end_with_their_epoch_without_the_garbage_collector():
+    others = set(multiprocessing.active_children())
+    gc.disable()
+    try:
+        epoch = TASK.get_batch_iterator(
+            ToyDataset([5] * 6), None, 2, num_workers=2
+        ).next_epoch_itr()
+        next(epoch)
+        workers = set(multiprocessing.active_children()) - others
+        assert len(workers) == 2 and len(list(epoch)) == 2
+        assert not any(worker.is_alive() for worker in workers)
+    finally:
+        gc.enable()
 
 
 def test_a_resumed_epoch_goes_on_with_the_same_batches():
