@@ -233,3 +233,10 @@ def test_results_join_a_folder_that_is_in_use(tmp_path, monkeypatch):
         assert (tmp_path / "a/replaced").read_text() == "1\n"
     assert os.listdir() == ["a"]
     assert [np.loadtxt(f"a/{name}") for name in ("kept", "replaced")] == [1, 2]
+
+
+@pytest.mark.parametrize("device", ["gpu", "cuda:99"])
+def test_a_device_that_is_not_there_is_misuse(device, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["infer", "masked_set", "a", "--checkpoint", "b", "--out", "c", "--device", device])
+    assert f"cannot use '{device}'" in capsys.readouterr().err

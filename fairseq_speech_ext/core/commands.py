@@ -74,7 +74,18 @@ def parse_overrides(pairs: Iterable[str]) -> dict[str, Any]:
 
 def add_device_argument(parser: argparse.ArgumentParser) -> None:
     default = "cuda" if torch.cuda.is_available() else "cpu"
-    parser.add_argument("--device", default=default, help="torch device" + SHOW_DEFAULT)
+    parser.add_argument(
+        "--device", type=_usable_device, default=default, help="torch device" + SHOW_DEFAULT
+    )
+
+
+def _usable_device(name: str) -> str:
+    try:
+        torch.empty(0, device=name)
+    except (RuntimeError, AssertionError, ImportError) as error:  # torch uses all three
+        cause = str(error).partition("\n")[0]
+        raise argparse.ArgumentTypeError(f"cannot use {name!r} ({cause})") from error
+    return name
 
 
 def positive_int(text: str) -> int:

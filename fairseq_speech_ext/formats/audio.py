@@ -22,6 +22,8 @@ from .sound import AudioInfo, Sound, decoded_sound, ends_early, plain_sound
 
 logger = logging.getLogger(__name__)
 
+_BLOCK_SAMPLES = 1 << 16
+
 
 class OpenAudio:
     """Some samples and channels of an open recording."""
@@ -40,22 +42,34 @@ class OpenAudio:
         if self.info.channels > 1:
             log_once(f"mixing audio with {self.info.channels} channels down to mono")
         if rate == self.info.rate:
-            window = self._samples[start:stop]
-            samples = self._sound.read(window, self._channels)
-            if stop is not None and len(samples) < len(window):  # the caller counts on `info`
-                raise ends_early(self.info.samples)
-            return samples
+            return self._read(self._samples[start:stop], to_the_end=stop is None)
         if rate not in self._resampled:
             log_once(f"resampling {self.info.rate} Hz audio to {rate} Hz")
             require_readable(4 * self.info.samples_at(rate))
-            whole = self._sound.read(self._samples, self._channels)
+            whole = self._read(self._samples, to_the_end=True)
             self._resampled[rate] = soxr.resample(whole, self.info.rate, rate)
         return self._resampled[rate][start:stop].copy()
+
+    def blocks(self) -> Iterator[np.ndarray]:
+        """All samples at their own rate, in bounded memory."""
+        for start in range(0, len(self._samples), _BLOCK_SAMPLES):
+            window = self._samples[start : start + _BLOCK_SAMPLES]
+            yield (block := self._read(window, to_the_end=True))
+            if len(block) < len(window):
+                return
 
     def require_end(self) -> None:
         """Decode the last sample, if nothing else shows that the file is whole."""
         if self._sound.is_compressed:
             self._sound.read(self._samples[-1:], self._channels)
+
+    def _read(self, window: range, *, to_the_end: bool) -> np.ndarray:
+        """Only a caller that wants all that there is may get fewer samples than `info` says."""
+        samples = self._sound.read(window, self._channels)
+        ends_with_file = to_the_end and self._samples.stop == self._sound.info.samples
+        if len(samples) < len(window) and not ends_with_file:
+            raise ends_early(self._sound.info.samples)
+        return samples
 
 
 @contextmanager

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 
 import numpy as np
 import soxr
 
 from ..errors import PathLike
+from .audio import OpenAudio
 from .binary import reading
 from .sound import Decoder, ends_early, mix_down, open_decoder
 
@@ -53,8 +54,7 @@ def stream_audio(path: PathLike, rate: int) -> Iterator[AudioStream]:
 
     def convert(decoder: Decoder) -> Iterator[np.ndarray]:
         blocks = map(mix_down, _read_blocks(decoder, "float32"))
-        same_rate = decoder.samplerate == rate
-        return blocks if same_rate else _resampled(blocks, decoder.samplerate, rate)
+        return _resampled(blocks, decoder.samplerate, rate)
 
     with closing(_decode(path, convert)) as blocks:
         yield AudioStream(blocks)
@@ -73,6 +73,24 @@ def stream_stored(path: PathLike) -> Iterator[tuple[AudioStream, str]]:
     with closing(_decode(path, convert)) as blocks:
         stream = AudioStream(blocks)  # reads the first block
         yield stream, subtype
+
+
+@contextmanager
+def stream_clip(
+    opening: AbstractContextManager[OpenAudio], rate: int
+) -> Iterator[tuple[AudioStream, int]]:
+    """As `stream_audio` for an entry of a `wav.scp`, with its length at `rate`."""
+    length = 0
+
+    def decode() -> Generator[np.ndarray, None, None]:
+        nonlocal length
+        with opening as clip:
+            length = clip.info.samples_at(rate)
+            yield from _resampled(clip.blocks(), clip.info.rate, rate)
+
+    with closing(decode()) as blocks:
+        stream = AudioStream(blocks)  # reads the first block
+        yield stream, length
 
 
 def _decode(
@@ -96,6 +114,9 @@ def _read_blocks(decoder: Decoder, dtype: str) -> Iterator[np.ndarray]:
 
 
 def _resampled(blocks: Iterator[np.ndarray], source: int, target: int) -> Iterator[np.ndarray]:
+    if source == target:
+        yield from blocks
+        return
     resampler = soxr.ResampleStream(source, target, 1)
     yield from map(resampler.resample_chunk, blocks)
     yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)

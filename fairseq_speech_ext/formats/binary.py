@@ -11,9 +11,13 @@ from typing import Any, BinaryIO
 
 from ..errors import DataError, PathLike
 from . import limits
-from .kaldi_scp import EntryError
 
 REPLACE = "Replace the file or leave it out."
+OUT_OF_MEMORY = "needs more memory than is free"
+
+
+class EntryError(Exception):
+    """(problem, fix) about a file or an scp entry. `reading` and `Scp.open` add which one."""
 
 
 @contextmanager
@@ -25,7 +29,7 @@ def reading(path: PathLike, kind: str | None = None, buffering: int = -1) -> Ite
     except EntryError as error:
         raise DataError(error.args[0], path=path, fix=error.args[1]) from error
     except MemoryError as error:
-        raise DataError("needs more memory than is free", path=path, fix=REPLACE) from error
+        raise DataError(OUT_OF_MEMORY, path=path, fix=REPLACE) from error
     except OSError as error:
         if kind and isinstance(error, FileNotFoundError):
             raise DataError(f"no such {kind} file", path=path, fix="Correct the path.") from error
@@ -41,6 +45,12 @@ def open_regular(path: PathLike, buffering: int = -1) -> Any:
     if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):  # `open` itself names a folder
         raise OSError(errno.EINVAL, "a pipe or a device, not a file")
     return open(path, "rb", buffering)
+
+
+def peek(stream: BinaryIO, count: int) -> bytes:
+    head = stream.read(count)
+    stream.seek(-len(head), os.SEEK_CUR)
+    return head
 
 
 def require_readable(size: int) -> None:

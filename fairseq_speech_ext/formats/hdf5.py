@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import import_extra
-from .binary import REPLACE, require_plausible, require_readable
-from .kaldi_scp import EntryError
+from .binary import REPLACE, EntryError, require_plausible, require_readable
 
 _MAX_SOFT_LINKS = 16  # HDF5's own limit
 

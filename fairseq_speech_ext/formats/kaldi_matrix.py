@@ -15,15 +15,13 @@ import numpy as np
 
 from ..errors import PathLike
 from . import limits
-from .binary import REPLACE, reading, require_plausible, require_readable
+from .binary import REPLACE, EntryError, peek, reading, require_plausible, require_readable
 from .hdf5 import open_datasets
 from .kaldi_scp import (
-    EntryError,
     Location,
     Scp,
     cut_short,
     enter_payload,
-    peek,
     read_exactly,
     require_bytes,
 )

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import io
 import os
 import re
-import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import BinaryIO, NamedTuple, Optional
@@ -13,6 +11,8 @@ from typing import BinaryIO, NamedTuple, Optional
 import numpy as np
 
 from ..errors import PathLike, report
+from .binary import OUT_OF_MEMORY, REPLACE, EntryError, open_regular
+from .command_output import command_output
 from .kaldi_table import KaldiTable
 
 Span = Optional[tuple[int, int]]
@@ -23,10 +23,6 @@ _SPAN = re.compile(r"(\d{1,18}):(\d{1,18})")
 _HDF5_SUFFIXES = (".h5", ".hdf5")
 _SHOWN = 1000  # characters of an entry in a message
 _SPARE_ROWS = 3  # as in Kaldi, whose ranges often come from rounded times
-
-
-class EntryError(Exception):
-    """(problem, fix) about an object. `Scp.open` adds the file, the line and the key."""
 
 
 class Location(NamedTuple):
@@ -77,11 +73,14 @@ class Scp(KaldiTable):
         value = self.value(position)
         try:
             location = parse_location(value, self.base)
-            with _run(location.path, self.base) if location.is_command else _seek(location) as data:
+            is_file = not location.is_command
+            with _seek(location) if is_file else command_output(location.path, self.base) as data:
                 yield data, location
         except EntryError as error:
             problem, fix = error.args
             raise self.error(position, f"{value[:_SHOWN]!r} {problem}", fix) from error
+        except MemoryError as error:
+            raise self.error(position, f"{value!r} {OUT_OF_MEMORY}", REPLACE) from error
         except OSError as error:
             fix = "Correct the entry."
             if isinstance(error, FileNotFoundError) and not os.path.isabs(value):
@@ -104,12 +103,6 @@ def parse_location(value: str, base: str) -> Location:
     if tail.isdecimal() and len(tail) < 19 and not path.lower().endswith(_HDF5_SUFFIXES):
         return Location(path, int(tail), rows=rows, columns=columns)
     return Location(path, 0, tuple(name.strip() for name in tail.split(",")), rows, columns)
-
-
-def peek(stream: BinaryIO, count: int) -> bytes:
-    head = stream.read(count)
-    stream.seek(-len(head), os.SEEK_CUR)
-    return head
 
 
 def require_bytes(stream: BinaryIO, count: int) -> None:
@@ -171,23 +164,6 @@ def _fit(span: Span, count: int, spare: int, unit: str) -> tuple[int, int]:
 
 def _seek(location: Location) -> BinaryIO:
     # Each access opens the file anew, so forked workers never share a file position.
-    stream = open(location.path, "rb")  # noqa: SIM115
+    stream = open_regular(location.path)
     stream.seek(location.offset)
     return stream
-
-
-def _run(command: str, folder: str) -> BinaryIO:
-    # Without pipefail, `flac ... | sox ... |` would hide a failure of its first program.
-    done = subprocess.run(
-        ["bash", "-o", "pipefail", "-c", command],
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        cwd=folder,
-    )
-    if done.returncode:
-        said = done.stderr.decode(errors="replace").strip()[-300:]
-        raise EntryError(
-            f"ended with status {done.returncode}{f' ({said})' if said else ''}",
-            "Run the command by hand to see why.",
-        )
-    return io.BytesIO(done.stdout)

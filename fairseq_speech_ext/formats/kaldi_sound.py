@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import BinaryIO
 
-from .kaldi_scp import EntryError, Location, enter_payload, peek, require_bytes
+from .binary import EntryError, peek
+from .kaldi_scp import Location, enter_payload, require_bytes
 from .sound import Sound, decoded_sound, plain_sound
 
 

@@ -10,8 +10,7 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from .binary import REPLACE, require_size
-from .kaldi_scp import EntryError, peek
+from .binary import REPLACE, EntryError, peek, require_size
 
 _MAX_HEADER_BYTES = 10_000  # NumPy's own limit, which it applies only after reading them
 _MAX_AXES, _MAX_VALUES = 32, 1 << 48

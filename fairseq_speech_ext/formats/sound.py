@@ -13,8 +13,7 @@ import numpy as np
 import soundfile
 
 from . import limits
-from .binary import REPLACE, require_readable, require_size
-from .kaldi_scp import EntryError
+from .binary import REPLACE, EntryError, require_readable, require_size
 from .plain_wav import HEADER_BYTES, parse_header, scale_pcm16
 from .sound_headers import read_promise
 
@@ -144,8 +143,8 @@ def _decode(decoder: Decoder, info: AudioInfo, samples: range, channels: range) 
     if decoder.can_seek() and decoder.tell() != samples.start:
         decoder.seek(samples.start)
     block = decoder.read(len(samples), "int16" if decoder.subtype == "PCM_16" else "float32")
-    to_the_end = samples.stop == info.samples and len(block) > 0
-    if len(block) < len(samples) and not (to_the_end and decoder.may_end_early()):
+    is_estimate = decoder.may_end_early() and (len(block) or samples.start)
+    if len(block) < len(samples) and not is_estimate:
         raise ends_early(info.samples)
     return mix_down(block if len(channels) == info.channels else block[:, channels])
 

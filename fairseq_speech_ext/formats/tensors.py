@@ -21,8 +21,7 @@ import torch
 
 from ..errors import PathLike
 from .atomic import write_bytes
-from .binary import reading, require_plausible, require_readable, require_size
-from .kaldi_scp import EntryError
+from .binary import EntryError, reading, require_plausible, require_readable, require_size
 from .npy import extent, read_npy_header
 
 BFLOAT16 = "bfloat16"

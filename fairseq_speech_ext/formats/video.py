@@ -12,8 +12,7 @@ import numpy as np
 from ..errors import DataError, PathLike
 from . import limits
 from .atomic import atomic_file
-from .binary import reading, require_readable
-from .kaldi_scp import EntryError
+from .binary import EntryError, reading, require_readable
 from .video_headers import ENCODE_AGAIN, VideoInfo, read_video_header, undecodable
 
 _READ_ATTEMPTS = 3

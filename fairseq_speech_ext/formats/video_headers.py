@@ -8,8 +8,7 @@ import struct
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
-from .binary import require_size
-from .kaldi_scp import EntryError
+from .binary import EntryError, require_size
 
 ENCODE_AGAIN = "Encode it again or leave it out."
 

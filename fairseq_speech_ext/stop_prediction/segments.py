@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
+from ..formats.audio_stream import stream_clip
 from ..formats.kaldi_audio import Segment, WavScp
 from .clips import MARGIN_SECONDS, OVERSHOOT_SECONDS, Passage, write_split
 from .config import StopPredictionTaskConfig
@@ -35,10 +36,10 @@ def write_segments_split(
         tracks[recording if channel is None else f"{recording} {channel}"].append(position)
     with write_split(out, config, source) as writer:
         for name, positions in tqdm(sorted(tracks.items()), unit="recording", disable=None):
-            samples = audio.read(positions[0], rate)
-            times = np.array([_times(audio, row, len(samples) / rate) for row in positions])
-            passage = Passage.around(times, MARGIN_SECONDS, MARGIN_SECONDS, len(samples), rate)
-            writer.add(name, passage, samples, f"{audio.recordings.path}: {name}")
+            with stream_clip(audio.open(positions[0]), rate) as (stream, length):
+                times = np.array([_times(audio, row, length / rate) for row in positions])
+                passage = Passage.around(times, MARGIN_SECONDS, MARGIN_SECONDS, length, rate)
+                writer.add(name, passage, stream, f"{audio.recordings.path}: {name}")
 
 
 def _times(audio: _UncutRecordings, position: int, seconds: float) -> tuple[float, float]:

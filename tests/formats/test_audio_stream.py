@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from fairseq_speech_ext import DataError
 from fairseq_speech_ext.formats.audio import read_audio
-from fairseq_speech_ext.formats.audio_stream import AudioStream, stream_audio
+from fairseq_speech_ext.formats.audio_stream import AudioStream, stream_audio, stream_clip
+from fairseq_speech_ext.formats.kaldi_audio import WavScp
 
 
 @pytest.mark.parametrize(
@@ -44,3 +45,14 @@ def test_a_late_nan_names_the_file(tmp_path):
     expected = pytest.raises(DataError, match=r"a\.wav: holds NaN")
     with expected, stream_audio(tmp_path / "a.wav", 8000) as stream:
         stream[0:200000]
+
+
+@pytest.mark.parametrize(("suffix", "rate"), [("wav", 22050), ("flac", 16000), ("mp3", 44100)])
+def test_an_scp_entry_streams_as_its_file_reads(tmp_path, suffix, rate):
+    path = tmp_path / f"long.{suffix}"
+    soundfile.write(path, 0.3 * np.sin(2000 * (np.arange(200000) / rate) ** 1.3), rate)
+    (tmp_path / "wav.scp").write_text(f"a {path}")
+    whole = read_audio(path, 22050)
+    with stream_clip(WavScp(tmp_path / "wav.scp").open(0), 22050) as (stream, length):
+        np.testing.assert_allclose(stream[0 : 2 * length], whole, atol=1e-6)
+    assert length == len(whole)

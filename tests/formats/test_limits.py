@@ -13,6 +13,7 @@ import pytest
 import torch
 
 from fairseq_speech_ext import DataError
+from fairseq_speech_ext.cli.main import main
 from fairseq_speech_ext.formats import limits, tfrecord
 from fairseq_speech_ext.formats.audio import read_audio
 from fairseq_speech_ext.formats.audio_stream import stream_audio
@@ -117,8 +118,21 @@ class Bytes:
         return bytearray, (8 * GIB,)
 
 
+def entry(path):
+    """The file holds an scp entry."""
+    return WavScp(path, allow_pipes=True, base=path.parent).read(0, 16000)
+
+
+def fifo_entry(path):
+    os.mkfifo(path.with_name("fifo"))
+    path.write_text("a fifo")
+
+
 BROADCAST = torch.zeros(1).expand(100_000, 100_000)
 BOMBS = {
+    "fifo.scp": (fifo_entry, entry, "a pipe or a device"),
+    "device.scp": (lambda path: path.write_text("a /dev/zero"), entry, "a pipe or a device"),
+    "endless.scp": (lambda path: path.write_text("a yes | cat |"), entry, "more memory than"),
     "claim.wav": (wav(16000, 3 * GIB, stored=100), whole, "cut short"),
     "long.wav": (wav(16000, GIB), whole, "9.3 hours"),
     "slow.wav": (wav(1, 200_000), whole, "sample rate of 1 Hz"),
@@ -213,13 +227,17 @@ def test_what_is_too_long_for_one_read_is_still_streamed_and_read_by_windows(tmp
     assert len(late.read(0, 24000)) == 24000
     with stream_audio(tmp_path / "day.wav", 22050) as stream:
         assert len(stream[0:100_000]) == 100_000
+    (tmp_path / "segments").write_text("early day 1 2")
+    assert (
+        main(["prepare", "stop_prediction", "segments", str(tmp_path), f"--out={tmp_path}/o"]) == 0
+    )
     npy((GIB, 2), 9 * GIB)(tmp_path / "a.npy")
     (tmp_path / "feats.scp").write_text(f"a {tmp_path}/a.npy")
     with open_matrix(Scp(tmp_path / "feats.scp"), 0) as matrix:
         assert matrix.rows(GIB - 3, GIB).tolist() == [[0, 0]] * 3
 
 
-def test_a_text_matrix_and_a_video_without_a_count_stop_at_their_limits(tmp_path, monkeypatch):
+def test_what_states_no_size_stops_at_its_limit(tmp_path, monkeypatch):
     (tmp_path / "a.ark").write_bytes(b"[\n" + b"1 2\n" * 100_000 + b"]")
     write_grey_video(tmp_path / "a.mkv", FRAMES, 25)
     assert read_matrix_file(tmp_path / "a.ark").shape == (100_000, 2)
@@ -229,6 +247,9 @@ def test_a_text_matrix_and_a_video_without_a_count_stop_at_their_limits(tmp_path
         read_matrix_file(tmp_path / "a.ark")
     with pytest.raises(DataError, match="in one read"):
         read_grey_video(tmp_path / "a.mkv")
+    (tmp_path / "wav.scp").write_text("a yes | cat |")
+    with pytest.raises(DataError, match="in one read"):
+        entry(tmp_path / "wav.scp")
 
 
 def test_samples_that_would_overflow_are_refused(tmp_path):
