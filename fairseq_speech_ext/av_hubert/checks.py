@@ -108,7 +108,8 @@ class AVHubertInspector(Inspector):
                 report(self.error(index, str(error)))
         if len(shapes) < len(set(self.config.modalities)):
             return Probe()
-        self.dataset.check_shapes(index, shapes)
+        with self.dataset.media.citing(position):
+            self.dataset.media.check(position, shapes)
         if "video" in shapes:
             return Probe(shapes["video"][0] / VIDEO_FPS, file_identity(row.video))
         return Probe(shapes["samples"][0] / RATE, file_identity(row.audio))

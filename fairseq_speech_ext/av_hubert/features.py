@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -27,8 +29,8 @@ def audio_frames(
     return filterbank.normalize_rows(rows) if config.normalize else rows.copy()
 
 
-def require_crop_fits(clip: np.ndarray, size: int, path: PathLike) -> None:
-    _, height, width = clip.shape
+def require_crop_fits(shape: Sequence[int], size: int, path: PathLike) -> None:
+    _, height, width = shape
     if min(height, width) < size:
         raise DataError(
             f"its frames are {width}x{height}, smaller than the {size}x{size} crop",

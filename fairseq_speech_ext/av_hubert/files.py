@@ -14,7 +14,7 @@ from torch import Tensor
 from ..core.checkpoint import load_model
 from ..core.model import SpeechModel
 from ..dsp.filterbank import RATE, log_filterbank
-from ..dsp.image import crop_clip, grey_level_table
+from ..dsp.image import centre_crop, grey_level_table
 from ..errors import ConfigError, DataError, PathLike
 from ..formats.audio import INT16_SCALE
 from ..formats.soundtrack import is_video, read_soundtrack
@@ -96,9 +96,9 @@ class FileModel(SpeechModel):
         frames = None
         if video is not None:
             clip, size = read_grey_video(video), config.image_crop_size
-            require_crop_fits(clip, size, video)
+            require_crop_fits(clip.shape, size, video)
             levels = grey_level_table(config.image_mean, config.image_std)
-            source["video"], frames = levels[crop_clip(clip, size)][None], len(clip)
+            source["video"], frames = levels[centre_crop(clip, size)][None], len(clip)
             doubts += doubts_about(video, clip.shape, len(samples), size).values() if warn else []
         if audio is not None:
             rows = audio_frames(log_filterbank(samples), config, frames)

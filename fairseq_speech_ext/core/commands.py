@@ -83,9 +83,9 @@ def add_device_argument(parser: argparse.ArgumentParser) -> None:
 def _usable_device(name: str) -> str:
     try:
         torch.empty(0, device=name)
-    except (RuntimeError, AssertionError, ImportError) as error:
-        reason = str(error).partition("\n")[0]
-        raise argparse.ArgumentTypeError(f"{name!r} cannot be used here ({reason})") from error
+    except (RuntimeError, AssertionError, ImportError) as error:  # torch uses all three
+        cause = str(error).partition("\n")[0]
+        raise argparse.ArgumentTypeError(f"cannot use {name!r} ({cause})") from error
     return name
 
 

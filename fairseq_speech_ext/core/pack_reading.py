@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ..errors import DataError, PathLike
+from ..formats.binary import open_regular, reading
 from ..formats.pack import HEADER_NAME, Header, Pack, read_header
 from .bad_items import BadItems
 from .index_cache import file_stamp, scan_headers
@@ -40,7 +41,7 @@ class PackSpec(NamedTuple):
 
 def file_digest(path: PathLike) -> str:
     digest = hashlib.sha256()
-    with open(path, "rb") as stream:
+    with reading(path) as stream:
         while block := stream.read(1 << 20):
             digest.update(block)
     return digest.hexdigest()
@@ -51,7 +52,7 @@ def listing_digest(folder: str, names: Sequence[str]) -> str:
 
     def describe(position: int) -> Iterator[tuple[int, int]]:
         try:
-            with open(os.path.join(folder, names[position]), "rb") as stream:
+            with open_regular(os.path.join(folder, names[position])) as stream:
                 yield zlib.crc32(stream.read(_HEAD_BYTES)), stream.seek(0, os.SEEK_END)
         except OSError:
             yield -1, -1

@@ -18,6 +18,7 @@ import numpy as np
 
 from ..errors import DataError, PathLike
 from .atomic import atomic_file
+from .binary import reading
 from .mapping import map_bytes
 
 Record = dict[str, np.ndarray]
@@ -51,17 +52,14 @@ def write_shard(
 
 def read_offsets(path: PathLike, records: int) -> np.ndarray:
     """int64 [records + 1], once the file has proved to be whole."""
-    try:
-        with open(path, "rb") as stream:
-            size = os.fstat(stream.fileno()).st_size
-            end = size - 8 * (records + 1)
-            if end < _NPY_HEADER_BYTES or stream.read(_NPY_HEADER_BYTES) != _npy_header(size):
-                problem = f"is cut short or damaged: its header does not fit its {size} bytes"
-                raise DataError(problem, path=path, fix=_FIX)
-            stream.seek(end)
-            offsets = np.frombuffer(stream.read(), "<i8")
-    except OSError as error:
-        raise DataError(f"cannot be read ({error.strerror})", path=path) from error
+    with reading(path) as stream:
+        size = os.fstat(stream.fileno()).st_size
+        end = size - 8 * (records + 1)
+        if end < _NPY_HEADER_BYTES or stream.read(_NPY_HEADER_BYTES) != _npy_header(size):
+            problem = f"is cut short or damaged: its header does not fit its {size} bytes"
+            raise DataError(problem, path=path, fix=_FIX)
+        stream.seek(end)
+        offsets = np.frombuffer(stream.read(), "<i8")
     rising = (offsets[1:] > offsets[:-1]).all()
     if not (rising and offsets[0] == _NPY_HEADER_BYTES and offsets[-1] == end):
         raise DataError(f"is damaged: it does not list {records} records", path=path, fix=_FIX)

@@ -11,9 +11,9 @@ from functools import partial
 import numpy as np
 
 from ..errors import DataError, PathLike
+from .binary import open_regular
+from .limits import MAX_LINE_BYTES
 from .lines import Lines, decode_line
-
-MAX_LINE_BYTES = 1 << 24  # frame labels for ten hours, at 100 per second
 
 _BLOCK_BYTES = 1 << 19
 _BARE_CR = re.compile(rb"\r(?!\r?\n)")  # csv.writer on Windows ends its lines with CR CR LF
@@ -39,7 +39,7 @@ class TextFile:
         self.content = bytearray() if in_memory else None
         offsets = [np.zeros(1, np.int64)]
         try:
-            with open(self.path, "rb") as stream:
+            with open_regular(self.path) as stream:
                 self._stamp = _stamp(stream.fileno())
                 pieces: Iterable[bytes] = iter(partial(stream.read, _BLOCK_BYTES), b"")
                 if stream.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):

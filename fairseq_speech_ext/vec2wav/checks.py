@@ -18,6 +18,7 @@ from .codebook import CODEBOOK_FILE, read_codebook
 from .dataset import AudioMelSCPDataset
 from .extractors import SETTINGS_FILE
 from .features import FeatureScp
+from .scp_dataset import ScpDataset
 
 logger = logging.getLogger(__name__)
 
@@ -25,7 +26,7 @@ logger = logging.getLogger(__name__)
 class Vec2WavInspector(Inspector):
     """Rows are those of `mel.scp`, or of `vqidx.scp` in a split that is only for decoding."""
 
-    muted = (AudioMelSCPDataset.__module__,)
+    muted = (AudioMelSCPDataset.__module__, ScpDataset.__module__)
 
     def __init__(self, task: Any, split: str) -> None:
         try:
