@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+PEERS := .venv/.peers
 STACKS ?= pypi-3.11 pypi-3.13 conda-3.10
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
@@ -22,11 +23,19 @@ test: $(READY)
 test-matrix: $(if $(filter pypi-3.11,$(STACKS)),$(READY))
 	bash tools/test_matrix.sh $(STACKS)
 
-bench: $(READY)
-	$(BIN)/python -m benchmarks $(BENCH_ARGS)
+bench: $(PEERS)
+	$(BIN)/python -m benchmarks --tensorflow-python .venv/tensorflow/bin/python $(BENCH_ARGS)
+
+# TensorFlow gets an environment of its own, or other packages would import it.
+$(PEERS): $(READY)
+	$(BIN)/python -m pip install --constraint requirements.txt lhotse==1.33.0 lilcom==1.8.2 urllib3
+	$(BIN)/python -m venv .venv/tensorflow
+	.venv/tensorflow/bin/python -m pip install tensorflow==2.22.0
+	touch $@
 
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
 	$(BIN)/shellcheck -x .ci/run tools/*.sh recipes/*.sh recipes/*/*.sh tests/runs/slurm/*
