@@ -51,3 +51,4 @@ def test_the_demo_trains_every_system_and_ends_with_a_table(tmp_path):
     for model, _, first, last, _ in (re.split("  +", row) for row in rows):
         assert np.isfinite([float(first), float(last)]).all()
         assert (tmp_path / "demo" / model / "checkpoint_last.pt").exists()
+        assert f"<h2>{model}</h2>" in (tmp_path / "demo/index.html").read_text()

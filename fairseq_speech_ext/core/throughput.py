@@ -6,7 +6,7 @@ import signal
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from types import FrameType
 from typing import NamedTuple
 
@@ -64,9 +64,11 @@ def epochs_of_batches(
             epoch=epoch,
             data_buffer_size=0,  # its thread cannot be stopped, and would slow what follows
         )
-        for batch in iterator.next_epoch_itr():
-            dataset.bad_items.add(batch.get("skipped", {}))
-            yield batch
+        batches = iterator.next_epoch_itr()
+        with closing(batches._itr):  # ends the workers of an epoch that is left early
+            for batch in batches:
+                dataset.bad_items.add(batch.get("skipped", {}))
+                yield batch
 
 
 def measure_rate(

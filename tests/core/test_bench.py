@@ -1,5 +1,6 @@
 """`bench` counts correctly. How fast anything is belongs in the benchmarks."""
 
+import multiprocessing
 import re
 
 import pytest
@@ -10,6 +11,7 @@ from fairseq_speech_ext.formats.audio import audio_info
 
 
 def test_it_reports_rates_padding_and_stages(miniature, capsys):
+    before = set(multiprocessing.active_children())
     words = [miniature.task, miniature.data, *miniature.pairs, "--workers", "0,1"]
     assert main(["bench", *map(str, words), "--seconds", "0.05", "--batch-size", "4"]) == 0
     said = capsys.readouterr().out
@@ -17,6 +19,7 @@ def test_it_reports_rates_padding_and_stages(miniature, capsys):
     assert re.findall(r"^ +(\d) +\d+ +[\d.e-]+ +[\d.]+%$", said, re.M) == ["0", "1"]
     shares = list(map(int, re.findall(r" ms +(\d+)%$", said, re.M)))
     assert sum(shares) == pytest.approx(100, abs=5)
+    assert set(multiprocessing.active_children()) <= before
 
 
 @pytest.mark.parametrize("task", ["av_hubert_pretraining", "stop_prediction"])
