@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ..core.config import SpeechConfig, list_of, option
 from ..core.dataset import Batch
-from ..core.model import SpeechCriterion
+from ..core.model import SpeechCriterion, sum_logs
 from ..errors import ConfigError
 
 
@@ -72,9 +72,8 @@ class AVHubertCriterion(SpeechCriterion):
 
     @classmethod
     def reduce_metrics(cls, logging_outputs: list[dict[str, Any]]) -> None:
-        keys = dict.fromkeys(key for log in logging_outputs for key in log)
-        totals = {key: sum(float(log.get(key, 0)) for log in logging_outputs) for key in keys}
-        size = totals.get("sample_size", 0)
+        totals = sum_logs(logging_outputs)
+        size = totals["sample_size"]
         for key, total in totals.items():
             kind, _, rest = key.partition("_")
             if kind == "loss":

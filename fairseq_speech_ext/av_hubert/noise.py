@@ -6,26 +6,30 @@ import os
 from array import array
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 
+from ..core.bad_items import BadItems
 from ..core.compat import launch_directory
 from ..dsp.filterbank import RATE
 from ..dsp.noise import add_noise, average_noises
 from ..errors import DataError, reporting
-from ..formats.audio import INT16_SCALE, audio_info, read_audio
+from ..formats.audio import INT16_SCALE, audio_info, log_once, read_audio
 from ..formats.folders import listed_path
 from ..formats.table import split_fields
 from ..formats.text import TextFile
 from .config import AVHubertTaskConfig
 
 _FILES_CHECKED_AT_START = 10_000
+_REPLACEMENTS = 100
 
 
 class NoiseMixer:
     def __init__(self, config: AVHubertTaskConfig, split: str) -> None:
         self._config = config
         self._text = TextFile(os.path.join(config.noise_wav or "", f"{split}.tsv"))
+        self._bad_items = BadItems(config.on_error)
         self._working = launch_directory()
         lines = array("q")
         found: set[str] = set()
@@ -47,7 +51,9 @@ class NoiseMixer:
         if rng.random() >= self._config.noise_prob:
             return speech
         numbers = rng.choice(self._lines, self._config.noise_num).tolist()
-        noise = average_noises([self._read(number, len(speech)) for number in numbers])
+        noise = average_noises(
+            [self._read_or_replace(number, len(speech), rng) for number in numbers]
+        )
         snr = self._config.noise_snr
         drawn = snr[0] if len(snr) == 1 else rng.integers(int(snr[0]), int(snr[1]), endpoint=True)
         return add_noise(speech, noise, float(drawn))
@@ -59,6 +65,17 @@ class NoiseMixer:
             if firsts.setdefault(line, number) == number:
                 with reporting(), self._file(number) as path:
                     audio_info(path)
+
+    def _read_or_replace(self, number: int, samples: int, rng: np.random.Generator) -> np.ndarray:
+        """With `on_error=skip`, a bad noise file must not cost a good item."""
+        read = partial(self._read, samples=samples)
+        for _ in range(_REPLACEMENTS):
+            noises, errors = self._bad_items.attempt(read, [number], hurried=[number])
+            if noises:
+                return noises[number]
+            log_once(f"drawing other noise in place of {errors[number]}")
+            number = int(rng.choice(self._lines))
+        return read(number)
 
     def _read(self, number: int, samples: int) -> np.ndarray:
         with self._file(number) as path:

@@ -44,7 +44,7 @@ from ..errors import ConfigError
 from .dataset import Batch
 from .draws import keyed_global_state
 from .gan_optimizer import GanOptimizer, GanOptimizerConfig, Network
-from .model import SpeechCriterion
+from .model import SpeechCriterion, sum_logs
 from .task import SpeechTask
 
 __all__ = ["GanCriterion", "GanTask", "Losses", "Network", "Phase"]
@@ -92,8 +92,8 @@ class GanCriterion(SpeechCriterion):
 
     @classmethod
     def reduce_metrics(cls, logging_outputs: list[dict[str, Any]]) -> None:
-        totals = _totals(logging_outputs)
-        size = totals.get("sample_size", 0)
+        totals = sum_logs(logging_outputs)
+        size = totals["sample_size"]
         for key, total in totals.items():
             if key.startswith("sum_"):
                 metrics.log_scalar(key[len("sum_") :], total / max(size, 1), size, round=4)
@@ -202,7 +202,7 @@ class GanTask(SpeechTask):
         """What fairseq's trainer has done for the first phase."""
         optimizer.zero_grad()
         self._activate(phase.networks, optimizer.optimizer)
-        totals = _totals(
+        totals = sum_logs(
             [
                 self._backward(*batch, phase, model, optimizer, update_num)[2]
                 for batch in self._batches
@@ -211,7 +211,7 @@ class GanTask(SpeechTask):
         ranks = distributed.get_data_parallel_world_size()
         if ranks > 1:
             device, group = next(model.parameters()).device, distributed.get_data_parallel_group()
-            totals = _totals([distributed.all_reduce_dict(totals, device, group)])
+            totals = sum_logs([distributed.all_reduce_dict(totals, device, group)])
         optimizer.all_reduce_grads(model)
         optimizer.multiply_grads(ranks / max(totals["sample_size"], 1))
         try:
@@ -225,11 +225,6 @@ class GanTask(SpeechTask):
         elif not isinstance(optimizer, AMPOptimizer):  # whose step lowers the scale instead
             raise FloatingPointError(f"gradients are Nan/Inf in the phase {phase.name}")
         optimizer.step()
-
-
-def _totals(logs: Sequence[Mapping[str, Any]]) -> dict[str, float]:
-    keys = dict.fromkeys(key for log in logs for key in log)
-    return {key: sum(float(log.get(key, 0)) for log in logs) for key in keys}
 
 
 def _mend_run_config(run: Any) -> None:

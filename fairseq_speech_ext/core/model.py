@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -44,6 +46,15 @@ class SpeechCriterion(FairseqCriterion):
     def logging_outputs_can_be_summed() -> bool:
         # The other way of gathering logs needs CUDA.
         return True
+
+
+def sum_logs(logs: Iterable[Mapping[str, Any]]) -> defaultdict[str, float]:
+    """Each key's total over batches or ranks; 0 for a key that none has."""
+    totals: defaultdict[str, float] = defaultdict(float)
+    for log in logs:
+        for key, value in log.items():
+            totals[key] += float(value)
+    return totals
 
 
 def register_presets(model: type[SpeechModel], *names: str) -> None:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..core.config import SpeechConfig
 from ..core.dataset import Batch
-from ..core.model import SpeechCriterion
+from ..core.model import SpeechCriterion, sum_logs
 
 
 @dataclass
@@ -38,10 +38,8 @@ class SetElboCriterion(SpeechCriterion):
 
     @classmethod
     def reduce_metrics(cls, logging_outputs: list[dict[str, Any]]) -> None:
-        def total(key: str) -> float:
-            return sum(float(log.get(key, 0)) for log in logging_outputs)
-
-        sets = total("sample_size")
-        means = {key: total(key) for key in ("loss", "log_likelihood", "row_kl", "set_kl")}
+        totals = sum_logs(logging_outputs)
+        sets = totals["sample_size"]
+        means = {key: totals[key] for key in ("loss", "log_likelihood", "row_kl", "set_kl")}
         for key, value in {**means, "elbo": -means["loss"]}.items():
             metrics.log_scalar(key, value / max(sets, 1), sets, round=3)

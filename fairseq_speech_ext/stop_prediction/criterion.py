@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ..core.config import SpeechConfig, option
 from ..core.dataset import Batch
-from ..core.model import SpeechCriterion
+from ..core.model import SpeechCriterion, sum_logs
 from ..errors import ConfigError
 from .boundaries import count_hits, peaks_above, precision_recall_f1
 from .layers import real_positions
@@ -72,17 +72,15 @@ class StopPredictionCriterion(SpeechCriterion):
 
     @classmethod
     def reduce_metrics(cls, logging_outputs: list[dict[str, Any]]) -> None:
-        def total(key: str) -> float:
-            return sum(float(log.get(key, 0)) for log in logging_outputs)
-
-        slots = total("sample_size")
+        totals = sum_logs(logging_outputs)
+        slots = totals["sample_size"]
         for key in ("loss", "loss_start", "loss_end"):
-            metrics.log_scalar(key, total(key) / max(slots, 1) / math.log(2), slots, round=4)
-        if not any("_hits_start" in log for log in logging_outputs):
+            metrics.log_scalar(key, totals[key] / max(slots, 1) / math.log(2), slots, round=4)
+        if "_hits_start" not in totals:
             return
         # Scores come from the counts of the whole split, so batching does not change them.
         for key in (f"_{count}_{kind}" for count in _COUNTS for kind in _KINDS):
-            metrics.log_scalar_sum(key, total(key))
+            metrics.log_scalar_sum(key, totals[key])
         for name in ("precision", "recall", "f1"):
             metrics.log_derived(name, functools.partial(_score, name, _KINDS))
         for kind in _KINDS:

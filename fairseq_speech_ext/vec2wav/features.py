@@ -14,8 +14,9 @@ from ..core import compat
 from ..core.bad_items import BadItems
 from ..core.index_cache import UNKNOWN, file_stamp, scan_headers, text_stamp
 from ..errors import DataError
+from ..formats.binary import EntryError
 from ..formats.kaldi_matrix import OpenMatrix, open_matrix
-from ..formats.kaldi_scp import EntryError, Scp, parse_location
+from ..formats.kaldi_scp import Scp, parse_location
 from .config import Vec2WavTaskConfig
 
 # Kaldi's two-byte compression moves a token by up to 0.003, or by 0.03 among 4096 entries.

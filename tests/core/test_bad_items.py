@@ -139,3 +139,12 @@ def test_a_key_that_one_table_lacks_is_a_bad_item(tmp_path):
     table.write_text(table.read_text().partition("\n")[2])
     dataset = corpus.load(on_error="skip")
     assert len(dataset) == 19 and numbers(dataset.bad_items.problems) == [0]
+
+
+def test_a_bad_noise_file_costs_no_item(miniatures, tmp_path, caplog):
+    corpus = miniatures("av_hubert_pretraining")
+    (tmp_path / "empty.wav").touch()
+    (tmp_path / "train.tsv").write_text(f"empty.wav\n{corpus.media[0]}\n")
+    dataset = corpus.load(on_error="skip", noise_wav=tmp_path, noise_prob=1, modalities="audio")
+    assert sum(len(batch["id"]) for batch in build_dataloader(dataset, batch_size=5)) == 20
+    assert caplog.text.count("empty.wav") == 1 and not dataset.bad_items.problems
