@@ -48,6 +48,11 @@ def test_a_preset_sets_no_key_twice_and_lists_every_task_key(preset):
 
 
 @pytest.mark.parametrize("preset", PRESETS)
+def test_a_preset_comes_before_its_includes_as_hydra_1_3_needs(preset):
+    assert yaml.safe_load((CONFIG_DIR / f"{preset}.yaml").read_text())["defaults"][0] == "_self_"
+
+
+@pytest.mark.parametrize("preset", PRESETS)
 def test_a_preset_is_an_arch_with_the_same_values_and_no_flag_collides(preset):
     model = section(preset, "model")
     assert model.pop("_name") == preset
