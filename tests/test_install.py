@@ -52,6 +52,7 @@ def test_importing_and_loading_as_a_user_dir_register_once():
     assert not {"torchaudio", "sklearn", "transformers"} & set(names)
 
 
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="set-up refuses this Python first")
 def test_set_up_says_when_there_is_no_compiler(tmp_path):
     environment = {"CXX": "no-such-compiler", "PYTHON": sys.executable}
     output = run(CHECKOUT / "tools/make_venv.sh", status=1, cwd=tmp_path, env=environment)
