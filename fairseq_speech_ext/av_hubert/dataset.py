@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -15,21 +14,19 @@ from ..core.dataset import Batch, Item, SpeechDataset
 from ..core.memory import empty_batch
 from ..core.pack_reading import PackSpec, file_digest
 from ..dsp import filterbank
-from ..dsp.image import copy_crop, draw_crop, grey_level_table, scale_into
-from ..errors import ConfigError, DataError
+from ..dsp.image import Crop, copy_crop, draw_crop, grey_level_table, scale_into
+from ..errors import ConfigError
 from ..formats.pack_shard import Record, narrowest
-from ..formats.video import read_grey_video
 from .config import MODALITIES, VIDEO_FPS, AVHubertTaskConfig
-from .features import audio_frames, read_samples, require_crop_fits
+from .features import audio_frames
 from .labels import LabelFile, crop_frame_labels
-from .manifest import Manifest, Row
+from .manifest import Manifest
+from .media import TOLERATED_FRAMES, Media
 from .noise import NoiseMixer
 from .vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
 
-_TOLERATED_FRAMES = 3
-_TOLERATED_SHARE = 0.2
 _ROWS_PER_VIDEO_FRAME = filterbank.RATE // filterbank.HOP // VIDEO_FPS
 
 
@@ -74,11 +71,12 @@ class AVHubertDataset(SpeechDataset):
         config.check_for_loading()
         self.config = config
         self._has_audio, self._has_video = (name in config.modalities for name in MODALITIES)
-        self._manifest = Manifest(os.path.join(config.data, f"{split}.tsv"))
+        self.manifest = Manifest(os.path.join(config.data, f"{split}.tsv"))
+        self.media = Media(self.manifest, config)
         self._labels = [
             LabelFile(
                 os.path.join(config.label_folder, f"{split}.{name}"),
-                self._manifest,
+                self.manifest,
                 vocabulary,
                 rate=rate,
                 append_eos=config.is_s2s,
@@ -89,18 +87,16 @@ class AVHubertDataset(SpeechDataset):
         self._has_transcripts = any(labels.is_transcript for labels in self._labels)
         self._select_rows()
         self.open_pack()
-        self._frames = self._manifest.frames[self.rows]
+        self._frames = self.manifest.frames[self.rows]
         longest = int(self._frames.argmax())
         self._refuse_cropped_transcript(longest, self._frames[longest])
         self.sizes = np.minimum(self._frames, config.trim_size or self._frames[longest])
         noisy = config.noise_prob > 0 and self._has_audio
         self._noise = NoiseMixer(config, split) if noisy else None
+        self._video_type: type = np.uint8 if config.uint8_video else np.float32
         self._grey_levels = grey_level_table(config.image_mean, config.image_std)
-        if (
-            self._has_audio
-            and self._has_video
-            and config.stack_order_audio != _ROWS_PER_VIDEO_FRAME
-        ):
+        has_both = self._has_audio and self._has_video
+        if has_both and config.stack_order_audio != _ROWS_PER_VIDEO_FRAME:
             logger.warning(
                 "with stack_order_audio=%d, audio frames do not line up with 25 fps video, and are "
                 "cut or padded to its length. Set stack_order_audio=4.",
@@ -108,16 +104,7 @@ class AVHubertDataset(SpeechDataset):
             )
 
     def utt_id(self, index: int) -> str:
-        return self._manifest[self.rows[index]].utt_id
-
-    @property
-    def manifest(self) -> Manifest:
-        return self._manifest
-
-    def check_shapes(self, index: int, shapes: dict[str, tuple[int, ...]]) -> None:
-        """What loading would say of `video` and `samples` with these shapes."""
-        with self._citing(index):
-            self._check(index, {key: np.broadcast_to(0, shape) for key, shape in shapes.items()})
+        return self.manifest[self.rows[index]].utt_id
 
     def transcript(self, index: int) -> str | None:
         """The words of the first label file, untouched by the dictionary."""
@@ -138,14 +125,13 @@ class AVHubertDataset(SpeechDataset):
 
     def pack_spec(self) -> PackSpec:
         fields = ["video"] * self._has_video + ["filterbank", "samples"] * self._has_audio
-        manifest = self._manifest.path
+        manifest = self.manifest.path
         return PackSpec(fields, {}, {os.path.basename(manifest): file_digest(manifest)})
 
     def pack_item(self, index: int) -> Record:
         """Whole frames, for any crop; unstacked rows; and the samples, for noise."""
-        with self._citing(index):
-            record = self._decode(index)
-            self._check(index, record)
+        with self.media.citing(row := self.rows[index]):
+            record = self.media.decode(row)
         if self._has_audio:
             record["filterbank"] = filterbank.log_filterbank(record["samples"])
             record["samples"] = narrowest(record["samples"], np.int16)
@@ -157,19 +143,24 @@ class AVHubertDataset(SpeechDataset):
         if self._has_audio:
             item["audio_source"] = torch.from_numpy(item["audio_source"])
         if self._has_video:
-            clip = self._stack_video([item], [slice(None)], len(item["video_source"]))
-            item["video_source"] = clip[0, 0, ..., None].clone()
-            del item["crop"]
+            size = self.config.image_crop_size
+            shape = len(item["video_source"]), size, size
+            clip: np.ndarray = np.empty(shape, self._video_type)
+            self._write_clip(clip, item["video_source"], item.pop("crop"))
+            item["video_source"] = torch.from_numpy(clip[..., None])
         return item
 
     def load_for_collate(self, index: int) -> Item:
         """Whole uint8 frames with their `crop`, which `collate` writes straight into the batch."""
-        with self._citing(index):
-            record = self._decode(index) if self.pack is None else self.record(index)
-            self._check(index, record)
+        with self.media.citing(row := self.rows[index]):
+            if self.pack is None:
+                record = self.media.decode(row)
+            else:
+                record = self.pack[row]
+                self.media.check(row, {field: array.shape for field, array in record.items()})
             clip = record["video"] if self._has_video else None
             audio = self._audio(index, record, clip) if self._has_audio else None
-        labels = [labels[self.rows[index]] for labels in self._labels]
+        labels = [labels[row] for labels in self._labels]
         item: Item = {"video_source": clip, "audio_source": audio, "label_list": labels}
         if clip is not None:
             rng = self.draw(index, "image") if self.training and self.config.image_aug else None
@@ -199,7 +190,7 @@ class AVHubertDataset(SpeechDataset):
         return batch
 
     def _select_rows(self) -> None:
-        config, frames = self.config, self._manifest.frames
+        config, frames = self.config, self.manifest.frames
         drop = {"with no frames": frames == 0}
         if config.min_sample_size is not None:
             drop[f"below min_sample_size={config.min_sample_size}"] = (
@@ -215,70 +206,24 @@ class AVHubertDataset(SpeechDataset):
                 row = int(mismatched.argmax())
                 reason = (
                     f"whose duration differs from {labels.path} by 0.1 s or more (line "
-                    f"{self._manifest[row].line}: {frames[row]} frames at "
+                    f"{self.manifest[row].line}: {frames[row]} frames at "
                     f"sample_rate={config.sample_rate}, {labels.counts[row]} labels at "
                     f"label_rate={labels.rate:g})"
                 )
                 drop[reason] = mismatched
         fix = "Check the limits and rates; sample_rate is that of the frame counts, usually 25."
-        self.keep_rows(self._manifest.path, len(frames), drop, fix)
+        self.keep_rows(self.manifest.path, len(frames), drop, fix)
 
     def _refuse_cropped_transcript(self, index: int, frames: int) -> None:
         limit = self.config.trim_size
         if self._has_transcripts and limit is not None and frames > limit:
             raise ConfigError(
                 f"would be cropped to {limit} frames while its transcript stays whole",
-                path=self._manifest.path,
-                line=self._manifest[self.rows[index]].line,
+                path=self.manifest.path,
+                line=self.manifest[self.rows[index]].line,
                 item=self.utt_id(index),
                 fix="Raise max_trim_sample_size, or drop long items with max_sample_size.",
             )
-
-    @contextmanager
-    def _citing(self, index: int) -> Iterator[None]:
-        try:
-            yield
-        except DataError as error:
-            row, where = self._row(index), self._manifest.path
-            if str(error).startswith(where):  # a pack repeats the error that it met
-                raise
-            raise DataError(str(error), path=where, line=row.line, item=row.utt_id) from error
-
-    def _row(self, index: int) -> Row:
-        return self._manifest[self.rows[index]]
-
-    def _decode(self, index: int) -> Record:
-        row, record = self._row(index), {}
-        if self._has_video:
-            record["video"] = read_grey_video(row.video)
-        if self._has_audio:
-            record["samples"] = read_samples(row.audio)
-        return record
-
-    def _check(self, index: int, record: Record) -> None:
-        config, listed = self.config, int(self._frames[index])
-        if self._has_video:
-            if min(record["video"].shape[1:]) < config.image_crop_size:
-                require_crop_fits(record["video"], config.image_crop_size, self._row(index).video)
-            self._check_length(index, "video", len(record["video"]), listed)
-        if self._has_audio:
-            count = len(record["samples"])
-            rows = -(-filterbank.frame_count(count) // config.stack_order_audio)
-            # An audio-only manifest may count feature rows instead of video frames.
-            if self._has_video or abs(rows - listed) > _TOLERATED_FRAMES:
-                found = round(count * VIDEO_FPS / filterbank.RATE)
-                self._check_length(index, "audio", found, listed)
-
-    def _check_length(self, index: int, modality: str, found: int, listed: int) -> None:
-        gap = abs(found - listed)
-        if gap <= _TOLERATED_FRAMES:
-            return
-        path = getattr(self._row(index), modality)
-        problem = f"lasts {found} frames at 25 per second, but the manifest says {listed}"
-        if gap > _TOLERATED_SHARE * listed:
-            raise DataError(problem, path=path, fix="Replace the file or correct the manifest.")
-        if not self.config.skip_verify:
-            logger.warning("%s: %s; skip_verify=true silences this", path, problem)
 
     def _audio(self, index: int, record: Record, clip: np.ndarray | None) -> np.ndarray:
         samples, rows = record["samples"], record.get("filterbank")
@@ -293,7 +238,7 @@ class AVHubertDataset(SpeechDataset):
     def _crop_start(self, index: int, length: int, frames: int) -> int:
         if length <= frames:
             return 0
-        self._refuse_cropped_transcript(index, length - _TOLERATED_FRAMES)
+        self._refuse_cropped_transcript(index, length - TOLERATED_FRAMES)
         if not self.config.random_crop:
             return 0
         return int(self.draw(index, "crop").integers(length - frames, endpoint=True))
@@ -303,21 +248,21 @@ class AVHubertDataset(SpeechDataset):
     ) -> torch.Tensor:
         size, first = self.config.image_crop_size, items[0]
         shape = (size, size) if "crop" in first else first["video_source"].shape[1:3]
-        scales = not self.config.uint8_video
-        batch = empty_batch(len(items), frames, *shape, dtype=np.float32 if scales else np.uint8)
-        levels = np.empty((frames, *shape), np.uint8)
+        batch = empty_batch(len(items), frames, *shape, dtype=self._video_type)
         for out, item, window in zip(batch.numpy(), items, windows):
             clip = item["video_source"][window]
-            kept = out[: len(clip)]
-            if "crop" not in item:
-                kept[:] = clip.numpy()[..., 0]
-            elif scales:
-                copy_crop(levels[: len(clip)], clip, item["crop"])
-                scale_into(kept, levels[: len(clip)], self._grey_levels)
+            if "crop" in item:
+                self._write_clip(out[: len(clip)], clip, item["crop"])
             else:
-                copy_crop(kept, clip, item["crop"])
+                out[: len(clip)] = clip.numpy()[..., 0]
             out[len(clip) :] = 0
         return batch.unsqueeze(1)
+
+    def _write_clip(self, out: np.ndarray, clip: np.ndarray, crop: Crop) -> None:
+        levels = out if out.dtype == np.uint8 else np.empty(out.shape, np.uint8)
+        copy_crop(levels, clip, crop)
+        if levels is not out:
+            scale_into(out, levels, self._grey_levels)
 
     def _add_targets(
         self, batch: Batch, items: Sequence[Item], starts: Sequence[int], frames: int

@@ -8,6 +8,7 @@ from __future__ import annotations
 import argparse
 import importlib
 import importlib.util
+import re
 from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -74,7 +75,31 @@ def parse_overrides(pairs: Iterable[str]) -> dict[str, Any]:
 
 def add_device_argument(parser: argparse.ArgumentParser) -> None:
     default = "cuda" if torch.cuda.is_available() else "cpu"
-    parser.add_argument("--device", default=default, help="torch device" + SHOW_DEFAULT)
+    parser.add_argument(
+        "--device", type=_usable_device, default=default, help="torch device" + SHOW_DEFAULT
+    )
+
+
+def _usable_device(name: str) -> str:
+    try:
+        torch.empty(0, device=name)
+    except (RuntimeError, AssertionError, ImportError) as error:  # torch uses all three
+        cause = str(error).partition("\n")[0]
+        raise argparse.ArgumentTypeError(f"cannot use {name!r} ({cause})") from error
+    return name
+
+
+def add_shard_argument(parser: argparse.ArgumentParser) -> None:
+    """`args.shard` is (I, N)."""
+    help = "do part I of N, counted from 1"
+    parser.add_argument("--shard", type=_part, default="1/1", metavar="I/N", help=help)
+
+
+def _part(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"(\d+)/(\d+)", text)
+    if not (match and 1 <= int(match[1]) <= int(match[2])):
+        raise argparse.ArgumentTypeError(f"expected I/N with I from 1 to N, found {text}")
+    return int(match[1]), int(match[2])
 
 
 def positive_int(text: str) -> int:

@@ -37,9 +37,9 @@ def copy_crop(out: np.ndarray, clip: np.ndarray, crop: Crop) -> None:
         cv2.flip(out.reshape(-1, size), 1, out.reshape(-1, size))
 
 
-def crop_clip(clip: np.ndarray, size: int, rng: np.random.Generator | None = None) -> np.ndarray:
+def centre_crop(clip: np.ndarray, size: int) -> np.ndarray:
     out = np.empty((len(clip), size, size), np.uint8)
-    copy_crop(out, np.ascontiguousarray(clip), draw_crop(clip.shape[1:], size, rng))
+    copy_crop(out, np.ascontiguousarray(clip), draw_crop(clip.shape[1:], size))
     return out
 
 

@@ -9,11 +9,10 @@ import numpy as np
 
 from ..errors import DataError, PathLike, report
 from .atomic import write_lines
+from .limits import MAX_KEY_BYTES
 from .lines import Lines, whole_numbers
 from .table import whole_number
 from .text import TextFile
-
-MAX_KEY_BYTES = 255  # as for a file name; the longest key sets the width of the whole column
 
 
 class KaldiTable:

@@ -1,5 +1,9 @@
 """What a file may ask of us. Each limit lies above real corpora; docs/files.md lists them."""
 
+MAX_LINE_BYTES = 16 << 20
+"""Frame labels for ten hours, at 100 per second."""
+MAX_KEY_BYTES = 255  # as for a file name; the longest key sets the width of the whole column
+MAX_PACK_HEADER_BYTES = 64 << 20
 MIN_SAMPLE_RATE = 1_000
 MAX_SAMPLE_RATE = 768_000
 MAX_AMPLITUDE = 1e10

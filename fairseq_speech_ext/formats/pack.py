@@ -15,6 +15,8 @@ import numpy as np
 
 from ..errors import DataError, PathLike
 from .atomic import write_lines
+from .binary import open_regular
+from .limits import MAX_PACK_HEADER_BYTES
 from .pack_shard import Record, map_record, read_offsets
 from .tensors import write_npy
 
@@ -24,7 +26,6 @@ PROBLEM = "problem"
 """The only field in the record of an item that could not be read: the error's text."""
 
 _ROWS = "rows"
-_MAX_HEADER_BYTES = 64 << 20
 _PACK_AGAIN = "Delete the pack, and run `fairseq-speech pack` again."
 
 
@@ -69,8 +70,8 @@ def write_plan(folder: Path, header: Header, columns: Mapping[str, np.ndarray]) 
 def read_header(folder: PathLike) -> Header:
     path = os.path.join(folder, HEADER_NAME)
     try:
-        with open(path, "rb") as stream:
-            content = json.loads(stream.read(_MAX_HEADER_BYTES))
+        with open_regular(path) as stream:
+            content = json.loads(stream.read(MAX_PACK_HEADER_BYTES))
         version = content.pop("format_version")
         if type(version) is not int or version < 1:
             raise ValueError(f"the format version is {version!r}")

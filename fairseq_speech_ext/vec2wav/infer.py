@@ -18,8 +18,8 @@ from ..errors import ConfigError, DataError
 from ..formats.atomic import atomic_folder, stays_inside
 from ..formats.audio import write_wav
 from .config import PATH_KEYS
-from .dataset import MelSCPDataset
 from .extractors import Extractors, read_speech
+from .scp_dataset import MelSCPDataset
 
 
 def resynthesize(

@@ -14,9 +14,10 @@ from fairseq.tasks import register_task
 from ..core.gan import GanTask, Network
 from .codebook import read_codebook
 from .config import Vec2WavTaskConfig
-from .dataset import AudioMelSCPDataset, MelSCPDataset
+from .dataset import AudioMelSCPDataset
 from .extractors import read_settings
 from .features import FeatureScp
+from .scp_dataset import MelSCPDataset
 
 _MILESTONES = (200_000, 400_000, 600_000, 800_000)
 
