@@ -25,8 +25,9 @@ dependencies:
       - soundfile
       - soxr
       # The extras; `encoder` is transformers.
+      - av
       - h5py
       - jinja2
       - kaldi-native-fbank
-      - matplotlib
+      - matplotlib>=3.6
       - scikit-learn

@@ -5,7 +5,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 root=${MATRIX_DIR:-exp/matrix}
 read -ra selection <<<"${PYTEST_ARGS:--m integration}"
-test_tools=(build hypothesis kaldiio matplotlib pytest pytest-xdist 'setuptools>=77')
+test_tools=(build hypothesis kaldiio pytest pytest-xdist 'setuptools>=77')
 
 fail() {
     printf 'make test-matrix: %s\n' "$1" >&2
@@ -47,7 +47,7 @@ for stack in "$@"; do
         # Only Python and torch are conda-forge's. Later pips reject the omegaconf that fairseq pins.
         create "$stack" python=3.13 'pytorch-cpu>=2.6' pip
         install pip==24.0
-        install "${test_tools[@]}" --editable '.[prepare,hdf5]'
+        install "${test_tools[@]}" --editable '.[hdf5,prepare,show]'
         ;;
     conda-3.10)
         create "$(cat environment.yml)" --file environment.yml
