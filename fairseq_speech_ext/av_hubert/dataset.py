@@ -125,8 +125,8 @@ class AVHubertDataset(SpeechDataset):
 
     def pack_spec(self) -> PackSpec:
         fields = ["video"] * self._has_video + ["filterbank", "samples"] * self._has_audio
-        manifest = self.manifest.path
-        return PackSpec(fields, {}, {os.path.basename(manifest): file_digest(manifest)})
+        rows = file_digest(self.manifest.path, skipped_lines=1)  # the root may move
+        return PackSpec(fields, {}, {"the manifest": rows})
 
     def pack_item(self, index: int) -> Record:
         """Whole frames, for any crop; unstacked rows; and the samples, for noise."""

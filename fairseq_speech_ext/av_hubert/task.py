@@ -108,7 +108,7 @@ class AVHubertTask(SpeechTask):
             if not os.path.exists(path):
                 logger.warning("%s does not exist: decoding without references", path)
                 cfg = dataclasses.replace(cfg, labels=[])
-        cfg.check_for_loading()
+        cfg.check_for_loading()  # before a missing dictionary hides a wrong setting
         return AVHubertDataset(cfg, split, self.vocabularies, training=training)
 
     def find_splits(self) -> list[str]:

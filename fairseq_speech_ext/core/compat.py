@@ -68,6 +68,11 @@ def checkpoint_to_continue(run: Any) -> str | None:
     return next((path for path in candidates if path and os.path.isfile(path)), None)
 
 
+def is_on_command_line(key: str) -> bool:
+    """A config does not tell a value that the user gave from one that it had anyway."""
+    return any(key in word.replace("-", "_") for word in sys.argv)
+
+
 def set_flag_defaults(parser: Any) -> None:
     """Defaults that take effect before, or without, `mend_run_config`."""
     parser.set_defaults(required_batch_size_multiple=1)
@@ -90,7 +95,7 @@ def mend_run_config(run: Any) -> None:
 
     # The default turns a batch size of 10 into 8. Under hydra only the command line tells it apart
     # from a deliberate 8.
-    asked = any("required_batch_size_multiple" in word.replace("-", "_") for word in sys.argv)
+    asked = is_on_command_line("required_batch_size_multiple")
     if dataset.required_batch_size_multiple == _FAIRSEQ_BATCH_MULTIPLE and not asked:
         logger.info("using required_batch_size_multiple=1; set it on the command line to keep 8")
         dataset.required_batch_size_multiple = 1

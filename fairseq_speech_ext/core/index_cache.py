@@ -27,14 +27,17 @@ _BLOCK = 1 << 14  # files whose rows are Python objects at one time
 Columns = list[np.ndarray]
 
 
-def file_stamp(path: str) -> int:
-    """A number that changes with the file."""
+def file_stamp(path: str, *, strict: bool = True) -> int:
+    """A number that changes with the file.
+
+    A strict one does so even if a tool restores the old mtime, but also on `chmod` or a new link.
+    """
     try:
         status = os.stat(path)
     except (OSError, ValueError):
         return UNKNOWN
-    # ctime moves even when a tool restores the old mtime.
-    return text_stamp(f"{path}\0{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}")
+    changed = status.st_ctime_ns if strict else 0
+    return text_stamp(f"{path}\0{status.st_size} {status.st_mtime_ns} {changed}")
 
 
 def text_stamp(text: str) -> int:

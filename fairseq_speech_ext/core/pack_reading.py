@@ -6,15 +6,18 @@ import hashlib
 import logging
 import os
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from ..errors import DataError, PathLike
-from ..formats.binary import open_regular, reading
+from ..formats.binary import reading
+from ..formats.limits import MAX_LINE_BYTES
 from ..formats.pack import HEADER_NAME, Header, Pack, read_header
+from ..formats.pack_shard import Record
 from .bad_items import BadItems
 from .index_cache import file_stamp, scan_headers
 
@@ -23,8 +26,9 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
+Value = TypeVar("Value")
+
 _HEAD_BYTES = 4096
-_SPOT_CHECKS = 3
 _SPOT_TOLERANCE = 0.01  # another machine's decoder or FFT may round differently
 _PACK_AGAIN = "Pack again into a new folder, or leave pack_dir out."
 
@@ -35,31 +39,39 @@ class PackSpec(NamedTuple):
     fields: Sequence[str]
     settings: Mapping[str, Any]
     """The config keys that `pack_item` depends on, as JSON values."""
-    sources: Mapping[str, str] | None
-    """Digests of the manifests. None if a folder is its own manifest, and is not here."""
+    sources: Mapping[str, str | None]
+    """Digests of the manifests. None for files that are their own manifest, and are not here."""
 
 
-def file_digest(path: PathLike) -> str:
+def file_digest(path: PathLike, *, skipped_lines: int = 0) -> str:
     digest = hashlib.sha256()
     with reading(path) as stream:
+        for _ in range(skipped_lines):
+            stream.readline(MAX_LINE_BYTES)
         while block := stream.read(1 << 20):
             digest.update(block)
     return digest.hexdigest()
 
 
-def listing_digest(folder: str, names: Sequence[str]) -> str:
+class _Unreported(BadItems):
+    def report(self, problem: DataError | str) -> None:
+        """Whoever reads the file reports it."""
+
+
+def listing_digest(folder: str, names: Sequence[str]) -> str | None:
     """Of the files' names, sizes and first bytes, so that it survives a copy of the folder."""
 
     def describe(position: int) -> Iterator[tuple[int, int]]:
-        try:
-            with open_regular(os.path.join(folder, names[position])) as stream:
-                yield zlib.crc32(stream.read(_HEAD_BYTES)), stream.seek(0, os.SEEK_END)
-        except OSError:
-            yield -1, -1
+        with reading(os.path.join(folder, names[position])) as stream:
+            yield zlib.crc32(stream.read(_HEAD_BYTES)), stream.seek(0, os.SEEK_END)
 
+    if not names:
+        return None
     stamps = (file_stamp(os.path.join(folder, name)) for name in names)
-    _, columns = scan_headers(f"listing {folder} {names[0]}", stamps, describe, BadItems())
-    described = np.array(columns, "<i8").tobytes()
+    found, columns = scan_headers(
+        f"listing {folder} {names[0]}", stamps, describe, _Unreported("skip")
+    )
+    described = np.array([found, *columns], "<i8").tobytes()
     return hashlib.sha256(os.fsencode("\0".join(names)) + described).hexdigest()
 
 
@@ -93,9 +105,9 @@ def why_stale(header: Header, name: str, spec: PackSpec) -> str | None:
     for key, value in spec.settings.items():
         if header.settings.get(key) != value:
             return f"it was made with {key}={header.settings.get(key)}, and the task has {value}"
-    for source in sorted({*spec.sources, *header.sources}) if spec.sources is not None else ():
-        if header.sources.get(source) != (spec.sources or {}).get(source):
-            return f"{source} has changed since it was packed"
+    for source in sorted({*spec.sources, *header.sources}):
+        if spec.sources.get(source, "absent") not in (None, header.sources.get(source)):
+            return f"{source} changed after it was packed"
     return None
 
 
@@ -109,19 +121,30 @@ def verify_items(dataset: SpeechDataset, pack: Pack) -> None:
             path=pack.folder,
             fix=_PACK_AGAIN,
         )
-    for index in np.unique(np.linspace(0, len(dataset) - 1, _SPOT_CHECKS).astype(int)).tolist():
-        try:
-            packed, fresh = pack[dataset.rows[index]], dataset.pack_item(index)
-        except DataError:  # the media need not be here, and a bad record shows when it is read
-            continue
-        for field, values in fresh.items():
-            if field not in packed or not _is_close(packed[field], values):
-                raise DataError(
-                    f"the pack is stale: the {field} of {dataset.utt_id(index)!r} has changed "
-                    "since it was packed",
-                    path=pack.folder,
-                    fix=_PACK_AGAIN,
-                )
+    for index in spot_checks(range(len(dataset))):
+        require_unchanged(dataset, index, partial(dataset.record, index), pack.folder)
+
+
+def spot_checks(candidates: Sequence[Value]) -> list[Value]:
+    """The first, the middle and the last."""
+    return [candidates[n] for n in sorted({0, len(candidates) // 2, len(candidates) - 1})]
+
+
+def require_unchanged(
+    dataset: SpeechDataset, index: int, read_packed: Callable[[], Record], folder: PathLike
+) -> None:
+    try:
+        packed, fresh = read_packed(), dataset.pack_item(index)
+    except DataError:  # the media need not be here, and a bad record shows when it is read
+        return
+    for field, values in fresh.items():
+        if field not in packed or not _is_close(packed[field], values):
+            raise DataError(
+                f"the pack is stale: the {field} of {dataset.utt_id(index)!r} changed after it "
+                "was packed",
+                path=folder,
+                fix=_PACK_AGAIN,
+            )
 
 
 def _is_close(packed: np.ndarray, fresh: np.ndarray) -> bool:

@@ -6,6 +6,7 @@ import logging
 import math
 import shutil
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,9 +16,9 @@ from tqdm import tqdm
 from ..errors import ConfigError, DataError
 from ..formats import pack as pack_format
 from ..formats.pack import HEADER_NAME, PROBLEM, Header
-from ..formats.pack_shard import Record, read_offsets, write_shard
+from ..formats.pack_shard import Record, map_record, read_offsets, write_shard
 from .dataset import SpeechDataset
-from .pack_reading import why_stale
+from .pack_reading import require_unchanged, spot_checks, why_stale
 from .parallel import map_unordered
 
 logger = logging.getLogger(__name__)
@@ -26,6 +27,7 @@ _SAMPLED_ITEMS = 24
 _SHARD_BYTES = 1 << 30
 _FEWEST_SHARDS = 64  # so that a small corpus keeps many cores and machines busy too
 _MARGIN = 1.1
+_PROBLEM_BYTES = 2048
 
 
 class _Shard(NamedTuple):
@@ -49,7 +51,12 @@ def write_pack(
     plans = [_plan(dataset, out / dataset.split) for dataset in datasets]
     shards = [shard for number, plan in enumerate(plans) for shard in _shards(number, plan)]
     own = shards[part - 1 :: parts]
-    wanted = [shard for shard in own if not _is_whole(shard)]
+    done = {shard for shard in own if _is_done(plans[shard.plan], shard)}
+    wanted = [shard for shard in own if shard not in done]
+    for shard in spot_checks([shard for shard in own if shard in done]) if done else ():
+        plan = plans[shard.plan]
+        first = partial(_first_record, shard, plan.header.fields)
+        require_unchanged(plan.dataset, shard.items[0], first, plan.folder)
     for plan in plans:
         size = _readable(plan.item_bytes * len(plan.dataset))
         logger.info("%s: %d items, about %s", plan.folder, len(plan.dataset), size)
@@ -86,7 +93,7 @@ class _ShardWriter:
                     errors[dataset.item_key(index)] = failed[index]
                     if len(errors) > dataset.bad_items.limit:
                         raise dataset.bad_items.too_many(failed[index])
-                    text = failed[index].encode(errors="replace")
+                    text = failed[index].encode(errors="replace")[:_PROBLEM_BYTES]
                     read[index] = {PROBLEM: np.frombuffer(text, np.uint8)}
                 yield read[index]
 
@@ -102,7 +109,7 @@ def _plan(dataset: SpeechDataset, folder: Path) -> _Plan:
     header = Header(
         dataset.pack_name,
         dict(spec.settings),
-        dict(spec.sources or {}),
+        {name: digest or "" for name, digest in spec.sources.items()},
         [*spec.fields, PROBLEM],
         {name: pack_format.array_digest(column) for name, column in columns.items()},
         np.diff(np.arange(count + 1) * len(dataset) // count).tolist(),
@@ -147,21 +154,38 @@ def _shards(number: int, plan: _Plan) -> Iterator[_Shard]:
         first += count
 
 
-def _is_whole(shard: _Shard) -> bool:
+def _is_done(plan: _Plan, shard: _Shard) -> bool:
+    """The shard is whole, and the items that were bad in it still are."""
     try:
-        read_offsets(shard.path, len(shard.items))
+        offsets = read_offsets(shard.path, len(shard.items)).tolist()
+        bad = [
+            index
+            for index, start, stop in zip(shard.items, offsets, offsets[1:])
+            if stop - start < 2 * _PROBLEM_BYTES
+            and PROBLEM in map_record(str(shard.path), start, stop, plan.header.fields)
+        ]
     except DataError:
         return False
-    return True
+    mended, errors = plan.dataset.bad_items.attempt(plan.dataset.pack_item, bad, hurried=bad)
+    plan.dataset.bad_items.add({plan.dataset.item_key(n): error for n, error in errors.items()})
+    return not mended
+
+
+def _first_record(shard: _Shard, fields: Sequence[str]) -> Record:
+    start, stop = read_offsets(shard.path, len(shard.items))[:2].tolist()
+    record = map_record(str(shard.path), start, stop, fields)
+    if PROBLEM in record:
+        raise DataError("is a bad item")
+    return record
 
 
 def _remove_partial_files(wanted: Sequence[_Shard]) -> None:
     """Those that a kill left of the shards that we are about to write."""
     names = {shard.path for shard in wanted}
     for folder in {path.parent for path in names}:
-        for partial in folder.glob(".partial-*.npy"):
-            if folder / "-".join(partial.name.split("-")[-2:]) in names:
-                partial.unlink(missing_ok=True)
+        for leftover in folder.glob(".partial-*.npy"):
+            if folder / "-".join(leftover.name.split("-")[-2:]) in names:
+                leftover.unlink(missing_ok=True)
 
 
 def _require_room(out: Path, needed: float) -> None:

@@ -11,6 +11,7 @@ from fairseq.logging import metrics
 from fairseq.tasks import FairseqTask
 
 from ..errors import ConfigError, DataError
+from ..formats.pack import array_digest
 from . import compat
 from .bad_items import BadItems
 from .config import SpeechTaskConfig
@@ -84,6 +85,8 @@ class SpeechTask(FairseqTask):
         training = split.startswith("train")
         if task_cfg is not None:  # only fairseq-validate and fairseq-generate pass it
             training = False
+            if not compat.is_on_command_line("pack_dir"):  # then it is the checkpoint's
+                self.cfg.pack_dir = None
         elif self.run_config is not None:
             splits = self.run_config.dataset
             if split == splits.train_subset:
@@ -102,6 +105,8 @@ class SpeechTask(FairseqTask):
         # One count for the run. These were logged as they were found.
         self.bad_items.problems.update(dataset.bad_items.problems)
         dataset.left_out, dataset.bad_items = list(dataset.bad_items.problems), self.bad_items
+        if self.run_config is not None and torch.distributed.is_initialized():
+            _require_same_on_all_ranks(dataset)
         self.datasets[split] = dataset
 
     def get_batch_iterator(self, dataset: SpeechDataset, *args: Any, **kwargs: Any) -> Any:
@@ -191,8 +196,7 @@ class SpeechTask(FairseqTask):
         if any(log.get("unshared_problems", 0) for log in logging_outputs):
             by_rank, self._unshared_problems = [self._unshared_problems], {}
             if torch.distributed.is_initialized() and not self._ranks_log_alone:
-                own, by_rank = by_rank[0], [{}] * torch.distributed.get_world_size()
-                torch.distributed.all_gather_object(by_rank, own)
+                by_rank = _gather(by_rank[0])
             for problems in by_rank:
                 self.bad_items.add(problems)
         metrics.log_scalar("skipped", len(self.bad_items.problems), weight=0, priority=450)
@@ -212,3 +216,23 @@ class SpeechTask(FairseqTask):
                 f"the checkpoint has format {version}; we read up to {CHECKPOINT_FORMAT}",
                 fix="Upgrade fairseq_speech_ext.",
             )
+
+
+def _require_same_on_all_ranks(dataset: SpeechDataset) -> None:
+    """Ranks that cut an epoch into different batches would wait for each other for ever."""
+    columns = dataset.sizes, dataset.rows, *dataset.index.values()
+    by_rank = _gather((list(map(array_digest, columns)), len(dataset), dataset.left_out))
+    for rank, (digests, count, left_out) in enumerate(by_rank):
+        if digests != by_rank[0][0]:
+            example = min({*left_out} ^ {*by_rank[0][2]}, default=None)
+            raise DataError(
+                f"ranks 0 and {rank} found different items in {dataset.split!r} "
+                f"({by_rank[0][1]} and {count})" + (f", because of {example}" if example else ""),
+                fix="Give all ranks the same files, and start again.",
+            )
+
+
+def _gather(own: Any) -> list[Any]:
+    by_rank = [None] * torch.distributed.get_world_size()
+    torch.distributed.all_gather_object(by_rank, own)
+    return by_rank

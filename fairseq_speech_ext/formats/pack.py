@@ -17,6 +17,7 @@ from ..errors import DataError, PathLike
 from .atomic import write_lines
 from .binary import open_regular
 from .limits import MAX_PACK_HEADER_BYTES
+from .mapping import allow_many_maps
 from .pack_shard import Record, map_record, read_offsets
 from .tensors import write_npy
 
@@ -101,6 +102,7 @@ class Pack:
                 path=folder,
                 fix="Run the same `fairseq-speech pack` again, for every --shard if you split it.",
             )
+        allow_many_maps()
         self._offsets = list(map(read_offsets, self._paths, header.shard_items))
         self._firsts = np.cumsum([0, *header.shard_items]).tolist()
         self.index = {name: self._read_column(name) for name in header.columns}

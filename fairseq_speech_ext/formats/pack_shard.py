@@ -9,6 +9,7 @@ Every part starts at a multiple of 64 bytes, and positions count from the start 
 
 from __future__ import annotations
 
+import errno
 import os
 import struct
 from collections.abc import Iterable, Mapping, Sequence
@@ -85,6 +86,8 @@ def map_record(path: str, start: int, stop: int, fields: Sequence[str]) -> Recor
         if len(mapped) != at + -at % _ALIGNMENT:
             raise ValueError("the arrays do not fill the record")
     except OSError as error:
+        if error.errno == errno.EMFILE:  # no fault of the item's, so it must not be skipped
+            raise
         raise DataError(f"cannot be read ({error.strerror})", path=path) from error
     except (ValueError, TypeError, KeyError, struct.error) as error:
         problem = f"is cut short or damaged in the record at byte {start}"

@@ -79,8 +79,8 @@ class MaskedSetDataset(SpeechDataset):
     def pack_spec(self) -> PackSpec:
         # Whoever packs or scans the files reports the missing ones.
         files = list_files(self.config.data, self.split, lambda problem: None)
-        sources = files and {"the folder": listing_digest(files.folder, files.relative)}
-        return PackSpec(["frames"], {}, sources)
+        digest = files and listing_digest(files.folder, files.relative)
+        return PackSpec(["frames"], {}, {"the folder": digest})
 
     def pack_item(self, index: int) -> Record:
         return {"frames": narrowest(self.read_utterance(index), np.float16)}

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import DataError, PathLike, nearest_hint
+from ..formats.binary import reading
 from ..formats.folders import find_files
 from ..formats.tensors import Layout, array_layout, storage_dtype
 from ..formats.tfrecord import Example, Span, read_span, scan_examples
@@ -140,16 +141,21 @@ def _complete_series(
 
 
 def _scan_shard(path: str) -> Iterator[Utterance]:
-    try:
-        with open(path, "rb", buffering=512) as stream:
-            if not os.path.getsize(path):
-                raise DataError("holds no records", path=path, fix="Copy or write it again.")
-            for example in scan_examples(stream, path):
+    """Odd records are reported at the end, so that the good ones behind them are not lost."""
+    odd: list[DataError] = []
+    with reading(path, buffering=512) as stream:
+        if not os.path.getsize(path):
+            raise DataError("holds no records", path=path, fix="Copy or write it again.")
+        for example in scan_examples(stream, path):
+            try:
                 layout = _layout_of(example, path)
-                name = read_span(stream, example.strings["filename"]).decode(errors="replace")
-                yield Utterance(name, layout, example.number, example.payload)
-    except OSError as error:
-        raise DataError(f"cannot be read ({error.strerror})", path=path) from error
+            except DataError as error:
+                odd.append(error)
+                continue
+            name = read_span(stream, example.strings["filename"]).decode(errors="replace")
+            yield Utterance(name, layout, example.number, example.payload)
+    if odd:
+        raise DataError(f"{odd[0]} Also bad: {len(odd) - 1} more records.") if odd[1:] else odd[0]
 
 
 def _layout_of(example: Example, path: str) -> Layout:

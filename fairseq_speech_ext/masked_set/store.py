@@ -32,11 +32,11 @@ class FeatureStore:
                 yield os.fsencode(name), *shape, dtype.encode(), at, record, *payload
 
         names = None if files.are_shards else np.array(list(map(os.fsencode, files.names())))
-        count = len(files.relative)
-        self._stamps = np.fromiter((file_stamp(files.path(n)) for n in range(count)), np.uint64)
+        paths = list(map(files.path, range(len(files.relative))))
+        self._stamps = np.fromiter((file_stamp(path, strict=False) for path in paths), np.uint64)
         self._folder, self._paths = files.folder, np.array(list(map(os.fsencode, files.relative)))
         corpus = f"features {files.folder} {files.relative[0] if files.are_shards else ''}"
-        self._files, columns = scan_headers(corpus, self._stamps, describe, bad_items)
+        self._files, columns = scan_headers(corpus, map(file_stamp, paths), describe, bad_items)
         if not columns:
             raise DataError("none of its utterances can be read", path=files.folder)
         self.names, self.lengths, self.widths, self._dtypes, self._offsets = columns[:5]
@@ -91,7 +91,8 @@ class FeatureStore:
         try:
             with open(self.path(position), "rb") as stream:
                 # Offsets would be stale, and reading past the end of a map kills the process.
-                if file_stamp(stream.name) != int(self._stamps[self._files[position]]):
+                stamp = file_stamp(stream.name, strict=False)
+                if stamp != int(self._stamps[self._files[position]]):
                     fix = "Restart the run, and leave the features alone while it lasts."
                     raise self.error(position, "has changed since it was indexed", fix)
                 yield stream

@@ -36,6 +36,7 @@ _FEATURE_KEYS = (
 )
 _LABELS = ("labels_start", "labels_end")
 _PREPARE = "Write it with `fairseq-speech prepare stop_prediction`, or correct the path."
+_LABEL_SUFFIX = "_se.pth"
 _CLIP_SUFFIXES = (".wav", ".flac")
 
 
@@ -85,9 +86,9 @@ class StopPredictionDataset(SpeechDataset):
 
     def pack_spec(self) -> PackSpec:
         names = sorted(_list_files(self.folder)) if os.path.isdir(self.folder) else []
-        sources = None
-        if any(name.lower().endswith(_CLIP_SUFFIXES) for name in names):
-            sources = {"the folder": listing_digest(self.folder, names)}
+        labels = [name for name in names if name.endswith(_LABEL_SUFFIX)]
+        kinds = {"the clips": sorted({*names} - {*labels}), "the labels": labels}
+        sources = {kind: listing_digest(self.folder, files) for kind, files in kinds.items()}
         settings = {key: getattr(self.config, key) for key in _FEATURE_KEYS}
         return PackSpec(["mels", *_LABELS], settings, sources)
 
@@ -173,7 +174,7 @@ def _list_files(folder: str) -> set[str]:
             f"cannot be listed ({error.strerror})", path=folder, fix=_PREPARE
         ) from error
     # Hidden files are unfinished outputs, or macOS's `._NAME.wav`.
-    suffixes = (*_CLIP_SUFFIXES, "_se.pth")
+    suffixes = (*_CLIP_SUFFIXES, _LABEL_SUFFIX)
     return {name for name in names if name.lower().endswith(suffixes) and name[0] != "."}
 
 
@@ -196,7 +197,7 @@ def _list_clips(folder: str, bad_items: BadItems) -> list[str]:
                 fix="Add the labels, or move the clip away.",
             )
         )
-    orphans = sorted(name for name in files - clips.keys() if name.endswith("_se.pth"))
+    orphans = sorted(name for name in files - clips.keys() if name.endswith(_LABEL_SUFFIX))
     for name in orphans if bad_items.skips else ():
         bad_items.report(DataError("has no clip beside it", path=os.path.join(folder, name)))
     if orphans and not bad_items.skips:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property, lru_cache
@@ -21,6 +22,7 @@ from .config import Vec2WavTaskConfig
 
 # Kaldi's two-byte compression moves a token by up to 0.003, or by 0.03 among 4096 entries.
 _TOKEN_TOLERANCE = 0.1
+_WIDTHS_COMPARED = 9
 _OFFSET = re.compile(r":\d+$")
 
 
@@ -40,15 +42,20 @@ class FeatureScp(Scp):
 
     @cached_property
     def width(self) -> int:
-        """By default that of the first matrix, or with `on_error=skip` of the first sound one."""
-        return self._width_of(self.first_sound())
+        """By default that of the first matrix, or with `on_error=skip` the usual one."""
+        return self._width_of(self.typical())
 
-    def first_sound(self) -> int:
+    def typical(self) -> int:
+        """The position of a matrix with the commonest width among the first sound ones."""
+        widths: dict[int, int] = {}
         for position in range(len(self)) if self._skips else ():
             with suppress(DataError):
-                self._width_of(position)
-                return position
-        return 0
+                if width := self._width_of(position):
+                    widths[position] = width
+            if len(widths) == _WIDTHS_COMPARED:
+                break
+        counts = Counter(widths.values())
+        return max(widths, key=lambda position: counts[widths[position]], default=0)
 
     def lengths(self, positions: np.ndarray, bad_items: BadItems) -> np.ndarray:
         """From the headers, or from an earlier start; -1 for a bad item."""
@@ -119,7 +126,7 @@ class TokenScp(FeatureScp):
 
     def require_codebook_fits(self) -> None:
         """So that it shows at the start, and not as one bad item after another."""
-        self.length(self.first_sound())
+        self.length(self.typical())
 
     def _checked(self, position: int, values: np.ndarray) -> np.ndarray:
         tokens = np.rint(values)

@@ -1,6 +1,7 @@
 """`on_error` and `max_skipped`, from single items to two ranks of the real fairseq-train."""
 
 import io
+import os
 import re
 
 import numpy as np
@@ -12,8 +13,9 @@ from fairseq_speech_ext import DataError, build_dataloader
 from fairseq_speech_ext.core import bad_items
 from tests.core.forked import forked_train
 from tests.core.toy import ToyDataset
+from tests.masked_set.files import frames, load, utterance
 from tests.miniature import write_miniature
-from tests.support import USER_DIR, assert_same, logged
+from tests.support import USER_DIR, assert_same, logged, run
 
 BAD = (0, 6, 7, 19)  # the first item too: some settings are read from it
 
@@ -148,3 +150,41 @@ def test_a_bad_noise_file_costs_no_item(miniatures, tmp_path, caplog):
     dataset = corpus.load(on_error="skip", noise_wav=tmp_path, noise_prob=1, modalities="audio")
     assert sum(len(batch["id"]) for batch in build_dataloader(dataset, batch_size=5)) == 20
     assert caplog.text.count("empty.wav") == 1 and not dataset.bad_items.problems
+
+
+def test_an_odd_record_does_not_cost_the_rest_of_its_shard(tmp_path):
+    records = [utterance(f"u{n}", frames(20 * (n != 1)).astype("<f4")) for n in range(5)]
+    (tmp_path / "train_1_1.tfrecords").write_bytes(b"".join(records))
+    dataset = load(tmp_path, on_error="skip")
+    assert list(map(dataset.utt_id, range(len(dataset)))) == ["u0", "u2", "u3", "u4"]
+    with pytest.raises(DataError, match="record 2"):
+        load(tmp_path)
+
+
+@pytest.mark.parametrize("table", ["prompt", "vqidx"])
+@pytest.mark.parametrize("shape", [(0, 0), (25, 5)])
+def test_an_odd_first_matrix_does_not_set_the_width(table, shape, tmp_path):
+    corpus, scp = write_miniature("vec2wav", tmp_path), tmp_path / "train" / f"{table}.scp"
+    np.save(tmp_path / "odd.npy", np.zeros(shape, np.float32))
+    scp.write_text(f"train00 {tmp_path}/odd.npy\n" + scp.read_text().partition("\n")[2])
+    (batch,) = build_dataloader(corpus.load(on_error="skip"), batch_size=20)
+    assert sorted(numbers(batch["utt_id"])) == list(range(1, 20))
+
+
+def test_a_backup_during_the_run_spoils_no_item(tmp_path):
+    corpus = write_miniature("masked_set", tmp_path / "data")
+    dataset = corpus.load()
+    os.link(corpus.media[0], tmp_path / "backup")
+    corpus.media[0].chmod(0o400)
+    assert dataset[0]["x"].shape == (16, 6)
+
+
+def test_ranks_that_find_different_items_stop_and_say_why(tmp_path):
+    for rank in "01":
+        corpus = write_miniature("stop_prediction", tmp_path / rank)
+    corpus.media[3].write_bytes(b"")
+    words = *corpus.flags, "--user-dir", USER_DIR, "--on-error", "skip", "--cpu", "--no-save"
+    script = 'cd "$0" && exec fairseq-train "$RANK" "$@"'
+    launch = "torchrun", "--standalone", "--nproc-per-node", 2, "--no-python", "bash", "-c", script
+    output = run(*launch, tmp_path, *words, "--max-epoch", 1, status=1)
+    assert re.search(r"ranks 0 and 1 found different items .*\(20 and 19\).*train03", output)

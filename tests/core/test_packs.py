@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import resource
 import shutil
 import signal
 import time
@@ -19,7 +20,7 @@ from fairseq_speech_ext import DataError, build_dataloader, load_dataset
 from fairseq_speech_ext.cli.main import main
 from fairseq_speech_ext.formats.pack_shard import map_record, read_offsets, write_shard
 from tests.miniature import write_miniature
-from tests.support import assert_close, assert_same
+from tests.support import USER_DIR, assert_close, assert_same, fairseq_train, run
 
 AV = "av_hubert_pretraining"
 
@@ -123,7 +124,7 @@ def test_a_changed_manifest_makes_it_stale(own, capsys):
         name = {AV: "train.tsv", "mel_conversion": "train_list.txt", "vec2wav": "train/wav.scp"}
         manifest = corpus.data / name[corpus.task]
         manifest.write_text(manifest.read_text().replace("train05.wav", "train06.wav"))
-    with pytest.raises(DataError, match=r"stale: .* has changed since it was packed"):
+    with pytest.raises(DataError, match=r"stale: .* changed after it was packed"):
         corpus.load(pack_dir=out)
     pack(corpus, out, "--split", "train", "on_error=skip", status=1)
     assert "holds another pack" in capsys.readouterr().err
@@ -136,8 +137,62 @@ def test_media_made_anew_under_the_same_manifest_are_noticed(task, tmp_path):
     for path in corpus.media:
         samples, rate = soundfile.read(path)
         soundfile.write(path, samples / 2, rate)
-    with pytest.raises(DataError, match=r"stale: the .* of '.*train00.*' has changed"):
+    with pytest.raises(DataError, match=r"stale: the .* of '.*train00.*' changed"):
         corpus.load(pack_dir=out)
+    pack(corpus, out, "--split", "train", status=1)
+
+
+def test_a_new_root_line_keeps_the_pack(tmp_path):
+    corpus = write_miniature(AV, tmp_path / "data")
+    out, manifest = pack(corpus, tmp_path / "pack", "--split", "train"), corpus.data / "train.tsv"
+    manifest.write_text("/elsewhere\n" + manifest.read_text().partition("\n")[2])
+    assert len(corpus.load(pack_dir=out)) == 20
+
+
+def test_changed_labels_are_noticed_without_their_clips(tmp_path):
+    corpus = write_miniature("stop_prediction", tmp_path / "data")
+    out = pack(corpus, tmp_path / "pack", "--split", "train")
+    for path in corpus.media:
+        path.unlink()
+    assert len(corpus.load(pack_dir=out)) == 20
+    torch.save(([700], [7000]), corpus.data / "train/train05_se.pth")
+    with pytest.raises(DataError, match="the labels changed"):
+        corpus.load(pack_dir=out)
+
+
+def test_packing_again_takes_in_a_mended_file(tmp_path):
+    corpus = write_miniature("mel_conversion", tmp_path / "data")
+    lost = corpus.media[5].rename(tmp_path / "lost.wav")
+    out = pack(corpus, tmp_path / "pack", "on_error=skip")
+    written = [path.stat().st_mtime_ns for path in shards(out)]
+    pack(corpus, out, "on_error=skip")
+    assert written == [path.stat().st_mtime_ns for path in shards(out)]
+    lost.rename(corpus.media[5])
+    assert_close(batches(corpus.load(pack_dir=pack(corpus, out))), batches(corpus.load()))
+
+
+def test_a_large_batch_does_not_run_out_of_file_descriptors(miniatures, tmp_path):
+    corpus, limits = miniatures("mel_conversion"), resource.getrlimit(resource.RLIMIT_NOFILE)
+    out = pack(corpus, tmp_path, "--split", "train")
+    resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/dev/fd")) + 30, limits[1]))
+    try:
+        (batch,) = build_dataloader(corpus.load(pack_dir=out), batch_size=20)
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert len(batch["id"]) == 20
+
+
+def test_training_on_a_pack_equals_training_on_files_and_binds_no_later_command(tmp_path):
+    corpus = write_miniature("masked_set", tmp_path / "data")
+    out, flags = pack(corpus, tmp_path / "pack"), (*corpus.flags, "--max-epoch", 1)
+    fairseq_train(corpus.data, tmp_path / "a", *flags)
+    fairseq_train(corpus.data, tmp_path / "b", *flags, "--pack-dir", out, "--num-workers", 1)
+    assert_same(*(torch.load(tmp_path / name / "checkpoint_last.pt")["model"] for name in "ab"))
+    shutil.rmtree(out)
+    words = corpus.data, "--user-dir", USER_DIR, "--task", corpus.task, "--batch-size", 3, "--cpu"
+    validate = "fairseq-validate", *words, "--path", tmp_path / "b/checkpoint_last.pt"
+    assert "elbo" in run(*validate)
+    assert "is no pack" in run(*validate, "--pack-dir", out, status=1)
 
 
 @pytest.mark.parametrize("task", ["masked_set", "stop_prediction"])
