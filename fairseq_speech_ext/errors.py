@@ -6,7 +6,7 @@ import difflib
 import importlib
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from types import ModuleType
@@ -76,6 +76,14 @@ def collect_errors(collect: Callable[[DataError], object]) -> Iterator[None]:
         yield
     finally:
         _collector.reset(token)
+
+
+def raise_together(errors: Sequence[DataError]) -> None:
+    """So that one run names every bad file."""
+    if len(errors) > 1:
+        raise DataError("\n".join([f"{len(errors)} files are bad:", *map(str, errors)]))
+    for error in errors:
+        raise error
 
 
 def nearest_hint(name: str, known: Iterable[str]) -> str:

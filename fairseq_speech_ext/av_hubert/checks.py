@@ -20,6 +20,7 @@ from ..formats.text import TextFile
 from ..formats.video import video_info
 from .config import MODALITIES, TRANSCRIPT_RATE, VIDEO_FPS, AVHubertTaskConfig
 from .dataset import AVHubertDataset
+from .doubts import doubt_about_size
 from .labels import LabelFile
 from .manifest import Manifest
 from .noise import NoiseMixer
@@ -115,6 +116,10 @@ class AVHubertInspector(Inspector):
         return Probe(shapes["samples"][0] / RATE, file_identity(row.audio))
 
     def conclude(self, traits: Traits) -> None:
+        for size, count in traits["video"].items():
+            width, height = map(int, size.split("x"))
+            if doubt := doubt_about_size(height, width, self.config.image_crop_size):
+                logger.warning("%s: %d clips are alike: %s", self.dataset.split, count, doubt)
         self.warn_of_conversions(traits, RATE)
         for name, labels in self._labels.items():
             counts = traits[f"{name} tokens"]

@@ -14,6 +14,7 @@ from ..core.draws import keyed_generator
 from ..errors import ConfigError, import_extra
 from ..formats.file_set import write_file_set
 from .cluster_features import Extractor, FramesOfRow, Shards
+from .config import VIDEO_FPS
 from .manifest import Manifest
 
 logger = logging.getLogger(__name__)
@@ -47,10 +48,11 @@ def write_cluster_labels(
     }
     files[f"dict.{label}.txt"] = (f"{cluster} 1" for cluster in range(clusters))
     write_file_set(data, files)
+    listed = manifests[splits[0]].frames
+    per_frame = len(frames[splits[0]](int(listed.argmax()))) / listed.max()
     logger.info(
-        "wrote %d clusters; train with labels=[%s] and label_rate=100 if they are of MFCCs, or 25 "
-        "if they are of a layer",
-        *(clusters, label),
+        "wrote %d clusters; train with labels=[%s] and label_rate=%d",
+        *(clusters, label, VIDEO_FPS * max(round(per_frame), 1)),
     )
 
 

@@ -19,12 +19,7 @@ _TOLERATED_SECONDS = 0.2
 def doubts_about(video: PathLike, shape: Sequence[int], samples: int, crop: int) -> dict[str, str]:
     """Warnings by kind, for a video of `shape` [T, H, W]. `samples` is 0 without audio."""
     frames, height, width = shape
-    doubts = {}
-    if max(height, width) > _WIDEST_MARGIN * crop:
-        doubts["size"] = (
-            f"its frames are {width}x{height}, so it looks uncropped. The model sees only the "
-            f"central {crop}x{crop} pixels, and expects a mouth there. Crop the mouth first."
-        )
+    doubts = {"size": doubt} if (doubt := doubt_about_size(height, width, crop)) else {}
     if (fps := _frame_rate(video)) > 0 and abs(fps - VIDEO_FPS) > 0.5:
         doubts["rate"] = f"it has {fps:.4g} frames a second. Convert it to {VIDEO_FPS} first."
     elif samples and abs(frames / VIDEO_FPS - samples / RATE) > _TOLERATED_SECONDS:
@@ -33,6 +28,15 @@ def doubts_about(video: PathLike, shape: Sequence[int], samples: int, crop: int)
             "they belong together."
         )
     return {kind: f"{video}: {doubt}" for kind, doubt in doubts.items()}
+
+
+def doubt_about_size(height: int, width: int, crop: int) -> str | None:
+    if max(height, width) <= _WIDEST_MARGIN * crop:
+        return None
+    return (
+        f"its frames are {width}x{height}, so it looks uncropped. The model sees only the "
+        f"central {crop}x{crop} pixels, and expects a mouth there. Crop the mouth first."
+    )
 
 
 def _frame_rate(video: PathLike) -> float:

@@ -14,6 +14,7 @@ from tqdm import tqdm
 
 from ..core.checkpoint import read_checkpoint, restore
 from ..core.loading import build_dataloader
+from ..core.pack_reading import verify_items
 from ..errors import ConfigError
 from ..formats.file_set import write_file_set
 from .dataset import AVHubertDataset
@@ -104,7 +105,10 @@ class Transcriber:
 
     def _dataset(self, split: str, overrides: Mapping[str, Any]) -> AVHubertDataset:
         self._task.cfg = AVHubertTask.config_class.resolve(self._config(overrides))
-        return self._task.build_dataset(split, training=False)
+        dataset = self._task.build_dataset(split, training=False)
+        if dataset.pack is not None:
+            verify_items(dataset, dataset.pack)
+        return dataset
 
     def _decode(self, dataset: AVHubertDataset) -> dict[int, str]:
         """Hypotheses by manifest row."""

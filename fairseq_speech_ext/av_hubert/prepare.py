@@ -6,7 +6,7 @@ import io
 import logging
 import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,12 +15,13 @@ import sentencepiece
 from tqdm import tqdm
 
 from ..dsp.filterbank import RATE
-from ..errors import ConfigError, DataError
+from ..errors import ConfigError, DataError, raise_together
 from ..formats.atomic import stays_inside
 from ..formats.audio import audio_info, write_wav
 from ..formats.file_set import write_file_set
 from ..formats.soundtrack import read_soundtrack
 from ..formats.table import split_fields
+from ..formats.text import TextFile
 from ..formats.video import video_info
 from .config import VIDEO_FPS, AVHubertTaskConfig
 from .corpus import Clip, Corpus
@@ -58,9 +59,24 @@ def write_manifests(
     rows = _Measurer(corpus, out).manifest_rows()
     for split, clips in splits.items():
         files[f"{split}.tsv"] = [str(corpus.folder), *(rows[clip.utt_id] for clip in clips)]
+    _refuse_stale_labels(out, splits, files)
     write_file_set(out, files)
     counts = ", ".join(f"{len(clips)} {split}" for split, clips in reversed(splits.items()))
     logger.info("wrote %s clips to %s", counts, out)
+
+
+def _refuse_stale_labels(out: Path, splits: Iterable[str], files: Mapping[str, Any]) -> None:
+    """Labels that are not rewritten, such as clusters, would belong to other rows."""
+    for split in splits:
+        manifest = out / f"{split}.tsv"
+        names = (f"{split}.{path.name[5:-4]}" for path in sorted(out.glob("dict.?*.txt")))
+        kept = [name for name in names if name not in files and (out / name).exists()]
+        if kept and manifest.exists() and list(TextFile(manifest))[1:] != files[manifest.name][1:]:
+            raise ConfigError(
+                f"would get other rows, which {kept[0]} does not label",
+                path=manifest,
+                fix="Name a new folder, or delete the earlier labels.",
+            )
 
 
 class _Measurer:
@@ -75,21 +91,23 @@ class _Measurer:
         clips = self._corpus.clips
         with ThreadPoolExecutor(os.cpu_count()) as pool:  # the decoders release the GIL
             each = pool.map(self._measure_citing, clips)
-            measured = list(tqdm(each, "measuring", len(clips), unit="clip", disable=None))
+            results = list(tqdm(each, "measuring", len(clips), unit="clip", disable=None))
+        raise_together([result for result in results if isinstance(result, DataError)])
+        measured = [result for result in results if isinstance(result, _Measured)]
         for kind, count in Counter(kind for clip in measured for kind in clip.doubts).items():
             first = next(clip.doubts[kind] for clip in measured if kind in clip.doubts)
             logger.warning("%d of %d clips are like %s", count, len(clips), first)
         return {clip.utt_id: found.manifest_row for clip, found in zip(clips, measured)}
 
-    def _measure_citing(self, clip: Clip) -> _Measured:
+    def _measure_citing(self, clip: Clip) -> _Measured | DataError:
         try:
             return self._measure(clip.utt_id)
+        except ConfigError:
+            raise
         except DataError as error:
-            if clip.listed_in is None or isinstance(error, ConfigError):
-                raise
-            raise DataError(
-                str(error), path=clip.listed_in, line=clip.line, item=clip.utt_id
-            ) from error
+            if clip.listed_in is None:
+                return error
+            return DataError(str(error), path=clip.listed_in, line=clip.line, item=clip.utt_id)
 
     def _measure(self, utt_id: str) -> _Measured:
         corpus = self._corpus

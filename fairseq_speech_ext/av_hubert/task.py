@@ -19,7 +19,7 @@ from ..core.checkpoint import blaming, known_keys, read_checkpoint
 from ..core.config import as_dict
 from ..core.dataset import Batch
 from ..core.task import SpeechTask
-from ..errors import ConfigError, DataError
+from ..errors import ConfigError, DataError, nearest_hint
 from . import scoring
 from .config import AVHubertTaskConfig
 from .dataset import AVHubertDataset
@@ -29,6 +29,8 @@ from .published import pickled_vocabularies
 from .vocabulary import Vocabulary, read_symbols, read_tokenizer
 
 logger = logging.getLogger(__name__)
+
+_PREPARE = "Name a data folder, as `fairseq-speech prepare av_hubert_pretraining manifests` writes."
 
 # Decoding does not inherit these from training: it scores every row, on clean audio.
 _TRAINING_ONLY_KEYS = (
@@ -103,6 +105,13 @@ class AVHubertTask(SpeechTask):
 
     def build_dataset(self, split: str, *, training: bool) -> AVHubertDataset:
         cfg = self.cfg
+        if not os.path.lexists(manifest := os.path.join(cfg.data, f"{split}.tsv")):
+            splits = self.find_splits()
+            raise DataError(
+                "cannot be read (No such file or directory)",
+                path=manifest,
+                fix=nearest_hint(split, splits) if splits else _PREPARE,
+            )
         if self.labels_are_optional and cfg.labels:
             path = os.path.join(cfg.label_folder, f"{split}.{cfg.labels[0]}")
             if not os.path.exists(path):
@@ -112,7 +121,8 @@ class AVHubertTask(SpeechTask):
         return AVHubertDataset(cfg, split, self.vocabularies, training=training)
 
     def find_splits(self) -> list[str]:
-        return sorted(path.stem for path in Path(self.cfg.data).glob("[!.]*.tsv"))
+        tables = {path.stem for path in Path(self.cfg.data).glob("[!.]*.tsv")}
+        return sorted(tables - {"transcripts", "words"})  # those belong to a corpus
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
         if from_checkpoint and self._vocabularies is None and self.run_config is None:

@@ -42,7 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         args.run(args)
     except (DataError, OSError) as error:
         print(f"fairseq-speech: error: {error}", file=sys.stderr)
-        return 2 if isinstance(error, ConfigError) else 1
+        return 2 if isinstance(error, (ConfigError, FileExistsError)) else 1
     except KeyboardInterrupt:
         return 130
     return 0
@@ -83,6 +83,7 @@ def _log_to_stderr() -> None:
     handler.setLevel(logging.INFO)
     handler.setFormatter(logging.Formatter("%(levelname)s: %(message)s"))
     logging.basicConfig(level=logging.INFO, handlers=[handler], force=True)
+    logging.getLogger("httpx").setLevel(logging.WARNING)  # it logs every request to the model hub
 
 
 def build_parser() -> argparse.ArgumentParser:

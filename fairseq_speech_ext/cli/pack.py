@@ -14,6 +14,7 @@ from ..core.commands import (
     task_for_reading,
 )
 from ..core.config import list_of
+from ..core.loading import task_class
 from ..core.pack_writing import write_pack
 from ..core.parallel import available_cores
 
@@ -28,7 +29,7 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _run(args: argparse.Namespace) -> None:
-    task = task_for_reading(args, pack_dir=None)
+    task = task_for_reading(args, pack_dir=None, **task_class(args.task).config_class.WHEN_PACKING)
     splits = args.split or [name for name in ("train", "valid") if name in task.find_splits()]
     datasets = [task.open_split(name) for name in dict.fromkeys(splits or ["train"])]
     write_pack(datasets, args.out, part=args.shard[0], parts=args.shard[1], workers=args.workers)

@@ -10,6 +10,7 @@ import dataclasses
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, Optional, TypeVar, get_args
 
 import numpy as np
@@ -124,6 +125,8 @@ class SpeechTaskConfig(SpeechConfig):
 
     # They belong to one run, so whoever opens its checkpoint does not inherit them.
     RUN_KEYS = ("on_error", "max_skipped", "pack_dir")
+    # Filters that `pack` lifts, because their defaults are tighter than some preset's.
+    WHEN_PACKING = MappingProxyType[str, Any]({})
 
     @classmethod
     def for_reading(cls, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -119,7 +119,7 @@ def verify_items(dataset: SpeechDataset, pack: Pack) -> None:
             f"the pack lacks {len(absent)} items, such as {dataset.utt_id(int(absent[0]))!r}: "
             "it was made with tighter limits",
             path=pack.folder,
-            fix=_PACK_AGAIN,
+            fix="Pack again into a new folder, with training's length limits as key=value.",
         )
     for index in spot_checks(range(len(dataset))):
         require_unchanged(dataset, index, partial(dataset.record, index), pack.folder)

@@ -121,7 +121,7 @@ def _plan(dataset: SpeechDataset, folder: Path) -> _Plan:
         earlier = pack_format.read_header(folder)
         reason = why_stale(earlier, dataset.pack_name, spec)
         if reason or (earlier.fields, earlier.columns) != (header.fields, header.columns):
-            raise DataError(
+            raise ConfigError(
                 f"holds another pack: {reason or 'it was made with other limits or fields'}",
                 path=folder,
                 fix="Delete it, or name a new folder.",

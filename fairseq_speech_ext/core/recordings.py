@@ -9,7 +9,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ..errors import ConfigError, DataError, PathLike, nearest_hint
+from tqdm import tqdm
+
+from ..errors import (
+    ConfigError,
+    DataError,
+    PathLike,
+    collect_errors,
+    nearest_hint,
+    raise_together,
+    reporting,
+)
+from ..formats.audio import audio_info
 from ..formats.folders import find_files
 from ..formats.table import read_table
 
@@ -61,6 +72,16 @@ def list_recordings(folder: PathLike) -> list[Recording]:
             *(root / SPEAKER_TABLE, len(unlisted), unlisted[0]),
         )
     return sorted(recordings.values())
+
+
+def require_readable(recordings: Sequence[Recording]) -> None:
+    """Read all headers, before the slow work starts."""
+    errors: list[DataError] = []
+    with collect_errors(errors.append):
+        for recording in tqdm(recordings, "reading headers", unit="file", delay=2, leave=False):
+            with reporting():
+                audio_info(recording.path)
+    raise_together(errors)
 
 
 def split_recordings(

@@ -111,8 +111,10 @@ class Pack:
             raise DataError("its shards do not fit its index", path=folder, fix=_PACK_AGAIN)
 
     def __getitem__(self, row: int) -> Record:
-        """The record of a manifest row that is among `rows`."""
+        """The record of a manifest row."""
         position = int(self.rows.searchsorted(row))
+        if position == len(self.rows) or self.rows[position] != row:
+            raise DataError("was left out of the pack", path=self.folder, fix=_PACK_AGAIN)
         shard = bisect_right(self._firsts, position) - 1
         position -= self._firsts[shard]
         start, stop = self._offsets[shard][position : position + 2].tolist()

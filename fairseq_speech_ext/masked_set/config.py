@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from types import MappingProxyType
 
 from ..core.config import SpeechConfig, SpeechTaskConfig, option
 from ..errors import ConfigError
@@ -15,6 +16,8 @@ class MaskedSetTaskConfig(SpeechTaskConfig):
     mask_type: str = option("arb_expand", "how the observed rows are drawn", choices=MASK_TYPES)
     observed_count: int = option(100, "rows that det_expand observes", minimum=0)
     feature_scale: float = option(10.0, "features are divided by this")
+
+    WHEN_PACKING = MappingProxyType({"set_size": 2, "mask_type": "arb_expand"})
 
     def check(self) -> None:
         if not 0 < self.feature_scale < math.inf:

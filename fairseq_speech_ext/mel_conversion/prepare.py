@@ -7,10 +7,10 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from ..core.recordings import Recording, list_recordings, split_recordings
+from ..core.recordings import Recording, list_recordings, require_readable, split_recordings
 from ..errors import ConfigError, DataError, PathLike
 from ..formats.atomic import atomic_folder, write_lines
-from ..formats.audio import audio_info, read_audio, write_wav
+from ..formats.audio import read_audio, write_wav
 from .config import MelConversionConfig
 from .features import with_unit_peak
 from .lists import SPEAKER_NAMES
@@ -36,6 +36,7 @@ def write_lists(
         raise ConfigError("no recording is left to validate on", fix="Lower --valid-every.")
     if len(speakers) == 1:
         logger.warning("found one speaker, %r; put each speaker in a folder", speakers[0])
+    require_readable(recordings)
     numbers = {name: number for number, name in enumerate(speakers)}
     with atomic_folder(out) as folder:
         paths = {}
@@ -45,8 +46,6 @@ def write_lists(
                 relative, rate = Path("audio", f"{recording.name}.wav"), MelConversionConfig.sr
                 write_wav(folder / relative, with_unit_peak(read_audio(recording.path, rate)), rate)
                 paths[recording] = Path(out).resolve() / relative
-            else:
-                audio_info(recording.path)  # a file that is no audio fails now, not in training
             _check_fits_a_line(recording, paths[recording])
         for split, members in splits.items():
             lines = (f"{paths[each]}|{numbers[each.speaker]}" for each in members)

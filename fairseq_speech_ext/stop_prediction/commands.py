@@ -80,7 +80,10 @@ def _add_prepare_arguments(parser: ArgumentParser) -> None:
 
 
 def _prepare(args: Namespace) -> None:
-    config = StopPredictionTaskConfig.resolve({**parse_overrides(args.overrides), "data": args.out})
+    overrides = parse_overrides(args.overrides)
+    for key in sorted(overrides.keys() & StopPredictionTaskConfig.RUN_KEYS):
+        raise ConfigError(f"{key} has no effect on `prepare`", fix="Give it to training.")
+    config = StopPredictionTaskConfig.resolve({**overrides, "data": args.out})
     if args.kind != "sentences" and not stays_inside(args.split):
         raise ConfigError(f"--split {args.split!r} is not a folder name", fix="Use one like test.")
     if args.kind == "libritts":

@@ -13,7 +13,7 @@ from scipy import signal
 from tqdm import tqdm
 
 from ..core.draws import keyed_generator
-from ..core.recordings import Recording, list_recordings, split_recordings
+from ..core.recordings import Recording, list_recordings, require_readable, split_recordings
 from ..errors import ConfigError, nearest_hint
 from ..formats.atomic import atomic_folder
 from ..formats.audio import read_audio
@@ -56,6 +56,7 @@ def write_joined_corpus(
     splits = _split(list_recordings(source), valid_every, valid_speakers, test_speakers)
     held_out = options._replace(repeats=options.held_out_repeats, perturb=False)
     with atomic_folder(out) as folder:
+        require_readable([each for members in splits.values() for each in members])
         for split, recordings in splits.items():
             own = options if split == "train" else held_out
             passages = list(_arrange(recordings, own.repeats, config.seed))

@@ -12,7 +12,7 @@ import numpy as np
 from tqdm import tqdm
 
 from ..core.draws import keyed_generator
-from ..core.recordings import Recording, list_recordings, split_recordings
+from ..core.recordings import Recording, list_recordings, require_readable, split_recordings
 from ..errors import ConfigError, import_extra
 from ..formats.atomic import as_utf8, atomic_folder, write_lines
 from ..formats.audio import read_audio
@@ -55,6 +55,7 @@ def write_kaldi_folder(
     recordings = list_recordings(source)
     splits = split_recordings(recordings, valid_every=valid_every, valid_speakers=valid_speakers)
     with atomic_folder(out) as folder:
+        require_readable(recordings)
         writers = {
             name: _SplitWriter(members, folder / name, out.resolve() / name)
             for name, members in splits.items()

@@ -262,3 +262,13 @@ def test_the_recipe_pretrains_in_rounds_and_scores_in_noise(corpus, tmp_path):
     assert "pretrain2" in torch.load(recogniser / "checkpoint_last.pt")["cfg"]["model"]["w2v_path"]
     rows = next(recogniser.glob("decoded/snr-*.tsv")).read_text().splitlines()
     assert [row.split("\t")[0] for row in rows] == ["snr", "clean", "-5"]
+
+
+def test_new_rows_are_not_written_under_old_cluster_labels(corpus, tmp_path, capsys):
+    manifests = ("manifests", corpus, "--out", tmp_path)
+    assert prepare(*manifests) == prepare("clusters", tmp_path, "--clusters", 3) == 0
+    assert "label_rate=100" in capsys.readouterr().err
+    rows = (tmp_path / "train.tsv").read_text()
+    assert (prepare(*manifests), prepare(*manifests, "--valid-every", 4)) == (0, 2)
+    assert ".km does not label" in capsys.readouterr().err
+    assert (tmp_path / "train.tsv").read_text() == rows

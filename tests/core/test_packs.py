@@ -84,6 +84,7 @@ def test_the_media_are_not_needed(own):
         (AV, {"modalities": "audio", "min_sample_size": 15, "pad_audio": True}),
         (AV, {"noise_prob": 0.5, "noise_snr": "-5,5", "noise_wav": "noise"}),
         ("masked_set", {"set_size": 30, "mask_type": "complete", "feature_scale": 3}),
+        ("masked_set", {"set_size": 4}),
         ("mel_conversion", {"max_mel_length": 24}),
         ("stop_prediction", {"label_compaction": 2}),
         ("vec2wav", {"min_num_frames": 50}),
@@ -94,7 +95,8 @@ def test_other_keys_stay_live(task, live, miniatures, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "noise").mkdir()
     (tmp_path / "noise" / "train.tsv").write_text(f"{corpus.media[0]}\n")
-    out = pack(corpus, tmp_path / "pack", "--split", "train")
+    limits = ["set_size=35"] * (task == "masked_set")  # `pack` lifts this one
+    out = pack(corpus, tmp_path / "pack", "--split", "train", *limits)
     assert_close(batches(corpus.load(pack_dir=out, **live)), batches(corpus.load(**live)))
 
 
@@ -126,7 +128,7 @@ def test_a_changed_manifest_makes_it_stale(own, capsys):
         manifest.write_text(manifest.read_text().replace("train05.wav", "train06.wav"))
     with pytest.raises(DataError, match=r"stale: .* changed after it was packed"):
         corpus.load(pack_dir=out)
-    pack(corpus, out, "--split", "train", "on_error=skip", status=1)
+    pack(corpus, out, "--split", "train", "on_error=skip", status=2)
     assert "holds another pack" in capsys.readouterr().err
 
 
@@ -140,6 +142,15 @@ def test_media_made_anew_under_the_same_manifest_are_noticed(task, tmp_path):
     with pytest.raises(DataError, match=r"stale: the .* of '.*train00.*' changed"):
         corpus.load(pack_dir=out)
     pack(corpus, out, "--split", "train", status=1)
+
+
+def test_a_row_that_was_left_out_is_never_served_by_its_neighbour(miniatures, tmp_path):
+    out = pack(miniatures(AV), tmp_path, "--split", "train", "max_sample_size=15")
+    stored = miniatures(AV).load(pack_dir=out, max_sample_size=15).pack
+    for row in {*range(20)} - {*stored.rows.tolist()}:
+        with pytest.raises(DataError, match="left out"):
+            stored[row]
+    assert len(stored.rows) < 20
 
 
 def test_a_new_root_line_keeps_the_pack(tmp_path):

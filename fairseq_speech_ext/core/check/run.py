@@ -56,7 +56,12 @@ def check_data(
     result = Report(task, as_given.cfg.data, deep)
     if clean is not None and Path(clean).resolve().is_relative_to(Path(result.data).resolve()):
         raise ConfigError("lies inside the corpus", path=clean, fix="Name a folder outside it.")
-    names = list(dict.fromkeys(splits or as_given.find_splits() or ["train"]))
+    names = list(dict.fromkeys(splits or as_given.find_splits()))
+    if not names:
+        found = "holds no split of this task" if Path(result.data).is_dir() else "no such folder"
+        fix = f"Name a data folder, as `fairseq-speech prepare {task}` writes."
+        result.problems.append(Problem("error", "train", "list", f"{result.data}: {found}. {fix}"))
+        return result
     names.sort(key=lambda name: not name.startswith("train"))
     findings = _Findings(names[0], inspector.muted)
     with findings.collecting("list"):
