@@ -1,5 +1,7 @@
 """Whatever is done to a file, only `DataError` comes out. `fuzzing` also runs for longer."""
 
+import logging
+
 import pytest
 
 pytest.importorskip("h5py", reason="needs the extra 'hdf5'")
@@ -17,7 +19,9 @@ def kinds(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", [*_NAMES.split(), "example.tfrecords"])
-def test_only_data_errors_come_out(kinds, name, capfd):
+def test_only_data_errors_come_out(kinds, name, capfd, monkeypatch):
+    # Our own log may speak; the decoders may not.
+    monkeypatch.setattr(logging.root, "handlers", [logging.NullHandler()])
     path, (contents, check) = kinds[0] / name, kinds[1][name]
     for content in contents:
         path.write_bytes(content)

@@ -64,6 +64,3 @@ def named_tensors(nested: Any, name: str = "") -> Iterator[tuple[str, torch.Tens
     elif isinstance(nested, (list, tuple)):
         for position, value in enumerate(nested):
             yield from named_tensors(value, f"{name}[{position}]")
-
-
-PICTURES = Pictures

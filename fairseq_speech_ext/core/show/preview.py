@@ -89,7 +89,7 @@ def load_preview(
 
 def _pictures_of(task: type[SpeechTask]) -> type[Pictures]:
     modules = (module_beside(cls, "pictures") for cls in task.__mro__)
-    return next(module.PICTURES for module in modules if module and hasattr(module, "PICTURES"))
+    return next(filter(None, (getattr(module, "PICTURES", None) for module in modules)), Pictures)
 
 
 def _pair(key: str, value: Any) -> str:
