@@ -30,7 +30,7 @@ bench: $(PEERS)
 $(PEERS): $(READY)
 	$(BIN)/python -m pip install --constraint requirements.txt lhotse==1.33.0 lilcom==1.8.2 urllib3
 	$(BIN)/python -m venv .venv/tensorflow
-	.venv/tensorflow/bin/python -m pip install tensorflow==2.22.0
+	.venv/tensorflow/bin/python -m pip install tensorflow-cpu==2.22.0
 	touch $@
 
 lint: $(READY)
