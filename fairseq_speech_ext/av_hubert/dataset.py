@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -141,7 +142,8 @@ class AVHubertDataset(SpeechDataset):
         item = self.load_for_collate(index)
         item["fid"] = self.utt_id(index)
         if self._has_audio:
-            item["audio_source"] = torch.from_numpy(item["audio_source"])
+            item["audio_source"] = torch.from_numpy(self._audio_frames(item))
+            del item["sound"]
         if self._has_video:
             size = self.config.image_crop_size
             shape = len(item["video_source"]), size, size
@@ -151,7 +153,10 @@ class AVHubertDataset(SpeechDataset):
         return item
 
     def load_for_collate(self, index: int) -> Item:
-        """Whole uint8 frames with their `crop`, which `collate` writes straight into the batch."""
+        """Whole uint8 frames with their `crop`, and the `sound` that the audio frames come from.
+
+        `collate` finishes both. Between two decodings, which flush the caches, that costs double.
+        """
         with self.media.citing(row := self.rows[index]):
             if self.pack is None:
                 record = self.media.decode(row)
@@ -159,9 +164,11 @@ class AVHubertDataset(SpeechDataset):
                 record = self.pack[row]
                 self.media.check(row, {field: array.shape for field, array in record.items()})
             clip = record["video"] if self._has_video else None
-            audio = self._audio(index, record, clip) if self._has_audio else None
+            sound = self._sound(index, record) if self._has_audio else None
         labels = [labels[row] for labels in self._labels]
-        item: Item = {"video_source": clip, "audio_source": audio, "label_list": labels}
+        item: Item = {"video_source": clip, "audio_source": None, "label_list": labels}
+        if sound is not None:
+            item["sound"] = sound
         if clip is not None:
             rng = self.draw(index, "image") if self.training and self.config.image_aug else None
             item["crop"] = draw_crop(clip.shape[1:], self.config.image_crop_size, rng)
@@ -169,7 +176,8 @@ class AVHubertDataset(SpeechDataset):
 
     def collate(self, items: Sequence[Item]) -> Batch:
         config = self.config
-        audio, video = ([item[key] for item in items] for key in ("audio_source", "video_source"))
+        audio = [self._audio_frames(item) for item in items]
+        video = [item["video_source"] for item in items]
         lengths = [len(source) for source in (video if audio[0] is None else audio)]
         frames = max(lengths) if config.pad_audio else min(lengths)
         frames = min(frames, config.trim_size or frames)
@@ -225,14 +233,19 @@ class AVHubertDataset(SpeechDataset):
                 fix="Raise max_trim_sample_size, or drop long items with max_sample_size.",
             )
 
-    def _audio(self, index: int, record: Record, clip: np.ndarray | None) -> np.ndarray:
-        samples, rows = record["samples"], record.get("filterbank")
+    def _sound(self, index: int, record: Record) -> np.ndarray:
+        """The samples with their noise, or a pack's filterbank rows if they are still right."""
         if self._noise is not None:
-            clean = samples.astype(np.float32, copy=False)
-            samples = self._noise(clean, self.draw(index, "noise"))
-            rows = rows if samples is clean else None
-        if rows is None:
-            rows = filterbank.log_filterbank(samples)
+            clean = record["samples"].astype(np.float32, copy=False)
+            if (noisy := self._noise(clean, self.draw(index, "noise"))) is not clean:
+                return noisy
+        return record.get("filterbank", record["samples"])
+
+    def _audio_frames(self, item: Item) -> Any:
+        if "sound" not in item:
+            return item["audio_source"]
+        sound, clip = item["sound"], item["video_source"]
+        rows = filterbank.log_filterbank(sound) if sound.ndim == 1 else sound
         return audio_frames(rows, self.config, None if clip is None else len(clip))
 
     def _crop_start(self, index: int, length: int, frames: int) -> int:
