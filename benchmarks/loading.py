@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import copy
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,7 +21,6 @@ from .timing import Loader, compare
 from .workload import Batches, Workload
 
 WORKERS = (0, 1, 2)
-_REPEATS = 300
 
 
 class Route(NamedTuple):
@@ -69,11 +66,8 @@ def rates(workload: Workload, routes: dict[str, Route], seconds: float) -> dict[
     """Items per second for each count of `WORKERS`."""
     found = {}
     for name, (task, dataset, _) in routes.items():
-        # One long epoch: these corpora are so small that starting workers would outweigh the rest.
-        endless: Any = copy.copy(dataset)
-        endless.ordered_indices = partial(np.tile, dataset.ordered_indices(), _REPEATS)
         found[name] = [
-            measure_rate(task, endless, workload.limits, workers=count, seconds=seconds)[0]
+            measure_rate(task, dataset, workload.limits, workers=count, seconds=seconds)[0]
             for count in WORKERS
         ]
         print(f"  {name:<28} {np.round(found[name])} items per second", flush=True)

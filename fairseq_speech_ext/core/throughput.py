@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import copy
 import signal
 import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 from types import FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from .dataset import Batch, SpeechDataset
 from .task import SpeechTask
 
+_FEWEST_ITEMS_IN_AN_EPOCH = 50_000
 _SAMPLE_SECONDS = 0.001
 # By module, innermost caller first.
 _STAGES = {
@@ -52,9 +57,13 @@ def epochs_of_batches(
     task: SpeechTask, dataset: SpeechDataset, limits: Limits, workers: int
 ) -> Iterator[Batch]:
     """As fairseq-train asks for them, epoch after epoch."""
+    # A small corpus is repeated, or starting each epoch's workers would outweigh the rest.
+    repeated: Any = copy.copy(dataset)
+    repeats = -(-_FEWEST_ITEMS_IN_AN_EPOCH // len(dataset))
+    repeated.ordered_indices = partial(np.tile, dataset.ordered_indices(), repeats)
     for epoch in range(1, 2**31):
         iterator = task.get_batch_iterator(
-            dataset,
+            repeated,
             max_tokens=limits.max_tokens,
             max_sentences=limits.batch_size,
             max_positions=limits.max_tokens,
