@@ -2,12 +2,15 @@
 
 from multiprocessing.reduction import ForkingPickler
 
+import pytest
 import torch
 
 from fairseq_speech_ext import build_dataloader
 from fairseq_speech_ext.core import transfer
 from tests.core.toy import ToyDataset
 from tests.support import assert_same
+
+pytestmark = pytest.mark.integration
 
 
 class Varied(ToyDataset):

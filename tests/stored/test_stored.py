@@ -12,6 +12,8 @@ from fairseq_speech_ext.formats.pack import PACK_FORMAT
 from tests.stored.write import first_batch, train
 from tests.support import assert_close, assert_same, logged
 
+pytestmark = pytest.mark.integration
+
 HERE = Path(__file__).parent
 FOLDERS = sorted(str(path.parent.relative_to(HERE)) for path in HERE.glob("*/*/expected.pt"))
 CHECKPOINTS = sorted(str(path.parent.relative_to(HERE)) for path in HERE.glob("*/*/*/*_last.pt"))
