@@ -30,7 +30,7 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _run(args: argparse.Namespace) -> None:
     task = task_for_reading(args, pack_dir=None, **task_class(args.task).config_class.WHEN_PACKING)
-    splits = args.split or [name for name in ("train", "valid") if name in task.find_splits()]
+    splits = args.split or sorted({"train", "valid"}.intersection(task.find_splits()))
     datasets = [task.open_split(name) for name in dict.fromkeys(splits or ["train"])]
     write_pack(datasets, args.out, part=args.shard[0], parts=args.shard[1], workers=args.workers)
 

@@ -45,7 +45,6 @@ class Rate(NamedTuple):
     items_per_second: float
     hours_per_second: float | None
     padding_share: float
-    batches: int
 
 
 class Limits(NamedTuple):
@@ -85,15 +84,15 @@ def measure_rate(
 ) -> Rate:
     batches = epochs_of_batches(task, dataset, limits, workers)
     next(batches)
-    started, count, items, speech, real, total = time.perf_counter(), 0, 0, 0.0, 0, 0
+    started, items, speech, real, total = time.perf_counter(), 0, 0.0, 0, 0
     for batch in batches:
-        count, items = count + 1, items + len(batch["id"])
+        items += len(batch["id"])
         speech += dataset.seconds(batch) or 0
         frames = dataset.padding(batch)
         real, total = real + frames[0], total + frames[1]
         if (elapsed := time.perf_counter() - started) >= seconds:
             break
-    return Rate(items / elapsed, speech / 3600 / elapsed or None, 1 - real / total, count)
+    return Rate(items / elapsed, speech / 3600 / elapsed or None, 1 - real / total)
 
 
 def measure_stages(

@@ -43,12 +43,12 @@ class MaskedSetDataset(SpeechDataset):
     def __init__(self, config: MaskedSetTaskConfig, split: str, *, training: bool) -> None:
         super().__init__(config, split, training=training)
         self.config = config
-        self._store: FeatureStore | None = None
+        self.store: FeatureStore | None = None  # stays so when reading from a pack
         self.open_pack()
         if self.pack is None:
             if (files := list_files(config.data, split, self.bad_items.report)) is None:
                 raise no_files(config.data, split)
-            self._store = store = FeatureStore(files, self.bad_items)
+            self.store = store = FeatureStore(files, self.bad_items)
             self.index = {"names": store.names, "lengths": store.lengths, "widths": store.widths}
         lengths, self.width = self.index["lengths"], usual_width(self.index["widths"])
         drop = {
@@ -62,16 +62,11 @@ class MaskedSetDataset(SpeechDataset):
     def utt_id(self, index: int) -> str:
         return os.fsdecode(self.index["names"][self.rows[index]])
 
-    @property
-    def store(self) -> FeatureStore | None:
-        """None when reading from a pack."""
-        return self._store
-
     def read_utterance(self, index: int) -> np.ndarray:
         """All frames, unscaled: float32 [T, D]. A shard's record is tested by its checksum."""
-        if self._store is None:
+        if self.store is None:
             return self.record(index)["frames"].astype(np.float32)
-        return self._store.read_all(self.rows[index])
+        return self.store.read_all(self.rows[index])
 
     def seconds(self, batch: Batch) -> float:
         return self.padding(batch)[0] / FRAMES_PER_SECOND
@@ -115,10 +110,10 @@ class MaskedSetDataset(SpeechDataset):
         ]
         x = empty_batch(len(indices), config.set_size, self.width)
         for index, rows, out in zip(indices, drawn, x.numpy()):
-            if self._store is None:
+            if self.store is None:
                 take_rows(self.record(index)["frames"], rows, out)
             else:
-                self._store.read_rows(self.rows[index], rows, out)
+                self.store.read_rows(self.rows[index], rows, out)
             out /= np.float32(config.feature_scale)
         observed = [
             draw_observed(config.mask_type, rows, config.observed_count, self.draw(index, "mask"))
