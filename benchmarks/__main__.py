@@ -15,14 +15,13 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from fairseq_speech_ext.core.compat import silence_repeated_warnings
-from fairseq_speech_ext.core.index_cache import CACHE_VARIABLE
-from fairseq_speech_ext.core.parallel import available_cores
-from fairseq_speech_ext.sample.corpus import write_sample_corpus
-
-from . import loading, report, scale
-from .timing import compare
-from .workload import Sources, Workload
+from benchmarks import loading, report, scale
+from benchmarks.timing import compare
+from benchmarks.workload import Sources, Workload
+from fairseq_speech_ext.data.index_cache import CACHE_VARIABLE
+from fairseq_speech_ext.tools.parallel import available_cores
+from fairseq_speech_ext.tools.sample.corpus import write_sample_corpus
+from fairseq_speech_ext.training.fairseq_patches import silence_repeated_warnings
 
 _PARTS = ("loading", "scale")
 
@@ -74,7 +73,7 @@ def _measure_loading(args: argparse.Namespace, scratch: Path) -> dict[str, Any]:
 
 
 def _beside_lhotse(work: Workload, sources: Sources, folder: Path, rounds: int) -> dict[str, float]:
-    from . import lhotse_peer
+    from benchmarks import lhotse_peer
 
     # The same tensor as lhotse's: rows neither stacked nor normalised.
     keys = {"modalities": "audio", "stack_order_audio": 1, "normalize": False}

@@ -8,13 +8,12 @@ from pathlib import Path
 
 import cv2
 
-from fairseq_speech_ext.av_hubert.prepare import write_manifests
-from fairseq_speech_ext.core.dataset import SpeechDataset
-from fairseq_speech_ext.core.throughput import Limits
-
-from . import av_hubert_baseline as baseline
-from .timing import Loader
-from .workload import Batches, Sources, Workload
+from benchmarks import av_hubert_baseline as baseline
+from benchmarks.timing import Loader
+from benchmarks.workload import Batches, Sources, Workload
+from fairseq_speech_ext.av_hubert.tools.prepare import write_manifests
+from fairseq_speech_ext.data.dataset import SpeechDataset
+from fairseq_speech_ext.tools.bench import Limits
 
 
 @contextmanager

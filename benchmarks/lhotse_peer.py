@@ -12,8 +12,8 @@ from typing import Any
 import lhotse
 from lhotse.dataset import OnTheFlyFeatures, PrecomputedFeatures
 
-from .timing import Loader
-from .workload import Batches
+from benchmarks.timing import Loader
+from benchmarks.workload import Batches
 
 _STORAGES = {
     "NumPy files": lhotse.NumpyFilesWriter,

@@ -9,16 +9,15 @@ import numpy as np
 import torch
 from fairseq.utils import apply_to_sample
 
+from benchmarks.timing import Loader, compare
+from benchmarks.workload import Batches, Workload
 from fairseq_speech_ext import build_dataloader
-from fairseq_speech_ext.core.dataset import SpeechDataset
-from fairseq_speech_ext.core.loading import task_class
-from fairseq_speech_ext.core.pack_writing import write_pack
-from fairseq_speech_ext.core.parallel import available_cores
-from fairseq_speech_ext.core.task import SpeechTask
-from fairseq_speech_ext.core.throughput import measure_rate
-
-from .timing import Loader, compare
-from .workload import Batches, Workload
+from fairseq_speech_ext.data.dataset import SpeechDataset
+from fairseq_speech_ext.tools.bench import measure_rate
+from fairseq_speech_ext.tools.pack import write_pack
+from fairseq_speech_ext.tools.parallel import available_cores
+from fairseq_speech_ext.training.registry import task_class
+from fairseq_speech_ext.training.task import SpeechTask
 
 WORKERS = (0, 1, 2)
 

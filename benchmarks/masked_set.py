@@ -11,10 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
-from fairseq_speech_ext.core.throughput import Limits
-
-from .timing import TimedElsewhere
-from .workload import Sources, Workload
+from benchmarks.timing import TimedElsewhere
+from benchmarks.workload import Sources, Workload
+from fairseq_speech_ext.tools.bench import Limits
 
 _WIDTH = 1024
 _FRAMES = (400, 830)  # LibriSpeech's train-clean-100 averages 12.7 s, or 634 frames

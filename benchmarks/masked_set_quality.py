@@ -15,9 +15,9 @@ from torch import Tensor
 from torch.distributions import Normal
 
 from fairseq_speech_ext import MaskedSetDataset, build_dataloader
-from fairseq_speech_ext.core.checkpoint import load_task_and_model
-from fairseq_speech_ext.core.recordings import list_recordings
-from fairseq_speech_ext.masked_set.criterion import SetElboCriterion
+from fairseq_speech_ext.masked_set.model.criterion import SetElboCriterion
+from fairseq_speech_ext.tools.corpus.recordings import list_recordings
+from fairseq_speech_ext.training.checkpoint import load_task_and_model
 
 _GENERATED = 500
 _SETS_PER_UTTERANCE = 10

@@ -6,15 +6,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from fairseq_speech_ext.core.dataset import SpeechDataset
-from fairseq_speech_ext.core.throughput import Limits
+from benchmarks import mel_conversion_baseline as baseline
+from benchmarks.timing import Loader
+from benchmarks.workload import Batches, Sources, Workload, bare_transforms
+from fairseq_speech_ext.data.dataset import SpeechDataset
 from fairseq_speech_ext.formats.atomic import write_lines
-from fairseq_speech_ext.formats.audio import write_wav
+from fairseq_speech_ext.formats.audio.clips import write_wav
 from fairseq_speech_ext.mel_conversion.config import MelConversionConfig
-
-from . import mel_conversion_baseline as baseline
-from .timing import Loader
-from .workload import Batches, Sources, Workload, bare_transforms
+from fairseq_speech_ext.tools.bench import Limits
 
 _RATE = 24000
 

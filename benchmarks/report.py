@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 
 from matplotlib.figure import Figure
 
+from benchmarks.loading import WORKERS
 from fairseq_speech_ext.formats.atomic import write_lines
-
-from .loading import WORKERS
 
 DOCS = Path(__file__).parents[1] / "docs"
 PAGE, FIGURES, CHART = "performance.md", "performance.json", "performance.png"

@@ -30,13 +30,13 @@ from typing import Any
 import numpy as np
 
 from fairseq_speech_ext import load_dataset
-from fairseq_speech_ext.core.dataset import SpeechDataset
-from fairseq_speech_ext.core.index_cache import CACHE_VARIABLE
+from fairseq_speech_ext.data.dataset import SpeechDataset
+from fairseq_speech_ext.data.index_cache import CACHE_VARIABLE
 from fairseq_speech_ext.formats.atomic import write_lines
-from fairseq_speech_ext.formats.audio import write_wav
-from fairseq_speech_ext.formats.kaldi_ark import append_matrix
-from fairseq_speech_ext.formats.video import write_grey_video
-from fairseq_speech_ext.stop_prediction.labels import write_offsets
+from fairseq_speech_ext.formats.audio.clips import write_wav
+from fairseq_speech_ext.formats.kaldi.ark import append_matrix
+from fairseq_speech_ext.formats.video.frames import write_grey_video
+from fairseq_speech_ext.stop_prediction.data.labels import write_offsets
 
 _LOADED_ITEMS = 200
 _LINKS_PER_FILE = 50_000  # ext4 allows 65,000

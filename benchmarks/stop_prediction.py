@@ -11,14 +11,13 @@ import torch
 import torch.nn.functional as F
 from scipy.io import wavfile
 
-from fairseq_speech_ext.core.dataset import SpeechDataset
-from fairseq_speech_ext.core.throughput import Limits
-from fairseq_speech_ext.formats.audio import write_wav
+from benchmarks.timing import Loader
+from benchmarks.workload import Batches, Sources, Workload, bare_transforms
+from fairseq_speech_ext.data.dataset import SpeechDataset
+from fairseq_speech_ext.formats.audio.clips import write_wav
 from fairseq_speech_ext.stop_prediction.config import StopPredictionTaskConfig
-from fairseq_speech_ext.stop_prediction.labels import label_path, write_offsets
-
-from .timing import Loader
-from .workload import Batches, Sources, Workload, bare_transforms
+from fairseq_speech_ext.stop_prediction.data.labels import label_path, write_offsets
+from fairseq_speech_ext.tools.bench import Limits
 
 _RATE, _FRAMES = 22050, 2000
 

@@ -15,12 +15,12 @@ import numpy as np
 import torch
 from scipy import ndimage
 
-from fairseq_speech_ext.core.checkpoint import load_task_and_model
-from fairseq_speech_ext.stop_prediction.boundaries import (
+from fairseq_speech_ext.stop_prediction.model.boundaries import (
     count_hits,
     peaks_above,
     precision_recall_f1,
 )
+from fairseq_speech_ext.training.checkpoint import load_task_and_model
 
 Boundaries = Sequence[np.ndarray]
 """The slots of a clip's starts and of its ends."""

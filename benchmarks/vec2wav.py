@@ -17,14 +17,13 @@ import numpy as np
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from fairseq_speech_ext.core.dataset import SpeechDataset
-from fairseq_speech_ext.core.throughput import Limits
-from fairseq_speech_ext.formats.audio import write_wav
-from fairseq_speech_ext.formats.kaldi_audio import write_wav_scp
-from fairseq_speech_ext.vec2wav.extractors import target_mel
-
-from .timing import Loader
-from .workload import Batches, Sources, Workload
+from benchmarks.timing import Loader
+from benchmarks.workload import Batches, Sources, Workload
+from fairseq_speech_ext.data.dataset import SpeechDataset
+from fairseq_speech_ext.formats.audio.clips import write_wav
+from fairseq_speech_ext.formats.kaldi.wav_scp import write_wav_scp
+from fairseq_speech_ext.tools.bench import Limits
+from fairseq_speech_ext.vec2wav.data.extractors import target_mel
 
 _RATE, _HOP, _LEAD, _MARGIN = 24000, 240, 228, 100
 

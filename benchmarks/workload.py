@@ -9,12 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from fairseq_speech_ext.core.dataset import SpeechDataset
-from fairseq_speech_ext.core.recordings import list_recordings
-from fairseq_speech_ext.core.throughput import Limits
-from fairseq_speech_ext.formats.audio import read_audio
-
-from .timing import Loader
+from benchmarks.timing import Loader
+from fairseq_speech_ext.data.dataset import SpeechDataset
+from fairseq_speech_ext.formats.audio.clips import read_audio
+from fairseq_speech_ext.tools.bench import Limits
+from fairseq_speech_ext.tools.corpus.recordings import list_recordings
 
 Batches = Sequence[Sequence[int]]
 

@@ -1,13 +1,18 @@
 """Speech datasets, tasks and models for fairseq. Importing the package registers them all."""
 
-from . import core  # noqa: F401 (before anything imports fairseq)
+import logging
+
+# While fairseq is imported, this module advertises a package that none of our tasks needs.
+logging.getLogger("fairseq.tasks.text_to_speech").setLevel(logging.WARNING)
+
 from .av_hubert import AVHubertDataset
-from .core.checkpoint import load_model
-from .core.loading import build_dataloader, load_dataset
-from .errors import DataError
+from .data.loaders import build_dataloader
 from .masked_set import MaskedSetDataset
 from .mel_conversion import MelConversionDataset
+from .problems import DataError
 from .stop_prediction import StopPredictionDataset
+from .training.checkpoint import load_model
+from .training.registry import load_dataset
 from .vec2wav import AudioMelSCPDataset, MelSCPDataset
 
 __all__ = [

@@ -4,7 +4,7 @@ import pytest
 import torch
 from hypothesis import settings
 
-from fairseq_speech_ext.sample.corpus import write_sample_corpus
+from fairseq_speech_ext.tools.sample.corpus import write_sample_corpus
 
 pytest_plugins = ["tests.miniature"]
 

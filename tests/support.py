@@ -31,10 +31,10 @@ def shared(relative):
 
 @functools.cache
 def forked_scripts():
-    """The folder of the stand-ins of `tests.core.fork_server`, which starts on first use."""
+    """The folder of the stand-ins of `tests.fork_server`, which starts on first use."""
     folder = tempfile.TemporaryDirectory()
     server = subprocess.Popen(
-        [sys.executable, CHECKOUT / "tests/core/fork_server.py", folder.name],
+        [sys.executable, CHECKOUT / "tests/fork_server.py", folder.name],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         env={**os.environ, "PYTHONPATH": ""},

@@ -7,7 +7,7 @@ import pytest
 import soundfile
 
 from tests.support import CHECKOUT, logged, run
-from tests.test_show import Page
+from tests.tools.test_show import Page
 
 TEXT = (CHECKOUT / "docs/extending.md").read_text(encoding="utf-8")
 OWN_MODEL, SIXTH_DATASET = re.findall(r"```bash\n(.*?)```", TEXT, re.DOTALL)

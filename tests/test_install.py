@@ -9,7 +9,7 @@ import zipfile
 import pytest
 import yaml
 
-from fairseq_speech_ext.av_hubert.prepare import write_manifests
+from fairseq_speech_ext.av_hubert.tools.prepare import write_manifests
 from tests.support import BIN, CHECKOUT, USER_DIR, logged, run
 
 pytestmark = pytest.mark.integration

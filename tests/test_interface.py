@@ -15,8 +15,8 @@ from fairseq.optim import OPTIMIZER_DATACLASS_REGISTRY
 
 import fairseq_speech_ext
 from fairseq_speech_ext.cli.main import build_parser
-from fairseq_speech_ext.core.loading import speech_tasks
-from fairseq_speech_ext.core.model import CONFIG_DIR
+from fairseq_speech_ext.training.model import CONFIG_DIR
+from fairseq_speech_ext.training.registry import speech_tasks
 from tests.support import CHECKOUT
 
 PINNED = Path(__file__).with_name("interface.txt")

@@ -1,6 +1,6 @@
 """AV-HuBERT. Importing this package registers its task, models and criterion."""
 
-from . import criterion, model, recognisers, task
-from .dataset import AVHubertDataset
+from . import model, task
+from .data.dataset import AVHubertDataset
 
-__all__ = ["AVHubertDataset", "criterion", "model", "recognisers", "task"]
+__all__ = ["AVHubertDataset", "model", "task"]

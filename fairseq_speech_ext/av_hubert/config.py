@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Optional
 
-from ..core.config import SpeechTaskConfig, absolute_path, list_of, option
 from ..dsp.filterbank import BANDS
-from ..errors import ConfigError
+from ..problems import ConfigError
+from ..training.config import SpeechTaskConfig, absolute_path, list_of, option
 
 MODALITIES = ("audio", "video")
 VIDEO_FPS = 25

@@ -14,19 +14,19 @@ from fairseq.data import Dictionary
 from fairseq.tasks import register_task
 from omegaconf import DictConfig, OmegaConf, open_dict
 
-from ..core import compat
-from ..core.checkpoint import blaming, known_keys, read_checkpoint
-from ..core.config import as_dict
-from ..core.dataset import Batch
-from ..core.task import SpeechTask
-from ..errors import ConfigError, DataError, nearest_hint
-from . import scoring
+from ..data.dataset import Batch
+from ..problems import ConfigError, DataError, nearest_hint
+from ..training import fairseq_patches
+from ..training.checkpoint import blaming, known_keys, read_checkpoint
+from ..training.config import as_dict
+from ..training.task import SpeechTask
 from .config import AVHubertTaskConfig
-from .dataset import AVHubertDataset
-from .decoding import BeamSearch, GreedyCtcSearch, as_words
-from .files import FileModel
-from .published import pickled_vocabularies
-from .vocabulary import Vocabulary, read_symbols, read_tokenizer
+from .data.dataset import AVHubertDataset
+from .data.vocabulary import Vocabulary, read_symbols, read_tokenizer
+from .model import scoring
+from .model.decoding import BeamSearch, GreedyCtcSearch, as_words
+from .model.files import FileModel
+from .model.published import pickled_vocabularies
 
 logger = logging.getLogger(__name__)
 
@@ -61,7 +61,7 @@ class AVHubertTask(SpeechTask):
         super().__init__(cfg)
         self._vocabularies: list[Vocabulary] | None = None
         self.labels_are_optional = False
-        if checkpoint := compat.checkpoint_to_generate_from(self.run_config):
+        if checkpoint := fairseq_patches.checkpoint_to_generate_from(self.run_config):
             state = read_checkpoint(checkpoint)
             defaults = as_dict(AVHubertTaskConfig())
             given = {key: value for key, value in as_dict(cfg).items() if value != defaults[key]}
@@ -134,7 +134,9 @@ class AVHubertTask(SpeechTask):
         if isinstance(model, FileModel):
             model.task_config = self.cfg
             model.vocabulary = None if self.target_dictionary is None else self.vocabularies[0]
-        if not from_checkpoint and (earlier := compat.checkpoint_to_continue(self.run_config)):
+        if not from_checkpoint and (
+            earlier := fairseq_patches.checkpoint_to_continue(self.run_config)
+        ):
             self._require_vocabularies_of(earlier)
         if hasattr(model, "w2v_args") and isinstance(cfg, DictConfig):
             if cfg.get("w2v_args") and cfg.get("w2v_path") and not from_checkpoint:

@@ -7,18 +7,18 @@ import time
 
 import torch
 
-from ..core import compat
-from ..core.commands import (
+from ..problems import ConfigError
+from ..tools.bench import Limits, measure_rate, measure_stages
+from ..tools.commands import (
     SHOW_DEFAULT,
     Command,
     add_data_arguments,
     positive_int,
     task_for_reading,
 )
-from ..core.config import list_of
-from ..core.parallel import available_cores
-from ..core.throughput import Limits, measure_rate, measure_stages
-from ..errors import ConfigError
+from ..tools.parallel import available_cores
+from ..training import fairseq_patches
+from ..training.config import list_of
 
 _USUAL_BATCH_SIZE = 16
 
@@ -36,7 +36,7 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
 def _run(args: argparse.Namespace) -> None:
     if min(args.workers, default=0) < 0 or not 0 < args.seconds < float("inf"):
         raise ConfigError("expected a positive --seconds, and --workers from 0")
-    compat.silence_repeated_warnings()
+    fairseq_patches.silence_repeated_warnings()
     torch.set_num_threads(1)  # as in a worker
     started, task = time.perf_counter(), task_for_reading(args)
     dataset = task.open_split(args.split)

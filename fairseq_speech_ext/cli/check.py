@@ -7,12 +7,12 @@ import dataclasses
 import json
 from pathlib import Path
 
-from ..core.check.report import counted
-from ..core.check.run import check_data
-from ..core.commands import SHOW_DEFAULT, Command, add_data_arguments, positive_int, task_config
-from ..core.config import list_of
-from ..core.parallel import available_cores
-from ..errors import DataError
+from ..problems import DataError
+from ..tools.check.report import counted
+from ..tools.check.run import check_data
+from ..tools.commands import SHOW_DEFAULT, Command, add_data_arguments, positive_int, task_config
+from ..tools.parallel import available_cores
+from ..training.config import list_of
 
 
 def _add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -13,11 +13,11 @@ from typing import Any
 
 from fairseq.utils import import_user_module
 
-from ..core.commands import Command, commands_of, positive_int
-from ..core.loading import speech_tasks
-from ..core.model import CONFIG_DIR
-from ..errors import ConfigError, DataError, nearest_hint
-from ..sample.corpus import write_sample_corpus
+from ..problems import ConfigError, DataError, nearest_hint
+from ..tools.commands import Command, commands_of, positive_int
+from ..tools.sample.corpus import write_sample_corpus
+from ..training.model import CONFIG_DIR
+from ..training.registry import speech_tasks
 from . import bench, check, pack, show
 
 _TASK_COMMANDS = {

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from ..core.commands import (
+from ..tools.commands import (
     SHOW_DEFAULT,
     Command,
     add_data_arguments,
@@ -13,10 +13,10 @@ from ..core.commands import (
     positive_int,
     task_for_reading,
 )
-from ..core.config import list_of
-from ..core.loading import task_class
-from ..core.pack_writing import write_pack
-from ..core.parallel import available_cores
+from ..tools.pack import write_pack
+from ..tools.parallel import available_cores
+from ..training.config import list_of
+from ..training.registry import task_class
 
 
 def _add_arguments(parser: argparse.ArgumentParser) -> None:

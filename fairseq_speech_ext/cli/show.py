@@ -6,10 +6,10 @@ import argparse
 import logging
 from pathlib import Path
 
-from ..core.commands import SHOW_DEFAULT, Command, add_data_arguments, positive_int, task_config
-from ..core.show.preview import BATCH_SIZE, load_preview
-from ..errors import ConfigError, import_extra
 from ..formats.atomic import atomic_file
+from ..problems import ConfigError, import_extra
+from ..tools.commands import SHOW_DEFAULT, Command, add_data_arguments, positive_int, task_config
+from ..tools.show.preview import BATCH_SIZE, load_preview
 
 logger = logging.getLogger(__name__)
 
@@ -34,8 +34,8 @@ def _run(args: argparse.Namespace) -> None:
         raise ConfigError("is neither a .png nor an .html", path=args.out, fix="Change --out.")
     for package in ("matplotlib", "jinja2"):
         import_extra(package, "show")
-    from ..core.show.drawing import draw_batch
-    from ..core.show.page import Section, render_page
+    from ..tools.show.page import Section, render_page
+    from ..tools.show.plots import draw_batch
 
     limits = {"batch_size": args.batch_size, "max_tokens": args.max_tokens}
     preview = load_preview(

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ..errors import ConfigError, DataError, PathLike
+from ..problems import ConfigError, DataError, PathLike
 
 _PREFIX = ".partial-"
 _KEPT_CHARACTERS = 50  # of the name's end, so that any name that fits has a partial one that does

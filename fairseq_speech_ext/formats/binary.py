@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, BinaryIO
 
-from ..errors import DataError, PathLike
+from ..problems import DataError, PathLike
 from . import limits
 
 REPLACE = "Replace the file or leave it out."

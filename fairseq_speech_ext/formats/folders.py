@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Sequence
 
-from ..errors import DataError, PathLike
+from ..problems import DataError, PathLike
 
 
 def find_files(folder: PathLike, suffixes: tuple[str, ...]) -> list[str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
-from ..errors import DataError, PathLike
+from ..problems import DataError, PathLike
 from .text import TextFile
 
 _WHOLE_NUMBER = re.compile(r"[+-]?[0-9]{1,15}(\.00?|(\.[0-9]{1,20})?[eE]\+?0?[0-9])?")

@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from ..errors import DataError, PathLike
+from ..problems import DataError, PathLike
 from .binary import open_regular
 from .limits import MAX_LINE_BYTES
 from .lines import Lines, decode_line

@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass
 from types import MappingProxyType
 
-from ..core.config import SpeechConfig, SpeechTaskConfig, option
-from ..errors import ConfigError
-from .masks import FEW, MASK_TYPES
+from ..problems import ConfigError
+from ..training.config import SpeechConfig, SpeechTaskConfig, option
+from .data.masks import FEW, MASK_TYPES
 
 
 @dataclass

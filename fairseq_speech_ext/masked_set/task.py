@@ -9,12 +9,12 @@ from typing import Any, cast
 import numpy as np
 from fairseq.tasks import register_task
 
-from ..core.task import SpeechTask
-from ..errors import DataError
+from ..problems import DataError
+from ..training.task import SpeechTask
 from .config import MaskedSetTaskConfig
-from .dataset import MaskedSetDataset
-from .extraction import Settings, read_settings
-from .index import find_splits
+from .data.dataset import MaskedSetDataset
+from .data.extraction import Settings, read_settings
+from .data.index import find_splits
 
 _MOMENT_UTTERANCES = 200
 

@@ -1,6 +1,6 @@
 """StarGANv2-VC. Importing this package registers its task, models and criterion."""
 
-from . import criterion, model, task
-from .dataset import MelConversionDataset
+from . import model, task
+from .data.dataset import MelConversionDataset
 
-__all__ = ["MelConversionDataset", "criterion", "model", "task"]
+__all__ = ["MelConversionDataset", "model", "task"]

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from ..core.config import SpeechTaskConfig, option
 from ..dsp.mel import MelSpectrogram
-from ..errors import ConfigError
-from .features import SILENCE
+from ..problems import ConfigError
+from ..training.config import SpeechTaskConfig, option
+from .data.features import SILENCE
 
 
 @dataclass

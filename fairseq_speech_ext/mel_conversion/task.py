@@ -9,11 +9,11 @@ from typing import Any
 
 from fairseq.tasks import register_task
 
-from ..core.gan import GanTask, Network
+from ..training.gan.task import GanTask, Network
 from .config import MelConversionConfig
-from .dataset import MelConversionDataset
-from .lists import ClipList, list_path, read_speaker_names
-from .weights import load_starting_weights
+from .data.dataset import MelConversionDataset
+from .data.lists import ClipList, list_path, read_speaker_names
+from .model.weights import load_starting_weights
 
 logger = logging.getLogger(__name__)
 

@@ -1,6 +1,6 @@
 """Sentence boundaries. Importing this package registers its task, model and criterion."""
 
-from . import criterion, model, task
-from .dataset import StopPredictionDataset
+from . import model, task
+from .data.dataset import StopPredictionDataset
 
-__all__ = ["StopPredictionDataset", "criterion", "model", "task"]
+__all__ = ["StopPredictionDataset", "model", "task"]

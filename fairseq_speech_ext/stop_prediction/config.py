@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from ..core.config import SpeechTaskConfig, option
 from ..dsp.mel import MelSpectrogram
-from ..errors import ConfigError
+from ..problems import ConfigError
+from ..training.config import SpeechTaskConfig, option
 
 
 @dataclass

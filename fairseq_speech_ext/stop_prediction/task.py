@@ -6,9 +6,9 @@ from pathlib import Path
 
 from fairseq.tasks import register_task
 
-from ..core.task import SpeechTask
+from ..training.task import SpeechTask
 from .config import StopPredictionTaskConfig
-from .dataset import StopPredictionDataset
+from .data.dataset import StopPredictionDataset
 
 
 @register_task("stop_prediction", dataclass=StopPredictionTaskConfig)

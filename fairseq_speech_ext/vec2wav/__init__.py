@@ -1,7 +1,7 @@
 """vec2wav 2.0. Importing this package registers its task, model and criterion."""
 
-from . import criterion, model, task
-from .dataset import AudioMelSCPDataset
-from .scp_dataset import MelSCPDataset
+from . import model, task
+from .data.dataset import AudioMelSCPDataset
+from .data.scp_dataset import MelSCPDataset
 
-__all__ = ["AudioMelSCPDataset", "MelSCPDataset", "criterion", "model", "task"]
+__all__ = ["AudioMelSCPDataset", "MelSCPDataset", "model", "task"]

@@ -4,8 +4,8 @@ import os
 from dataclasses import dataclass
 from typing import Optional
 
-from ..core.config import SpeechTaskConfig, absolute_path, option
-from ..errors import ConfigError
+from ..problems import ConfigError
+from ..training.config import SpeechTaskConfig, absolute_path, option
 
 _FILE_NAMES = {
     "wav_scp": "wav.scp",

@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from fairseq.tasks import register_task
 
-from ..core.gan import GanTask, Network
-from .codebook import read_codebook
+from ..training.gan.task import GanTask, Network
 from .config import Vec2WavTaskConfig
-from .dataset import AudioMelSCPDataset
-from .extractors import read_settings
-from .features import FeatureScp
-from .scp_dataset import MelSCPDataset
+from .data.codebook import read_codebook
+from .data.dataset import AudioMelSCPDataset
+from .data.extractors import read_settings
+from .data.features import FeatureScp
+from .data.scp_dataset import MelSCPDataset
 
 _MILESTONES = (200_000, 400_000, 600_000, 800_000)
 

@@ -12,8 +12,8 @@ import shutil
 import time
 from pathlib import Path
 
-from .report import score_table, write_page
-from .runner import Demo, Result
+from recipes.demo.report import score_table, write_page
+from recipes.demo.runner import Demo, Result
 
 _MARKER = ".demo"
 

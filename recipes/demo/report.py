@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from fairseq_speech_ext.core.checkpoint import read_checkpoint
-from fairseq_speech_ext.core.show.page import Section, render_page
-from fairseq_speech_ext.core.show.preview import load_preview
-
-from .runner import Result
+from fairseq_speech_ext.tools.show.page import Section, render_page
+from fairseq_speech_ext.tools.show.preview import load_preview
+from fairseq_speech_ext.training.checkpoint import read_checkpoint
+from recipes.demo.runner import Result
 
 _BATCH_SIZE = 2
 _NOTE = (

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from fairseq_speech_ext.errors import import_extra
+from fairseq_speech_ext.problems import import_extra
 from recipes.demo.runner import Demo, Result
 
 _FLAGS = (

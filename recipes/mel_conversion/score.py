@@ -17,9 +17,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from fairseq_speech_ext.formats.atomic import atomic_file, write_lines
-from fairseq_speech_ext.mel_conversion.features import SILENCE, with_unit_peak
-from fairseq_speech_ext.mel_conversion.infer import Converter
-from fairseq_speech_ext.mel_conversion.lists import ClipList, list_path
+from fairseq_speech_ext.mel_conversion.data.features import SILENCE, with_unit_peak
+from fairseq_speech_ext.mel_conversion.data.lists import ClipList, list_path
+from fairseq_speech_ext.mel_conversion.tools.infer import Converter
 
 _CONTENT_PARTS = 8
 _PLOTTED_SPEAKERS = 6

@@ -1,7 +1,7 @@
 import pytest
 
-from fairseq_speech_ext.av_hubert.clusters import write_cluster_labels
-from fairseq_speech_ext.av_hubert.prepare import write_manifests
+from fairseq_speech_ext.av_hubert.tools.clusters import write_cluster_labels
+from fairseq_speech_ext.av_hubert.tools.prepare import write_manifests
 from tests.av_hubert.clips import Clips
 
 

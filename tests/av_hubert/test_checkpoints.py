@@ -15,9 +15,9 @@ from fairseq.data import Dictionary
 from fairseq.data.encoders.sentencepiece_bpe import SentencepieceBPE
 
 from fairseq_speech_ext import DataError, load_model
-from fairseq_speech_ext.av_hubert.infer import Transcriber
-from fairseq_speech_ext.core.checkpoint import load_task_and_model
-from fairseq_speech_ext.errors import ConfigError
+from fairseq_speech_ext.av_hubert.tools.infer import Transcriber
+from fairseq_speech_ext.problems import ConfigError
+from fairseq_speech_ext.training.checkpoint import load_task_and_model
 from tests.av_hubert.clips import TASK
 from tests.av_hubert.models import build, random_input
 from tests.av_hubert.published import fine_tuned_state, pretrained_state, save

@@ -9,7 +9,7 @@ from python_speech_features import logfbank
 
 from benchmarks import av_hubert_baseline as reference
 from fairseq_speech_ext import DataError, build_dataloader, load_dataset
-from fairseq_speech_ext.av_hubert.prepare import write_manifests
+from fairseq_speech_ext.av_hubert.tools.prepare import write_manifests
 from fairseq_speech_ext.dsp.filterbank import log_filterbank
 from tests.av_hubert.clips import TASK, random_samples, whole_batch, write_video
 from tests.support import assert_same, shared

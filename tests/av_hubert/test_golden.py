@@ -8,7 +8,7 @@ import pytest
 import torch
 from omegaconf import OmegaConf
 
-from fairseq_speech_ext.av_hubert import masking
+from fairseq_speech_ext.av_hubert.model import masking
 from tests.av_hubert.models import build
 from tests.support import shared
 

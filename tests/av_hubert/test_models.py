@@ -9,8 +9,8 @@ from fairseq.logging import metrics
 from omegaconf import OmegaConf
 
 from fairseq_speech_ext import DataError
-from fairseq_speech_ext.av_hubert import masking
-from fairseq_speech_ext.av_hubert.model_config import MaskConfig
+from fairseq_speech_ext.av_hubert.model import masking
+from fairseq_speech_ext.av_hubert.model.config import MaskConfig
 from tests.av_hubert.models import build, random_input
 from tests.support import assert_same
 

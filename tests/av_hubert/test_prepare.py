@@ -12,7 +12,7 @@ import torch
 from scipy.io import wavfile
 
 from fairseq_speech_ext import load_dataset, load_model
-from fairseq_speech_ext.av_hubert.prepare import write_manifests
+from fairseq_speech_ext.av_hubert.tools.prepare import write_manifests
 from fairseq_speech_ext.formats.file_set import write_file_set
 from tests.av_hubert.clips import TASK, TRANSCRIPTS, Clips, random_samples, write_video
 from tests.av_hubert.commands import contents, disk_fills_at, prepare, write_video_with_sound

@@ -5,7 +5,7 @@ import torch
 from fairseq.utils import apply_to_sample
 
 from fairseq_speech_ext import build_dataloader
-from fairseq_speech_ext.av_hubert.features import scale_on_device
+from fairseq_speech_ext.av_hubert.data.features import scale_on_device
 from tests.support import assert_same, task_from_flags
 
 

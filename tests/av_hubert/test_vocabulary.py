@@ -1,7 +1,7 @@
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from fairseq_speech_ext.av_hubert.vocabulary import Vocabulary
+from fairseq_speech_ext.av_hubert.data.vocabulary import Vocabulary
 
 CLUSTERS = Vocabulary(["10", "0", "1", "7", "100"])
 

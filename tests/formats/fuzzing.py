@@ -20,15 +20,15 @@ import numpy as np
 import torch
 
 from fairseq_speech_ext import DataError
-from fairseq_speech_ext.formats import tfrecord
-from fairseq_speech_ext.formats.audio import audio_info, read_audio
-from fairseq_speech_ext.formats.audio_stream import stream_audio
-from fairseq_speech_ext.formats.kaldi_audio import WavScp
-from fairseq_speech_ext.formats.kaldi_matrix import read_matrix
-from fairseq_speech_ext.formats.kaldi_scp import Scp
-from fairseq_speech_ext.formats.tensors import array_layout, read_array, storage_dtype
-from fairseq_speech_ext.formats.video import read_grey_video, video_info, write_grey_video
-from fairseq_speech_ext.stop_prediction.labels import read_offsets
+from fairseq_speech_ext.formats.arrays import tfrecord
+from fairseq_speech_ext.formats.arrays.tensors import array_layout, read_array, storage_dtype
+from fairseq_speech_ext.formats.audio.clips import audio_info, read_audio
+from fairseq_speech_ext.formats.audio.stream import stream_audio
+from fairseq_speech_ext.formats.kaldi.matrix import read_matrix
+from fairseq_speech_ext.formats.kaldi.scp import Scp
+from fairseq_speech_ext.formats.kaldi.wav_scp import WavScp
+from fairseq_speech_ext.formats.video.frames import read_grey_video, video_info, write_grey_video
+from fairseq_speech_ext.stop_prediction.data.labels import read_offsets
 from tests.formats.samples import FRAMES, SPEECH, sound_bytes, with_index_first
 from tests.masked_set.files import example, record
 

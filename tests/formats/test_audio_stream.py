@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fairseq_speech_ext import DataError
-from fairseq_speech_ext.formats.audio import read_audio
-from fairseq_speech_ext.formats.audio_stream import AudioStream, stream_audio, stream_clip
-from fairseq_speech_ext.formats.kaldi_audio import WavScp
+from fairseq_speech_ext.formats.audio.clips import read_audio
+from fairseq_speech_ext.formats.audio.stream import AudioStream, stream_audio, stream_clip
+from fairseq_speech_ext.formats.kaldi.wav_scp import WavScp
 
 
 @pytest.mark.parametrize(

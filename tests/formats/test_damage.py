@@ -13,13 +13,13 @@ import torch
 
 from fairseq_speech_ext import DataError
 from fairseq_speech_ext.formats import binary
-from fairseq_speech_ext.formats.audio import audio_info, open_clip, read_audio
-from fairseq_speech_ext.formats.audio_stream import stream_audio
-from fairseq_speech_ext.formats.kaldi_ark import matrix_bytes
-from fairseq_speech_ext.formats.kaldi_audio import WavScp
-from fairseq_speech_ext.formats.kaldi_matrix import read_matrix_file
-from fairseq_speech_ext.formats.tensors import array_layout, read_array, read_torch_file
-from fairseq_speech_ext.formats.video import read_grey_video, video_info, write_grey_video
+from fairseq_speech_ext.formats.arrays.tensors import array_layout, read_array, read_torch_file
+from fairseq_speech_ext.formats.audio.clips import audio_info, open_clip, read_audio
+from fairseq_speech_ext.formats.audio.stream import stream_audio
+from fairseq_speech_ext.formats.kaldi.ark import matrix_bytes
+from fairseq_speech_ext.formats.kaldi.matrix import read_matrix_file
+from fairseq_speech_ext.formats.kaldi.wav_scp import WavScp
+from fairseq_speech_ext.formats.video.frames import read_grey_video, video_info, write_grey_video
 from tests.formats.samples import FRAMES, SPEECH, sound_bytes, with_index_first
 from tests.support import shared
 

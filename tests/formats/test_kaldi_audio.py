@@ -6,7 +6,7 @@ import pytest
 import soundfile
 
 from fairseq_speech_ext import DataError
-from fairseq_speech_ext.formats.kaldi_audio import Segment, WavScp, write_segments, write_wav_scp
+from fairseq_speech_ext.formats.kaldi.wav_scp import Segment, WavScp, write_segments, write_wav_scp
 from tests.support import shared
 
 RATE = 24000

@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fairseq_speech_ext import DataError
-from fairseq_speech_ext.formats.kaldi_ark import append_matrix, matrix_bytes
-from fairseq_speech_ext.formats.kaldi_matrix import open_matrix, read_matrix, read_matrix_file
-from fairseq_speech_ext.formats.kaldi_scp import Scp
+from fairseq_speech_ext.formats.kaldi.ark import append_matrix, matrix_bytes
+from fairseq_speech_ext.formats.kaldi.matrix import open_matrix, read_matrix, read_matrix_file
+from fairseq_speech_ext.formats.kaldi.scp import Scp
 from tests.support import shared
 
 MATRIX = np.random.default_rng(0).normal(size=(20, 5)).astype(np.float32)

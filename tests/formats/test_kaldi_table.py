@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fairseq_speech_ext import DataError
-from fairseq_speech_ext.formats.kaldi_scp import Location, Scp, parse_location
-from fairseq_speech_ext.formats.kaldi_table import KaldiTable, as_key, read_counts, write_table
+from fairseq_speech_ext.formats.kaldi.scp import Location, Scp, parse_location
+from fairseq_speech_ext.formats.kaldi.table import KaldiTable, as_key, read_counts, write_table
 
 NAMES = st.text("ab é:/[]1", min_size=1, max_size=8).map(str.strip).filter(bool)
 

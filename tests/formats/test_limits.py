@@ -14,15 +14,16 @@ import torch
 
 from fairseq_speech_ext import DataError
 from fairseq_speech_ext.cli.main import main
-from fairseq_speech_ext.formats import limits, tfrecord
-from fairseq_speech_ext.formats.audio import read_audio
-from fairseq_speech_ext.formats.audio_stream import stream_audio
-from fairseq_speech_ext.formats.kaldi_audio import WavScp
-from fairseq_speech_ext.formats.kaldi_matrix import open_matrix, read_matrix, read_matrix_file
-from fairseq_speech_ext.formats.kaldi_scp import Scp
-from fairseq_speech_ext.formats.tensors import array_layout, read_array
-from fairseq_speech_ext.formats.video import read_grey_video, write_grey_video
-from fairseq_speech_ext.stop_prediction.labels import read_offsets
+from fairseq_speech_ext.formats import limits
+from fairseq_speech_ext.formats.arrays import tfrecord
+from fairseq_speech_ext.formats.arrays.tensors import array_layout, read_array
+from fairseq_speech_ext.formats.audio.clips import read_audio
+from fairseq_speech_ext.formats.audio.stream import stream_audio
+from fairseq_speech_ext.formats.kaldi.matrix import open_matrix, read_matrix, read_matrix_file
+from fairseq_speech_ext.formats.kaldi.scp import Scp
+from fairseq_speech_ext.formats.kaldi.wav_scp import WavScp
+from fairseq_speech_ext.formats.video.frames import read_grey_video, write_grey_video
+from fairseq_speech_ext.stop_prediction.data.labels import read_offsets
 from tests.child import cap_memory, in_child
 from tests.formats.samples import FRAMES, SPEECH, sound_bytes
 from tests.masked_set.files import checksum, field, varint

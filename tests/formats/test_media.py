@@ -5,9 +5,9 @@ import soundfile
 from scipy.io import wavfile
 
 from fairseq_speech_ext import DataError
-from fairseq_speech_ext.formats.audio import audio_info, read_audio
-from fairseq_speech_ext.formats.kaldi_audio import WavScp
-from fairseq_speech_ext.formats.video import read_grey_video
+from fairseq_speech_ext.formats.audio.clips import audio_info, read_audio
+from fairseq_speech_ext.formats.kaldi.wav_scp import WavScp
+from fairseq_speech_ext.formats.video.frames import read_grey_video
 from tests.support import shared
 
 TONE = 0.5 * np.sin(2 * np.pi * 440 * np.arange(4000) / 16000)

@@ -9,7 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fairseq_speech_ext import DataError
-from fairseq_speech_ext.formats.tensors import array_layout, read_array, read_torch_file, write_npy
+from fairseq_speech_ext.formats.arrays.tensors import (
+    array_layout,
+    read_array,
+    read_torch_file,
+    write_npy,
+)
 
 
 class MakesFolder:

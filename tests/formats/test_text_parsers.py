@@ -9,18 +9,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fairseq_speech_ext import DataError
-from fairseq_speech_ext.av_hubert.manifest import Manifest
-from fairseq_speech_ext.av_hubert.vocabulary import read_symbols
-from fairseq_speech_ext.core.recordings import list_recordings
-from fairseq_speech_ext.errors import collect_errors
+from fairseq_speech_ext.av_hubert.data.manifest import Manifest
+from fairseq_speech_ext.av_hubert.data.vocabulary import read_symbols
 from fairseq_speech_ext.formats import text
-from fairseq_speech_ext.formats.kaldi_audio import WavScp
-from fairseq_speech_ext.formats.kaldi_scp import Scp
-from fairseq_speech_ext.formats.kaldi_table import KaldiTable, read_counts, write_table
+from fairseq_speech_ext.formats.kaldi.scp import Scp
+from fairseq_speech_ext.formats.kaldi.table import KaldiTable, read_counts, write_table
+from fairseq_speech_ext.formats.kaldi.wav_scp import WavScp
 from fairseq_speech_ext.formats.table import read_table
 from fairseq_speech_ext.formats.text import TextFile
-from fairseq_speech_ext.mel_conversion.lists import ClipList
-from fairseq_speech_ext.stop_prediction.libritts import read_book_table
+from fairseq_speech_ext.mel_conversion.data.lists import ClipList
+from fairseq_speech_ext.problems import collect_errors
+from fairseq_speech_ext.stop_prediction.tools.libritts import read_book_table
+from fairseq_speech_ext.tools.corpus.recordings import list_recordings
 
 
 def manifest(path):

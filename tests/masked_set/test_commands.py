@@ -8,8 +8,8 @@ import torch
 
 from fairseq_speech_ext import load_dataset, load_model
 from fairseq_speech_ext.cli.main import main
-from fairseq_speech_ext.core.speech_encoder import SpeechEncoder
-from fairseq_speech_ext.formats.audio import write_wav
+from fairseq_speech_ext.formats.audio.clips import write_wav
+from fairseq_speech_ext.pretrained.speech_encoder import SpeechEncoder
 from recipes.masked_set.demo import write_random_wavlm
 from tests.support import CHECKOUT, logged, run
 

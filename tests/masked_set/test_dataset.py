@@ -11,7 +11,7 @@ from scipy.stats import chisquare
 from torch.utils.data._utils.pin_memory import pin_memory
 
 from fairseq_speech_ext import DataError, MaskedSetDataset, build_dataloader
-from fairseq_speech_ext.errors import ConfigError
+from fairseq_speech_ext.problems import ConfigError
 from tests.masked_set.files import frames, load, write_split
 from tests.support import assert_same
 

@@ -4,7 +4,7 @@ from scipy.optimize import linprog
 from scipy.stats import chisquare, ks_2samp
 
 from fairseq_speech_ext import DataError
-from fairseq_speech_ext.masked_set.masks import draw_observed
+from fairseq_speech_ext.masked_set.data.masks import draw_observed
 
 
 def draw_many(mask_type, rows, count):

@@ -7,14 +7,14 @@ import yaml
 from torch.distributions import Normal, kl_divergence
 
 from fairseq_speech_ext import DataError
-from fairseq_speech_ext.core.model import CONFIG_DIR
-from fairseq_speech_ext.errors import ConfigError
 from fairseq_speech_ext.masked_set.config import MaskedSetTaskConfig, SetExpanderConfig
-from fairseq_speech_ext.masked_set.criterion import SetElboCriterion
-from fairseq_speech_ext.masked_set.flow import Flow
-from fairseq_speech_ext.masked_set.layers import Attend
-from fairseq_speech_ext.masked_set.model import SetExpanderModel
+from fairseq_speech_ext.masked_set.model.criterion import SetElboCriterion
+from fairseq_speech_ext.masked_set.model.flow import Flow
+from fairseq_speech_ext.masked_set.model.layers import Attend
+from fairseq_speech_ext.masked_set.model.set_expander import SetExpanderModel
 from fairseq_speech_ext.masked_set.task import MaskedSetTask
+from fairseq_speech_ext.problems import ConfigError
+from fairseq_speech_ext.training.model import CONFIG_DIR
 from tests.support import assert_same
 
 

@@ -9,12 +9,7 @@ from fairseq.optim.lr_scheduler import build_lr_scheduler
 
 from fairseq_speech_ext import DataError, load_model
 from tests.masked_set.files import write_split
-from tests.support import (
-    fairseq_train,
-    hydra_train,
-    logged,
-    task_from_flags,
-)
+from tests.support import fairseq_train, hydra_train, logged, task_from_flags
 
 FLAGS = shlex.split(
     "--task masked_set --arch set_expander_tiny --criterion set_elbo --set-size 16 --batch-size 10 "

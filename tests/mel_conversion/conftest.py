@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from fairseq_speech_ext.mel_conversion.frozen import AsrNetwork, F0Network
+from fairseq_speech_ext.mel_conversion.model.frozen import AsrNetwork, F0Network
 from tests.mel_conversion.helpers import noise, sine, write_data
 
 

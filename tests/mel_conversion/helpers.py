@@ -5,7 +5,7 @@ import soundfile
 import torch
 from omegaconf import OmegaConf
 
-from fairseq_speech_ext.mel_conversion.criterion import StarGANv2VCCriterion
+from fairseq_speech_ext.mel_conversion.model.criterion import StarGANv2VCCriterion
 from fairseq_speech_ext.mel_conversion.task import MelConversionTask
 
 RATE = 24000

@@ -11,10 +11,10 @@ from fairseq.trainer import Trainer
 
 from fairseq_speech_ext import load_dataset, load_model
 from fairseq_speech_ext.cli.main import main
-from fairseq_speech_ext.formats.audio import read_audio
-from fairseq_speech_ext.mel_conversion import features
+from fairseq_speech_ext.formats.audio.clips import read_audio
 from fairseq_speech_ext.mel_conversion.config import MelConversionConfig
-from tests.core.forked import forked_train
+from fairseq_speech_ext.mel_conversion.data import features
+from tests.forked import forked_train
 from tests.mel_conversion.helpers import FLAGS, RATE, TASK, noise, plain_mel, sine
 from tests.support import (
     CHECKOUT,

@@ -4,8 +4,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from fairseq_speech_ext.mel_conversion import augment, criterion
-from fairseq_speech_ext.mel_conversion.criterion import log_energy
+from fairseq_speech_ext.mel_conversion.model import augment, criterion
+from fairseq_speech_ext.mel_conversion.model.criterion import log_energy
 from tests.mel_conversion.helpers import build
 
 

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fairseq_speech_ext import DataError, build_dataloader, load_dataset
-from fairseq_speech_ext.formats.audio import read_audio
+from fairseq_speech_ext.formats.audio.clips import read_audio
 from fairseq_speech_ext.mel_conversion.config import MelConversionConfig
-from fairseq_speech_ext.mel_conversion.features import normalise
-from fairseq_speech_ext.mel_conversion.lists import ClipList
+from fairseq_speech_ext.mel_conversion.data.features import normalise
+from fairseq_speech_ext.mel_conversion.data.lists import ClipList
 from tests.mel_conversion.helpers import RATE, TASK, noise, plain_mel, sine, write_data
 from tests.support import assert_same, shared
 

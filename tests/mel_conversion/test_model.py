@@ -5,8 +5,8 @@ import torch
 import torch.nn.functional as F
 
 from fairseq_speech_ext import DataError
-from fairseq_speech_ext.mel_conversion.frozen import AsrNetwork, F0Network
-from fairseq_speech_ext.mel_conversion.model import StarGANv2VC, StarGANv2VCConfig
+from fairseq_speech_ext.mel_conversion.model.frozen import AsrNetwork, F0Network
+from fairseq_speech_ext.mel_conversion.model.stargan import StarGANv2VC, StarGANv2VCConfig
 from tests.mel_conversion.helpers import build
 from tests.support import assert_same
 

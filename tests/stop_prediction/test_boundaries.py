@@ -4,7 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import linear_sum_assignment
 
-from fairseq_speech_ext.stop_prediction.boundaries import count_hits, pair_boundaries, peaks_above
+from fairseq_speech_ext.stop_prediction.model.boundaries import (
+    count_hits,
+    pair_boundaries,
+    peaks_above,
+)
 
 SLOTS = st.sets(st.integers(0, 59), max_size=12).map(lambda slots: np.array(sorted(slots), int))
 

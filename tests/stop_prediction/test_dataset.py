@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fairseq_speech_ext import DataError, build_dataloader, load_dataset
-from fairseq_speech_ext.errors import ConfigError
+from fairseq_speech_ext.problems import ConfigError
 from tests.support import assert_same, shared
 
 RATE = 22050

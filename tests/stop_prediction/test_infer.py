@@ -9,11 +9,11 @@ import torch
 import torch.nn.functional as F
 
 from fairseq_speech_ext import DataError
-from fairseq_speech_ext.errors import ConfigError
-from fairseq_speech_ext.formats.kaldi_audio import WavScp
-from fairseq_speech_ext.stop_prediction import infer
+from fairseq_speech_ext.formats.kaldi.wav_scp import WavScp
+from fairseq_speech_ext.problems import ConfigError
 from fairseq_speech_ext.stop_prediction.config import StopPredictionTaskConfig
 from fairseq_speech_ext.stop_prediction.task import StopPredictionTask
+from fairseq_speech_ext.stop_prediction.tools import infer
 
 SPANS = [(0.5, 4.0), (5.0, 17.4), (18.0, 23.3), (24.0, 52.0), (53.0, 59.5)]
 

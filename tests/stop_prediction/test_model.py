@@ -8,11 +8,11 @@ import yaml
 from fairseq.logging import metrics
 
 from fairseq_speech_ext import DataError
-from fairseq_speech_ext.core.model import CONFIG_DIR
-from fairseq_speech_ext.errors import ConfigError
+from fairseq_speech_ext.problems import ConfigError
 from fairseq_speech_ext.stop_prediction.config import StopPredictionTaskConfig
-from fairseq_speech_ext.stop_prediction.criterion import StopPredictionCriterionConfig
-from fairseq_speech_ext.stop_prediction.model import StopPredictor, StopPredictorConfig
+from fairseq_speech_ext.stop_prediction.model.criterion import StopPredictionCriterionConfig
+from fairseq_speech_ext.stop_prediction.model.predictor import StopPredictor, StopPredictorConfig
+from fairseq_speech_ext.training.model import CONFIG_DIR
 from tests.support import task_from_flags
 
 

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from fairseq_speech_ext import DataError, load_dataset
 from fairseq_speech_ext.cli.main import main
 from fairseq_speech_ext.formats.table import read_table
-from fairseq_speech_ext.stop_prediction.clips import Passage, plan_clips
-from fairseq_speech_ext.stop_prediction.libritts import read_book_table
-from fairseq_speech_ext.stop_prediction.pauses import find_speech
+from fairseq_speech_ext.stop_prediction.tools.clips import Passage, plan_clips
+from fairseq_speech_ext.stop_prediction.tools.libritts import read_book_table
+from fairseq_speech_ext.stop_prediction.tools.pauses import find_speech
 
 RATE = 22050
 SPANS = [(1 + 5.0 * index, 5.5 + 5.0 * index) for index in range(12)]

@@ -11,7 +11,7 @@ import torch
 from benchmarks import stop_prediction_quality
 from fairseq_speech_ext import load_model
 from fairseq_speech_ext.cli.main import main
-from fairseq_speech_ext.formats.kaldi_audio import WavScp
+from fairseq_speech_ext.formats.kaldi.wav_scp import WavScp
 from tests.support import CHECKOUT, logged, run
 
 RECIPE = CHECKOUT / "recipes" / "stop_prediction" / "run.sh"

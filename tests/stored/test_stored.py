@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from fairseq_speech_ext import load_model
-from fairseq_speech_ext.core.task import CHECKPOINT_FORMAT
-from fairseq_speech_ext.formats.pack import PACK_FORMAT
+from fairseq_speech_ext.formats.arrays.pack import PACK_FORMAT
+from fairseq_speech_ext.training.task import CHECKPOINT_FORMAT
 from tests.stored.write import first_batch, train
 from tests.support import assert_close, assert_same, logged
 

@@ -13,10 +13,10 @@ from fairseq.models.wav2vec.wav2vec import Wav2VecConfig, Wav2VecModel
 
 from fairseq_speech_ext import DataError, load_dataset, load_model
 from fairseq_speech_ext.cli.main import main
-from fairseq_speech_ext.formats.audio import read_audio
-from fairseq_speech_ext.formats.kaldi_matrix import read_matrix_file
-from fairseq_speech_ext.vec2wav.extractors import target_mel
-from fairseq_speech_ext.vec2wav.vq_wav2vec import VqWav2Vec
+from fairseq_speech_ext.formats.audio.clips import read_audio
+from fairseq_speech_ext.formats.kaldi.matrix import read_matrix_file
+from fairseq_speech_ext.vec2wav.data.extractors import target_mel
+from fairseq_speech_ext.vec2wav.data.vq_wav2vec import VqWav2Vec
 from tests.vec2wav.folders import numbered, write_features
 
 LAYERS = "[(8, 10, 5), (8, 8, 4)] + [(8, 4, 2)] * 3"

@@ -18,7 +18,7 @@ from fairseq_speech_ext import (
     build_dataloader,
     load_dataset,
 )
-from fairseq_speech_ext.vec2wav.cuts import MIN_FRAMES, draw_cut
+from fairseq_speech_ext.vec2wav.data.cuts import MIN_FRAMES, draw_cut
 from tests.support import assert_same
 from tests.vec2wav.folders import (
     HOP,

@@ -8,14 +8,14 @@ from torch import nn
 from torch.nn import functional
 
 from fairseq_speech_ext import build_dataloader
-from fairseq_speech_ext.errors import ConfigError
-from fairseq_speech_ext.vec2wav import losses
-from fairseq_speech_ext.vec2wav.bigvgan import AdaptiveSnake, low_pass_filter
+from fairseq_speech_ext.problems import ConfigError
 from fairseq_speech_ext.vec2wav.config import Vec2WavTaskConfig
-from fairseq_speech_ext.vec2wav.conformer import RelativeAttention, distance_codes
-from fairseq_speech_ext.vec2wav.frontend import MaskedGroupNorm
-from fairseq_speech_ext.vec2wav.model import Vec2WavModel
-from fairseq_speech_ext.vec2wav.model_config import Vec2WavModelConfig
+from fairseq_speech_ext.vec2wav.model import losses
+from fairseq_speech_ext.vec2wav.model.bigvgan import AdaptiveSnake, low_pass_filter
+from fairseq_speech_ext.vec2wav.model.config import Vec2WavModelConfig
+from fairseq_speech_ext.vec2wav.model.conformer import RelativeAttention, distance_codes
+from fairseq_speech_ext.vec2wav.model.frontend import MaskedGroupNorm
+from fairseq_speech_ext.vec2wav.model.vec2wav import Vec2WavModel
 from tests.support import assert_same, task_from_flags
 
 

@@ -4,13 +4,7 @@ import pytest
 import soundfile
 import torch
 
-from tests.support import (
-    CHECKOUT,
-    logged,
-    run,
-    task_from_flags,
-    train_flags,
-)
+from tests.support import CHECKOUT, logged, run, task_from_flags, train_flags
 
 FLAGS = "--task vec2wav --arch vec2wav_tiny --criterion vec2wav --batch-size 2 --crop-max-frames 8"
 

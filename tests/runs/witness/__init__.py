@@ -15,7 +15,7 @@ from pathlib import Path
 
 import torch
 
-from fairseq_speech_ext.core.loading import speech_tasks
+from fairseq_speech_ext.training.registry import speech_tasks
 
 _RANK = int(os.environ.get("RANK", 0))
 _IS_LAST_RANK = int(os.environ.get("WORLD_SIZE", 1)) == _RANK + 1

@@ -1,0 +1,47 @@
+"""Signs that a clip can be read, but is not what the models expect."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+
+import cv2
+
+from ...dsp.filterbank import RATE
+from ...problems import PathLike
+from ..config import VIDEO_FPS
+
+# The published mouth crops are 96 pixels for a model that sees 88; LRS3's face tracks are 224.
+_WIDEST_MARGIN = 1.5
+_TOLERATED_SECONDS = 0.2
+
+
+def doubts_about(video: PathLike, shape: Sequence[int], samples: int, crop: int) -> dict[str, str]:
+    """Warnings by kind, for a video of `shape` [T, H, W]. `samples` is 0 without audio."""
+    frames, height, width = shape
+    doubts = {"size": doubt} if (doubt := doubt_about_size(height, width, crop)) else {}
+    if (fps := _frame_rate(video)) > 0 and abs(fps - VIDEO_FPS) > 0.5:
+        doubts["rate"] = f"it has {fps:.4g} frames a second. Convert it to {VIDEO_FPS} first."
+    elif samples and abs(frames / VIDEO_FPS - samples / RATE) > _TOLERATED_SECONDS:
+        doubts["length"] = (
+            f"it lasts {frames / VIDEO_FPS:.2f} s and its audio {samples / RATE:.2f} s. Check that "
+            "they belong together."
+        )
+    return {kind: f"{video}: {doubt}" for kind, doubt in doubts.items()}
+
+
+def doubt_about_size(height: int, width: int, crop: int) -> str | None:
+    if max(height, width) <= _WIDEST_MARGIN * crop:
+        return None
+    return (
+        f"its frames are {width}x{height}, so it looks uncropped. The model sees only the "
+        f"central {crop}x{crop} pixels, and expects a mouth there. Crop the mouth first."
+    )
+
+
+def _frame_rate(video: PathLike) -> float:
+    capture = cv2.VideoCapture(os.path.abspath(video), cv2.CAP_FFMPEG, [cv2.CAP_PROP_N_THREADS, 1])
+    try:
+        return capture.get(cv2.CAP_PROP_FPS)
+    finally:
+        capture.release()

@@ -1,0 +1,45 @@
+"""From files to the model's input: the steps that do not depend on a draw."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...dsp import filterbank
+from ...formats.audio.clips import INT16_SCALE, read_audio
+from ...problems import DataError, PathLike
+from ..config import AVHubertTaskConfig
+
+
+def read_samples(path: PathLike) -> np.ndarray:
+    """float32 at 16 kHz, on the int16 scale."""
+    return read_audio(path, filterbank.RATE) * INT16_SCALE
+
+
+def audio_frames(
+    log_energies: np.ndarray, config: AVHubertTaskConfig, video_frames: int | None
+) -> np.ndarray:
+    """The rows of `log_filterbank` as [T, F]: stacked, fitted to the video, and normalised."""
+    rows = filterbank.stack_frames(log_energies, config.stack_order_audio)
+    if video_frames is not None:
+        rows = filterbank.fit_length(rows, video_frames)
+    return filterbank.normalize_rows(rows) if config.normalize else rows.copy()
+
+
+def require_crop_fits(shape: Sequence[int], size: int, path: PathLike) -> None:
+    _, height, width = shape
+    if min(height, width) < size:
+        raise DataError(
+            f"its frames are {width}x{height}, smaller than the {size}x{size} crop",
+            path=path,
+            fix="Use larger mouth crops, or lower image_crop_size.",
+        )
+
+
+def scale_on_device(video: Tensor, grey_levels: Tensor, padding_mask: Tensor) -> Tensor:
+    """The video of a batch made with `uint8_video`, as it would be without: bit for bit."""
+    scaled = torch.index_select(grey_levels, 0, video.reshape(-1).int()).view(video.shape)
+    return scaled.masked_fill_(padding_mask[:, None, :, None, None], 0)

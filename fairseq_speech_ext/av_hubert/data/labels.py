@@ -1,0 +1,119 @@
+"""`{split}.{label}`: one line for each row of the manifest."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from ...formats.text import TextFile
+from ...problems import DataError
+from ..config import TRANSCRIPT_RATE
+from .manifest import Manifest
+from .vocabulary import Vocabulary
+
+logger = logging.getLogger(__name__)
+
+_ROWS_CHECKED_FOR_UNKNOWNS = 200
+_TOLERANCE_SECONDS = 0.1
+
+
+class LabelFile:
+    """Frame labels at `rate` per second, or transcripts. `counts` gives each row's tokens."""
+
+    def __init__(
+        self,
+        path: str,
+        manifest: Manifest,
+        vocabulary: Vocabulary,
+        *,
+        rate: float,
+        append_eos: bool = False,
+        in_memory: bool = False,
+    ) -> None:
+        blocks = [np.zeros(0, np.int32)]
+        self._text = TextFile(
+            path, in_memory=in_memory, scan=lambda lines: blocks.append(lines.count_words())
+        )
+        self.path = self._text.path
+        self.vocabulary = vocabulary
+        self.rate = rate
+        self._closing = vocabulary.dictionary.eos() if append_eos else None
+        counts = np.concatenate(blocks)
+        self._positions = self._match_rows(counts, manifest)
+        if len(manifest.bad_lines):
+            rows = np.searchsorted(manifest.lines, manifest.bad_lines)
+            self._positions = np.delete(self._positions, rows + np.arange(len(rows)))
+        self.counts = counts[self._positions]
+        self._warn_of_unknown_tokens()
+
+    @property
+    def is_transcript(self) -> bool:
+        return self.rate == TRANSCRIPT_RATE
+
+    def text(self, row: int) -> str:
+        return self._text[self._positions[row]]
+
+    def line(self, row: int) -> int:
+        return int(self._positions[row]) + 1
+
+    def misfits(self, seconds: np.ndarray) -> np.ndarray:
+        """Which rows' frame labels do not cover their durations."""
+        return np.abs(seconds - self.counts / self.rate) >= _TOLERANCE_SECONDS
+
+    def __getitem__(self, row: int) -> torch.Tensor:
+        indices = self.vocabulary.encode(self.text(row))
+        return torch.from_numpy(
+            indices if self._closing is None else np.append(indices, self._closing)
+        )
+
+    def _match_rows(self, counts: np.ndarray, manifest: Manifest) -> np.ndarray:
+        """Each row's line. A blank line is an empty transcript unless there are lines to spare."""
+        rows, filled = len(manifest) + len(manifest.bad_lines), np.flatnonzero(counts)
+        if len(filled) == rows:
+            return filled
+        if len(counts) >= rows and not counts[rows:].any():
+            return np.arange(rows)
+        raise DataError(
+            f"has {len(counts)} lines ({len(filled)} not blank), "
+            f"but {manifest.path} has {rows} rows",
+            path=self.path,
+            line=min(len(counts), rows) + 1,
+            fix="Give every manifest row one line, in the same order.",
+        )
+
+    def _warn_of_unknown_tokens(self) -> None:
+        rows = range(0, len(self.counts), -(-len(self.counts) // _ROWS_CHECKED_FOR_UNKNOWNS) or 1)
+        tokens = [
+            (row, token) for row in rows for token in self.vocabulary.tokenize(self.text(row))
+        ]
+        unknown = [pair for pair in tokens if pair[1] not in self.vocabulary.dictionary]
+        if unknown:
+            row, token = unknown[0]
+            logger.warning(
+                "%s:%d: %r is not in the dictionary; %.1f%% of the tokens in %d sampled lines "
+                "become <unk>. Check that dictionary, labels and tokenizer belong together.",
+                self.path,
+                self.line(row),
+                token,
+                100 * len(unknown) / len(tokens),
+                len(rows),
+            )
+
+
+def crop_frame_labels(
+    labels: Sequence[torch.Tensor],
+    starts: Sequence[int],
+    frames: int,
+    *,
+    per_frame: float,
+    equal_length: bool,
+) -> list[torch.Tensor]:
+    """The labels under each item's frames [start, start + frames)."""
+    tails = [row[round(start * per_frame) :] for row, start in zip(labels, starts)]
+    count = round(frames * per_frame)
+    if equal_length:
+        count = min(count, *map(len, tails))
+    return [tail[:count] for tail in tails]

@@ -1,0 +1,102 @@
+"""`{noise_wav}/{split}.tsv`: one audio file on each line."""
+
+from __future__ import annotations
+
+import os
+from array import array
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+import numpy as np
+
+from ...data.bad_items import BadItems
+from ...dsp.filterbank import RATE
+from ...dsp.noise import add_noise, average_noises
+from ...formats.audio.clips import INT16_SCALE, audio_info, log_once, read_audio
+from ...formats.folders import listed_path
+from ...formats.table import split_fields
+from ...formats.text import TextFile
+from ...problems import DataError, reporting
+from ...training.fairseq_patches import launch_directory
+from ..config import AVHubertTaskConfig
+
+_FILES_CHECKED_AT_START = 10_000
+_REPLACEMENTS = 100
+
+
+class NoiseMixer:
+    def __init__(self, config: AVHubertTaskConfig, split: str) -> None:
+        self._config = config
+        self._text = TextFile(os.path.join(config.noise_wav or "", f"{split}.tsv"))
+        self._bad_items = BadItems(config.on_error)
+        self._working = launch_directory()
+        lines = array("q")
+        found: set[str] = set()
+        for number, line in self._text.numbered():
+            # The usual lists repeat their files many times.
+            if len(found) < _FILES_CHECKED_AT_START and line not in found:
+                found.add(line)
+                with reporting():
+                    self._locate(line, number)
+            lines.append(number)
+        if not lines:
+            raise DataError(
+                "lists no noise files", path=self._text.path, fix="Put one path on each line."
+            )
+        self._lines = np.array(lines, np.int64)
+
+    def __call__(self, speech: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Samples on the int16 scale, with noise for a share `noise_prob` of the draws."""
+        if rng.random() >= self._config.noise_prob:
+            return speech
+        numbers = rng.choice(self._lines, self._config.noise_num).tolist()
+        noise = average_noises(
+            [self._read_or_replace(number, len(speech), rng) for number in numbers]
+        )
+        snr = self._config.noise_snr
+        drawn = snr[0] if len(snr) == 1 else rng.integers(int(snr[0]), int(snr[1]), endpoint=True)
+        return add_noise(speech, noise, float(drawn))
+
+    def check_files(self) -> None:
+        """Read the header of each distinct file."""
+        firsts: dict[str, int] = {}
+        for number, line in self._text.numbered():
+            if firsts.setdefault(line, number) == number:
+                with reporting(), self._file(number) as path:
+                    audio_info(path)
+
+    def _read_or_replace(self, number: int, samples: int, rng: np.random.Generator) -> np.ndarray:
+        """With `on_error=skip`, a bad noise file must not cost a good item."""
+        read = partial(self._read, samples=samples)
+        for _ in range(_REPLACEMENTS):
+            noises, errors = self._bad_items.attempt(read, [number], hurried=[number])
+            if noises:
+                return noises[number]
+            log_once(f"drawing other noise in place of {errors[number]}")
+            number = int(rng.choice(self._lines))
+        return read(number)
+
+    def _read(self, number: int, samples: int) -> np.ndarray:
+        with self._file(number) as path:
+            return read_audio(path, RATE, stop=samples) * INT16_SCALE
+
+    @contextmanager
+    def _file(self, number: int) -> Iterator[str]:
+        path = self._locate(self._text[number - 1], number)
+        try:
+            yield path
+        except DataError as error:
+            raise DataError(str(error), path=self._text.path, line=number) from error
+
+    def _locate(self, line: str, number: int) -> str:
+        name, *others = split_fields(line.strip())
+        path = listed_path(name, self._working, self._text.path)
+        if os.path.isfile(path) and not any(others):
+            return path
+        raise DataError(
+            f"no such noise file: {line.strip()[:200]!r}",
+            path=self._text.path,
+            line=number,
+            fix="Put one path on each line, with no root line and no other fields.",
+        )

@@ -1,0 +1,152 @@
+"""The pre-trained encoder inside a recogniser."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from fairseq.models import MODEL_REGISTRY, FairseqEncoder
+from torch import Tensor, nn
+
+from ...problems import ConfigError, DataError, nearest_hint
+from ...training.checkpoint import known_keys, read_checkpoint
+from ...training.config import as_dict
+from .config import MASK_KEYS, FineTuningConfig
+from .pretraining import AVHubertModel, LabelSet, Source, fit_audio_width
+
+logger = logging.getLogger(__name__)
+
+_REPLACED_KEYS = (
+    "dropout",
+    "attention_dropout",
+    "activation_dropout",
+    "dropout_input",
+    "feature_grad_mult",
+)
+_PRETRAINING_HEAD = ("final_proj.", "target_glu.")
+
+
+class FineTunedEncoder(FairseqEncoder):
+    """Gives `encoder_out` [T, B, width], and the padding mask [B, T] under both of its names.
+
+    `w2v_args` is all that is needed to build it again without the pre-trained file.
+    """
+
+    def __init__(self, cfg: FineTuningConfig, task: Any, output_width: int | None = None) -> None:
+        super().__init__(None)
+        self.cfg = cfg
+        self.num_updates = 0
+        self.w2v_args, weights = _find_pretraining(cfg, task)
+        self.w2v_model = _build_encoder(cfg, task, self.w2v_args)
+        self.width = self.w2v_model.cfg.encoder_embed_dim
+        self.final_dropout = nn.Dropout(cfg.final_dropout)
+        self.proj: nn.Module = nn.Identity()
+        if weights is not None and not cfg.no_pretrained_weights:
+            self._load_pretrained(weights)
+        if output_width is not None:
+            self.proj = nn.Linear(self.width, output_width)
+            nn.init.xavier_uniform_(self.proj.weight)
+            nn.init.zeros_(self.proj.bias)
+
+    def set_num_updates(self, num_updates: int) -> None:
+        self.num_updates = num_updates
+
+    def forward(
+        self, source: Source, padding_mask: Tensor | None = None, **_: Any
+    ) -> dict[str, Any]:
+        learns = self.num_updates >= self.cfg.freeze_finetune_updates
+        with torch.set_grad_enabled(torch.is_grad_enabled() and learns):
+            mask = self.cfg.apply_mask and self.training
+            x, padding = self.w2v_model.extract_features(source, padding_mask, mask=mask)
+        x = self.proj(self.final_dropout(x.transpose(0, 1)))
+        return {"encoder_out": x, "encoder_padding_mask": padding, "padding_mask": padding}
+
+    def reorder_encoder_out(self, encoder_out: dict[str, Any], new_order: Tensor) -> dict[str, Any]:
+        return {
+            key: None if value is None else value.index_select(int(key == "encoder_out"), new_order)
+            for key, value in encoder_out.items()
+        }
+
+    def max_positions(self) -> None:
+        return None
+
+    def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *args: Any) -> None:
+        # Recognition does not use these two, and only the file knows their shapes.
+        for name in ("label_embs_concat",) + (() if self.cfg.apply_mask else ("mask_emb",)):
+            stored, own = state_dict.get(f"{prefix}w2v_model.{name}"), getattr(self.w2v_model, name)
+            if stored is not None and stored.shape != own.shape:
+                own.data = own.new_empty(stored.shape)
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
+    def _load_pretrained(self, weights: Mapping[str, Tensor]) -> None:
+        kept = {
+            f"w2v_model.{name}": value
+            for name, value in weights.items()
+            if not name.startswith(_PRETRAINING_HEAD)
+        }
+        try:
+            self.load_state_dict(kept, strict=True)
+        except RuntimeError as error:
+            raise DataError(
+                f"its weights do not fit its config: {error}", path=self.cfg.w2v_path
+            ) from error
+
+
+def _find_pretraining(
+    cfg: FineTuningConfig, task: Any
+) -> tuple[dict[str, Any], Mapping[str, Tensor] | None]:
+    """The encoder's config, and its weights if they are to come from `w2v_path`."""
+    weights = None
+    if cfg.w2v_args is not None:
+        saved = cfg.w2v_args
+    elif cfg.w2v_path is not None:
+        state = read_checkpoint(cfg.w2v_path)
+        saved, weights = state["cfg"], state["model"]
+    else:
+        logger.warning("no w2v_path: training a new %s encoder from scratch", cfg.encoder_arch)
+        if cfg.feature_grad_mult == 0:
+            logger.warning("its front ends will stay random, because feature_grad_mult is 0")
+        if cfg.freeze_finetune_updates:
+            logger.warning("ignoring freeze_finetune_updates: a new encoder has nothing to keep")
+            cfg.freeze_finetune_updates = 0
+        saved = {}
+    model = {"_name": cfg.encoder_arch, **as_dict(saved.get("model") or {})}
+    pretraining_task = as_dict(saved.get("task") or {"normalize": task.cfg.normalize})
+    return {"model": model, "task": pretraining_task}, weights
+
+
+def _build_encoder(cfg: FineTuningConfig, task: Any, w2v_args: dict[str, Any]) -> AVHubertModel:
+    encoders = {name: cls for name, cls in MODEL_REGISTRY.items() if issubclass(cls, AVHubertModel)}
+    name = w2v_args["model"]["_name"]
+    if name not in encoders:
+        raise ConfigError(
+            f"{name!r} is not a pre-trained AV-HuBERT encoder",
+            path=cfg.w2v_path,
+            fix="To go on from a fine-tuned model, use --finetune-from-model."
+            if cfg.w2v_path
+            else nearest_hint(name, encoders),
+        )
+    normalized = w2v_args["task"].get("normalize", False)
+    if normalized != task.cfg.normalize:
+        raise ConfigError(
+            f"the encoder was pre-trained with normalize={normalized}, but the task has "
+            f"normalize={task.cfg.normalize}",
+            fix="Make them equal.",
+        )
+    config_class = encoders[name].config_class
+    config = config_class.resolve(known_keys(config_class, w2v_args["model"]))
+    fit_audio_width(config, task.cfg)
+    # Every key is stored, so that a later change to a preset cannot alter a saved model.
+    w2v_args["model"] = {**as_dict(config), "_name": name}
+
+    for key in _REPLACED_KEYS + (MASK_KEYS if cfg.apply_mask else ()):
+        setattr(config, key, getattr(cfg, key))
+    config.encoder_layerdrop = cfg.layerdrop
+    config.mask_prob_audio = config.mask_prob_image = cfg.mask_prob
+    config.mask_length_audio = config.mask_length_image = cfg.mask_length
+    config.check()
+    encoder = encoders[name](config, [LabelSet(size=1, per_frame=1.0)])
+    encoder.remove_pretraining_modules()
+    return encoder

@@ -1,0 +1,317 @@
+"""The model `av_hubert`: masked prediction of cluster ids from audio and video."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping, Sequence
+from types import SimpleNamespace
+from typing import Any, NamedTuple, Optional
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from fairseq.data import Dictionary
+from fairseq.models import register_model
+from fairseq.models.wav2vec.wav2vec2 import TransformerEncoder
+from fairseq.modules import GradMultiply, LayerNorm
+from torch import Tensor, nn
+
+from ...dsp.filterbank import HOP, RATE
+from ...problems import ConfigError, DataError
+from ...training.model import register_presets
+from ..config import TRANSCRIPT_RATE
+from ..data.features import scale_on_device
+from . import masking
+from .config import AVHubertConfig
+from .files import FileModel
+from .resnet import VideoResNet
+
+Source = Mapping[str, Optional[Tensor]]
+_PAD = Dictionary().pad()
+
+
+class LabelSet(NamedTuple):
+    size: int
+    per_frame: float
+
+
+class Fused(NamedTuple):
+    """`features` [B, T, D] is layer 0. `streams` is the same before its norm and projection."""
+
+    features: Tensor
+    streams: Tensor
+    masked: Tensor
+
+
+def _transformer(cfg: AVHubertConfig, layers: int) -> TransformerEncoder:
+    fixed = {
+        "layer_type": "transformer",
+        "checkpoint_activations": False,
+        "required_seq_len_multiple": 1,
+    }
+    settings = SimpleNamespace(**{**vars(cfg), **fixed, "encoder_layers": layers})
+    with warnings.catch_warnings():
+        # The published parameter names are those of torch's older weight norm.
+        warnings.filterwarnings("ignore", ".*weight_norm` is deprecated", FutureWarning)
+        return TransformerEncoder(settings)
+
+
+class Stream(nn.Module):
+    """One modality as [B, T, D]."""
+
+    def __init__(self, cfg: AVHubertConfig, resnet: VideoResNet | None) -> None:
+        super().__init__()
+        self.resnet = resnet
+        width = cfg.audio_feat_dim if resnet is None else resnet.output_width
+        self.proj = nn.Linear(width, cfg.encoder_embed_dim)
+        self.encoder = _transformer(cfg, cfg.sub_encoder_layers) if cfg.sub_encoder_layers else None
+
+    def forward(self, source: Tensor) -> Tensor:
+        x = self.proj(source.transpose(1, 2) if self.resnet is None else self.resnet(source))
+        return x if self.encoder is None else self.encoder(x)[0]
+
+
+@register_model("av_hubert", dataclass=AVHubertConfig)
+class AVHubertModel(FileModel):
+    """`source` is {"audio": [B, F, T], "video": [B, 1, T, H, W]}; either may be None or absent."""
+
+    config_class = AVHubertConfig
+    criteria = ("av_hubert",)
+
+    def __init__(self, cfg: AVHubertConfig, label_sets: Sequence[LabelSet]) -> None:
+        super().__init__()
+        self.cfg = cfg
+        self.label_sets = list(label_sets)
+        width, final_width = cfg.encoder_embed_dim, cfg.final_dim or cfg.encoder_embed_dim
+        resnet = VideoResNet(cfg.resnet_width, cfg.resnet_relu_type, cfg.resnet_input_pool)
+        self.feature_extractor_audio = Stream(cfg, None)
+        self.feature_extractor_video = Stream(cfg, resnet)
+        concat = cfg.modality_fuse == "concat"
+        self.layer_norm = LayerNorm(2 * width if concat else width)
+        self.post_extract_proj = nn.Linear(2 * width, width) if concat else nn.Identity()
+        self.dropout_input = nn.Dropout(cfg.dropout_input)
+        self.encoder = _transformer(cfg, cfg.encoder_layers)
+        mask_width = cfg.audio_feat_dim if cfg.masking_type == "input" else width
+        self.mask_emb = nn.Parameter(torch.rand(mask_width))
+        rows = sum(labels.size for labels in label_sets)
+        self.label_embs_concat = nn.Parameter(torch.rand(rows, final_width))
+        projections = len(label_sets) if cfg.untie_final_proj else 1
+        self.final_proj = nn.Linear(width, final_width * projections)
+        if cfg.target_glu:
+            self.target_glu = nn.Sequential(nn.Linear(final_width, 2 * final_width), nn.GLU())
+
+    @classmethod
+    def build_model(cls, cfg: Any, task: Any) -> AVHubertModel:
+        config, data = cls.config_class.resolve(cfg), task.cfg
+        if not data.labels or TRANSCRIPT_RATE in data.label_rates:
+            raise ConfigError(
+                f"pre-training needs frame labels; found labels={data.labels} at "
+                f"label_rate={data.label_rate}",
+                fix="Set labels, label_rate and sample_rate=25, or train av_hubert_ctc.",
+            )
+        if config.label_rate and set(config.label_rate) != set(data.label_rates):
+            raise ConfigError(
+                f"the model's label_rate is {config.label_rate}, the task's {data.label_rates}",
+                fix="Set it on the task only.",
+            )
+        audio_rate = RATE / HOP / data.stack_order_audio
+        if "video" not in data.modalities and abs(audio_rate - data.sample_rate) > 0.5:
+            raise ConfigError(
+                f"stack_order_audio={data.stack_order_audio} gives {audio_rate:g} frames a second, "
+                f"but labels are aligned for sample_rate={data.sample_rate}",
+                fix="Set stack_order_audio=4 and sample_rate=25.",
+            )
+        fit_audio_width(config, data)
+        label_sets = [
+            LabelSet(len(dictionary), rate / data.sample_rate)
+            for dictionary, rate in zip(task.dictionaries, data.label_rates)
+        ]
+        return cls(config, label_sets)
+
+    def remove_pretraining_modules(self) -> None:
+        for name in ("final_proj", "target_glu"):
+            self._modules.pop(name, None)
+
+    def _pretrained_encoder(self) -> AVHubertModel:
+        return self
+
+    def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *args: Any) -> None:
+        # The file knows its number of classes. Only training must keep to the dictionary's.
+        own = self.label_embs_concat
+        stored = state_dict.get(f"{prefix}label_embs_concat", own)
+        if len(stored) != len(own) and len(self.label_sets) == 1 and not self.training:
+            own.data = own.new_empty(len(stored), own.shape[1])
+            self.label_sets = [self.label_sets[0]._replace(size=len(stored))]
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
+    def forward(
+        self,
+        source: Source,
+        target_list: Sequence[Tensor] | None = None,
+        padding_mask: Tensor | None = None,
+        mask: bool = True,
+    ) -> dict[str, Any]:
+        """Logits and targets of the masked (`_m_`) and unmasked (`_u_`) frames, per label set."""
+        if target_list is None:
+            raise ConfigError(
+                "pre-training needs target_list", fix="For features, call extract_features."
+            )
+        padding = self._checked_padding(source, padding_mask)
+        fused = self._fuse(source, padding, mask=mask, drop_modality=self.training)
+        frames = padding.shape[1]
+        for target, labels in zip(target_list, self.label_sets):
+            if frames * labels.per_frame > target.shape[1]:
+                frames = int(target.shape[1] / labels.per_frame)
+        features, streams, masked = (tensor[:, :frames] for tensor in fused)
+        padding = padding[:, :frames]
+        output: dict[str, Any] = {
+            f"{kind}_{part}_list": [] for kind in ("logit", "target") for part in "mu"
+        }
+        all_logits = self.compute_logits(self._encode(features, padding, None))
+        for logits, target, labels in zip(all_logits, target_list, self.label_sets):
+            target = target[:, (np.arange(frames) * labels.per_frame).astype(np.int64)]
+            # Labels may end a little before the frames do.
+            scored = ~padding & (target != _PAD)
+            for part, chosen in (("m", scored & masked), ("u", scored & ~masked)):
+                output[f"logit_{part}_list"].append(logits[chosen])
+                output[f"target_{part}_list"].append(target[chosen])
+        return {**output, "padding_mask": padding, "features_pen": streams.float().square().mean()}
+
+    def compute_logits(self, features: Tensor) -> list[Tensor]:
+        """[B, T, V] for each label set, from the encoder's output."""
+        count, projected = len(self.label_sets), self.final_proj(features).float()
+        chunks = projected.chunk(count, -1) if self.cfg.untie_final_proj else [projected] * count
+        tables = self.label_embs_concat.float().split([labels.size for labels in self.label_sets])
+        all_logits = []
+        for chunk, table in zip(chunks, tables):
+            logits = F.linear(chunk, table)
+            if self.cfg.sim_type == "cosine":
+                norms = chunk.norm(dim=-1, keepdim=True) * table.norm(dim=-1)
+                logits = logits / norms.clamp(min=1e-6)
+            all_logits.append(logits / self.cfg.logit_temp)
+        return all_logits
+
+    def extract_features(
+        self,
+        source: Source,
+        padding_mask: Tensor | None = None,
+        mask: bool = False,
+        ret_conv: bool = False,
+        output_layer: int | None = None,
+    ) -> tuple[Tensor, Tensor | None]:
+        """Features [B, T, D] and the padding mask.
+
+        `output_layer` counts from 1 and skips the closing norm. Layer 0, which `ret_conv` selects
+        too, is the transformer's input.
+        """
+        if output_layer is not None and not 0 <= output_layer <= self.cfg.encoder_layers:
+            raise ConfigError(
+                f"output_layer is {output_layer}, expected 0 to {self.cfg.encoder_layers}"
+            )
+        padding = self._checked_padding(source, padding_mask)
+        features = self._fuse(source, padding, mask=mask, drop_modality=False).features
+        if ret_conv or output_layer == 0:
+            return features, padding_mask
+        return self._encode(features, padding, output_layer), padding_mask
+
+    def extract_finetune(
+        self,
+        source: Source,
+        padding_mask: Tensor | None = None,
+        mask: bool = False,
+        output_layer: int | None = None,
+    ) -> tuple[Tensor, Tensor | None]:
+        """The original's other name for `extract_features`."""
+        return self.extract_features(source, padding_mask, mask, output_layer=output_layer)
+
+    def _checked_padding(self, source: Source, padding_mask: Tensor | None) -> Tensor:
+        audio, video, width = source.get("audio"), source.get("video"), self.cfg.audio_feat_dim
+        if audio is not None and (audio.dim() != 3 or audio.shape[1] != width):
+            raise DataError(
+                f"the audio has shape {list(audio.shape)}, expected [B,{width},T]",
+                fix="Stack the filterbank rows and put time last.",
+            )
+        if video is not None and (video.dim() != 5 or video.shape[1] != 1):
+            raise DataError(f"the video has shape {list(video.shape)}, expected [B,1,T,H,W]")
+        given = [tensor for tensor in (audio, video) if tensor is not None]
+        if not given:
+            raise DataError("the source has neither audio nor video")
+        shapes = [(tensor.shape[0], tensor.shape[2]) for tensor in given]
+        if padding_mask is None:
+            padding_mask = given[0].new_zeros(shapes[0], dtype=torch.bool)
+        if set(shapes) != {tuple(padding_mask.shape)}:
+            raise DataError(
+                f"(B, T) is {shapes} in the source and {tuple(padding_mask.shape)} in the padding "
+                "mask, expected all equal"
+            )
+        return padding_mask
+
+    def _fuse(self, source: Source, padding: Tensor, *, mask: bool, drop_modality: bool) -> Fused:
+        cfg = self.cfg
+        audio, video = source.get("audio"), source.get("video")
+        if video is not None and (levels := source.get("grey_levels")) is not None:
+            video = scale_on_device(video, levels, padding)
+        masked = torch.zeros_like(padding)
+        if mask and cfg.masking_type == "input":
+            audio, video, masked = self._mask_inputs(audio, video, padding)
+        pair = [
+            self._run_stream(self.feature_extractor_audio, audio, padding),
+            self._run_stream(self.feature_extractor_video, video, padding),
+        ]
+        both = audio is not None and video is not None
+        if drop_modality and both and np.random.random() < cfg.modality_dropout:
+            lost = 0 if np.random.random() < cfg.audio_dropout else 1
+            pair[lost] = 0 * pair[lost]
+        streams = torch.cat(pair, -1) if cfg.modality_fuse == "concat" else pair[0] + pair[1]
+        features = self.dropout_input(self.post_extract_proj(self.layer_norm(streams)))
+        if mask and cfg.masking_type == "feature":
+            masked = masking.draw_time_mask(
+                padding, cfg.mask_prob_audio, cfg.mask_length_audio, cfg
+            )
+            features = torch.where(masked[..., None], self.mask_emb.to(features), features)
+            features = masking.mask_channels(features, cfg)
+        return Fused(features, streams, masked)
+
+    def _mask_inputs(
+        self, audio: Tensor | None, video: Tensor | None, padding: Tensor
+    ) -> tuple[Tensor | None, Tensor | None, Tensor]:
+        cfg, union = self.cfg, torch.zeros_like(padding)
+        if audio is not None:
+            spans = masking.draw_time_mask(padding, cfg.mask_prob_audio, cfg.mask_length_audio, cfg)
+            filler = self.mask_emb if len(audio) > 1 else 0 * self.mask_emb
+            audio = torch.where(spans[:, None], filler.to(audio)[:, None], audio)
+            union = union | spans
+        if video is not None:
+            spans = masking.draw_time_mask(padding, cfg.mask_prob_image, cfg.mask_length_image, cfg)
+            video = masking.substitute_video(video, spans, cfg.selection_type)
+            union = union | spans
+        return audio, video, union
+
+    def _run_stream(self, stream: Stream, source: Tensor | None, padding: Tensor) -> Tensor:
+        if source is None:  # zeros after the projection, which differs from a zero input
+            return self.mask_emb.new_zeros(*padding.shape, self.cfg.encoder_embed_dim)
+        scale = self.cfg.feature_grad_mult
+        with torch.set_grad_enabled(torch.is_grad_enabled() and scale > 0):
+            # fairseq-generate and fairseq-validate halve the model, but not the batch.
+            x = stream(source.to(self.mask_emb.dtype))
+        return x if scale in (0, 1) else GradMultiply.apply(x, scale)
+
+    def _encode(self, features: Tensor, padding: Tensor, output_layer: int | None) -> Tensor:
+        layer = None if output_layer is None else output_layer - 1
+        # fairseq's encoder zeroes the padding in place.
+        return self.encoder(features.clone(), padding_mask=padding, layer=layer)[0]
+
+
+def fit_audio_width(config: AVHubertConfig, data: Any) -> None:
+    """Take `audio_feat_dim` from the task's config, or check it against that."""
+    if config.audio_feat_dim < 0:
+        config.audio_feat_dim = data.audio_width
+    elif config.audio_feat_dim != data.audio_width and "audio" in data.modalities:
+        raise ConfigError(
+            f"the model takes audio frames of {config.audio_feat_dim} values, but "
+            f"stack_order_audio={data.stack_order_audio} gives {data.audio_width}",
+            fix="Set stack_order_audio as in pre-training, usually 4.",
+        )
+
+
+register_presets(AVHubertModel, "av_hubert_tiny", "av_hubert_base", "av_hubert_large")

@@ -1,0 +1,236 @@
+"""AV-HuBERT's part of `fairseq-speech`."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ...formats.arrays.tensors import write_npy
+from ...formats.audio.soundtrack import is_video
+from ...problems import ConfigError, DataError
+from ...tools.commands import (
+    SHOW_DEFAULT,
+    Command,
+    add_device_argument,
+    add_override_argument,
+    add_shard_argument,
+    parse_overrides,
+    positive_int,
+)
+from ...training.config import list_of
+from ..model.files import load_file_model
+from .cluster_features import Extractor, Shards, write_shard
+from .clusters import write_cluster_labels
+from .infer import Transcriber
+from .noise_lists import write_noise_lists
+from .prepare import write_manifests
+
+_PREPARE = "fairseq-speech prepare av_hubert_pretraining"
+_INFER = "fairseq-speech infer av_hubert_pretraining"
+
+
+def _add_manifests_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("source", type=Path, help="folder with video/ID.mp4 and audio/ID.wav, or LRS3's layout")
+    add("--out", type=Path, required=True, help="the data folder to write")
+    choose = parser.add_mutually_exclusive_group().add_argument
+    choose(
+        "--valid-every", type=positive_int, default=8, help="hold out every Nth clip" + SHOW_DEFAULT
+    )
+    choose("--valid-ids", type=Path, help="hold out the clips in this file, one id on each line")
+    add("--speakers", type=list_of(str), default=[], help="keep only these, comma-separated")
+    add("--subsets", type=list_of(str), default=[], help="keep only these, such as trainval,test")
+    add("--subwords", type=positive_int, help="train a SentencePiece model of at most N pieces")
+
+
+def _manifests(args: Namespace) -> None:
+    options = ("valid_every", "valid_ids", "speakers", "subsets", "subwords")
+    write_manifests(args.source, args.out, **{name: getattr(args, name) for name in options})
+
+
+def _add_noise_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("folders", type=Path, nargs="*", metavar="folder", help="recordings of one kind of noise")
+    add("--babble", type=Path, help="a folder of speech to make 30-voice babble from")
+    add("--out", type=Path, required=True, help="a new or empty folder, for noise_wav")
+    add("--seed", type=int, default=1, help="of the splits and the babble" + SHOW_DEFAULT)
+
+
+def _noise(args: Namespace) -> None:
+    write_noise_lists(args.folders, args.out, babble=args.babble, seed=args.seed)
+
+
+def _add_extractor_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("data", type=Path, help="the folder with the manifests")
+    add("--checkpoint", type=Path, help="take this model's features instead of MFCCs")
+    add("--layer", type=int, help="its layer, from 1; 0 is the transformer's input")
+    add("--splits", type=list_of(str), default="train,valid", help="comma-separated" + SHOW_DEFAULT)
+    add_device_argument(parser)
+
+
+def _add_features_arguments(parser: ArgumentParser) -> None:
+    _add_extractor_arguments(parser)
+    parser.add_argument("--out", type=Path, required=True, help="the folder of the shards")
+    add_shard_argument(parser)
+
+
+def _features(args: Namespace) -> None:
+    shard, shards = args.shard[0] - 1, args.shard[1]  # the original's file names count from 0
+    device = args.device
+    if device == "cuda" and torch.cuda.is_available():  # jobs on one machine share out its GPUs
+        device = f"cuda:{shard % torch.cuda.device_count()}"
+    extractor = Extractor(args.checkpoint, args.layer, device)
+    for split in args.splits:
+        write_shard(extractor, args.data, split, args.out, shard, shards)
+
+
+def _add_clusters_arguments(parser: ArgumentParser) -> None:
+    _add_extractor_arguments(parser)
+    add = parser.add_argument
+    add("--features", type=Path, help="read the frames from the shards in this folder")
+    add("--clusters", type=positive_int, default=100, help="how many" + SHOW_DEFAULT)
+    add("--label", default="km", help="extension of the label files" + SHOW_DEFAULT)
+    add("--seed", type=int, default=1, help="of the k-means" + SHOW_DEFAULT)
+
+
+def _clusters(args: Namespace) -> None:
+    features: Extractor | Shards
+    if args.features:
+        _refuse(args, "with --features", "checkpoint", "layer")
+        features = Shards(args.features)
+    else:
+        features = Extractor(args.checkpoint, args.layer, args.device)
+    options = ("clusters", "label", "splits", "seed")
+    write_cluster_labels(args.data, features, **{name: getattr(args, name) for name in options})
+
+
+_STEPS = {
+    "manifests": Command(
+        "write manifests, transcripts and dictionaries",
+        "corpus --out data --subwords 1000",
+        _add_manifests_arguments,
+        _manifests,
+    ),
+    "noise": Command(
+        "write noise lists",
+        "musan/music musan/noise --babble musan/speech --out noise",
+        _add_noise_arguments,
+        _noise,
+    ),
+    "features": Command(
+        "write one shard of the frames to cluster",
+        "data --checkpoint checkpoint_last.pt --layer 9 --out shards --shard 1/8",
+        _add_features_arguments,
+        _features,
+    ),
+    "clusters": Command(
+        "fit k-means on the first split, and write labels for pre-training beside the manifests",
+        "data --checkpoint checkpoint_last.pt --layer 9 --label km2",
+        _add_clusters_arguments,
+        _clusters,
+    ),
+}
+
+
+def _add_prepare_arguments(parser: ArgumentParser) -> None:
+    steps = parser.add_subparsers(title="steps", dest="step", metavar="STEP", required=True)
+    for name, step in _STEPS.items():
+        texts: dict[str, Any] = {"help": step.help, "description": step.help}
+        epilog = f"example:\n  {_PREPARE} {name} {step.example}"
+        step.add_arguments(
+            steps.add_parser(name, epilog=epilog, formatter_class=parser.formatter_class, **texts)
+        )
+
+
+def _add_infer_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("data", type=Path, help="a data folder, or one audio or video file")
+    add("--checkpoint", type=Path, required=True, help="ours or the original's")
+    add("--beam", type=positive_int, default=50, help="beam width; CTC is greedy" + SHOW_DEFAULT)
+    add("--lenpen", type=float, default=1.0, help="above 1 favours longer text" + SHOW_DEFAULT)
+    add_device_argument(parser)
+    add_override_argument(parser)
+    add = parser.add_argument_group("for a data folder").add_argument
+    add("--out", type=Path, help="folder for the hypotheses and scores (required)")
+    add("--split", default="valid", help="the split to transcribe" + SHOW_DEFAULT)
+    add("--snrs", type=list_of(float), help="with noise_wav=DIR, a table of WER: --snrs=-5,0,5")
+    add("--max-tokens", type=positive_int, default=1000, help="frames in a batch" + SHOW_DEFAULT)
+    add = parser.add_argument_group("for a file, whose text is printed").add_argument
+    add("--audio", type=Path, help="a video's sound; may be the video itself")
+    add("--features", type=Path, help="write float32 [T, D] to this .npy file instead")
+    add("--layer", type=int, help="of the features, from 0 (default: the encoder's output)")
+
+
+def _infer(args: Namespace) -> None:
+    if not args.data.exists():
+        raise DataError("no such file or folder", path=args.data, fix="Correct the path.")
+    (_infer_split if args.data.is_dir() else _infer_file)(args)
+
+
+def _infer_split(args: Namespace) -> None:
+    _refuse(args, "for a data folder", "audio", "features", "layer")
+    if args.out is None:
+        raise ConfigError("a data folder needs --out")
+    options = {name: getattr(args, name) for name in ("beam", "lenpen", "max_tokens", "device")}
+    overrides = parse_overrides(args.overrides)
+    transcriber = Transcriber(args.checkpoint, args.data, overrides=overrides, **options)
+    if args.snrs:
+        table = transcriber.tabulate(args.split, args.out, args.snrs)
+        print(f"{table.read_text('utf-8')}this table is in {table}")
+    else:
+        result = transcriber.transcribe(args.split, args.out)
+        score = "no references" if result.wer is None else f"WER {result.wer:.2f}%"
+        print(f"{score}; hypotheses are in {result.hypotheses}")
+
+
+def _infer_file(args: Namespace) -> None:
+    if args.overrides:
+        raise ConfigError(
+            f"found {args.overrides[0]!r}, but one file takes its settings from the checkpoint",
+            fix="Name a video's sound with --audio. For task keys, decode a data folder.",
+        )
+    _refuse(args, "for one file", "out", "snrs")
+    files = {"video": args.data, "audio": args.audio}
+    if not is_video(args.data):
+        _refuse(args, "for an audio file", "audio")
+        files = {"audio": args.data}
+    if args.features is None:
+        _refuse(args, "without --features", "layer")
+    elif args.features.suffix != ".npy":
+        raise ConfigError(f"--features is {args.features}, expected a name that ends in .npy")
+    model = load_file_model(args.checkpoint).to(args.device)
+    if args.features is None:
+        print(model.transcribe(**files, beam=args.beam, lenpen=args.lenpen))
+    else:
+        features = model.embed(**files, layer=args.layer).cpu().numpy()
+        write_npy(args.features, features)
+        print(f"wrote {list(features.shape)} to {args.features}")
+
+
+def _refuse(args: Namespace, where: str, *options: str) -> None:
+    for option in options:
+        if getattr(args, option) is not None:
+            raise ConfigError(f"--{option} has no meaning {where}")
+
+
+COMMANDS = {
+    "prepare": Command(
+        "manifests, labels and noise lists from mouth clips, wavs and transcripts",
+        f"{_PREPARE} manifests corpus --out data",
+        _add_prepare_arguments,
+        lambda args: _STEPS[args.step].run(args),
+    ),
+    "infer": Command(
+        "transcribe and score a split, or turn one clip into text or features",
+        f"{_INFER} data --checkpoint tuned.pt --out decoded modalities=video\n"
+        f"  {_INFER} data --checkpoint tuned.pt --out decoded --snrs=-5,0,5 noise_wav=noise\n"
+        f"  {_INFER} mouth.mp4 --audio speech.wav --checkpoint tuned.pt\n"
+        f"  {_INFER} speech.wav --checkpoint base.pt --layer 9 --features speech.npy",
+        _add_infer_arguments,
+        _infer,
+    ),
+}

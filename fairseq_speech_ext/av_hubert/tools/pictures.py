@@ -1,0 +1,84 @@
+"""For `show`: mouth frames over filterbanks and labels."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from ...data.dataset import Batch
+from ...dsp import filterbank
+from ...formats.audio.clips import INT16_SCALE
+from ...tools.show.pictures import Pictures
+from ...tools.show.tracks import Example, Film, Heatmap, Labels, Lengths, Sound, Track
+from ..config import TRANSCRIPT_RATE, VIDEO_FPS
+
+_FILTERBANK_RATE = filterbank.RATE / filterbank.HOP
+
+
+class AVHubertPictures(Pictures):
+    @property
+    def _frame_rate(self) -> float:
+        """Beside video, the model takes audio frames for video frames, whatever they span."""
+        config = self.config
+        has_video = "video" in config.modalities
+        return VIDEO_FPS if has_video else _FILTERBANK_RATE / config.stack_order_audio
+
+    def example(self, batch: Batch, row: int) -> Example:
+        config, rate, frames = self.config, self._frame_rate, _frames(batch, row)
+        source = batch["net_input"]["source"]
+        tracks: list[Track] = []
+        if source["video"] is not None:
+            clip = source["video"][row, 0]
+            grey = clip / 255 if config.uint8_video else clip * config.image_std + config.image_mean
+            tracks.append(Film("video", grey, rate, frames))
+        if source["audio"] is not None:
+            order = config.stack_order_audio
+            unstacked = source["audio"][row].T.reshape(-1, filterbank.BANDS)
+            tracks.append(Heatmap("filterbank", unstacked, rate * order, frames * order))
+        facts = {}
+        if (transcript := self.dataset.transcript(int(batch["id"][row]))) is not None:
+            facts["transcript"] = transcript
+        for name, label_rate, symbols, length in self._targets(batch, row):
+            if label_rate == TRANSCRIPT_RATE:
+                facts[f"target ({name})"] = " ".join(symbols[:length])
+            else:
+                tracks.append(Labels(name, symbols, rate * label_rate / config.sample_rate, length))
+        return Example(tracks, facts)
+
+    def sounds(self, batch: Batch, row: int) -> Mapping[str, Sound]:
+        """The samples that the filterbanks were made of, noise included."""
+        if "audio" not in self.config.modalities:
+            return {}
+        dataset, index, frames = self.dataset, int(batch["id"][row]), _frames(batch, row)
+        samples = dataset.record(index)["samples"].astype(np.float32)
+        if dataset._noise is not None:
+            samples = dataset._noise(samples, dataset.draw(index, "noise"))
+        start = dataset._crop_start(index, len(dataset[index]["audio_source"]), frames)
+        hop = filterbank.HOP * self.config.stack_order_audio
+        heard = samples[start * hop : (start + frames) * hop] / INT16_SCALE
+        return {"audio": Sound(heard, filterbank.RATE)}
+
+    def lengths(self) -> Lengths:
+        listed = self.config.sample_rate  # the default, 16000, stands for "not set"
+        rate = listed if listed <= _FILTERBANK_RATE else VIDEO_FPS
+        return Lengths(self.dataset.sort_keys() / rate, "seconds")
+
+    def _targets(self, batch: Batch, row: int) -> Iterator[tuple[str, float, list[str], int]]:
+        """For each label file in the batch: name, rate, symbols, and how many are not padding."""
+        config = self.config
+        if not config.labels:
+            return
+        targets = batch.get("target_list") or [batch["target"]]
+        lengths = batch.get("target_lengths_list") or [batch["target_lengths"]]
+        for name, rate, dictionary, target, length in zip(
+            config.labels, config.label_rates, self.task.dictionaries, targets, lengths
+        ):
+            yield name, rate, [dictionary[index] for index in target[row]], int(length[row])
+
+
+def _frames(batch: Batch, row: int) -> int:
+    return int((~batch["net_input"]["padding_mask"][row]).sum())
+
+
+PICTURES = AVHubertPictures

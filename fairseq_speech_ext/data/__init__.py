@@ -1,0 +1,1 @@
+"""From an index to a batch: what all datasets share."""

@@ -1,0 +1,1 @@
+"""Files of arrays: npy, torch, HDF5, TFRecord and our packs."""

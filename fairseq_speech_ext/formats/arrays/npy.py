@@ -1,0 +1,57 @@
+"""The header of a `.npy` array, in a file of its own or inside an archive."""
+
+from __future__ import annotations
+
+import math
+import os
+import warnings
+from collections.abc import Iterable
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+
+from ..binary import REPLACE, EntryError, peek, require_size
+
+_MAX_HEADER_BYTES = 10_000  # NumPy's own limit, which it applies only after reading them
+_MAX_AXES, _MAX_VALUES = 32, 1 << 48
+
+
+class NpyHeader(NamedTuple):
+    shape: tuple[int, ...]
+    by_column: bool
+    dtype: np.dtype
+
+
+def extent(shape: Iterable[int]) -> int:
+    """The count of values, if no axis were empty: 10**9 empty rows cost time and memory too."""
+    return math.prod(max(size, 1) for size in shape)
+
+
+def read_npy_header(stream: BinaryIO) -> NpyHeader:
+    """Leaves the stream at the values, all of which are there."""
+    npy = np.lib.format
+    try:
+        old = npy.read_magic(stream) == (1, 0)
+        if int.from_bytes(peek(stream, 2 if old else 4), "little") > _MAX_HEADER_BYTES:
+            raise ValueError("its header is too long")
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # about headers from Python 2, and odd literals
+            header = NpyHeader(
+                *(npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(stream)
+            )
+    except OSError:
+        raise
+    except Exception as error:  # NumPy's parser lets those of `tokenize` and `ast` through
+        raise EntryError(f"is not a .npy file, or a damaged one ({error})", REPLACE) from error
+    if header.dtype.hasobject:
+        raise EntryError("holds Python objects that could run code", "Save an array of numbers.")
+    if header.dtype.kind not in "biufc":
+        raise EntryError(f"holds {header.dtype}, expected numbers", "Save an array of numbers.")
+    sizes_fit = all(type(size) is int and size >= 0 for size in header.shape)
+    if not sizes_fit or len(header.shape) > _MAX_AXES or extent(header.shape) > _MAX_VALUES:
+        raise EntryError(f"is damaged: its shape is {list(header.shape)}", REPLACE)
+    start = stream.tell()
+    end = start + math.prod(header.shape) * header.dtype.itemsize
+    require_size(stream.seek(0, os.SEEK_END), end)
+    stream.seek(start)
+    return header

@@ -1,0 +1,1 @@
+"""Kaldi's tables, and the matrices and audio that they point to."""

@@ -1,0 +1,222 @@
+"""The matrices and vectors that an scp file points to. The first bytes decide the format."""
+
+from __future__ import annotations
+
+import io
+import math
+import os
+import struct
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+
+from ...problems import PathLike
+from .. import limits
+from ..arrays.hdf5 import open_datasets
+from ..arrays.npy import read_npy_header
+from ..binary import REPLACE, EntryError, peek, reading, require_plausible, require_readable
+from .scp import Location, Scp, cut_short, enter_payload, read_exactly, require_bytes
+
+COLUMN_KNOTS = (0, 64, 192, 255)
+"""The bytes of a `CM` matrix that decode to its columns' four stored values."""
+
+_KNOT_WEIGHTS = np.array([np.interp(np.arange(256), COLUMN_KNOTS, row) for row in np.eye(4)])
+_PLAIN = {b"FM": ("<f4", 2), b"DM": ("<f8", 2), b"FV": ("<f4", 1), b"DV": ("<f8", 1)}
+_SIZED_INT = np.dtype([("size", "u1"), ("value", "<i4")])
+_LARGEST_FLOAT = float(np.finfo(np.float32).max)
+_TEXT_BLOCK_BYTES = 1 << 16
+_FORMAT_FIX = (
+    "Point at a Kaldi matrix or vector (FILE or FILE:OFFSET), an HDF5 file or an npy file."
+)
+
+
+class OpenMatrix(NamedTuple):
+    """A matrix or vector whose header has been read."""
+
+    shape: tuple[int, ...]
+    rows: Callable[[int, int], np.ndarray]
+    """Rows [start, stop), within `shape`, as a writable array of the stored type."""
+
+
+@contextmanager
+def open_matrix(scp: Scp, position: int) -> Iterator[OpenMatrix]:
+    with scp.open(position) as (stream, location), ExitStack() as stack:
+        yield _in_range(_open(stream, location, stack), location)
+
+
+def read_matrix(scp: Scp, position: int) -> np.ndarray:
+    with open_matrix(scp, position) as matrix:
+        return matrix.rows(0, matrix.shape[0])
+
+
+def read_matrix_file(path: PathLike) -> np.ndarray:
+    """A file that is one object without a key, as global CMVN statistics are."""
+    with reading(path) as stream, ExitStack() as stack:
+        matrix = _open(stream, Location(os.fspath(path)), stack)
+        return matrix.rows(0, matrix.shape[0])
+
+
+def _open(stream: BinaryIO, location: Location, stack: ExitStack) -> OpenMatrix:
+    head = peek(stream, 8)
+    if head.startswith(b"\x89HDF"):
+        return _hdf5(stream, location, stack)
+    if location.datasets:
+        raise EntryError("names a dataset, but the file is not HDF5", _FORMAT_FIX)
+    if head.startswith(b"\0B"):
+        return _binary(stream, head)
+    if head.startswith(b"PKL"):
+        raise EntryError("is a pickle, which could run code", "Store it as a matrix or as npy.")
+    if head.startswith(b"NPY"):
+        enter_payload(stream, b"NPY")
+        return _npy(stream)
+    if head.startswith(b"\x93NUMPY"):
+        return _npy(stream)
+    if head.lstrip()[:1] and head.lstrip()[:1] in b"[+-0123456789":
+        return _text(stream)
+    found = f"starts with {head!r}" if head else "holds nothing at that place"
+    raise EntryError(f"{found}, which is no matrix", _FORMAT_FIX)
+
+
+def _in_range(matrix: OpenMatrix, location: Location) -> OpenMatrix:
+    if location.rows is None and location.columns is None:
+        return matrix
+    first, last = location.row_span(matrix.shape[0])
+    left, right = location.column_span(math.prod(matrix.shape[1:]))
+
+    def rows(start: int, stop: int) -> np.ndarray:
+        values = matrix.rows(first + start, first + stop)
+        return values if values.ndim == 1 else values[:, left:right]
+
+    return OpenMatrix((last - first, right - left)[: len(matrix.shape)], rows)
+
+
+def _in_memory(values: np.ndarray) -> OpenMatrix:
+    return OpenMatrix(values.shape, lambda start, stop: values[start:stop])
+
+
+def _row_major(stream: Any, shape: tuple[int, ...], dtype: Any) -> OpenMatrix:
+    origin, row_bytes = stream.tell(), math.prod(shape[1:]) * np.dtype(dtype).itemsize
+    if min(shape) < 0:
+        raise EntryError(f"is damaged: its shape is {list(shape)}", _FORMAT_FIX)
+    require_bytes(stream, shape[0] * row_bytes)
+
+    def rows(start: int, stop: int) -> np.ndarray:
+        require_readable((stop - start) * row_bytes)
+        values = np.empty((stop - start, *shape[1:]), dtype)
+        stream.seek(origin + start * row_bytes)
+        if (found := stream.readinto(values.reshape(-1).view(np.uint8))) < values.nbytes:
+            raise cut_short(values.nbytes, found)
+        return values
+
+    return OpenMatrix(shape, rows)
+
+
+def _binary(stream: BinaryIO, head: bytes) -> OpenMatrix:
+    if head[2:3] == b"\4":
+        (count,) = struct.unpack("<3xi", read_exactly(stream, 7))
+        sized = _row_major(stream, (count,), _SIZED_INT)
+        return OpenMatrix((count,), lambda start, stop: sized.rows(start, stop)["value"].copy())
+    word = head[2:].partition(b" ")[0]
+    stream.seek(len(word) + 3, os.SEEK_CUR)
+    if word in _PLAIN:
+        dtype, rank = _PLAIN[word]
+        shape = struct.unpack("<" + "xi" * rank, read_exactly(stream, 5 * rank))
+        return _row_major(stream, shape, dtype)
+    if word not in (b"CM", b"CM2", b"CM3"):
+        raise EntryError(f"holds a Kaldi object of the unknown type {word!r}", _FORMAT_FIX)
+    lowest, spread, height, width = struct.unpack("<ffii", read_exactly(stream, 16))
+    if not abs(lowest) + abs(spread) < _LARGEST_FLOAT:
+        raise EntryError("holds NaN or infinite values", REPLACE)
+
+    def expand(codes: np.ndarray) -> np.ndarray:
+        return lowest + codes * (spread / np.iinfo(codes.dtype).max)
+
+    if word != b"CM":
+        codes = _row_major(stream, (height, width), "<u2" if word == b"CM2" else "u1")
+        return OpenMatrix(codes.shape, lambda *span: expand(codes.rows(*span)).astype(np.float32))
+    require_plausible(8 * 256 * width, width * (8 + height))  # the table of each column's levels
+    knots = expand(_row_major(stream, (width, 4), "<u2").rows(0, width))
+    columns = _row_major(stream, (width, height), "u1")
+
+    def rows(start: int, stop: int) -> np.ndarray:
+        # The bytes lie column by column, so all are read; only the window is decoded.
+        values = (knots @ _KNOT_WEIGHTS).astype(np.float32)
+        window = np.ascontiguousarray(columns.rows(0, width)[:, start:stop].T)
+        return values.take(window + 256 * np.arange(width))
+
+    return OpenMatrix((height, width), rows)
+
+
+def _text(stream: BinaryIO) -> OpenMatrix:
+    text = bytearray(_text_row(stream).lstrip())
+    bracketed, searched = text.startswith(b"["), 0
+    while bracketed and text.find(b"]", searched) < 0:
+        searched = len(text)
+        if searched > limits.MAX_TEXT_MATRIX_BYTES:
+            raise _too_much_text("matrix", limits.MAX_TEXT_MATRIX_BYTES)
+        text += stream.read(_TEXT_BLOCK_BYTES) + _text_row(stream)
+        if len(text) == searched:
+            raise EntryError("is a text matrix without its closing ]", _FORMAT_FIX)
+    end = text.index(b"]") if bracketed else len(text)
+    body = io.BytesIO(memoryview(text)[bracketed:end])
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # about a matrix without rows
+            values = np.loadtxt(body, np.float32 if bracketed else np.int32, None, ndmin=2)
+    except (ValueError, OverflowError) as error:
+        raise EntryError(
+            f"is not a text matrix of numbers in rows of one length ({str(error)[:100]})",
+            _FORMAT_FIX,
+        ) from error
+    on_one_line = not searched
+    return _in_memory(values.ravel() if on_one_line or not values.size else values)
+
+
+def _text_row(stream: BinaryIO) -> bytes:
+    row = stream.readline(limits.MAX_TEXT_ROW_BYTES + 1)
+    if len(row) > limits.MAX_TEXT_ROW_BYTES:
+        raise _too_much_text("row", limits.MAX_TEXT_ROW_BYTES)
+    return row
+
+
+def _too_much_text(what: str, limit: int) -> EntryError:
+    problem = f"has a text {what} past the limit of {limit >> 20} MiB"
+    return EntryError(problem, "Store it in binary form, as copy-feats does.")
+
+
+def _npy(stream: BinaryIO) -> OpenMatrix:
+    shape, by_column, dtype = read_npy_header(stream)
+    _require_numbers(shape, dtype)
+    if by_column:
+        return _in_memory(_row_major(stream, shape[::-1], dtype).rows(0, shape[-1]).T)
+    return _row_major(stream, shape, dtype)
+
+
+def _hdf5(stream: BinaryIO, location: Location, stack: ExitStack) -> OpenMatrix:
+    source = stream if location.is_command else location.path
+    parts = stack.enter_context(open_datasets(source, location.datasets or ("feats",)))
+    for part in parts:
+        _require_numbers(part.shape, part.dtype)
+    if len(parts) == 1:
+        return OpenMatrix(parts[0].shape, parts[0].rows)
+    heights = [part.shape[0] for part in parts]
+    if len(set(heights)) > 1:
+        raise EntryError(f"joins datasets of {heights} rows", "Join datasets of one length.")
+    width = sum(math.prod(part.shape[1:]) for part in parts)
+
+    def rows(start: int, stop: int) -> np.ndarray:
+        require_readable(4 * (stop - start) * width)
+        return np.column_stack([part.rows(start, stop) for part in parts])
+
+    return OpenMatrix((heights[0], width), rows)
+
+
+def _require_numbers(shape: tuple[int, ...], dtype: np.dtype) -> None:
+    if dtype.kind not in "fiu" or len(shape or ()) not in (1, 2):
+        raise EntryError(
+            f"holds {dtype} of shape {shape}, expected a matrix or a vector of numbers",
+            "Store plain numbers: pickled objects could run code.",
+        )

@@ -1,0 +1,169 @@
+"""scp files: tables whose values say where an object lies."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import BinaryIO, NamedTuple, Optional
+
+import numpy as np
+
+from ...problems import PathLike, report
+from ..binary import OUT_OF_MEMORY, REPLACE, EntryError, open_regular
+from .command_output import command_output
+from .table import KaldiTable
+
+Span = Optional[tuple[int, int]]
+"""Start and stop (excluded), or None for everything."""
+
+_RANGE = re.compile(r"(.+)\[([\d, ]*:[\d:, ]*)\]")
+_SPAN = re.compile(r"(\d{1,18}):(\d{1,18})")
+_HDF5_SUFFIXES = (".h5", ".hdf5")
+_SHOWN = 1000  # characters of an entry in a message
+_SPARE_ROWS = 3  # as in Kaldi, whose ranges often come from rounded times
+
+
+class Location(NamedTuple):
+    """`path[:offset | :dataset,...][rows,columns]`, or a command."""
+
+    path: str
+    offset: int = 0
+    datasets: tuple[str, ...] = ()
+    rows: Span = None
+    columns: Span = None
+    is_command: bool = False
+
+    def row_span(self, count: int) -> tuple[int, int]:
+        return _fit(self.rows, count, _SPARE_ROWS, "rows")
+
+    def column_span(self, count: int) -> tuple[int, int]:
+        return _fit(self.columns, count, 0, "columns")
+
+
+class Scp(KaldiTable):
+    """Relative paths start at `base`, by default the working directory; commands run there too."""
+
+    def __init__(
+        self, path: PathLike, *, allow_pipes: bool = False, base: PathLike | None = None
+    ) -> None:
+        super().__init__(path)
+        self.base = os.path.abspath(base or os.getcwd())
+        first, last = self.value_ends()
+        suspects = np.isin(first, list(b"-|")) | ((last == ord("|")) & (not allow_pipes))
+        good = np.ones(len(self), bool)
+        for position in np.flatnonzero(suspects).tolist():
+            value = self.value(position)
+            if value == "-" or value.startswith("|"):
+                problem = "is standard input or an output pipe"
+                fix = "Name a file, or a command that ends with '|'."
+            elif value.endswith("|") and not allow_pipes:
+                problem = "is a shell command"
+                fix = "If you trust this file, set allow_pipes (--allow-pipes)."
+            else:
+                continue
+            report(self.error(position, f"{value[:_SHOWN]!r} {problem}", fix))
+            good[position] = False
+        self.keep(good)
+
+    @contextmanager
+    def open(self, position: int) -> Iterator[tuple[BinaryIO, Location]]:
+        """A stream at the object's first byte. Failures in the block cite the row as well."""
+        value = self.value(position)
+        try:
+            location = parse_location(value, self.base)
+            is_file = not location.is_command
+            with _seek(location) if is_file else command_output(location.path, self.base) as data:
+                yield data, location
+        except EntryError as error:
+            problem, fix = error.args
+            raise self.error(position, f"{value[:_SHOWN]!r} {problem}", fix) from error
+        except MemoryError as error:
+            raise self.error(position, f"{value!r} {OUT_OF_MEMORY}", REPLACE) from error
+        except OSError as error:
+            fix = "Correct the entry."
+            if isinstance(error, FileNotFoundError) and not os.path.isabs(value):
+                fix = f"Relative paths start at the working directory, {self.base}."
+            problem = f"{value[:_SHOWN]!r} cannot be read ({error.strerror or error})"
+            raise self.error(position, problem, fix) from error
+
+
+def parse_location(value: str, base: str) -> Location:
+    """Range and offset are taken from the right, so a path may hold spaces and colons."""
+    if value.endswith("|"):
+        return Location(value[:-1].strip(), is_command=True)
+    rows = columns = None
+    if ranged := _RANGE.fullmatch(value):
+        value, (rows, columns) = ranged[1], _parse_range(ranged[2])
+    whole = os.path.join(base, value)
+    path, colon, tail = whole.rpartition(":")
+    if not colon or os.path.isfile(whole):
+        return Location(whole, rows=rows, columns=columns)
+    if tail.isdecimal() and len(tail) < 19 and not path.lower().endswith(_HDF5_SUFFIXES):
+        return Location(path, int(tail), rows=rows, columns=columns)
+    return Location(path, 0, tuple(name.strip() for name in tail.split(",")), rows, columns)
+
+
+def require_bytes(stream: BinaryIO, count: int) -> None:
+    """Check a size from a header against the file, before anything is allocated for it."""
+    here = stream.tell()
+    left = stream.seek(0, os.SEEK_END) - here
+    stream.seek(here)
+    if not 0 <= count <= left:
+        raise cut_short(count, left)
+
+
+def read_exactly(stream: BinaryIO, count: int) -> bytes:
+    data = stream.read(count)
+    if len(data) < count:
+        raise cut_short(count, len(data))
+    return data
+
+
+def enter_payload(stream: BinaryIO, tag: bytes) -> int:
+    """Step over a tag and the length that follows it, and return that length."""
+    stream.seek(len(tag), os.SEEK_CUR)
+    size = int.from_bytes(read_exactly(stream, read_exactly(stream, 1)[0]), "little")
+    require_bytes(stream, size)
+    return size
+
+
+def cut_short(expected: int, found: int) -> EntryError:
+    return EntryError(
+        f"is cut short or damaged: expected {expected} more bytes, found {found}",
+        "Write the archive and its scp file again.",
+    )
+
+
+def _parse_range(text: str) -> tuple[Span, Span]:
+    spans: list[Span] = []
+    parts = text.replace(" ", "").split(",")
+    for part in parts:
+        ends = _SPAN.fullmatch(part)
+        if len(parts) > 2 or not (part == ":" or (ends and int(ends[1]) <= int(ends[2]))):
+            raise EntryError(
+                f"has the bad range [{text}]",
+                "Write [first:last] or [first:last,first:last]; both ends count.",
+            )
+        spans.append((int(ends[1]), int(ends[2]) + 1) if ends else None)
+    return spans[0], spans[1] if len(spans) > 1 else None
+
+
+def _fit(span: Span, count: int, spare: int, unit: str) -> tuple[int, int]:
+    if span is None:
+        return 0, count
+    start, stop = span
+    if start >= count or stop > count + spare:
+        raise EntryError(
+            f"asks for {unit} {start} to {stop - 1} of only {count}",
+            "Correct the range: it counts from 0, and both ends count.",
+        )
+    return start, min(stop, count)
+
+
+def _seek(location: Location) -> BinaryIO:
+    # Each access opens the file anew, so forked workers never share a file position.
+    stream = open_regular(location.path)
+    stream.seek(location.offset)
+    return stream

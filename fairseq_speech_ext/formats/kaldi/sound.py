@@ -1,0 +1,39 @@
+"""The audio that an scp entry points to: a file, a part of an ark, or a command's output."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import BinaryIO
+
+from ..audio.sound import Sound, decoded_sound, plain_sound
+from ..binary import EntryError, peek
+from .scp import Location, enter_payload, require_bytes
+
+
+@contextmanager
+def open_sound(stream: BinaryIO, location: Location) -> Iterator[Sound]:
+    start, size = _extent(stream, location)
+    if plain := plain_sound(stream, start, size):
+        yield plain
+    else:
+        with decoded_sound(stream, start, size) as sound:
+            yield sound
+
+
+def _extent(stream: BinaryIO, location: Location) -> tuple[int, int]:
+    """The audio's first byte and its size."""
+    head = peek(stream, 8)
+    if head.startswith(b"PKL"):
+        raise EntryError("is a pickle, which could run code", "Store the audio as WAV or FLAC.")
+    if head.startswith(b"AUDIO"):
+        size = enter_payload(stream, b"AUDIO")
+        return stream.tell(), size
+    if location.offset and head.startswith(b"RIFF"):
+        size = 8 + int.from_bytes(head[4:], "little")
+        require_bytes(stream, size)
+        return location.offset, size
+    if location.offset or location.datasets:
+        raise EntryError(f"starts with {head!r}, which is not audio", "Correct the entry.")
+    return 0, stream.seek(0, os.SEEK_END)

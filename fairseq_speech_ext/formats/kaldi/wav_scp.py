@@ -1,0 +1,166 @@
+"""`wav.scp` and `segments`: reading utterances by window, and writing both files."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+
+from ...problems import DataError, PathLike, report
+from ..audio.clips import AudioInfo, OpenAudio
+from ..lines import whole_numbers
+from .scp import Scp, parse_location
+from .sound import open_sound
+from .table import KaldiTable, write_table
+
+_MAX_OVERSHOOT_SECONDS = 0.5  # as in Kaldi's extract-segments
+_SEGMENT_FIX = "Write: utterance recording start end [channel], in seconds; -1 is the end."
+
+
+class Segment(NamedTuple):
+    """A line of `segments`, in seconds. An `end` of -1 is the end of the recording."""
+
+    utterance: str
+    recording: str
+    start: float
+    end: float
+    channel: int | None = None
+
+
+class WavScp:
+    """The utterances of a `wav.scp`, or of `segments` where that is given, by position.
+
+    `table` has their keys. An entry is an audio file, audio inside an ark, or a command.
+    """
+
+    def __init__(
+        self,
+        path: PathLike,
+        segments: PathLike | None = None,
+        *,
+        allow_pipes: bool = False,
+        base: PathLike | None = None,
+    ) -> None:
+        self.recordings = Scp(path, allow_pipes=allow_pipes, base=base)
+        self.table = self.recordings if segments is None else KaldiTable(segments)
+        self.recording_rows = np.arange(len(self.recordings))
+        if segments is not None:
+            rows = self.recordings.require(_check_segments(self.table), segments)
+            self.table.keep(rows >= 0)
+            self.recording_rows = rows[rows >= 0]
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def segment(self, position: int) -> Segment:
+        """Without `segments`, an utterance is its whole recording."""
+        key = self.table.key(position)
+        if self.table is self.recordings:
+            return Segment(key, key, 0.0, -1.0)
+        return _parse_segment(self.table, position)
+
+    def info(self, position: int) -> AudioInfo:
+        with self.open(position) as utterance:
+            utterance.require_end()
+            return utterance.info
+
+    def read(self, position: int, rate: int, start: int = 0, stop: int | None = None) -> np.ndarray:
+        with self.open(position) as utterance:
+            return utterance.read(rate, start, stop)
+
+    @contextmanager
+    def open(self, position: int) -> Iterator[OpenAudio]:
+        """For the length and the samples from one opening, or one run of a command."""
+        with (
+            self.recordings.open(self.recording_rows[position]) as (stream, location),
+            open_sound(stream, location) as sound,
+        ):
+            samples = range(*location.row_span(sound.info.samples))
+            channels = range(*location.column_span(sound.info.channels))
+            if self.table is not self.recordings:
+                samples, channels = self._cut(position, samples, channels, sound.info.rate)
+            yield OpenAudio(sound, samples, channels)
+
+    def _cut(
+        self, position: int, samples: range, channels: range, rate: int
+    ) -> tuple[range, range]:
+        _, recording, start, end, channel = self.segment(position)
+        seconds = len(samples) / rate
+        cut = samples[int(start * rate + 0.5) : None if end == -1 else int(end * rate + 0.5)]
+        if not cut or end > seconds + _MAX_OVERSHOOT_SECONDS:
+            raise self.table.error(
+                position,
+                f"runs from {start:g} to {end:g} s, but {recording!r} lasts {seconds:g} s",
+                "Correct the times.",
+            )
+        if channel is not None and channel >= len(channels):
+            raise self.table.error(
+                position,
+                f"asks for channel {channel}, but {recording!r} has {len(channels)}",
+                "Count channels from 0.",
+            )
+        return cut, channels if channel is None else channels[channel : channel + 1]
+
+
+def write_wav_scp(path: PathLike, recordings: Iterable[tuple[str, PathLike]]) -> None:
+    """Write (key, audio file) rows, with absolute paths. `as_key` turns a name into a key."""
+    rows = [(key, os.path.abspath(audio)) for key, audio in recordings]
+    for key, audio in rows:
+        if audio.endswith("|") or (audio.endswith("]") and parse_location(audio, "").path != audio):
+            raise DataError(
+                "would be read as a command or a range", path=audio, item=key, fix="Rename it."
+            )
+    write_table(path, rows)
+
+
+def write_segments(path: PathLike, segments: Iterable[Segment]) -> None:
+    """Times get six decimals, so they round to the same samples at any audio rate."""
+
+    def value(segment: Segment) -> str:
+        end = "-1" if segment.end == -1 else f"{segment.end:.6f}"
+        channel = "" if segment.channel is None else f" {segment.channel}"
+        return f"{segment.recording} {segment.start:.6f} {end}{channel}"
+
+    write_table(path, ((segment.utterance, value(segment)) for segment in segments))
+
+
+def _check_segments(table: KaldiTable) -> np.ndarray:
+    """Each row's recording. Only rows that are not plainly right are parsed one by one."""
+    recordings, first, last, channels, surplus = table.columns(5)
+    start, end = _plain_seconds(first), _plain_seconds(last)
+    good = (start >= 0) & ((last == b"-1") | (end > start)) & (surplus == b"")
+    good &= (channels == b"") | (whole_numbers(channels) >= 0)
+    for position in np.flatnonzero(~good).tolist():
+        try:
+            _parse_segment(table, position)
+            good[position] = True
+        except DataError as error:
+            report(error)
+    table.keep(good)
+    return recordings[good]
+
+
+def _plain_seconds(column: np.ndarray) -> np.ndarray:
+    """The value of each cell that is digits with at most one point, and -1 for the others."""
+    cells = column.view(np.uint8).reshape(len(column), column.itemsize)
+    digits, points = (cells - ord("0") < 10).sum(1), (cells == ord(".")).sum(1)
+    plain = (digits > 0) & (points < 2) & (digits + points == np.count_nonzero(cells, axis=1))
+    return np.where(plain, column, b"-1").astype(np.float64)
+
+
+def _parse_segment(table: KaldiTable, position: int) -> Segment:
+    value = table.value(position)
+    try:
+        recording, first, last, *rest = value.split()
+        start, end = float(first), float(last)
+        channel = int(" ".join(rest)) if rest else None
+    except ValueError as error:
+        raise table.error(position, f"found {value[:80]!r}", _SEGMENT_FIX) from error
+    if not (0 <= start < math.inf and (end == -1 or start < end < math.inf)) or (channel or 0) < 0:
+        problem = f"found {value[:80]!r}, expected 0 <= start < end and a channel from 0"
+        raise table.error(position, problem, _SEGMENT_FIX)
+    return Segment(table.key(position), recording, start, end, channel)

@@ -1,0 +1,146 @@
+"""Rows of a split's features, by random access."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, BinaryIO
+
+import numpy as np
+import torch
+
+from ...data.bad_items import BadItems
+from ...data.index_cache import file_stamp, scan_headers
+from ...dsp.widen import widen_into
+from ...formats.arrays.mapping import map_bytes
+from ...formats.arrays.tensors import BFLOAT16, array_layout, read_array, storage_dtype
+from ...formats.arrays.tfrecord import Span, read_payload
+from ...problems import DataError, PathLike
+from .index import Files, check_layout
+
+_SCATTERED = -1  # the offset of an array that its file does not keep row by row
+
+
+class FeatureStore:
+    """Utterances of one width, by position. The index is NumPy columns; no file stays open."""
+
+    def __init__(self, files: Files, bad_items: BadItems) -> None:
+        def describe(position: int) -> Iterator[tuple[Any, ...]]:
+            for name, (shape, dtype, offset), record, payload in files.utterances(position):
+                at = _SCATTERED if offset is None else offset
+                yield os.fsencode(name), *shape, dtype.encode(), at, record, *payload
+
+        names = None if files.are_shards else np.array(list(map(os.fsencode, files.names())))
+        paths = list(map(files.path, range(len(files.relative))))
+        self._stamps = np.fromiter((file_stamp(path, strict=False) for path in paths), np.uint64)
+        self._folder, self._paths = files.folder, np.array(list(map(os.fsencode, files.relative)))
+        corpus = f"features {files.folder} {files.relative[0] if files.are_shards else ''}"
+        self._files, columns = scan_headers(corpus, map(file_stamp, paths), describe, bad_items)
+        if not columns:
+            raise DataError("none of its utterances can be read", path=files.folder)
+        self.names, self.lengths, self.widths, self._dtypes, self._offsets = columns[:5]
+        self._records, self._payloads = columns[5], np.column_stack(columns[6:])
+        if names is not None:
+            self.names = names[self._files]
+        self.width = usual_width(self.widths)
+        for odd in np.flatnonzero(self.widths != self.width).tolist():
+            problem = f"is {self.widths[odd]} wide, and most of the split is {self.width} wide"
+            bad_items.report(self.error(odd, problem, "Extract all features with one encoder."))
+
+    def path(self, position: int) -> str:
+        return os.path.join(self._folder, os.fsdecode(self._paths[self._files[position]]))
+
+    def error(self, position: int, problem: str, fix: str) -> DataError:
+        if record := self._records[position]:
+            problem = f"record {record} {problem}"
+        name = os.fsdecode(self.names[position])
+        return DataError(problem, path=self.path(position), item=name, fix=fix)
+
+    def read_rows(self, position: int, rows: np.ndarray, out: np.ndarray) -> None:
+        """Fill float32 `out` [len(rows), D]. Other rows are not read, so no checksum is tested."""
+        offset, dtype = int(self._offsets[position]), self._dtypes[position].decode()
+        with self._open(position) as stream:
+            if offset == _SCATTERED:
+                out[:] = read_array(self.path(position)).reshape(-1, self.width)[rows]
+            else:
+                # A map costs half as much as one read for each row.
+                size = int(self.lengths[position]) * self.width * storage_dtype(dtype).itemsize
+                _gather(map_bytes(stream.fileno(), offset, offset + size), dtype, rows, out)
+        self._require_finite(position, rows, out)
+
+    def read_all(self, position: int) -> np.ndarray:
+        """float32 [T, D]. A record of a shard is checked against its checksum."""
+        rows = np.arange(self.lengths[position])
+        out = np.empty((len(rows), self.width), np.float32)
+        if not len(rows):
+            return out
+        if not (record := int(self._records[position])):
+            self.read_rows(position, rows, out)
+            return out
+        payload = Span(*self._payloads[position].tolist())
+        with self._open(position) as stream:
+            content = read_payload(stream, self.path(position), record, payload)
+        values = memoryview(content)[self._offsets[position] - payload.start :][: out.nbytes]
+        _gather(values, "<f4", rows, out)
+        self._require_finite(position, rows, out)
+        return out
+
+    @contextmanager
+    def _open(self, position: int) -> Iterator[BinaryIO]:
+        try:
+            with open(self.path(position), "rb") as stream:
+                # Offsets would be stale, and reading past the end of a map kills the process.
+                stamp = file_stamp(stream.name, strict=False)
+                if stamp != int(self._stamps[self._files[position]]):
+                    fix = "Restart the run, and leave the features alone while it lasts."
+                    raise self.error(position, "has changed since it was indexed", fix)
+                yield stream
+        except OSError as error:
+            problem = f"cannot be read ({error.strerror})"
+            raise self.error(position, problem, "Restore the file.") from error
+
+    def _require_finite(self, position: int, rows: np.ndarray, values: np.ndarray) -> None:
+        if not np.isfinite(values).all():
+            frame = rows[~np.isfinite(values).all(axis=1)].min()
+            raise self.error(
+                position,
+                f"has NaN or infinite values in frame {frame}",
+                "Extract the features again, or leave the utterance out.",
+            )
+
+
+def usual_width(widths: np.ndarray) -> int:
+    """The commonest; of several, the one that comes first."""
+    values, firsts, counts = np.unique(widths, return_index=True, return_counts=True)
+    return int(values[np.lexsort((firsts, -counts))[0]])
+
+
+def read_features(path: PathLike) -> np.ndarray:
+    """One file's frames, float32 [T, D]."""
+    shape = check_layout(array_layout(path), path).shape
+    frames = read_array(path).reshape(shape).astype(np.float32)
+    if not np.isfinite(frames).all():
+        raise DataError("has NaN or infinite values", path=path, fix="Extract them again.")
+    return frames
+
+
+def take_rows(table: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
+    """`out[:] = table[rows]`."""
+    if table.dtype == out.dtype:
+        table.take(rows, axis=0, out=out, mode="clip")  # "raise" adds a copy
+    else:
+        widen_into(out, table.take(rows, axis=0))
+
+
+def _gather(buffer: memoryview, dtype: str, rows: np.ndarray, out: np.ndarray) -> None:
+    # As bytes, because a record's floats are not aligned, and NumPy would copy them all first.
+    stored = storage_dtype(dtype)
+    table = np.frombuffer(buffer, np.uint8).reshape(-1, out.shape[1] * stored.itemsize)
+    if stored == np.float32:
+        take_rows(table, rows, out.view(np.uint8))
+    elif dtype == BFLOAT16:
+        values = torch.from_numpy(table.take(rows, axis=0))
+        torch.from_numpy(out).copy_(values.view(torch.bfloat16))
+    else:
+        widen_into(out, table.take(rows, axis=0).view(stored))

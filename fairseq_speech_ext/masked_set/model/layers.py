@@ -1,0 +1,133 @@
+"""The networks inside the set expander."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ..config import SetExpanderConfig
+
+_SLOPE = 0.2
+_HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
+_NEAR_ZERO = 1e-5
+
+
+class Gaussian(NamedTuple):
+    """A diagonal Gaussian in float32. Densities are summed over the last axis."""
+
+    mean: Tensor
+    std: Tensor
+
+    @classmethod
+    def from_output(cls, output: Tensor, min_std: float) -> Gaussian:
+        mean, raw = output.float().chunk(2, dim=-1)
+        return cls(mean, F.softplus(raw) + min_std)
+
+    def sample(self) -> Tensor:
+        return self.mean + self.std * torch.randn_like(self.mean)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        squares = ((value - self.mean) / self.std).square()
+        return -(0.5 * squares + self.std.log()).sum(-1) - _HALF_LOG_2PI * value.shape[-1]
+
+    def entropy(self) -> Tensor:
+        return (self.std.log() + _HALF_LOG_2PI + 0.5).sum(-1)
+
+    def kl_from_standard(self) -> Tensor:
+        return (0.5 * (self.mean.square() + self.std.square() - 1) - self.std.log()).sum(-1)
+
+
+def linear(inputs: int, outputs: int, std: float | None = None) -> nn.Linear:
+    """Zero bias; weights are Xavier-uniform, or normal with spread `std`."""
+    layer = nn.Linear(inputs, outputs)
+    nn.init.zeros_(layer.bias)
+    if std is None:
+        nn.init.xavier_uniform_(layer.weight)
+    else:
+        nn.init.normal_(layer.weight, std=std)
+    return layer
+
+
+class Attend(nn.Module):
+    def __init__(self, query_width: int, key_width: int, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.query = linear(query_width, width)
+        self.key = linear(key_width, width)
+        self.value = linear(key_width, width)
+        self.out = linear(width, width)
+
+    def forward(self, queries: Tensor, keys: Tensor) -> Tensor:
+        q, k, v = (
+            projected.unflatten(-1, (self.heads, -1)).transpose(1, 2)
+            for projected in (self.query(queries), self.key(keys), self.value(keys))
+        )
+        # The original scales by the whole width, not by a head's.
+        attended = F.scaled_dot_product_attention(q, k, v, scale=self.out.in_features**-0.5)
+        joined = (q + attended).transpose(1, 2).flatten(2)
+        return joined + F.relu(self.out(joined))
+
+
+class InducedLayer(nn.Module):
+    """Rows attend to each other by way of a few learned points."""
+
+    def __init__(self, inputs: int, cfg: SetExpanderConfig) -> None:
+        super().__init__()
+        width = cfg.set_width
+        self.points = nn.Parameter(nn.init.xavier_uniform_(torch.empty(cfg.inducing_points, width)))
+        self.gather = Attend(width, inputs, width, cfg.set_heads)
+        self.scatter = Attend(inputs, width, width, cfg.set_heads)
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return self.scatter(rows, self.gather(self.points.expand(len(rows), -1, -1), rows))
+
+
+class SetEncoder(nn.Sequential):
+    """[B, N, 2D] to [B, N, set_width]."""
+
+    def __init__(self, feature_width: int, cfg: SetExpanderConfig) -> None:
+        widths = [2 * feature_width] + [cfg.set_width] * (cfg.set_layers - 1)
+        super().__init__(*(InducedLayer(width, cfg) for width in widths))
+
+
+class LatentHead(nn.Module):
+    """[B, N, 2D] to a Gaussian over the set's latent vector."""
+
+    def __init__(self, feature_width: int, cfg: SetExpanderConfig) -> None:
+        super().__init__()
+        self.min_std = cfg.min_std
+        self.encoder = SetEncoder(feature_width, cfg)
+        self.hidden = linear(cfg.set_width, cfg.latent_hidden_dim)
+        # Nothing normalises the encoder's output, and Xavier weights here give spreads of 1e-11.
+        self.out = linear(cfg.latent_hidden_dim, 2 * cfg.latent_dim, _NEAR_ZERO)
+
+    def forward(self, rows: Tensor) -> Gaussian:
+        hidden = F.leaky_relu(self.hidden(self.encoder(rows).mean(dim=1)), _SLOPE)
+        return Gaussian.from_output(self.out(hidden), self.min_std)
+
+
+class GatedMlp(nn.Module):
+    """A row and its condition to a Gaussian. The condition is input as well as gate."""
+
+    def __init__(self, inputs: int, outputs: int, cfg: SetExpanderConfig) -> None:
+        super().__init__()
+        self.min_std = cfg.min_std
+        condition, hidden, std = (
+            cfg.latent_dim + cfg.set_width,
+            cfg.row_hidden_dim,
+            cfg.row_init_std,
+        )
+        widths = [inputs + condition] + [hidden] * (cfg.row_layers - 1)
+        self.layers = nn.ModuleList(linear(width, hidden, std) for width in widths)
+        self.gates = nn.ModuleList(linear(condition, hidden, std) for _ in widths)
+        self.out = linear(hidden, 2 * outputs, std)
+
+    def forward(self, rows: Tensor, condition: Tensor) -> Gaussian:
+        hidden = torch.cat([rows.to(condition.dtype), condition], dim=-1)
+        for layer, gate in zip(self.layers, self.gates):
+            hidden = F.leaky_relu(layer(hidden), _SLOPE) * gate(condition).sigmoid()
+        return Gaussian.from_output(self.out(hidden), self.min_std)

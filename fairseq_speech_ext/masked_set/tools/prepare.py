@@ -1,0 +1,111 @@
+"""Feature files from a folder of audio."""
+
+from __future__ import annotations
+
+import json
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from tqdm import tqdm
+
+from ...formats.arrays.tensors import array_layout, write_npy
+from ...formats.atomic import write_lines
+from ...formats.folders import find_files
+from ...pretrained.speech_encoder import SpeechEncoder
+from ...problems import ConfigError, DataError
+from ...tools.corpus.recordings import Recording
+from ..data.extraction import SETTINGS_FILE, read_settings, settings_of
+from ..data.index import FEATURE_SUFFIXES
+
+logger = logging.getLogger(__name__)
+
+_PROGRESS_LINES = 10
+
+
+def write_features(
+    splits: Mapping[str, Sequence[Recording]], out: Path, encoder: SpeechEncoder
+) -> None:
+    """Write `SPLIT/NAME.npy` in float16 for each recording that has none, or only an older one.
+
+    Meanwhile the folders are named `SPLIT.unfinished`, so that a run that is cut off can be
+    resumed, and cannot be trained on. A bad recording does not stop the others; all are reported
+    at the end.
+    """
+    _claim(out, encoder)
+    members = [(split, each) for split, recordings in splits.items() for each in recordings]
+    folders = {split: out / split for split in splits}
+    if not all(_is_done(each, folders[split] / f"{each.name}.npy") for split, each in members):
+        folders = {split: _set_aside(out / split) for split in splits}
+    _follow_split_changes(splits, folders)
+    targets = {each: folders[split] / f"{each.name}.npy" for split, each in members}
+    todo = [recording for recording, path in targets.items() if not _is_done(recording, path)]
+    logger.info("%d of %d recordings are done already", len(targets) - len(todo), len(targets))
+    failures = []
+    progress = tqdm(todo, desc="encoding", unit="file", disable=None)
+    for count, recording in enumerate(progress, 1):
+        try:
+            write_npy(targets[recording], _narrow(encoder.encode_file(recording.path)))
+        except DataError as error:
+            failures.append(str(error))
+        if progress.disable and count % -(-len(todo) // _PROGRESS_LINES) == 0:  # in a log file
+            logger.info("encoded %d of %d", count, len(todo))
+    for split, folder in folders.items():
+        folder.rename(out / split)
+    if failures:
+        summary = f"{len(failures)} of {len(targets)} recordings failed; the others are in {out}"
+        raise DataError("\n".join([summary, *failures]))
+    counts = ", ".join(f"{len(recordings)} in {split}" for split, recordings in splits.items())
+    logger.info("the features are in %s: %s", out, counts)
+
+
+def _claim(out: Path, encoder: SpeechEncoder) -> None:
+    """Record the settings, so that a later run cannot mix in features of another kind."""
+    earlier, settings = read_settings(out), settings_of(encoder)
+    if earlier is None and out.is_dir() and find_files(out, (*FEATURE_SUFFIXES, ".tfrecords")):
+        raise ConfigError(
+            f"holds features, but no {SETTINGS_FILE} to say how they were made",
+            path=out,
+            fix="Name another --out.",
+        )
+    if earlier not in (None, settings):
+        raise ConfigError(
+            f"holds features made with {earlier}, not {settings}",
+            path=out,
+            fix="Use the same settings, or name another --out.",
+        )
+    write_lines(out / SETTINGS_FILE, [json.dumps(settings, indent=2)])
+
+
+def _set_aside(folder: Path) -> Path:
+    unfinished = folder.with_name(f"{folder.name}.unfinished")
+    if folder.exists():
+        folder.rename(unfinished)
+    unfinished.mkdir(exist_ok=True)
+    return unfinished
+
+
+def _follow_split_changes(
+    splits: Mapping[str, Sequence[Recording]], folders: Mapping[str, Path]
+) -> None:
+    """Added recordings shift the held-out ones, and no file may end up in both splits."""
+    for split, recordings in splits.items():
+        for other in splits.keys() - {split}:
+            for name in (f"{recording.name}.npy" for recording in recordings):
+                if (folders[other] / name).is_file():
+                    (folders[split] / name).parent.mkdir(parents=True, exist_ok=True)
+                    (folders[other] / name).replace(folders[split] / name)
+
+
+def _is_done(recording: Recording, features: Path) -> bool:
+    try:
+        array_layout(features)
+        return features.stat().st_mtime_ns >= recording.path.stat().st_mtime_ns
+    except (DataError, OSError):
+        return False
+
+
+def _narrow(features: np.ndarray) -> np.ndarray:
+    fits = np.abs(features).max() <= np.finfo(np.float16).max
+    return features.astype(np.float16) if fits else features

@@ -1,0 +1,168 @@
+"""The criterion `stargan_v2_vc`: four phases on each batch, in the original's order."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from fairseq.criterions import register_criterion
+from torch import Tensor
+
+from ...data.dataset import Batch
+from ...training.config import SpeechConfig, option
+from ...training.gan.task import GanCriterion, Losses, Phase
+from ..data.features import MEAN, STD
+from .augment import augment
+
+_PHASES = (
+    Phase("d_latent", ("discriminator",)),
+    Phase("d_reference", ("discriminator",)),
+    Phase("g_latent", ("generator", "mapping_network", "style_encoder")),
+    Phase("g_reference", ("generator",)),
+)
+
+
+def _weight(default: float, term: str) -> Any:
+    return option(default, f"weight of {term}", minimum=0)
+
+
+@dataclass
+class StarGANv2VCCriterionConfig(SpeechConfig):
+    lambda_adv: float = _weight(2.0, "the generator's adversarial term")
+    lambda_sty: float = _weight(1.0, "style reconstruction")
+    lambda_ds: float = _weight(1.0, "diversity, which is subtracted")
+    lambda_cyc: float = _weight(5.0, "cycle consistency")
+    lambda_norm: float = _weight(1.0, "the energy term")
+    lambda_asr: float = _weight(10.0, "the content term, given an ASR network")
+    lambda_f0: float = _weight(5.0, "the pitch term, given an F0 network")
+    lambda_f0_sty: float = _weight(0.1, "the pitch style term, before adv_cls_epoch")
+    lambda_adv_cls: float = _weight(0.5, "the generator's source classifier term")
+    lambda_d_adv_cls: float = _weight(0.1, "the discriminator's source classifier term")
+    lambda_reg: float = _weight(1.0, "the discriminator's R1 penalty")
+    lambda_con_reg: float = _weight(10.0, "the discriminator's consistency term")
+    norm_bias: float = option(0.5, "change of log energy that costs nothing", minimum=0)
+    adv_cls_epoch: int = option(50, "first epoch with the source classifier", minimum=0)
+    con_reg_epoch: int = option(30, "first epoch with the consistency term", minimum=0)
+
+
+def log_energy(mel: Tensor) -> Tensor:
+    """The log of each frame's L2 norm over bands, which no precision makes infinite."""
+    return torch.logsumexp(2 * (mel.float() * STD + MEAN), dim=-2) / 2
+
+
+@register_criterion("stargan_v2_vc", dataclass=StarGANv2VCCriterionConfig)
+class StarGANv2VCCriterion(GanCriterion):
+    config_class = StarGANv2VCCriterionConfig
+
+    def phases(self, update_num: int) -> Sequence[Phase]:
+        return _PHASES
+
+    def phase_loss(self, model: Any, sample: Batch, phase: Phase, update_num: int) -> Losses:
+        judging = phase.networks == ("discriminator",)
+        losses = self.discriminator_loss if judging else self.generator_loss
+        return losses(model, sample["net_input"], by_reference=phase.name.endswith("reference"))
+
+    def validation_loss(self, model: Any, sample: Batch) -> Losses:
+        loss, terms = self.generator_loss(model, sample["net_input"], by_reference=True)
+        _, judged = self.discriminator_loss(model, sample["net_input"], by_reference=True)
+        return loss, {**terms, **judged}
+
+    def discriminator_loss(self, model: Any, batch: Batch, *, by_reference: bool) -> Losses:
+        cfg, judge = self.cfg, model.discriminator
+        real, source, target = batch["mel"], batch["label"], batch["ref_label"]
+        with torch.no_grad():
+            style = _style(model, batch, by_reference, second=False)
+            fake = model.generator(real, style, model.pitch_feature(real))
+        penalised = model.training and cfg.lambda_reg > 0
+        real = real.detach().requires_grad_(penalised)
+        on_real, on_fake = judge(real, source), judge(fake, target)
+        terms = {"real": (1, F.softplus(-on_real).mean()), "fake": (1, F.softplus(on_fake).mean())}
+        if penalised:
+            (slope,) = torch.autograd.grad(on_real.sum(), real, create_graph=True)
+            terms["r1"] = cfg.lambda_reg, slope.float().square().sum() / (2 * len(real))
+        origin = judge.cls(fake) if self._classifies else None
+        if origin is not None:
+            terms["origin"] = cfg.lambda_d_adv_cls, _cross_entropy(origin, source, source != target)
+        if model.training and cfg.lambda_con_reg and self.task.epoch >= cfg.con_reg_epoch:
+            drift = _smooth_l1(on_real, judge(augment(real.detach()), source))
+            drift = drift + _smooth_l1(on_fake, judge(augment(fake), target))
+            if origin is not None:
+                drift = drift + _smooth_l1(origin, judge.cls(augment(fake)))
+            terms["consistency"] = cfg.lambda_con_reg, drift
+        return _weighted(terms)
+
+    def generator_loss(self, model: Any, batch: Batch, *, by_reference: bool) -> Losses:
+        cfg, generator, f0, asr = self.cfg, model.generator, model.f0_model, model.asr_model
+        real, source, target = batch["mel"], batch["label"], batch["ref_label"]
+        style, real_pitch = (
+            _style(model, batch, by_reference, second=False),
+            model.pitch_feature(real),
+        )
+        analysed = generator.analyse(real, real_pitch)
+        fake = generator.render(analysed, style)[..., : real.shape[-1]]
+        fake_pitch = model.pitch_feature(fake)
+        with torch.no_grad():
+            other = generator.render(analysed, _style(model, batch, by_reference, second=True))
+            other = other[..., : real.shape[-1]]
+        cycled = generator(fake, model.style_encoder(real, source), fake_pitch)
+
+        diversity, cycle = _l1(fake, other), _l1(cycled, real)
+        energy = ((log_energy(fake) - log_energy(real)).abs() - cfg.norm_bias).relu().square()
+        terms = {
+            "adversarial": (cfg.lambda_adv, F.softplus(-model.discriminator(fake, target)).mean()),
+            "style": (cfg.lambda_sty, _l1(model.style_encoder(fake, target), style)),
+            "energy": (cfg.lambda_norm, energy.mean()),
+        }
+        if f0 is not None:
+            diversity = diversity + _smooth_l1(fake_pitch, f0(other))
+            contour = f0.contour(fake_pitch)
+            if cfg.lambda_f0:
+                cycle = cycle + _smooth_l1(f0.pooled(f0(cycled)), f0.pooled(real_pitch))
+                original = f0.contour(real_pitch)
+                terms["pitch"] = cfg.lambda_f0, _l1(_relative(contour), _relative(original))
+            if by_reference and cfg.lambda_f0_sty and not self._classifies:
+                wanted = f0.contour(f0(batch["ref_mel"]))
+                terms["pitch_style"] = cfg.lambda_f0_sty, _l1(contour.mean(1), wanted.mean(1))
+        if asr is not None and cfg.lambda_asr:
+            content = asr(real)
+            cycle = cycle + _smooth_l1(asr(cycled), content)
+            terms["content"] = cfg.lambda_asr, _smooth_l1(asr(fake), content)
+        if self._classifies:
+            fooled = _cross_entropy(model.discriminator.cls(fake), target, source != target)
+            terms["classifier"] = cfg.lambda_adv_cls, fooled
+        terms.update(diversity=(-cfg.lambda_ds, diversity), cycle=(cfg.lambda_cyc, cycle))
+        return _weighted(terms)
+
+    @property
+    def _classifies(self) -> bool:
+        return self.task.epoch >= self.cfg.adv_cls_epoch
+
+
+def _style(model: Any, batch: Batch, by_reference: bool, *, second: bool) -> Tensor:
+    if by_reference:
+        return model.style_encoder(batch["ref2_mel" if second else "ref_mel"], batch["ref_label"])
+    return model.mapping_network(batch["z_trg2" if second else "z_trg"], batch["ref_label"])
+
+
+def _weighted(terms: Mapping[str, tuple[float, Tensor]]) -> Losses:
+    total = torch.stack([weight * term for weight, term in terms.values()]).sum()
+    return total, {name: term for name, (_, term) in terms.items()}
+
+
+def _l1(first: Tensor, second: Tensor) -> Tensor:
+    return F.l1_loss(first.float(), second.float())
+
+
+def _smooth_l1(first: Tensor, second: Tensor) -> Tensor:
+    return F.smooth_l1_loss(first.float(), second.float())
+
+
+def _cross_entropy(logits: Tensor, speakers: Tensor, counted: Tensor) -> Tensor:
+    """The mean over the counted rows, and 0 where there are none."""
+    entropies = F.cross_entropy(logits, speakers, reduction="none")
+    return (entropies * counted).sum() / counted.sum().clamp_min(1)
+
+
+def _relative(contour: Tensor) -> Tensor:
+    return contour / contour.mean(1, keepdim=True).clamp_min(1e-6)

@@ -1,0 +1,130 @@
+"""The model `stargan_v2_vc`."""
+
+import copy
+from dataclasses import dataclass
+from typing import Any, Callable, Optional
+
+import torch
+from fairseq.models import register_model
+from torch import Tensor, nn
+
+from ...problems import ConfigError, DataError, PathLike
+from ...training.checkpoint import Original
+from ...training.config import SpeechConfig, absolute_path, option
+from ...training.model import SpeechModel, register_presets
+from .frozen import PITCH_CHANNELS, AsrNetwork, F0Network
+from .networks import BANDS, Discriminator, Generator, MappingNetwork, StyleEncoder
+
+AVERAGED = ("generator", "mapping_network", "style_encoder")
+
+
+@dataclass
+class StarGANv2VCConfig(SpeechConfig):
+    dim_in: int = option(64, "channels of each network's first layer", minimum=1)
+    max_conv_dim: int = option(512, "most channels, and the mapping network's width", minimum=1)
+    style_dim: int = option(64, "width of a style", minimum=1)
+    F0_channel: int = option(
+        PITCH_CHANNELS, "256 feeds the F0 network's feature, if any, to the generator; 0 does not"
+    )
+    F0_path: Optional[str] = option(None, "the F0 network, such as bst.t7", parse=absolute_path)
+    ASR_path: Optional[str] = option(
+        None, "the ASR network, such as epoch_00100.pth", parse=absolute_path
+    )
+    average_decay: float = option(
+        0.999, "share of the averaged weights that an update keeps", minimum=0, maximum=1
+    )
+    pretrained_model: Optional[str] = option(
+        None, "start from this checkpoint, ours or the original's", parse=absolute_path
+    )
+    add_speakers: bool = option(False, "allow more speakers than pretrained_model has")
+
+    def check(self) -> None:
+        if self.F0_channel not in (0, PITCH_CHANNELS):
+            raise ConfigError(f"F0_channel is {self.F0_channel}, expected 0 or {PITCH_CHANNELS}")
+        if self.dim_in > self.max_conv_dim:
+            raise ConfigError(f"dim_in is {self.dim_in}, above max_conv_dim={self.max_conv_dim}")
+
+
+class _Averages(nn.ModuleDict):
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        # Stays float32: in float16, a step of a thousandth would be rounded away.
+        return super()._apply(lambda each: each.to(fn(each).device), recurse)
+
+
+@register_model("stargan_v2_vc", dataclass=StarGANv2VCConfig)
+class StarGANv2VC(SpeechModel):
+    """The four networks that train, `model_ema` with averages of three, and the frozen two."""
+
+    config_class = StarGANv2VCConfig
+    criteria = ("stargan_v2_vc",)
+
+    def __init__(self, cfg: StarGANv2VCConfig, num_domains: int, latent_dim: int) -> None:
+        super().__init__()
+        self.cfg, self.num_domains, self.latent_dim = cfg, num_domains, latent_dim
+        widths = cfg.dim_in, cfg.max_conv_dim
+        self.generator = Generator(*widths, cfg.style_dim, cfg.F0_channel if cfg.F0_path else 0)
+        self.mapping_network = MappingNetwork(latent_dim, widths[1], cfg.style_dim, num_domains)
+        self.style_encoder = StyleEncoder(*widths, cfg.style_dim, num_domains)
+        self.discriminator = Discriminator(*widths, num_domains)
+        self.model_ema = _Averages({name: copy.deepcopy(getattr(self, name)) for name in AVERAGED})
+        self.model_ema.requires_grad_(False)
+        self.f0_model = F0Network() if cfg.F0_path else None
+        self.asr_model = AsrNetwork() if cfg.ASR_path else None
+
+    @classmethod
+    def build_model(cls, cfg: Any, task: Any) -> "StarGANv2VC":
+        if task.cfg.n_mels != BANDS:
+            raise ConfigError(f"n_mels is {task.cfg.n_mels}, but this model needs {BANDS}")
+        return cls(cls.config_class.resolve(cfg), task.cfg.num_domains, task.cfg.latent_dim)
+
+    @classmethod
+    def from_original(cls, contents: dict[str, Any], path: PathLike) -> Optional[Original]:
+        from .weights import is_original, model_from_original  # which imports this module
+
+        if not is_original(contents):
+            return None
+        model = model_from_original(contents, path, None)
+        sizes = {"num_domains": model.num_domains, "latent_dim": model.latent_dim}
+        return Original("mel_conversion", sizes, model)
+
+    def forward(self, mel: Tensor, ref_mel: Tensor, ref_label: Tensor, **unused: Tensor) -> Tensor:
+        """A batch's sources in their references' styles, by the weights that train."""
+        return self.generator(mel, self.style_encoder(ref_mel, ref_label), self.pitch_feature(mel))
+
+    def pitch_feature(self, mel: Tensor) -> Optional[Tensor]:
+        return None if self.f0_model is None else self.f0_model(mel)
+
+    @torch.no_grad()
+    def convert(
+        self, mel: Tensor, speaker: int, *, reference: Optional[Tensor] = None, seed: int = 1
+    ) -> Tensor:
+        """A mel [80, T] of any length in the voice of `speaker`, by the averaged weights.
+
+        The style is that of the `reference` mel, or else of a latent drawn from `seed`.
+        """
+        if not 0 <= speaker < self.num_domains:
+            raise ConfigError(f"found speaker {speaker}, expected 0 to {self.num_domains - 1}")
+        source = self._as_batch(mel)
+        target = torch.tensor([speaker], device=source.device)
+        if reference is None:
+            latent = torch.randn(1, self.latent_dim, generator=torch.Generator().manual_seed(seed))
+            style = self.model_ema["mapping_network"](latent.to(source.device), target)
+        else:
+            style = self.model_ema["style_encoder"](self._as_batch(reference), target)
+        pitch = self.pitch_feature(source)
+        pitch = None if pitch is None else pitch.float()
+        return self.model_ema["generator"](source, style, pitch)[0, 0]
+
+    @torch.no_grad()
+    def update_averages(self) -> None:
+        for name, averaged in self.model_ema.items():
+            for old, new in zip(averaged.parameters(), getattr(self, name).parameters()):
+                old.lerp_(new.float(), 1 - self.cfg.average_decay)
+
+    def _as_batch(self, mel: Tensor) -> Tensor:
+        if mel.ndim != 2 or len(mel) != BANDS or not mel.shape[1]:
+            raise DataError(f"found a mel of shape {list(mel.shape)}, expected [{BANDS}, T]")
+        return mel.to(next(self.model_ema.parameters()))[None, None]
+
+
+register_presets(StarGANv2VC, "stargan_v2_vc_tiny")

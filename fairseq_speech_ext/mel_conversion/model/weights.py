@@ -1,0 +1,162 @@
+"""Weights from the user's files: the frozen networks, and our checkpoints or the original's."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ...formats.arrays.tensors import read_torch_file
+from ...problems import ConfigError, DataError, PathLike
+from ...training.checkpoint import blaming
+from .frozen import PITCH_CHANNELS
+from .stargan import AVERAGED, StarGANv2VC, StarGANv2VCConfig
+
+logger = logging.getLogger(__name__)
+
+_SPEAKER_LOGITS = ("dis.main.9.", "cls.main.9.")
+_ORIGINAL_NETWORKS = (
+    *(f"{prefix}{name}." for prefix in ("", "model_ema.") for name in AVERAGED),
+    *("discriminator.", "f0_model.", "asr_model."),
+)
+
+
+def load_starting_weights(model: Any) -> None:
+    """Read the files that the model's config names, and say what is missing."""
+    if not isinstance(model, StarGANv2VC):
+        return
+    cfg = model.cfg
+    for network, path in ((model.f0_model, cfg.F0_path), (model.asr_model, cfg.ASR_path)):
+        if path:
+            _load_frozen(network, read_torch_file(path), path)
+    missing = ["the pitch terms and pitch input (no F0_path)"] * (model.f0_model is None)
+    missing += ["the content terms (no ASR_path)"] * (model.asr_model is None)
+    if missing:
+        logger.warning("training without %s", " and without ".join(missing))
+    if cfg.pretrained_model:
+        weights = _flatten(read_torch_file(cfg.pretrained_model))
+        _load_trained(model, weights, cfg.pretrained_model)
+
+
+def is_original(state: Any) -> bool:
+    return isinstance(state, dict) and "model_ema" in state and "cfg" not in state
+
+
+def model_from_original(state: Any, path: PathLike, f0_path: PathLike | None) -> StarGANv2VC:
+    """The model in a checkpoint of the original, which holds no settings: shapes tell them."""
+    with blaming(path):
+        weights = _flatten({group: state.get(group) for group in ("model", "model_ema")})
+        model = _model_to_fit(weights, path, f0_path)
+    for key in weights:
+        if not key.startswith(_ORIGINAL_NETWORKS):
+            raise DataError(f"holds the weight {key}, which no StarGANv2-VC has", path=path)
+    _load_trained(model, weights, path, quiet=True)
+    if f0_path:
+        _load_frozen(model.f0_model, read_torch_file(f0_path), f0_path)
+    elif model.f0_model is not None:
+        _load_frozen(model.f0_model, _below(weights, "f0_model."), path)
+    if model.asr_model is not None:
+        _load_frozen(model.asr_model, _below(weights, "asr_model."), path)
+    return model.eval()
+
+
+def _model_to_fit(
+    weights: Mapping[str, Tensor], path: PathLike, f0_path: PathLike | None
+) -> StarGANv2VC:
+    mapping = _below(weights, "model_ema.mapping_network.")
+    try:
+        width, latent_dim = mapping["shared.0.weight"].shape
+        style_dim = len(mapping["unshared.0.6.weight"])
+        dim_in = len(weights["model_ema.generator.stem.weight"])
+    except KeyError as error:
+        raise DataError(f"lacks the averaged weight {error}", path=path) from error
+    needs_pitch = bool(_below(weights, "model_ema.generator.F0_conv."))
+    pitch_path = f0_path or (path if _below(weights, "f0_model.") else None)
+    if needs_pitch and not pitch_path:
+        raise ConfigError(
+            "needs the F0 network",
+            path=path,
+            fix="Use the whole checkpoint, or give `fairseq-speech infer` --F0-path bst.t7.",
+        )
+    cfg = StarGANv2VCConfig(
+        dim_in=dim_in,
+        max_conv_dim=width,
+        style_dim=style_dim,
+        F0_channel=PITCH_CHANNELS if needs_pitch else 0,
+        F0_path=str(pitch_path) if pitch_path else None,
+        ASR_path=str(path) if _below(weights, "asr_model.") else None,
+    )
+    return StarGANv2VC(cfg, sum(key.endswith(".6.bias") for key in mapping) - 1, latent_dim)
+
+
+def _load_trained(
+    model: StarGANv2VC, weights: Mapping[str, Tensor], path: PathLike, *, quiet: bool = False
+) -> None:
+    """A file with only the averaged weights, or without them, gives both sets the same ones."""
+    grow = model.cfg.add_speakers
+    for name in AVERAGED:
+        trained, averaged = _below(weights, f"{name}."), _below(weights, f"model_ema.{name}.")
+        _load(getattr(model, name), trained or averaged, name, path, grow=grow)
+        _load(model.model_ema[name], averaged or trained, name, path, grow=grow)
+    if discriminator := _below(weights, "discriminator."):
+        _load(model.discriminator, discriminator, "discriminator", path, grow=grow)
+    elif not quiet:
+        logger.warning("%s holds no discriminator, so it starts afresh", path)
+
+
+def _load_frozen(network: Any, state: Any, path: PathLike) -> None:
+    if isinstance(state, dict):
+        state = state.get(network.checkpoint_key, state)
+    weights = {
+        key: each for key, each in _flatten(state).items() if not key.startswith(network.unused)
+    }
+    _load(network, weights, type(network).__name__, path)
+
+
+def _load(
+    network: nn.Module, weights: Mapping[str, Tensor], name: str, path: PathLike, grow: bool = False
+) -> None:
+    """Every weight must fit. With `grow`, the speakers that the file lacks keep their own."""
+    own = network.state_dict()
+    weights = dict(weights)
+    for key, fresh in own.items():
+        if key.endswith("num_batches_tracked") or (grow and key.startswith("unshared.")):
+            weights.setdefault(key, fresh)
+        elif grow and key.startswith(_SPEAKER_LOGITS) and key in weights:
+            known = weights[key]
+            if known.shape[1:] == fresh.shape[1:]:
+                weights[key] = torch.cat([known, fresh[len(known) :]])
+    faults = [f"{key} is missing" for key in own if key not in weights]
+    faults += [f"{key} is unexpected" for key in weights if key not in own]
+    faults += [
+        f"{key} is {list(each.shape)}, expected {list(own[key].shape)}"
+        for key, each in weights.items()
+        if key in own and each.shape != own[key].shape
+    ]
+    if faults:
+        raise DataError(
+            f"{len(faults)} weights do not fit the {name}: {'; '.join(faults[:3])}",
+            path=path,
+            fix="Check the path. A converter must match in its sizes, F0_path and num_domains; "
+            "set add_speakers to train more speakers than it has.",
+        )
+    network.load_state_dict(weights)
+
+
+def _flatten(state: Any, prefix: str = "") -> dict[str, Tensor]:
+    """Tensors by dotted name. Both kinds of checkpoint keep the networks under `model`."""
+    if torch.is_tensor(state):
+        return {prefix[:-1].removeprefix("model."): state}
+    items = state.items() if isinstance(state, dict) else ()
+    return {
+        name: each
+        for key, value in items
+        for name, each in _flatten(value, f"{prefix}{key}.").items()
+    }
+
+
+def _below(weights: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    return {key[len(prefix) :]: each for key, each in weights.items() if key.startswith(prefix)}

@@ -1,0 +1,1 @@
+"""This system's part of `fairseq-speech`."""

@@ -1,0 +1,67 @@
+"""For `show`: the source over the target speaker's two references."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from ...data.dataset import Batch
+from ...formats.audio.clips import audio_info
+from ...problems import DataError
+from ...tools.show.pictures import Pictures
+from ...tools.show.tracks import Example, Heatmap, Lengths, Sound
+from ..data.features import synthesise
+from ..data.lists import read_speaker_names
+
+_MELS = {"mel": "source", "ref_mel": "reference", "ref2_mel": "reference 2"}
+_MOST_MEASURED = 2000
+
+
+class MelConversionPictures(Pictures):
+    def example(self, batch: Batch, row: int) -> Example:
+        rate = self.config.sr / self.config.hop_length
+        tracks = [
+            Heatmap(name, mel.T, rate, length, scale="mel")
+            for name, mel, length in _mels(batch, row)
+        ]
+        names = dict(enumerate(read_speaker_names(self.config.data)))
+        source, target = (
+            f"{number} ({names[number]})" if number in names else str(number)
+            for number in (int(batch["net_input"][key][row]) for key in ("label", "ref_label"))
+        )
+        return Example(tracks, {"speaker": f"{source}, to become {target}"})
+
+    def sounds(self, batch: Batch, row: int) -> Mapping[str, Sound]:
+        """Made from the batch, so that each has the crop and the gain that the model gets."""
+        config, sounds = self.config, {}
+        for name, mel, length in _mels(batch, row):
+            count = length * config.hop_length - 1  # the most samples with that many frames
+            samples = synthesise(mel[:, :length], config.analysis(), count)
+            sounds[f"{name}, by Griffin-Lim"] = Sound(samples, config.sr)
+        return sounds
+
+    def lengths(self) -> Lengths:
+        """The lists hold no lengths, so a sample of the clips is measured."""
+        count, seconds = len(self.dataset), []
+        for index in range(0, count, -(-count // _MOST_MEASURED)):
+            with contextlib.suppress(DataError):  # the page says how many were measured
+                seconds.append(self._seconds(index))
+        return Lengths(np.array(seconds), "seconds")
+
+    def _seconds(self, index: int) -> float:
+        dataset, config = self.dataset, self.config
+        if dataset.pack is not None:
+            return dataset.record(index)["energies"].shape[1] * config.hop_length / config.sr
+        info = audio_info(dataset.clips.audio_path(index))
+        return info.samples / info.rate
+
+
+def _mels(batch: Batch, row: int) -> Iterator[tuple[str, np.ndarray, int]]:
+    inputs = batch["net_input"]
+    for key, name in _MELS.items():
+        yield name, inputs[key][row, 0].numpy(), int(inputs[f"{key}_lengths"][row])
+
+
+PICTURES = MelConversionPictures

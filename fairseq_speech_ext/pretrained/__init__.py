@@ -1,0 +1,1 @@
+"""Other people's networks that several systems run."""

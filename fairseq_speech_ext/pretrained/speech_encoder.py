@@ -1,0 +1,133 @@
+"""Frame features from a Hugging Face speech encoder: WavLM, wav2vec 2.0, HuBERT and their kin."""
+
+from __future__ import annotations
+
+import math
+import os
+from argparse import ArgumentParser
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..formats.audio.clips import read_audio
+from ..problems import ConfigError, DataError, PathLike, import_extra
+from ..tools.commands import positive_int
+
+DEFAULT_ENCODER = "microsoft/wavlm-large"
+DEFAULT_LAYER = 6
+ENCODER_RATE = 16000
+
+# Attention needs memory by the square of the length. A minute is more than any training utterance.
+_MAX_FRAMES = 3000
+_VARIANCE_FLOOR = 1e-7  # as in transformers' feature extractor
+
+
+class SpeechEncoder:
+    """The output of one transformer layer, counted from 1. Later layers are not run.
+
+    `name` is a model on the Hugging Face hub or a local folder. Each recording is normalised to
+    zero mean and unit variance if the model's preprocessor asks for it, or as `normalize` says.
+    A frame covers `span` samples at 16 kHz, and one starts every `hop` samples.
+    """
+
+    def __init__(
+        self,
+        name: PathLike = DEFAULT_ENCODER,
+        layer: int = DEFAULT_LAYER,
+        *,
+        normalize: bool | None = None,
+        device: str = "cpu",
+    ) -> None:
+        self.name = os.path.abspath(name) if os.path.isdir(name) else os.fspath(name)
+        self.layer = layer
+        self._model, asks_to_normalize = _load(self.name, layer)
+        self.normalize = asks_to_normalize if normalize is None else normalize
+        config = self._model.config
+        self.width: int = config.hidden_size
+        self.hop, self.span = 1, 1
+        for kernel, stride in zip(config.conv_kernel, config.conv_stride):
+            self.span += (kernel - 1) * self.hop
+            self.hop *= stride
+        self._device = device
+        self._model.encoder.layers = self._model.encoder.layers[:layer]
+        self._model.to(device).eval()
+
+    def encode_file(self, path: PathLike) -> np.ndarray:
+        """`encode` for an audio file of any rate."""
+        samples = read_audio(path, ENCODER_RATE)
+        try:
+            return self.encode(samples)
+        except DataError as error:
+            raise DataError(str(error), path=path) from error
+
+    def encode(self, samples: np.ndarray) -> np.ndarray:
+        """float32 [T, width] from 16 kHz samples. Over a minute is encoded in equal pieces."""
+        if len(samples) < self.span:
+            raise DataError(
+                f"has {len(samples)} samples at 16 kHz, and one frame needs {self.span}",
+                fix="Use a longer recording, or leave it out.",
+            )
+        samples = np.asarray(samples, np.float32)
+        if self.normalize:
+            samples = (samples - samples.mean()) / np.sqrt(samples.var() + _VARIANCE_FLOOR)
+        frames = 1 + (len(samples) - self.span) // self.hop
+        step = math.ceil(frames / math.ceil(frames / _MAX_FRAMES)) * self.hop
+        starts = range(0, frames * self.hop, step)
+        return np.concatenate([self._run(samples[at : at + step + self.span - 1]) for at in starts])
+
+    @torch.inference_mode()
+    def _run(self, samples: np.ndarray) -> np.ndarray:
+        # The model's own output has passed a final layer norm that belongs after the last layer.
+        outputs = []
+        hook = self._model.encoder.layers[-1].register_forward_hook(
+            lambda _, __, output: outputs.append(output if torch.is_tensor(output) else output[0])
+        )
+        # Layer drop draws a number even in evaluation mode.
+        with hook, torch.random.fork_rng([]):
+            self._model(torch.tensor(samples, device=self._device)[None])
+        return outputs[0][0].cpu().numpy()
+
+
+def add_encoder_arguments(parser: ArgumentParser) -> None:
+    """`args.encoder` and `args.layer`."""
+    parser.add_argument(
+        "--encoder",
+        default=DEFAULT_ENCODER,
+        help="a Hugging Face speech encoder, by name or folder (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--layer",
+        type=positive_int,
+        default=DEFAULT_LAYER,
+        help="the encoder's transformer layer, from 1 (default: %(default)s)",
+    )
+
+
+def _load(name: str, layer: int) -> tuple[Any, bool]:
+    """The model, and whether it wants normalised audio."""
+    transformers = import_extra("transformers", "encoder")
+
+    def fetch(kind: Any, **options: Any) -> Any:
+        try:
+            return kind.from_pretrained(name, trust_remote_code=False, **options)
+        except Exception as error:  # the hub, its HTTP client and safetensors each have their own
+            reason = str(error).strip().partition("\n")[0]
+            raise ConfigError(
+                f"cannot load the speech encoder {name!r} ({reason})",
+                fix="Name a model on the Hugging Face hub, or a folder that holds config.json, "
+                "preprocessor_config.json and the weights.",
+            ) from error
+
+    config = fetch(transformers.AutoConfig)
+    if not hasattr(config, "conv_stride"):
+        raise ConfigError(
+            f"{name!r} is a {config.model_type} model, which does not encode raw audio",
+            fix="Use WavLM, wav2vec 2.0, HuBERT or a model built like them.",
+        )
+    if not 1 <= layer <= config.num_hidden_layers:
+        raise ConfigError(
+            f"{name!r} has no layer {layer}", fix=f"Choose from 1 to {config.num_hidden_layers}."
+        )
+    normalize = fetch(transformers.AutoFeatureExtractor).do_normalize
+    return fetch(transformers.AutoModel).float(), bool(normalize)

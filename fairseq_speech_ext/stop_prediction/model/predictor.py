@@ -1,0 +1,107 @@
+"""The model `stop_predictor`: convolutions, then a transformer that sees the whole window."""
+
+from dataclasses import dataclass
+from typing import Any, Optional
+
+import torch
+import torch.nn.functional as F
+from fairseq.models import register_model
+from torch import Tensor, nn
+
+from ...problems import ConfigError, DataError, PathLike
+from ...training.checkpoint import Original, load_weights
+from ...training.config import SpeechConfig, option
+from ...training.model import SpeechModel, register_presets
+from .layers import HEAD_WIDTH, STRIDE, MelEncoder, Transformer, real_positions
+
+
+@dataclass
+class StopPredictorConfig(SpeechConfig):
+    model_dim: int = option(512, "width of the transformer", minimum=4)
+    layers: int = option(8, "transformer layers", minimum=0)
+    heads: int = option(8, "attention heads, each 64 wide", minimum=1)
+    dropout: float = option(0.1, "dropout in the transformer", minimum=0, maximum=1)
+    position_init_std: float = option(1.0, "spread of the position table at first", minimum=0)
+    subtract_mean: bool = option(False, "subtract each band's mean over the window")
+    band_pool: int = option(1, "average this many neighbouring bands into one", minimum=1)
+
+
+@register_model("stop_predictor", dataclass=StopPredictorConfig)
+class StopPredictor(SpeechModel):
+    config_class = StopPredictorConfig
+    criteria = ("stop_prediction",)
+
+    def __init__(self, cfg: StopPredictorConfig, bands: int, max_frames: int) -> None:
+        super().__init__()
+        self.cfg, self.bands, self.max_frames = cfg, bands, max_frames
+        self.mel_encoder = MelEncoder(-(-bands // cfg.band_pool), cfg.model_dim)
+        self.mel_pos_embedding = nn.Embedding(-(-max_frames // STRIDE), cfg.model_dim)
+        with torch.no_grad():
+            self.mel_pos_embedding.weight *= cfg.position_init_std
+        self.gpt = Transformer(cfg.model_dim, cfg.layers, cfg.heads, cfg.dropout)
+        self.final_norm = nn.LayerNorm(cfg.model_dim)
+        self.start_head = nn.Linear(cfg.model_dim, 1)
+        self.stop_head = nn.Linear(cfg.model_dim, 1)
+
+    @classmethod
+    def build_model(cls, cfg: Any, task: Any) -> "StopPredictor":
+        data = task.cfg
+        if data.label_compaction != STRIDE:
+            raise ConfigError(
+                f"label_compaction is {data.label_compaction}, but the model gives one score for "
+                f"every {STRIDE} frames",
+                fix=f"Set label_compaction to {STRIDE}.",
+            )
+        return cls(cls.config_class.resolve(cfg), data.n_mel_channels, data.max_mel_frames)
+
+    @classmethod
+    def from_original(cls, contents: dict[str, Any], path: PathLike) -> Optional[Original]:
+        """The original saves a bare state dict and no settings: shapes tell them."""
+        weights = {str(key).removeprefix("module."): each for key, each in contents.items()}
+        if not any(key.startswith("mel_encoder.encoder.") for key in weights):
+            return None
+        try:
+            steps, width = weights["mel_pos_embedding.weight"].shape
+            bands = weights["mel_encoder.encoder.0.weight"].shape[1]
+            heads = len(weights["gpt.layers.layers.0.0.fn.fn.to_qkv.weight"]) // (3 * HEAD_WIDTH)
+        except KeyError as error:
+            raise DataError(f"lacks the stop predictor's weight {error}") from error
+        layers = sum(key.endswith(".to_qkv.weight") for key in weights)
+        cfg = cls.config_class.resolve({"model_dim": width, "layers": layers, "heads": heads})
+        model = cls(cfg, bands, steps * STRIDE)
+        load_weights(model, weights)
+        features = {"n_mel_channels": bands, "max_mel_frames": model.max_frames}
+        return Original("stop_prediction", features, model)
+
+    def forward(self, mels: Tensor, lengths: Optional[Tensor] = None) -> tuple[Tensor, Tensor]:
+        """Start and end logits, each [B, ceil(T / 4)], for `mels` [B, bands, T].
+
+        Frames past `lengths` influence nothing, and the logits there mean nothing.
+        """
+        if mels.ndim != 3 or mels.shape[1] != self.bands or mels.shape[2] > self.max_frames:
+            raise DataError(
+                f"found mels of shape {list(mels.shape)}, expected [B, {self.bands}, T] with T up "
+                f"to {self.max_frames}",
+                fix="Pass longer audio in windows, as `fairseq-speech infer` does.",
+            )
+        frames, real = mels.shape[2], None
+        if lengths is not None and lengths.min() < frames:
+            real = real_positions(lengths, frames)
+        x = self.mel_encoder(self._simplified(mels, real), real)
+        x = x + self.mel_pos_embedding.weight[: x.shape[1]]
+        x = self.final_norm(self.gpt(x, None if real is None else real[:, ::STRIDE]))
+        return self.start_head(x).squeeze(2), self.stop_head(x).squeeze(2)
+
+    def _simplified(self, mels: Tensor, real: Optional[Tensor]) -> Tensor:
+        """Less of the voice and the microphone, which a model of a small corpus would memorise."""
+        if self.cfg.band_pool > 1:
+            mels = F.avg_pool2d(mels[:, None], (self.cfg.band_pool, 1), ceil_mode=True)[:, 0]
+        if not self.cfg.subtract_mean:
+            return mels
+        if real is None:
+            return mels - mels.mean(2, keepdim=True)
+        weights = real[:, None] / real.sum(1)[:, None, None]  # float32: a sum in half overflows
+        return mels - (mels * weights).sum(2, keepdim=True).to(mels.dtype)
+
+
+register_presets(StopPredictor, "stop_predictor_tiny")

@@ -1,0 +1,35 @@
+"""What `check` looks at: the clips and the offsets beside them."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from ...formats.audio.clips import audio_info
+from ...problems import DataError
+from ...tools.check.inspector import Inspector, Probe, Traits, audio_format, file_identity, link_to
+from ..data.labels import label_path
+
+
+class StopPredictionInspector(Inspector):
+    def probe(self, index: int, traits: Traits) -> Probe:
+        path = self.dataset.clip_path(index)
+        info = audio_info(path)
+        traits["audio"][audio_format(info)] += 1
+        for kind, offsets in zip(("starts", "ends"), self.dataset.offsets(index)):
+            traits["boundaries"][kind] += len(offsets)
+        return Probe(info.samples / info.rate, file_identity(path))
+
+    def conclude(self, traits: Traits) -> None:
+        self.warn_of_conversions(traits, self.dataset.config.sample_rate)
+
+    def error(self, index: int, problem: str, fix: str) -> DataError:
+        return DataError(problem, path=self.dataset.clip_path(index), fix=fix)
+
+    def write_clean(self, out: Path) -> None:
+        for clip in map(self.dataset.clip_path, self.good_rows(len(self.dataset))):
+            for path in (clip, label_path(clip)):
+                link_to(path, out / self.dataset.split / os.path.basename(path))
+
+
+INSPECTOR = StopPredictionInspector

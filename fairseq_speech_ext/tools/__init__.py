@@ -1,0 +1,1 @@
+"""What `fairseq-speech` does for every system, as library functions."""

@@ -1,0 +1,102 @@
+"""What a system tells `check` about one split."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections import Counter, defaultdict
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...formats.atomic import write_bytes
+from ...formats.audio.clips import AudioInfo
+from ...problems import DataError, PathLike
+from ...training.task import SpeechTask
+
+logger = logging.getLogger(__name__)
+
+Traits = defaultdict[str, Counter[str]]
+
+
+class Probe(NamedTuple):
+    seconds: float = np.nan
+    source: str = ""
+    """Equal for items that are the same piece of the same file; empty if that is not known."""
+
+
+class Inspector:
+    """The module `checks` beside a task may hold a subclass named `INSPECTOR`.
+
+    Its methods raise `DataError`, or `report` one and go on. What they log is a warning.
+    A row is a line or file that the split lists, and an item is a row that passes the filters.
+    """
+
+    muted: tuple[str, ...] = ()
+    """Loggers whose warnings this class replaces with more exact ones."""
+
+    def __init__(self, task: SpeechTask, split: str) -> None:
+        self.dataset: Any = task.build_dataset(split, training=split.startswith("train"))
+        self.bad_rows: set[int] = set()
+
+    @classmethod
+    def assume(cls, task: SpeechTask, given: frozenset[str], split: str) -> dict[str, Any]:
+        """Values for keys that were not given, from a look at the first split."""
+        return {}
+
+    def check_lists(self) -> None:
+        """What the dataset has not checked and `probe` cannot see. Add to `bad_rows`."""
+
+    def probe(self, index: int, traits: Traits) -> Probe:
+        """Check an item by its headers, and count what is worth a line of the summary."""
+        return Probe()
+
+    def decode(self, index: int) -> None:
+        (self.dataset.pack_item if self.dataset.pack_name else self.dataset.load_item)(index)
+
+    def conclude(self, traits: Traits) -> None:
+        """Warn of what only the counts show."""
+
+    def error(self, index: int, problem: str, fix: str) -> DataError:
+        """An error that cites the item."""
+        return DataError(problem, path=self.dataset.split, item=self.dataset.utt_id(index), fix=fix)
+
+    def write_clean(self, out: Path) -> None:
+        """Write the split without its `bad_rows` into a new data folder."""
+        raise DataError("this task cannot write one", fix="Train with on_error=skip instead.")
+
+    def good_rows(self, count: int) -> list[int]:
+        return [row for row in range(count) if row not in self.bad_rows]
+
+    def warn_of_conversions(self, traits: Traits, rate: int) -> None:
+        for name, count in traits["audio"].items():
+            if name != audio_format(AudioInfo(0, rate, 1)):
+                logger.warning(
+                    "%s: %d items are %s, and are converted to %d Hz mono whenever they are read",
+                    *(self.dataset.split, count, name, rate),
+                )
+
+
+def audio_format(info: AudioInfo) -> str:
+    return f"{info.rate} Hz {'mono' if info.channels == 1 else f'in {info.channels} channels'}"
+
+
+def file_identity(path: PathLike) -> str:
+    """The same through any link."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return ""
+    return f"{status.st_dev} {status.st_ino}"
+
+
+def copy_into(out: Path, *paths: PathLike) -> None:
+    """Copy the small files that exist."""
+    for path in filter(Path.is_file, map(Path, paths)):
+        write_bytes(out / path.name, path.read_bytes())
+
+
+def link_to(target: PathLike, link: Path) -> None:
+    link.parent.mkdir(parents=True, exist_ok=True)
+    link.symlink_to(os.path.abspath(target))

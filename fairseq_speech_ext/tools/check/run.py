@@ -1,0 +1,258 @@
+"""Finding every problem of a data folder in one pass."""
+
+from __future__ import annotations
+
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+from tqdm import tqdm
+
+from ...data import bad_items, dataset
+from ...data.index_cache import text_stamp
+from ...formats.atomic import atomic_folder
+from ...formats.audio import clips as audio
+from ...problems import ConfigError, DataError, PathLike, collect_errors, report, reporting
+from ...training.registry import task_class
+from ...training.task import SpeechTask
+from ..commands import module_beside
+from ..parallel import map_unordered
+from .inspector import Inspector, Traits
+from .report import Problem, Report, SplitSummary, counted
+
+logger = logging.getLogger(__name__)
+
+_FORCED = {"on_error": "skip", "max_skipped": 2**53, "pack_dir": None}
+_SUMMARISED = (dataset.__name__, audio.__name__)  # loggers of filters and of conversions
+_FACTS = np.dtype([("seconds", "f8"), ("id", "u8"), ("source", "u8"), ("failed", "?")])
+_CHUNK_ITEMS = 64
+
+
+def check_data(
+    task: str,
+    config: Mapping[str, Any],
+    splits: Sequence[str] = (),
+    *,
+    deep: bool = False,
+    clean: PathLike | None = None,
+    workers: int = 1,
+) -> Report:
+    """Check these splits of `config["data"]`, or all that it holds. Bad data raises nothing.
+
+    `deep` decodes every item. `clean` is a new folder for a copy without the bad rows.
+    """
+    cls = task_class(task)
+    inspector = getattr(module_beside(cls, "checks"), "INSPECTOR", Inspector)
+
+    def set_up(**assumed: Any) -> SpeechTask:
+        return cls(cls.config_class.for_reading({**config, **assumed, **_FORCED}))
+
+    as_given = set_up()
+    result = Report(task, as_given.cfg.data, deep)
+    if clean is not None and Path(clean).resolve().is_relative_to(Path(result.data).resolve()):
+        raise ConfigError("lies inside the corpus", path=clean, fix="Name a folder outside it.")
+    names = list(dict.fromkeys(splits or as_given.find_splits()))
+    if not names:
+        found = "holds no split of this task" if Path(result.data).is_dir() else "no such folder"
+        fix = f"Name a data folder, as `fairseq-speech prepare {task}` writes."
+        result.problems.append(Problem("error", "train", "list", f"{result.data}: {found}. {fix}"))
+        return result
+    names.sort(key=lambda name: not name.startswith("train"))
+    findings = _Findings(names[0], inspector.muted)
+    with findings.collecting("list"):
+        if not splits and (absent := [name for name in ("train", "valid") if name not in names]):
+            logger.warning("%s: has no split %s", result.data, " or ".join(map(repr, absent)))
+        result.assumed = inspector.assume(as_given, frozenset(config), names[0])
+    # Its errors are found again below, with the right settings.
+    result.problems = [problem for problem in findings.problems if problem.severity == "warning"]
+    open_split = partial(inspector, set_up(**result.assumed))
+    # The folder comes first, so that a bad name for it does not cost the whole check.
+    with suppress(_NoCopy), nullcontext() if clean is None else atomic_folder(clean) as out:
+        checked: dict[str, _Split] = {}
+        by_split = {name: _Findings(name, inspector.muted) for name in names}
+        for name, findings in by_split.items():
+            with findings.collecting("list"):
+                checked[name] = _Split(open_split(name), findings)
+                checked[name].check(deep, workers)
+        for name, split in checked.items():
+            for other in checked.values():
+                if split.dataset.training and not other.dataset.training:
+                    split.find_shared(other)
+            result.splits[name] = split.summary()
+        distinct: dict[str, Problem] = {}  # splits share files, such as dictionaries
+        for findings in by_split.values():
+            for problem in findings.problems:
+                distinct.setdefault(problem.message, problem)
+        result.problems += distinct.values()
+        if out is not None:
+            _write_clean(result, names, checked, out)
+            result.cleaned = str(clean)
+    return result
+
+
+class _NoCopy(Exception):
+    """Discards the unfinished folder."""
+
+
+def _write_clean(result: Report, names: list[str], checked: dict[str, _Split], out: Path) -> None:
+    for name in names:
+        try:
+            if name not in checked or not result.splits[name].items:
+                raise DataError("it has no usable item")
+            checked[name].inspector.write_clean(out)
+        except DataError as error:
+            message = f"no cleaned copy was written, because of {name!r}: {error}"
+            result.problems.append(Problem("error", name, "clean", message))
+            raise _NoCopy from error
+
+
+class _Findings:
+    """The problems of one split."""
+
+    def __init__(self, split: str, muted: Sequence[str] = ()) -> None:
+        self.split, self.muted = split, muted
+        self.problems: list[Problem] = []
+
+    def add_error(self, kind: str, error: object) -> None:
+        self.problems.append(Problem("error", self.split, kind, str(error)))
+
+    @contextmanager
+    def collecting(self, kind: str) -> Iterator[None]:
+        """Take in what the block reports, logs as a warning, or raises about the data."""
+
+        def keep(record: logging.LogRecord) -> bool:
+            if record.name == bad_items.__name__:  # said even if the split then fails to open
+                self.add_error("media", cast(tuple, record.args)[0])
+            elif record.name not in (*_SUMMARISED, *self.muted):
+                self.problems.append(Problem("warning", self.split, kind, record.getMessage()))
+            return False
+
+        handler = logging.StreamHandler()
+        handler.addFilter(keep)
+        package = logging.getLogger(__name__.partition(".")[0])
+        before = package.handlers, package.propagate, package.level
+        package.handlers, package.propagate = [handler], False
+        package.setLevel(logging.WARNING)
+        try:
+            with collect_errors(partial(self.add_error, kind)):
+                yield
+        except ConfigError:
+            raise
+        except DataError as error:
+            self.add_error(kind, error)
+        finally:
+            package.handlers, package.propagate = before[:2]
+            package.setLevel(before[2])
+
+
+class _Split:
+    def __init__(self, inspector: Inspector, findings: _Findings) -> None:
+        self.inspector, self.dataset, self.findings = inspector, inspector.dataset, findings
+        self.facts = np.zeros(len(self.dataset), _FACTS)
+        self.traits: Traits = defaultdict(Counter)
+
+    def check(self, deep: bool, workers: int) -> None:
+        with self.findings.collecting("list"):
+            self.inspector.check_lists()
+        self._examine_items(deep, workers)
+        self.inspector.bad_rows.update(self.dataset.rows[self.facts["failed"]].tolist())
+        self.inspector.conclude(self.traits)
+        self._find_repeats()
+
+    def find_shared(self, other: _Split) -> None:
+        """The held-out split keeps such an item, so that its scores stay comparable."""
+        name, own, theirs = other.dataset.split, self.facts, other.facts
+        same_id = _matches(own["id"], theirs["id"])
+        same_length = (same_id >= 0) & (own["seconds"] == theirs["seconds"][same_id])
+        twins = np.where(same_length, same_id, _matches(own["source"], theirs["source"]))
+        with self.findings.collecting("shared"):
+            for index in np.flatnonzero(twins >= 0).tolist():
+                problem = f"is in {name!r} too, as {other.dataset.utt_id(twins[index])!r}"
+                self._refuse(index, problem, "Keep it out of training.")
+            self._warn((same_id >= 0) & (twins < 0), f"an id that {name!r} has too")
+
+    def summary(self) -> SplitSummary:
+        seconds = self.facts["seconds"][self._usable()]
+        hours, spread = None, {}
+        if len(seconds) and np.isfinite(seconds).all():
+            hours = float(seconds.sum()) / 3600
+            spread = dict(zip(("min", "median", "max"), np.quantile(seconds, [0, 0.5, 1]).tolist()))
+        traits = {
+            name: dict(counts.most_common()) for name, counts in self.traits.items() if counts
+        }
+        return SplitSummary(len(seconds), hours, spread, dict(self.dataset.dropped), traits)
+
+    def _examine_items(self, deep: bool, workers: int) -> None:
+        count = len(self.facts)
+        chunks = [range(count)[n : n + _CHUNK_ITEMS] for n in range(0, count, _CHUNK_ITEMS)]
+        examine, results = partial(_examine, self.inspector, deep), {}
+        with tqdm(total=count, desc=self.dataset.split, unit="item", delay=2, leave=False) as bar:
+            for chunk, result in map_unordered(examine, chunks, min(workers, len(chunks))):
+                results[chunk] = result
+                bar.update(len(chunk))
+        for chunk in chunks:  # in this order, so that the report does not depend on timing
+            self.facts[chunk], traits, problems = results.pop(chunk)
+            for name, counts in traits.items():
+                self.traits[name].update(counts)
+            self.findings.problems += problems
+
+    def _find_repeats(self) -> None:
+        usable = self._usable()
+        same_id, same_source = (_repeats(self.facts[key] * usable) for key in ("id", "source"))
+        with self.findings.collecting("repeat"):
+            for index in np.flatnonzero(same_id).tolist():
+                self._refuse(index, "repeats an earlier item's id", "Keep one, or rename one.")
+            self._warn(same_source & ~same_id, "the same media as an earlier item")
+
+    def _usable(self) -> np.ndarray:
+        return ~np.isin(self.dataset.rows, list(self.inspector.bad_rows))
+
+    def _refuse(self, index: int, problem: str, fix: str) -> None:
+        self.inspector.bad_rows.add(int(self.dataset.rows[index]))
+        report(self.inspector.error(index, problem, fix))
+
+    def _warn(self, marked: np.ndarray, what: str) -> None:
+        if marked.any():
+            items, example = (
+                counted(int(marked.sum()), "item"),
+                self.dataset.utt_id(marked.argmax()),
+            )
+            logger.warning("%s: %s with %s, such as %r", self.dataset.split, items, what, example)
+
+
+def _examine(
+    inspector: Inspector, deep: bool, indices: range
+) -> tuple[np.ndarray, Traits, list[Problem]]:
+    facts = np.zeros(len(indices), _FACTS)
+    traits: Traits = defaultdict(Counter)
+    findings = _Findings(inspector.dataset.split, inspector.muted)
+    with findings.collecting("media"):
+        for index, fact in zip(indices, facts):
+            errors: list[DataError] = []
+            with collect_errors(errors.append), reporting():
+                fact["id"] = text_stamp(inspector.dataset.utt_id(index))
+                fact["seconds"], source = inspector.probe(index, traits)
+                fact["source"] = text_stamp(source) if source else 0
+                if deep and not errors:
+                    inspector.decode(index)
+            fact["failed"] = bool(errors)
+            for error in errors:
+                report(error)
+    return facts, traits, findings.problems
+
+
+def _matches(stamps: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Each stamp's first position among the others, or -1. A stamp of 0 matches nothing."""
+    distinct, firsts = np.unique(others, return_index=True)
+    slots = np.minimum(np.searchsorted(distinct, stamps), len(distinct) - 1)
+    return np.where((distinct[slots] == stamps) & (stamps != 0), firsts[slots], -1)
+
+
+def _repeats(stamps: np.ndarray) -> np.ndarray:
+    firsts = _matches(stamps, stamps)
+    return (firsts >= 0) & (firsts < np.arange(len(stamps)))

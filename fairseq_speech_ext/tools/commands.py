@@ -1,0 +1,109 @@
+"""How a system offers commands to `fairseq-speech`.
+
+The module `commands` beside a task holds `COMMANDS`, a dict from command name to `Command`.
+"""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import importlib.util
+import re
+from collections.abc import Callable, Iterable
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import torch
+
+from ..problems import ConfigError
+from ..training.registry import speech_tasks, task_class
+from ..training.task import SpeechTask
+
+SHOW_DEFAULT = " (default: %(default)s)"
+
+
+class Command(NamedTuple):
+    help: str
+    example: str
+    add_arguments: Callable[[argparse.ArgumentParser], None]
+    run: Callable[[argparse.Namespace], None]
+
+
+def module_beside(task: type[SpeechTask], name: str) -> ModuleType | None:
+    """The module of that name in the task's own package, if there is one."""
+    package = task.__module__.rpartition(".")[0]
+    if not package or importlib.util.find_spec(f"{package}.{name}") is None:
+        return None
+    return importlib.import_module(f"{package}.{name}")
+
+
+def commands_of(task: type[SpeechTask]) -> dict[str, Command]:
+    return getattr(module_beside(task, "commands"), "COMMANDS", {})
+
+
+def add_data_arguments(parser: argparse.ArgumentParser) -> None:
+    """`TASK DATA [key=value ...]`, which `task_config` turns into a task's keys."""
+    parser.add_argument("task", metavar="TASK", help=", ".join(speech_tasks()))
+    parser.add_argument("data", metavar="DATA", help="the task's data folder")
+    add_override_argument(parser)
+
+
+def task_config(args: argparse.Namespace) -> dict[str, Any]:
+    return {"data": args.data, **parse_overrides(args.overrides)}
+
+
+def task_for_reading(args: argparse.Namespace, **forced: Any) -> SpeechTask:
+    task = task_class(args.task)
+    return task(task.config_class.for_reading({**task_config(args), **forced}))
+
+
+def add_override_argument(parser: argparse.ArgumentParser) -> None:
+    """Accept `key=value` pairs anywhere after the positional arguments, as `args.overrides`."""
+    parser.add_argument("overrides", nargs="*", metavar="key=value", help="task config keys")
+
+
+def parse_overrides(pairs: Iterable[str]) -> dict[str, Any]:
+    """Values stay text, which the config parses by each key's type; `null` is None."""
+    overrides = {}
+    for pair in pairs:
+        key, equals, value = pair.partition("=")
+        if not equals:
+            raise ConfigError(f"expected key=value, found {pair!r}")
+        overrides[key] = None if value == "null" else value
+    return overrides
+
+
+def add_device_argument(parser: argparse.ArgumentParser) -> None:
+    default = "cuda" if torch.cuda.is_available() else "cpu"
+    parser.add_argument(
+        "--device", type=_usable_device, default=default, help="torch device" + SHOW_DEFAULT
+    )
+
+
+def _usable_device(name: str) -> str:
+    try:
+        torch.empty(0, device=name)
+    except (RuntimeError, AssertionError, ImportError) as error:  # torch uses all three
+        cause = str(error).partition("\n")[0]
+        raise argparse.ArgumentTypeError(f"cannot use {name!r} ({cause})") from error
+    return name
+
+
+def add_shard_argument(parser: argparse.ArgumentParser) -> None:
+    """`args.shard` is (I, N)."""
+    help = "do part I of N, counted from 1"
+    parser.add_argument("--shard", type=_part, default="1/1", metavar="I/N", help=help)
+
+
+def _part(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"(\d+)/(\d+)", text)
+    if not (match and 1 <= int(match[1]) <= int(match[2])):
+        raise argparse.ArgumentTypeError(f"expected I/N with I from 1 to N, found {text}")
+    return int(match[1]), int(match[2])
+
+
+def positive_int(text: str) -> int:
+    """An argparse type."""
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a positive whole number, found {text}")
+    return int(text)

@@ -1,0 +1,1 @@
+"""Finding the recordings that `prepare` starts from."""

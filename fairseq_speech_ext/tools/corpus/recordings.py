@@ -1,0 +1,153 @@
+"""A folder of audio, as every `prepare` sees it: recordings, their speakers, and a split."""
+
+from __future__ import annotations
+
+import logging
+import posixpath
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from tqdm import tqdm
+
+from ...formats.audio.clips import audio_info
+from ...formats.folders import find_files
+from ...formats.table import read_table
+from ...problems import (
+    ConfigError,
+    DataError,
+    PathLike,
+    collect_errors,
+    nearest_hint,
+    raise_together,
+    reporting,
+)
+
+logger = logging.getLogger(__name__)
+
+AUDIO_SUFFIXES = (".wav", ".flac", ".ogg", ".opus", ".mp3", ".aif", ".aiff", ".sph")
+SPEAKER_TABLE = "transcripts.tsv"
+
+
+class Recording(NamedTuple):
+    name: str
+    """The path below the folder, with `/` and without the suffix. No two recordings share it."""
+    speaker: str
+    path: Path
+    """Absolute."""
+
+
+def list_recordings(folder: PathLike) -> list[Recording]:
+    """All audio below `folder`, sorted by name. No audio file is opened.
+
+    Speakers come from `transcripts.tsv`, if it has the columns `speaker` and either `path` (below
+    the folder) or `id` (the file's name without suffix). Otherwise the speaker is the first folder
+    of the name, as in LibriSpeech and VCTK, and for files at the top it is `folder`'s own name.
+    """
+    root = Path(folder).resolve()
+    speakers = _read_speakers(root / SPEAKER_TABLE)
+    recordings: dict[str, Recording] = {}
+    unlisted = []
+    for relative in find_files(root, AUDIO_SUFFIXES):
+        name = _without_suffix(relative)
+        if name in recordings:
+            raise DataError(
+                f"differs from {recordings[name].path.name} only in its suffix",
+                path=root / relative,
+                fix="Keep one of them, or rename one.",
+            )
+        speaker = speakers.get(key := _composed(name)) or speakers.get(posixpath.basename(key))
+        if speaker is None:
+            speaker = name.partition("/")[0] if "/" in name else root.name
+            unlisted.append(relative)
+        recordings[name] = Recording(name, speaker, root / relative)
+    if not recordings:
+        raise DataError(
+            f"holds no audio ({', '.join(AUDIO_SUFFIXES)})", path=root, fix="Correct the path."
+        )
+    if speakers and unlisted:
+        logger.warning(
+            "%s lacks %d recordings, such as %s; their folders stand in for their speakers",
+            *(root / SPEAKER_TABLE, len(unlisted), unlisted[0]),
+        )
+    return sorted(recordings.values())
+
+
+def require_readable(recordings: Sequence[Recording]) -> None:
+    """Read all headers, before the slow work starts."""
+    errors: list[DataError] = []
+    with collect_errors(errors.append):
+        for recording in tqdm(recordings, "reading headers", unit="file", delay=2, leave=False):
+            with reporting():
+                audio_info(recording.path)
+    raise_together(errors)
+
+
+def split_recordings(
+    recordings: Sequence[Recording], *, valid_every: int = 8, valid_speakers: Sequence[str] = ()
+) -> dict[str, list[Recording]]:
+    """`train` and `valid`, neither empty, in the given order.
+
+    All that `valid_speakers` say is held out. Without them it is every `valid_every`th recording,
+    counted speaker by speaker so that each gives an equal share.
+    """
+    speakers = {recording.speaker for recording in recordings}
+    for unknown in sorted(set(valid_speakers) - speakers):
+        raise ConfigError(f"there is no speaker {unknown!r}", fix=nearest_hint(unknown, speakers))
+    if valid_speakers:
+        held_out = {recording for recording in recordings if recording.speaker in valid_speakers}
+    else:
+        by_speaker = sorted(recordings, key=lambda recording: recording.speaker)
+        held_out = set(by_speaker[valid_every - 1 :: valid_every])
+    if not 0 < len(held_out) < len(recordings):
+        raise ConfigError(
+            f"holding out {len(held_out)} of {len(recordings)} recordings leaves a split empty",
+            fix=f"Change {'--valid-speakers' if valid_speakers else '--valid-every'}.",
+        )
+    return {
+        "train": [recording for recording in recordings if recording not in held_out],
+        "valid": [recording for recording in recordings if recording in held_out],
+    }
+
+
+def _read_speakers(table: Path) -> dict[str, str]:
+    """Speakers by name or by id."""
+    speakers: dict[str, str] = {}
+    if not table.is_file():
+        return speakers
+    for line, row in read_table(table, []):
+        if len(row) == 1 and (header := next(iter(row))) not in ("id", "path", "speaker"):
+            raise DataError(
+                f"the header {header[:80]!r} has no tabs",
+                path=table,
+                fix="Separate the columns with tabs, and put nothing above the header.",
+            )
+        if "speaker" not in row or not row.keys() & {"path", "id"}:
+            logger.warning("%s lacks the column speaker, or both path and id; not using it", table)
+            return speakers
+        given = row["path"] if "path" in row else row["id"]
+        key = _composed(_without_suffix(posixpath.normpath(given.replace("\\", "/"))))
+        speaker = _composed(row["speaker"])
+        if not speaker:
+            raise DataError("has no speaker", path=table, line=line, item=given, fix="Name one.")
+        if speakers.setdefault(key, speaker) != speaker:
+            raise DataError(
+                f"has the speaker {speaker!r} here and {speakers[key]!r} on an earlier line",
+                path=table,
+                line=line,
+                item=given,
+                fix="Keep one of the lines.",
+            )
+    if not speakers:
+        logger.warning("%s has no rows; folders stand in for the speakers", table)
+    return speakers
+
+
+def _composed(name: str) -> str:
+    """macOS writes an accent as a character of its own, and editors do not."""
+    return unicodedata.normalize("NFC", name)
+
+
+def _without_suffix(path: str) -> str:
+    return path.rpartition(".")[0] if path.lower().endswith(AUDIO_SUFFIXES) else path

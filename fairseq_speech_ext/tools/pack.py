@@ -1,0 +1,203 @@
+"""Doing a split's deterministic work once."""
+
+from __future__ import annotations
+
+import logging
+import math
+import shutil
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from tqdm import tqdm
+
+from ..data.dataset import SpeechDataset
+from ..data.packs import require_unchanged, spot_checks, why_stale
+from ..formats.arrays import pack as pack_format
+from ..formats.arrays.pack import HEADER_NAME, PROBLEM, Header
+from ..formats.arrays.pack_shard import Record, map_record, read_offsets, write_shard
+from ..problems import ConfigError, DataError
+from .parallel import map_unordered
+
+logger = logging.getLogger(__name__)
+
+_SAMPLED_ITEMS = 24
+_SHARD_BYTES = 1 << 30
+_FEWEST_SHARDS = 64  # so that a small corpus keeps many cores and machines busy too
+_MARGIN = 1.1
+_PROBLEM_BYTES = 2048
+
+
+class _Shard(NamedTuple):
+    plan: int
+    path: Path
+    items: range
+
+
+class _Plan(NamedTuple):
+    dataset: SpeechDataset
+    folder: Path
+    header: Header
+    columns: dict[str, np.ndarray]
+    item_bytes: float
+
+
+def write_pack(
+    datasets: Sequence[SpeechDataset], out: Path, *, part: int = 1, parts: int = 1, workers: int = 1
+) -> None:
+    """Write the missing shards that fall to `part` (from 1) of `parts`."""
+    plans = [_plan(dataset, out / dataset.split) for dataset in datasets]
+    shards = [shard for number, plan in enumerate(plans) for shard in _shards(number, plan)]
+    own = shards[part - 1 :: parts]
+    done = {shard for shard in own if _is_done(plans[shard.plan], shard)}
+    wanted = [shard for shard in own if shard not in done]
+    for shard in spot_checks([shard for shard in own if shard in done]) if done else ():
+        plan = plans[shard.plan]
+        first = partial(_first_record, shard, plan.header.fields)
+        require_unchanged(plan.dataset, shard.items[0], first, plan.folder)
+    for plan in plans:
+        size = _readable(plan.item_bytes * len(plan.dataset))
+        logger.info("%s: %d items, about %s", plan.folder, len(plan.dataset), size)
+    if len(wanted) < len(own):
+        logger.info("%d of %d shards are there already", len(own) - len(wanted), len(own))
+    _remove_partial_files(wanted)
+    _require_room(out, sum(plans[shard.plan].item_bytes * len(shard.items) for shard in wanted))
+    for plan in plans:
+        pack_format.write_plan(plan.folder, plan.header, plan.columns)
+
+    with tqdm(total=sum(len(shard.items) for shard in wanted), desc="packing", unit="item") as bar:
+        for shard, errors in map_unordered(_ShardWriter(plans), wanted, min(workers, len(wanted))):
+            plans[shard.plan].dataset.bad_items.add(errors)
+            bar.update(len(shard.items))
+    if missing := sum(not shard.path.exists() for shard in shards):
+        logger.info("this part is done; %d shards of other parts are still missing", missing)
+    else:
+        size = _readable(sum(shard.path.stat().st_size for shard in shards))
+        logger.info("the pack is finished (%s): train with pack_dir=%s", size, out)
+
+
+class _ShardWriter:
+    def __init__(self, plans: Sequence[_Plan]) -> None:
+        self._plans = plans
+
+    def __call__(self, shard: _Shard) -> dict[str, str]:
+        dataset, fields = self._plans[shard.plan].dataset, self._plans[shard.plan].header.fields
+        errors: dict[str, str] = {}
+
+        def records() -> Iterator[Record]:
+            for index in shard.items:
+                read, failed = dataset.bad_items.attempt(dataset.pack_item, [index])
+                if failed:
+                    errors[dataset.item_key(index)] = failed[index]
+                    if len(errors) > dataset.bad_items.limit:
+                        raise dataset.bad_items.too_many(failed[index])
+                    text = failed[index].encode(errors="replace")[:_PROBLEM_BYTES]
+                    read[index] = {PROBLEM: np.frombuffer(text, np.uint8)}
+                yield read[index]
+
+        write_shard(shard.path, fields, records())
+        return errors
+
+
+def _plan(dataset: SpeechDataset, folder: Path) -> _Plan:
+    spec, item_bytes = dataset.pack_spec(), _mean_item_bytes(dataset)
+    columns = pack_format.index_columns(dataset.rows, dataset.index)
+    full_shards = math.ceil(item_bytes * len(dataset) / _SHARD_BYTES)
+    count = min(max(full_shards, _FEWEST_SHARDS), len(dataset))
+    header = Header(
+        dataset.pack_name,
+        dict(spec.settings),
+        {name: digest or "" for name, digest in spec.sources.items()},
+        [*spec.fields, PROBLEM],
+        {name: pack_format.array_digest(column) for name, column in columns.items()},
+        np.diff(np.arange(count + 1) * len(dataset) // count).tolist(),
+        dataset.left_out,
+    )
+    # Listed first: another machine may write the header and then a shard at any moment.
+    foreign = [path for path in folder.glob("*") if not path.name.startswith((".", "index-"))]
+    if (folder / HEADER_NAME).exists():
+        earlier = pack_format.read_header(folder)
+        reason = why_stale(earlier, dataset.pack_name, spec)
+        if reason or (earlier.fields, earlier.columns) != (header.fields, header.columns):
+            raise ConfigError(
+                f"holds another pack: {reason or 'it was made with other limits or fields'}",
+                path=folder,
+                fix="Delete it, or name a new folder.",
+            )
+        header = earlier
+    elif foreign:
+        raise ConfigError("holds other files", path=folder, fix="Name a new folder with --out.")
+    return _Plan(dataset, folder, header, columns, item_bytes)
+
+
+def _mean_item_bytes(dataset: SpeechDataset) -> float:
+    """From items of all lengths."""
+    count = min(_SAMPLED_ITEMS, len(dataset))
+    ranks = (2 * np.arange(count) + 1) * len(dataset) // (2 * count)
+    sample = np.argsort(dataset.sort_keys(), kind="stable")[ranks].tolist()
+
+    def measure(index: int) -> int:
+        return sum(values.nbytes for values in dataset.pack_item(index).values())
+
+    sizes, errors = dataset.bad_items.attempt(measure, sample)
+    if not sizes:
+        raise DataError(f"none of {count} sampled items can be read. One: {errors.popitem()[1]}")
+    return sum(sizes.values()) / len(sizes)
+
+
+def _shards(number: int, plan: _Plan) -> Iterator[_Shard]:
+    first = 0
+    for name, count in zip(plan.header.shard_names(), plan.header.shard_items):
+        yield _Shard(number, plan.folder / name, range(first, first + count))
+        first += count
+
+
+def _is_done(plan: _Plan, shard: _Shard) -> bool:
+    """The shard is whole, and the items that were bad in it still are."""
+    try:
+        offsets = read_offsets(shard.path, len(shard.items)).tolist()
+        bad = [
+            index
+            for index, start, stop in zip(shard.items, offsets, offsets[1:])
+            if stop - start < 2 * _PROBLEM_BYTES
+            and PROBLEM in map_record(str(shard.path), start, stop, plan.header.fields)
+        ]
+    except DataError:
+        return False
+    mended, errors = plan.dataset.bad_items.attempt(plan.dataset.pack_item, bad, hurried=bad)
+    plan.dataset.bad_items.add({plan.dataset.item_key(n): error for n, error in errors.items()})
+    return not mended
+
+
+def _first_record(shard: _Shard, fields: Sequence[str]) -> Record:
+    start, stop = read_offsets(shard.path, len(shard.items))[:2].tolist()
+    record = map_record(str(shard.path), start, stop, fields)
+    if PROBLEM in record:
+        raise DataError("is a bad item")
+    return record
+
+
+def _remove_partial_files(wanted: Sequence[_Shard]) -> None:
+    """Those that a kill left of the shards that we are about to write."""
+    names = {shard.path for shard in wanted}
+    for folder in {path.parent for path in names}:
+        for leftover in folder.glob(".partial-*.npy"):
+            if folder / "-".join(leftover.name.split("-")[-2:]) in names:
+                leftover.unlink(missing_ok=True)
+
+
+def _require_room(out: Path, needed: float) -> None:
+    existing = next(path for path in (out.absolute(), *out.absolute().parents) if path.exists())
+    free = shutil.disk_usage(existing).free
+    if needed * _MARGIN > free:
+        raise DataError(
+            f"the pack needs about {_readable(needed * _MARGIN)}, and {_readable(free)} are free",
+            path=out,
+            fix="Make room, or name a folder on another disk.",
+        )
+
+
+def _readable(size: float) -> str:
+    return tqdm.format_sizeof(size, "B")

@@ -1,0 +1,66 @@
+"""How a system tells `fairseq-speech show` what its batches mean.
+
+The module `pictures` beside a task sets `PICTURES` to a subclass of `Pictures`. A task without one
+gets that of the task that it derives from, and in the end this module's.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+
+from ...data.dataset import Batch
+from ...training.task import SpeechTask
+from .tracks import Example, Heatmap, Lengths, Sound, Track, Wave
+
+
+class Pictures:
+    """Knows nothing about the task, so it draws each tensor by its shape."""
+
+    def __init__(self, task: SpeechTask, dataset: Any) -> None:
+        self.task: Any = task
+        self.config: Any = task.cfg
+        self.dataset = dataset
+
+    def example(self, batch: Batch, row: int) -> Example:
+        tracks: list[Track] = []
+        facts = {}
+        longest = int(self.dataset.sizes[batch["id"].numpy()].max())
+        for name, tensor in named_tensors(batch):
+            if name == "id" or tensor.shape[:1] != batch["id"].shape or not tensor.numel():
+                continue
+            values = tensor[row].squeeze()
+            if values.ndim == 0:
+                facts[name] = str(values.item())
+            elif values.ndim == 1:
+                tracks.append(Wave(name, values.float()))
+            else:
+                time = values.shape.index(longest) if longest in values.shape else 0
+                tracks.append(Heatmap(name, values.movedim(time, 0).flatten(1).float()))
+        # With no rates to go by, each track gets the full width.
+        steps = max((len(track.values) for track in tracks), default=1)
+        for track in tracks:
+            track.rate = len(track.values) / steps
+        return Example(tracks, facts, "steps of the longest tensor")
+
+    def sounds(self, batch: Batch, row: int) -> Mapping[str, Sound]:
+        """What the page can play of that row, by caption."""
+        return {}
+
+    def lengths(self) -> Lengths:
+        """Of the split's items, or of an even sample of them."""
+        return Lengths(self.dataset.sort_keys(), "size")
+
+
+def named_tensors(nested: Any, name: str = "") -> Iterator[tuple[str, torch.Tensor]]:
+    """Every tensor of a batch, under a name such as `net_input.mel` or `target_list[0]`."""
+    if torch.is_tensor(nested):
+        yield name, nested
+    elif isinstance(nested, Mapping):
+        for key, value in nested.items():
+            yield from named_tensors(value, f"{name}.{key}" if name else key)
+    elif isinstance(nested, (list, tuple)):
+        for position, value in enumerate(nested):
+            yield from named_tensors(value, f"{name}[{position}]")

@@ -1,0 +1,1 @@
+"""What fairseq trains with: base task, config and model, checkpoints, and GANs."""

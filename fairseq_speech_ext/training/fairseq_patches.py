@@ -1,0 +1,197 @@
+"""Quirks of fairseq, hydra and torch, each with its reason.
+
+Those that must be mended before fairseq is imported are in `_fairseq_speech_ext_startup`.
+"""
+
+from __future__ import annotations
+
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import hydra
+import torch
+from fairseq import checkpoint_utils, utils
+from fairseq.distributed import utils as distributed_utils
+from fairseq.file_io import PathManager
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from ..problems import ConfigError
+
+logger = logging.getLogger(__name__)
+
+CONFIG_ERRORS = (OmegaConfBaseException,)
+_FAIRSEQ_BATCH_MULTIPLE = 8
+_fairseq_load_checkpoint = checkpoint_utils.load_checkpoint
+
+# From Python 3.10 on, hydra 1.0 buries every error under a TypeError from shortening its traceback.
+if HydraConfig.initialized() and hydra.__version__.startswith("1.0."):
+    os.environ.setdefault("HYDRA_FULL_ERROR", "1")
+
+
+def launch_directory() -> str:
+    """Where the command was started; hydra may have changed directory since."""
+    return HydraConfig.get().runtime.cwd if HydraConfig.initialized() else os.getcwd()
+
+
+def run_config(task_config: Any) -> Any:
+    """The whole run's config, or None outside fairseq's commands.
+
+    fairseq hands a task only its own node, but that node still knows its parent.
+    """
+    root = task_config._get_root() if isinstance(task_config, DictConfig) else None
+    return root if root is not None and "dataset" in root and "checkpoint" in root else None
+
+
+def checkpoint_to_generate_from(run: Any) -> str | None:
+    """`fairseq-generate` sets its task up from flags alone, before it opens the checkpoint."""
+    if run is None or OmegaConf.select(run, "optimizer") is not None:
+        return None
+    paths = OmegaConf.select(run, "common_eval.path")
+    return paths.split(os.pathsep)[0] if paths else None
+
+
+def checkpoint_to_continue(run: Any) -> str | None:
+    """The file whose weights `fairseq-train` will restore. It ignores the task's state there."""
+    if run is None:
+        return None
+    saving = run.checkpoint
+    last = os.path.join(saving.save_dir, f"checkpoint_last{saving.checkpoint_suffix}.pt")
+    candidates = [saving.restore_file]
+    if saving.restore_file == "checkpoint_last.pt":
+        candidates = [last, saving.get("continue_once"), saving.finetune_from_model]
+    return next((path for path in candidates if path and os.path.isfile(path)), None)
+
+
+def is_on_command_line(key: str) -> bool:
+    """A config does not tell a value that the user gave from one that it had anyway."""
+    return any(key in word.replace("-", "_") for word in sys.argv)
+
+
+def set_flag_defaults(parser: Any) -> None:
+    """Defaults that take effect before, or without, `mend_run_config`."""
+    parser.set_defaults(required_batch_size_multiple=1)
+    if not torch.cuda.is_available():
+        parser.set_defaults(distributed_backend="gloo")
+
+
+def mend_run_config(run: Any) -> None:
+    """Replace those of fairseq's defaults that lose data or stop a run."""
+    silence_repeated_warnings()
+    checkpoint_utils.PathManager = _WholeFiles
+    checkpoint_utils.load_checkpoint = _load_checkpoint_and_stop_if_finished
+    dataset, distributed = run.dataset, run.distributed_training
+    if dataset.get("combine_valid_subsets"):
+        raise ConfigError(
+            "validation subsets cannot be combined", fix="List them: --valid-subset valid,valid1"
+        )
+    # Otherwise a stray valid1.tsv in the data folder stops training.
+    dataset.ignore_unused_valid_subsets = True
+
+    # The default turns a batch size of 10 into 8. Under hydra only the command line tells it apart
+    # from a deliberate 8.
+    asked = is_on_command_line("required_batch_size_multiple")
+    if dataset.required_batch_size_multiple == _FAIRSEQ_BATCH_MULTIPLE and not asked:
+        logger.info("using required_batch_size_multiple=1; set it on the command line to keep 8")
+        dataset.required_batch_size_multiple = 1
+
+    # Broadcasting a checkpoint from rank 0 trips over torch's safe loading.
+    run.checkpoint.load_checkpoint_on_all_dp_ranks = True
+    if distributed.ddp_backend in ("pytorch_ddp", "c10d"):
+        # Layer drop, frozen encoders and absent modalities leave parameters without gradients.
+        distributed.find_unused_parameters = True
+        if run.common.cpu or not torch.cuda.is_available():
+            # fairseq passes device ids to torch's wrapper even for a model on the CPU.
+            distributed.ddp_backend = "legacy_ddp"
+
+
+def mend_iterator(iterator: Any) -> None:
+    """Give each epoch of an `EpochBatchIterator` its own workers, which end with it."""
+    # A kept DataLoader keeps its workers, and they never hear of the next epoch.
+    iterator.reuse_dataloader = False
+    next_epoch_itr = iterator.next_epoch_itr
+
+    def next_epoch_releasing_workers(*args: Any, **kwargs: Any) -> Any:
+        epoch = next_epoch_itr(*args, **kwargs)
+        epoch._itr = _released_at_the_end(epoch._itr, epoch.total - epoch.n)
+        return epoch
+
+    iterator.next_epoch_itr = next_epoch_releasing_workers
+
+
+def _released_at_the_end(batches: Iterator[Any], count: int) -> Iterator[Any]:
+    """fairseq leaves each finished epoch and validation in a reference cycle.
+
+    Their workers would pile up until the garbage collector came, and then cost five seconds each.
+    """
+    for _ in range(count - 1):
+        yield next(batches)
+    last = next(batches)
+    del batches
+    yield last
+
+
+def share_running_statistics(model: torch.nn.Module) -> None:
+    """Give all ranks the batch norms of the first, which are the ones that a checkpoint holds.
+
+    fairseq lets them drift apart, so a validation score would be that of no saved model.
+    """
+    if distributed_utils.get_data_parallel_world_size() > 1:
+        group = distributed_utils.get_data_parallel_group()
+        first = torch.distributed.get_global_rank(group, 0)
+        for module in model.modules():
+            if getattr(module, "track_running_stats", False):
+                for statistic in module.buffers(recurse=False):
+                    torch.distributed.broadcast(statistic, first, group)
+
+
+def in_precision_of(model: torch.nn.Module, sample: Any) -> Any:
+    """`fairseq-validate --fp16` halves the model but, unlike training, not the batch."""
+    if next(model.parameters()).dtype != torch.float16:
+        return sample
+    return utils.apply_to_sample(lambda x: x.half() if x.dtype == torch.float32 else x, sample)
+
+
+class _WholeFiles(PathManager):
+    """fairseq copies checkpoint_last.pt over the old one, so a kill would leave neither."""
+
+    @staticmethod
+    def copy(src_path: str, dst_path: str, overwrite: bool = False) -> bool:
+        if not (overwrite and PathManager.supports_rename(dst_path)):
+            return PathManager.copy(src_path, dst_path, overwrite)
+        partial = f"{dst_path}.tmp"  # as fairseq's own saving names it
+        if not PathManager.copy(src_path, partial, overwrite=True):
+            return False
+        _WholeFiles.rename(partial, dst_path)
+        return True
+
+    @staticmethod
+    def rename(src: str, dst: str) -> None:
+        # Or a machine that goes down may keep the new name without the content.
+        with open(src, "rb+") as file:
+            os.fsync(file.fileno())
+        os.replace(src, dst)
+
+
+def _load_checkpoint_and_stop_if_finished(cfg: Any, trainer: Any, **kwargs: Any) -> Any:
+    """fairseq checks `max_update` after an update, so each restart of a finished run adds one."""
+    loaded = _fairseq_load_checkpoint(cfg, trainer, **kwargs)
+    limits, done = trainer.cfg.optimization, trainer.get_num_updates()
+    if 0 < limits.max_update <= done:
+        logger.info(
+            "nothing is left to train: %d updates are done; raise max_update for more", done
+        )
+        limits.max_epoch = -1
+    return loaded
+
+
+def silence_repeated_warnings() -> None:
+    """fairseq provokes these at every update or epoch, and users can do nothing about them."""
+    warnings.filterwarnings("ignore", "`torch.cuda.amp.autocast", FutureWarning, r"fairseq\.")
+    warnings.filterwarnings("ignore", "'pin_memory' argument is set as true but no accelerator")
+    warnings.filterwarnings("ignore", "Support for mismatched key_padding_mask")

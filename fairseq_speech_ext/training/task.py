@@ -1,0 +1,238 @@
+"""The base task: config, splits, iterators, seeded steps and checkpoint state."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+import numpy as np
+import torch.distributed
+from fairseq.data import Dictionary
+from fairseq.logging import metrics
+from fairseq.tasks import FairseqTask
+
+from ..data.bad_items import BadItems
+from ..data.dataset import Batch, SpeechDataset
+from ..data.draws import keyed_global_state
+from ..data.packs import verify_items
+from ..formats.arrays.pack import array_digest
+from ..problems import ConfigError, DataError
+from . import fairseq_patches
+from .config import SpeechTaskConfig
+
+CHECKPOINT_FORMAT = 1
+
+Step = tuple[Any, int, dict[str, Any]]
+
+
+class SpeechTask(FairseqTask):
+    """A subclass names its `config_class` and writes `build_dataset`.
+
+    `cfg` is a plain, checked instance of that class. Set-up must not need the data folder, because
+    a checkpoint is opened without it: what a model needs from the data goes in `state_dict`.
+    """
+
+    config_class: ClassVar[type[SpeechTaskConfig]]
+
+    def __init__(self, cfg: Any) -> None:
+        super().__init__(self.config_class.resolve(cfg))
+        self.run_config = fairseq_patches.run_config(cfg)
+        self.bad_items = BadItems(self.cfg.on_error, self.cfg.max_skipped)
+        self._unshared_problems: dict[str, str] = {}
+        self._model_criteria: tuple[str, ...] = ()
+        if self.run_config is not None:
+            fairseq_patches.mend_run_config(self.run_config)
+
+    @property
+    def train_split(self) -> str:
+        return "train" if self.run_config is None else self.run_config.dataset.train_subset
+
+    def build_dataset(self, split: str, *, training: bool) -> SpeechDataset:
+        raise NotImplementedError
+
+    def find_splits(self) -> list[str]:
+        """The splits that the data folder holds, as far as the task can tell."""
+        return ["train"]
+
+    def open_split(self, split: str) -> SpeechDataset:
+        if split not in self.datasets:
+            self.load_dataset(split)
+        return self.datasets[split]
+
+    @classmethod
+    def add_args(cls, parser: Any) -> None:
+        cls.config_class.add_flags(parser)
+        fairseq_patches.set_flag_defaults(parser)
+
+    @classmethod
+    def setup_task(cls, cfg: Any, **kwargs: Any) -> SpeechTask:
+        return cls(cfg)
+
+    @property
+    def source_dictionary(self) -> None:
+        return None
+
+    @property
+    def target_dictionary(self) -> Dictionary | None:
+        return None
+
+    def has_sharded_data(self, split: str) -> bool:
+        # fairseq takes a colon in the path for shards, and would reload in every epoch.
+        return False
+
+    def load_dataset(
+        self, split: str, combine: bool = False, task_cfg: Any = None, **kwargs: Any
+    ) -> None:
+        training = split.startswith("train")
+        if task_cfg is not None:  # only fairseq-validate and fairseq-generate pass it
+            training = False
+            if not fairseq_patches.is_on_command_line("pack_dir"):  # then it is the checkpoint's
+                self.cfg.pack_dir = None
+        elif self.run_config is not None:
+            splits = self.run_config.dataset
+            if split == splits.train_subset:
+                training = True
+                if split in self.datasets and self.datasets[split].training:
+                    return  # the model needed it, or fairseq validates on it too
+            elif split in splits.valid_subset.split(","):
+                if splits.disable_validation:
+                    return
+                training = False
+        dataset = self.build_dataset(split, training=training)
+        if dataset.pack is not None:
+            verify_items(dataset, dataset.pack)
+        elif self.cfg.pack_dir is not None and training:
+            raise ConfigError(f"{type(dataset).__name__} reads no packs", fix="Leave pack_dir out.")
+        # One count for the run. These were logged as they were found.
+        self.bad_items.problems.update(dataset.bad_items.problems)
+        dataset.left_out, dataset.bad_items = list(dataset.bad_items.problems), self.bad_items
+        if self.run_config is not None and torch.distributed.is_initialized():
+            _require_same_on_all_ranks(dataset)
+        self.datasets[split] = dataset
+
+    def get_batch_iterator(self, dataset: SpeechDataset, *args: Any, **kwargs: Any) -> Any:
+        iterator = super().get_batch_iterator(dataset.at_epoch(dataset.epoch), *args, **kwargs)
+        fairseq_patches.mend_iterator(iterator)
+        return iterator
+
+    def begin_valid_epoch(self, epoch: int, model: Any) -> None:
+        fairseq_patches.share_running_statistics(model)
+
+    def filter_indices_by_size(
+        self,
+        indices: np.ndarray,
+        dataset: SpeechDataset,
+        max_positions: Any = None,
+        ignore_invalid_inputs: bool = False,
+    ) -> np.ndarray:
+        if ignore_invalid_inputs:
+            return dataset.without_oversized(indices, max_positions)
+        kept, oversized = dataset.filter_indices_by_size(indices, max_positions)
+        if oversized:
+            raise DataError(
+                f"its length is {dataset.size(oversized[0])}, the model's limit {max_positions}",
+                item=dataset.utt_id(oversized[0]),
+                fix="Shorten it, or pass --skip-invalid-size-inputs-valid-test.",
+            )
+        return kept
+
+    def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
+        model = super().build_model(cfg, from_checkpoint)
+        self._model_criteria = getattr(model, "criteria", ())
+        return model
+
+    def build_criterion(self, cfg: Any, *args: Any, **kwargs: Any) -> Any:
+        criteria = self._model_criteria
+        # cross_entropy is what fairseq picks when the flag is left out.
+        if criteria and cfg._name == "cross_entropy" and cfg._name not in criteria:
+            raise ConfigError(
+                "this model does not train with fairseq's default criterion, cross_entropy",
+                fix=f"Pass --criterion {criteria[0]}.",
+            )
+        return super().build_criterion(cfg, *args, **kwargs)
+
+    def step_state(self, sample: Batch, update_num: int = -1) -> Any:
+        """Random state for a step. fairseq's is the same on all ranks and leaves NumPy out."""
+        return keyed_global_state(self.cfg.seed, update_num, *sample["utt_id"])
+
+    def train_step(
+        self,
+        sample: Batch,
+        model: Any,
+        criterion: Any,
+        optimizer: Any,
+        update_num: int,
+        ignore_grad: bool = False,
+    ) -> Step:
+        with self.step_state(sample, update_num):
+            step = super().train_step(sample, model, criterion, optimizer, update_num, ignore_grad)
+        return self.with_skipped(sample, step)
+
+    def valid_step(self, sample: Batch, model: Any, criterion: Any) -> Step:
+        if not sample:  # fairseq-validate passes a short shard's empty batch on
+            return 0.0, 0, {}
+        sample = fairseq_patches.in_precision_of(model, sample)
+        with self.step_state(sample):
+            return self.with_skipped(sample, super().valid_step(sample, model, criterion))
+
+    def inference_step(self, generator: Any, models: Any, sample: Batch, **kwargs: Any) -> Any:
+        if not torch.distributed.is_initialized():  # or validation is counting them
+            self.bad_items.add(sample.get("skipped", {}))
+        return super().inference_step(generator, models, sample, **kwargs)
+
+    def with_skipped(self, sample: Batch, step: Step) -> Step:
+        """Tell all ranks, through the step's log, whether this one has met new bad items."""
+        if self.bad_items.skips:
+            for key, problem in sample.get("skipped", {}).items():
+                if key not in self.bad_items.problems:
+                    self._unshared_problems[key] = problem
+            step[2]["unshared_problems"] = len(self._unshared_problems)
+        return step
+
+    def reduce_metrics(self, logging_outputs: list[dict[str, Any]], criterion: Any) -> None:
+        super().reduce_metrics(logging_outputs, criterion)
+        if not self.bad_items.skips:
+            return
+        # Every rank sees the same sum, so all of them meet here, and all stop together.
+        if any(log.get("unshared_problems", 0) for log in logging_outputs):
+            by_rank, self._unshared_problems = [self._unshared_problems], {}
+            if torch.distributed.is_initialized() and not self._ranks_log_alone:
+                by_rank = _gather(by_rank[0])
+            for problems in by_rank:
+                self.bad_items.add(problems)
+        metrics.log_scalar("skipped", len(self.bad_items.problems), weight=0, priority=450)
+
+    @property
+    def _ranks_log_alone(self) -> bool:
+        return self.run_config is not None and self.run_config.optimization.use_bmuf
+
+    def state_dict(self) -> dict[str, Any]:
+        """Plain data and tensors only, so that torch's safe loading opens the checkpoint."""
+        return {"format_version": CHECKPOINT_FORMAT}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        version = state_dict.get("format_version", CHECKPOINT_FORMAT)
+        if version > CHECKPOINT_FORMAT:
+            raise DataError(
+                f"the checkpoint has format {version}; we read up to {CHECKPOINT_FORMAT}",
+                fix="Upgrade fairseq_speech_ext.",
+            )
+
+
+def _require_same_on_all_ranks(dataset: SpeechDataset) -> None:
+    """Ranks that cut an epoch into different batches would wait for each other for ever."""
+    columns = dataset.sizes, dataset.rows, *dataset.index.values()
+    by_rank = _gather((list(map(array_digest, columns)), len(dataset), dataset.left_out))
+    for rank, (digests, count, left_out) in enumerate(by_rank):
+        if digests != by_rank[0][0]:
+            example = min({*left_out} ^ {*by_rank[0][2]}, default=None)
+            raise DataError(
+                f"ranks 0 and {rank} found different items in {dataset.split!r} "
+                f"({by_rank[0][1]} and {count})" + (f", because of {example}" if example else ""),
+                fix="Give all ranks the same files, and start again.",
+            )
+
+
+def _gather(own: Any) -> list[Any]:
+    by_rank = [None] * torch.distributed.get_world_size()
+    torch.distributed.all_gather_object(by_rank, own)
+    return by_rank

@@ -1,0 +1,54 @@
+"""The terms of vec2wav's losses, each a float32 mean."""
+
+from __future__ import annotations
+
+import functools
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ...dsp.mel import MelSpectrogram
+
+Outputs = list[list[Tensor]]
+"""For each discriminator, its hidden activations and then its scores."""
+
+_FFT_SIZE, _HOP, _WINDOW = 2048, 300, 1200
+_FLOOR = 1e-10
+
+
+def waveform_mel_loss(fake: Tensor, real: Tensor, rate: int) -> Tensor:
+    """L1 between log-mels of audio [B,N]. They are not the mels that the frontend predicts."""
+    with torch.autocast(fake.device.type, enabled=False):
+        return functional.l1_loss(log_mel(fake.float(), rate), log_mel(real.float(), rate))
+
+
+def log_mel(audio: Tensor, rate: int) -> Tensor:
+    window, filters = _tables(rate, audio.device)
+    # Mirroring the ends takes more than half a transform.
+    audio = functional.pad(audio, (0, max(0, _FFT_SIZE // 2 + 1 - audio.shape[-1])))
+    spectrum = torch.stft(audio, _FFT_SIZE, _HOP, _WINDOW, window, return_complex=True)
+    magnitude = (spectrum.real.square() + spectrum.imag.square()).clamp(min=_FLOOR).sqrt()
+    return (filters @ magnitude).clamp(min=_FLOOR).log()
+
+
+def least_squares_loss(outputs: Outputs, label: float) -> Tensor:
+    return torch.stack([(each[-1].float() - label).square().mean() for each in outputs]).sum()
+
+
+def feature_matching_loss(fake: Outputs, real: Outputs) -> Tensor:
+    distances = [
+        functional.l1_loss(made.float(), wanted.detach().float())
+        for fake_maps, real_maps in zip(fake, real)
+        for made, wanted in zip(fake_maps[:-1], real_maps)
+    ]
+    return torch.stack(distances).sum()
+
+
+@functools.cache
+def _tables(rate: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    # Not buffers of a module, which --fp16 would halve.
+    mel = MelSpectrogram(rate, _FFT_SIZE, _HOP, _WINDOW, 80, 40, min(8000, rate / 2), power=1)
+    with torch.inference_mode(False):
+        window, filters = torch.tensor(mel.window()), torch.tensor(mel.filters())
+        return window.to(device, torch.float32), filters.to(device, torch.float32)

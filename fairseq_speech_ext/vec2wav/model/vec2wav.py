@@ -1,0 +1,104 @@
+"""The model `vec2wav`: a generator and its discriminators."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import torch
+from fairseq.models import register_model
+from torch import Tensor, nn
+
+from ...problems import ConfigError, DataError
+from ...training.model import SpeechModel, register_presets
+from .bigvgan import BigVgan
+from .config import Vec2WavModelConfig
+from .conformer import real_frames
+from .discriminators import Discriminators
+from .frontend import Frontend, masked_mean
+
+
+class Frames(NamedTuple):
+    hidden: Tensor
+    """[B,T,C], zero on padding."""
+    mel: Tensor
+    """[B,T,M], the frontend's prediction."""
+    speaker: Tensor
+    """[B,D], the mean of the prompt."""
+
+
+class Generator(nn.Module):
+    codebook: Tensor
+
+    def __init__(
+        self, config: Vec2WavModelConfig, codebook: Tensor, prompt_width: int, bands: int
+    ) -> None:
+        super().__init__()
+        self.register_buffer("codebook", codebook)
+        self.prompt_width = prompt_width
+        self.frontend = Frontend(config, len(codebook) * codebook.shape[2], prompt_width, bands)
+        self.vocoder = BigVgan(config, prompt_width)
+
+    def encode(
+        self, vqidx: Tensor, lengths: Tensor, prompt: Tensor, prompt_lengths: Tensor
+    ) -> Frames:
+        groups = len(self.codebook)
+        if vqidx.shape[2:] != (groups,) or prompt.shape[2:] != (self.prompt_width,):
+            raise DataError(
+                f"found tokens {list(vqidx.shape)} and prompts {list(prompt.shape)}, expected "
+                f"[B,T,{groups}] and [B,P,{self.prompt_width}]",
+                fix="Extract them as those of the training data were extracted.",
+            )
+        vectors = self.codebook[torch.arange(groups, device=vqidx.device), vqidx].flatten(2)
+        prompt, prompt_real = prompt.type_as(vectors), real_frames(prompt_lengths, prompt.shape[1])
+        real = real_frames(lengths, vqidx.shape[1])
+        hidden, mel = self.frontend(vectors, real, prompt, prompt_real)
+        return Frames(hidden, mel, masked_mean(prompt, prompt_real).type_as(prompt))
+
+
+@register_model("vec2wav", dataclass=Vec2WavModelConfig)
+class Vec2WavModel(SpeechModel):
+    config_class = Vec2WavModelConfig
+    criteria = ("vec2wav",)
+
+    def __init__(self, config: Vec2WavModelConfig, task: Any) -> None:
+        super().__init__()
+        self.sampling_rate, self.hop_size = task.cfg.sampling_rate, task.cfg.hop_size
+        if math.prod(config.upsample_scales) != self.hop_size:
+            raise ConfigError(
+                f"upsample_scales {config.upsample_scales} make {math.prod(config.upsample_scales)}"
+                f" samples a frame, but hop_size is {self.hop_size}",
+                fix="Choose strides whose product is hop_size.",
+            )
+        codebook = torch.tensor(task.codebook)
+        self.generator = Generator(config, codebook, task.prompt_width, task.cfg.num_mels)
+        self.discriminator = Discriminators(config)
+
+    @classmethod
+    def build_model(cls, cfg: Any, task: Any) -> Vec2WavModel:
+        return cls(cls.config_class.resolve(cfg), task)
+
+    def forward(
+        self, vqidx: Tensor, lengths: Tensor, prompt: Tensor, prompt_lengths: Tensor
+    ) -> dict[str, Tensor]:
+        """`audio` [B,T*H] and the frontend's `mel` [B,T,M] for a batch's `net_input`.
+
+        In evaluation mode an utterance's result does not depend on the rest of its batch.
+        """
+        frames = self.generator.encode(vqidx, lengths, prompt, prompt_lengths)
+        waves = [
+            self.generator.vocoder(hidden[None, :length], speaker[None])[0]
+            for hidden, speaker, length in zip(frames.hidden, frames.speaker, lengths.tolist())
+        ]
+        return {"audio": nn.utils.rnn.pad_sequence(waves, batch_first=True), "mel": frames.mel}
+
+    @torch.no_grad()
+    def synthesize(self, vqidx: Tensor, prompt: Tensor) -> Tensor:
+        """float32 audio [T*H] on the CPU, from one utterance's tokens [T,G] and a prompt [P,D]."""
+        device = self.generator.codebook.device
+        vqidx, prompt = vqidx.to(device), prompt.to(device)
+        lengths = torch.tensor([[len(vqidx)], [len(prompt)]], device=device)
+        return self(vqidx[None], lengths[0], prompt[None], lengths[1])["audio"][0].float().cpu()
+
+
+register_presets(Vec2WavModel, "vec2wav_tiny")

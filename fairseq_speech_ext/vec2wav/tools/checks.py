@@ -1,0 +1,133 @@
+"""What `check` looks at: the keys of the tables, and the shapes and lengths behind them."""
+
+from __future__ import annotations
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...formats.arrays.tensors import write_npy
+from ...formats.atomic import write_lines
+from ...formats.kaldi.scp import parse_location
+from ...formats.kaldi.table import KaldiTable
+from ...problems import DataError, report, reporting
+from ...tools.check.inspector import (
+    Inspector,
+    Probe,
+    Traits,
+    audio_format,
+    copy_into,
+    file_identity,
+)
+from ..data.codebook import CODEBOOK_FILE, read_codebook
+from ..data.dataset import AudioMelSCPDataset
+from ..data.extractors import SETTINGS_FILE
+from ..data.features import FeatureScp
+from ..data.scp_dataset import ScpDataset
+
+logger = logging.getLogger(__name__)
+
+
+class Vec2WavInspector(Inspector):
+    """Rows are those of `mel.scp`, or of `vqidx.scp` in a split that is only for decoding."""
+
+    muted = (AudioMelSCPDataset.__module__, ScpDataset.__module__)
+
+    def __init__(self, task: Any, split: str) -> None:
+        try:
+            task.codebook = read_codebook(task.cfg)
+        except DataError as error:  # go on with one that any tokens fit
+            report(error)
+            groups = FeatureScp(task.cfg, "vqidx_scp", split).width
+            task.codebook = np.broadcast_to(0, (groups, 2**31, 1))
+        super().__init__(task, split)
+        dataset, self._task = self.dataset, task
+        self._features = {"vqidx.scp": dataset.tokens, "prompt.scp": dataset.prompts}
+        self._tables: dict[str, KaldiTable] = {}
+        self._lead, self._audio_name = dataset.tokens, ""
+        if isinstance(dataset, AudioMelSCPDataset):
+            self._features["mel.scp"] = self._lead = dataset.mels
+            is_cut = dataset.audio.table is not dataset.audio.recordings
+            self._audio_name = "segments" if is_cut else "wav.scp"
+            self._tables[self._audio_name] = dataset.audio.table
+        self._tables.update(self._features)
+        self._rows = {name: table.find(self._lead.keys) for name, table in self._tables.items()}
+
+    def check_lists(self) -> None:
+        dataset, lead = self.dataset, self._lead
+        for name, table in self._tables.items():
+            _warn_of_surplus(table, lead, "they are not used")
+            self.bad_rows.update(np.flatnonzero(self._rows[name] < 0).tolist())
+        if path := dataset.config.optional_file("utt2num_frames", dataset.split):
+            _warn_of_surplus(lead, KaldiTable(path), "their headers are read instead")
+        if not self._audio_name:
+            path = dataset.config.file("mel_scp", dataset.split)
+            logger.warning("%s does not exist, so the split can only be decoded", path)
+        unreadable = dataset.index["lengths"] < 0 if self._audio_name else True
+        left_out = ~np.isin(np.arange(len(lead)), dataset.rows)
+        self.bad_rows.update(np.flatnonzero(left_out & unreadable).tolist())
+        # The task's own `prompt_width` would need a training split; take the first one's.
+        width = vars(self._task).setdefault("prompt_width", dataset.prompts.width)
+        if dataset.prompts.width != width:
+            problem = f"is {dataset.prompts.width} wide, but the first split's prompts are {width}"
+            raise DataError(problem, path=dataset.prompts.path, fix="Use one encoder for all.")
+
+    def probe(self, index: int, traits: Traits) -> Probe:
+        dataset, config = self.dataset, self.dataset.config
+        row, lengths = dataset.rows[index], []
+        seconds = dataset.size(index) * config.hop_size / config.sampling_rate
+        for name, scp in self._features.items():
+            with reporting():
+                lengths.append(scp.length(self._rows[name][row]))
+        if not self._audio_name:
+            return Probe(seconds)
+        utterance = self._rows[self._audio_name][row]
+        info = dataset.audio.info(utterance)
+        traits["audio"][audio_format(info)] += 1
+        if len(lengths) == len(self._features):
+            dataset.check_lengths(index, *lengths, info.samples_at(config.sampling_rate))
+        return Probe(seconds, self._source(utterance))
+
+    def conclude(self, traits: Traits) -> None:
+        self.warn_of_conversions(traits, self.dataset.config.sampling_rate)
+
+    def error(self, index: int, problem: str, fix: str) -> DataError:
+        return self._lead.error(self.dataset.rows[index], problem, fix)
+
+    def write_clean(self, out: Path) -> None:
+        dataset, folder = self.dataset, out / self.dataset.split
+        rows = self.good_rows(len(self._lead))
+        for name, table in self._tables.items():
+            _write_rows(folder / name, table, self._rows[name][rows])
+        if "segments" in self._tables:
+            used = dataset.audio.recording_rows[self._rows["segments"][rows]]
+            _write_rows(folder / "wav.scp", dataset.audio.recordings, np.unique(used))
+        if self._audio_name:
+            counts = zip(map(self._lead.key, rows), dataset.index["lengths"][rows])
+            write_lines(folder / "utt2num_frames", (f"{key} {count}" for key, count in counts))
+        write_npy(out / CODEBOOK_FILE, read_codebook(dataset.config))
+        copy_into(out, *(Path(dataset.config.data, name) for name in (SETTINGS_FILE, "cmvn.ark")))
+
+    def _source(self, row: int) -> str:
+        audio = self.dataset.audio
+        entry = audio.recordings.value(audio.recording_rows[row])
+        location = parse_location(entry, audio.recordings.base)
+        file = location.path if location.is_command else file_identity(location.path)
+        return f"{file} {location[1:]} {audio.segment(row)[2:]}"
+
+
+def _warn_of_surplus(table: KaldiTable, other: KaldiTable, consequence: str) -> None:
+    if len(surplus := np.flatnonzero(other.find(table.keys) < 0)):
+        logger.warning(
+            "%s lacks %d keys of %s, such as %r; %s",
+            *(other.path, len(surplus), table.path, table.key(surplus[0]), consequence),
+        )
+
+
+def _write_rows(path: Path, table: KaldiTable, rows: np.ndarray) -> None:
+    write_lines(path, (f"{table.key(row)} {table.value(row)}" for row in rows))
+
+
+INSPECTOR = Vec2WavInspector

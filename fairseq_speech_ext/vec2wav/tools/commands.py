@@ -1,0 +1,105 @@
+"""vec2wav's part of `fairseq-speech`."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from ...pretrained.speech_encoder import add_encoder_arguments
+from ...tools.commands import (
+    SHOW_DEFAULT,
+    Command,
+    add_device_argument,
+    add_override_argument,
+    parse_overrides,
+    positive_int,
+)
+from ...training.config import list_of
+from .infer import convert, resynthesize
+from .prepare import write_kaldi_folder
+
+_SETTINGS = ("encoder", "layer", "vq_wav2vec")
+_RESYNTHESIZE = "fairseq-speech infer vec2wav resynthesize data --checkpoint model.pt --out wavs"
+_CONVERT = "fairseq-speech infer vec2wav convert a.wav b.wav --checkpoint model.pt --out a_as_b.wav"
+
+
+def _add_prepare_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("source", type=Path, help="a folder of audio, at any depth")
+    add("--out", type=Path, required=True, help="the data folder to write: new or empty")
+    add_encoder_arguments(parser)
+    add("--vq-wav2vec", help="a fairseq checkpoint for the tokens; without one, k-means makes them")
+    add("--clusters", type=positive_int, default=320, help="k-means centres a group" + SHOW_DEFAULT)
+    add(
+        "--valid-every", type=positive_int, default=8, help="hold out every Nth file" + SHOW_DEFAULT
+    )
+    add("--valid-speakers", type=list_of(str), default=[], help="or these, comma-separated")
+    add("--seed", type=int, default=1, help="of the k-means" + SHOW_DEFAULT)
+    add_device_argument(parser)
+
+
+def _prepare(args: Namespace) -> None:
+    write_kaldi_folder(
+        args.source,
+        args.out,
+        {key: getattr(args, key) for key in _SETTINGS},
+        clusters=args.clusters,
+        valid_every=args.valid_every,
+        valid_speakers=args.valid_speakers,
+        seed=args.seed,
+        device=args.device,
+    )
+
+
+def _add_infer_arguments(parser: ArgumentParser) -> None:
+    modes = parser.add_subparsers(title="modes", dest="mode", metavar="MODE", required=True)
+    lists = modes.add_parser(
+        "resynthesize", help="audio for a split's tokens", epilog=f"example: {_RESYNTHESIZE}"
+    )
+    lists.add_argument("data", type=Path, help="with SPLIT/vqidx.scp and SPLIT/prompt.scp")
+    lists.add_argument("--split", default="valid", help="the split to decode" + SHOW_DEFAULT)
+    lists.add_argument("--out", type=Path, required=True, help="folder for KEY.wav")
+    add_override_argument(lists)
+
+    files = modes.add_parser(
+        "convert", help="one recording in another's voice", epilog=f"example: {_CONVERT}"
+    )
+    add = files.add_argument
+    add("source", type=Path, help="audio with the words")
+    add("reference", type=Path, help="audio with the voice")
+    add("--out", type=Path, required=True, help="the wav file to write")
+    add("--encoder", help="the prompts' encoder (default: as in training)")
+    add("--layer", type=positive_int, help="its layer (default: as in training)")
+    add("--vq-wav2vec", help="the tokens' checkpoint (default: as in training)")
+    for mode in (lists, files):
+        mode.add_argument("--checkpoint", type=Path, required=True, help="a trained model")
+        add_device_argument(mode)
+
+
+def _infer(args: Namespace) -> None:
+    if args.mode == "convert":
+        settings = {key: getattr(args, key) for key in _SETTINGS if getattr(args, key)}
+        convert(args.checkpoint, args.source, args.reference, args.out, settings, args.device)
+        print(f"wrote {args.out}")
+        return
+    overrides = parse_overrides(args.overrides)
+    count, factor = resynthesize(
+        args.checkpoint, args.data, args.split, args.out, overrides, args.device
+    )
+    print(f"wrote {count} files to {args.out}; mean real-time factor {factor:.3f}")
+
+
+COMMANDS = {
+    "prepare": Command(
+        "a Kaldi folder of mels, prompts and tokens from audio; '--encoder mel' needs no download",
+        "fairseq-speech prepare vec2wav corpus --out data",
+        _add_prepare_arguments,
+        _prepare,
+    ),
+    "infer": Command(
+        "resynthesise a split, or convert a recording to another voice",
+        _CONVERT,
+        _add_infer_arguments,
+        _infer,
+    ),
+}

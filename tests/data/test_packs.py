@@ -1,0 +1,374 @@
+"""A pack gives the batches that the files give, or says why it cannot."""
+
+import json
+import os
+import pickle
+import resource
+import shutil
+import signal
+import time
+from collections import namedtuple
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fairseq_speech_ext import DataError, build_dataloader, load_dataset
+from fairseq_speech_ext.cli.main import main
+from fairseq_speech_ext.formats.arrays.pack_shard import map_record, read_offsets, write_shard
+from tests.miniature import write_miniature
+from tests.support import USER_DIR, assert_close, assert_same, fairseq_train, run
+
+AV = "av_hubert_pretraining"
+
+
+def pack(corpus, out, *arguments, status=0):
+    words = [corpus.task, corpus.data, "--out", out, "--workers", 1, *corpus.pairs, *arguments]
+    assert main(["pack", *map(str, words)]) == status
+    return out
+
+
+def batches(dataset, epoch=1, **options):
+    return list(build_dataloader(dataset, batch_size=3, epoch=epoch, **options))
+
+
+def shards(out, split="train"):
+    return sorted((out / split).glob("0*.npy"))
+
+
+def contents(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*.*")}
+
+
+@pytest.fixture(scope="module")
+def packed(miniature, tmp_path_factory):
+    return pack(miniature, tmp_path_factory.mktemp("pack") / "my pack: one")
+
+
+@pytest.fixture
+def own(miniature, tmp_path):
+    """A corpus that the test may change, and its pack."""
+    corpus = write_miniature(miniature.task, tmp_path / "data")
+    return corpus, pack(corpus, tmp_path / "pack", "--split", "train")
+
+
+@pytest.mark.parametrize(("split", "epoch"), [("train", 1), ("train", 2), ("valid", 1)])
+def test_batches_equal_those_from_the_files(miniature, packed, split, epoch):
+    plain, fast = miniature.load(split), miniature.load(split, pack_dir=packed)
+    assert fast.pack is not None
+    assert_close(batches(fast, epoch), batches(plain, epoch))
+    assert_close(*([data.collater([data[0], data[3]])] for data in (fast, plain)))
+
+
+def test_a_packed_dataset_travels_to_workers(miniature, packed):
+    dataset = miniature.load(pack_dir=packed)
+    assert_same(batches(pickle.loads(pickle.dumps(dataset)), num_workers=2), batches(dataset))
+
+
+def test_the_media_are_not_needed(own):
+    corpus, out = own
+    expected = batches(corpus.load())
+    for path in list(corpus.data.rglob("*")):
+        if path.suffix in (".wav", ".mp4", ".ark", ".pth", ".npy") and path.stem != "codebook":
+            path.unlink()
+    assert_close(batches(corpus.load(pack_dir=out)), expected)
+
+
+@pytest.mark.parametrize(
+    ("task", "live"),
+    [
+        (AV, {"image_crop_size": 80, "stack_order_audio": 2, "normalize": False, "labels": []}),
+        (AV, {"modalities": "audio", "min_sample_size": 15, "pad_audio": True}),
+        (AV, {"noise_prob": 0.5, "noise_snr": "-5,5", "noise_wav": "noise"}),
+        ("masked_set", {"set_size": 30, "mask_type": "complete", "feature_scale": 3}),
+        ("masked_set", {"set_size": 4}),
+        ("mel_conversion", {"max_mel_length": 24}),
+        ("stop_prediction", {"label_compaction": 2}),
+        ("vec2wav", {"min_num_frames": 50}),
+    ],
+)
+def test_other_keys_stay_live(task, live, miniatures, tmp_path, monkeypatch):
+    corpus = miniatures(task)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "noise").mkdir()
+    (tmp_path / "noise" / "train.tsv").write_text(f"{corpus.media[0]}\n")
+    limits = ["set_size=35"] * (task == "masked_set")  # `pack` lifts this one
+    out = pack(corpus, tmp_path / "pack", "--split", "train", *limits)
+    assert_close(batches(corpus.load(pack_dir=out, **live)), batches(corpus.load(**live)))
+
+
+@pytest.mark.parametrize(
+    ("task", "when_packed", "when_loaded", "reason"),
+    [
+        (AV, ["modalities=audio"], {}, "holds no video"),
+        (AV, ["max_sample_size=15"], {}, r"lacks \d+ items.*tighter limits"),
+        ("mel_conversion", [], {"hop_length": 200}, "hop_length=300, and the task has 200"),
+        ("stop_prediction", [], {"n_mel_channels": 40}, "n_mel_channels=80"),
+        ("vec2wav", [], {"mel_framing": "centred"}, "mel_framing=unpadded"),
+    ],
+)
+def test_other_features_are_refused(task, when_packed, when_loaded, reason, miniatures, tmp_path):
+    out = pack(miniatures(task), tmp_path, "--split", "train", *when_packed)
+    with pytest.raises(DataError, match=reason):
+        miniatures(task).load(pack_dir=out, **when_loaded)
+
+
+def test_a_changed_manifest_makes_it_stale(own, capsys):
+    corpus, out = own
+    if corpus.task == "masked_set":
+        np.save(corpus.media[5], np.load(corpus.media[5]) + 1)
+    elif corpus.task == "stop_prediction":
+        torch.save(([700], [7000]), corpus.media[5].with_name("train05_se.pth"))
+    else:
+        name = {AV: "train.tsv", "mel_conversion": "train_list.txt", "vec2wav": "train/wav.scp"}
+        manifest = corpus.data / name[corpus.task]
+        manifest.write_text(manifest.read_text().replace("train05.wav", "train06.wav"))
+    with pytest.raises(DataError, match=r"stale: .* changed after it was packed"):
+        corpus.load(pack_dir=out)
+    pack(corpus, out, "--split", "train", "on_error=skip", status=2)
+    assert "holds another pack" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("task", [AV, "mel_conversion", "vec2wav"])
+def test_media_made_anew_under_the_same_manifest_are_noticed(task, tmp_path):
+    corpus = write_miniature(task, tmp_path / "data")
+    out = pack(corpus, tmp_path / "pack", "--split", "train")
+    for path in corpus.media:
+        samples, rate = soundfile.read(path)
+        soundfile.write(path, samples / 2, rate)
+    with pytest.raises(DataError, match=r"stale: the .* of '.*train00.*' changed"):
+        corpus.load(pack_dir=out)
+    pack(corpus, out, "--split", "train", status=1)
+
+
+def test_a_row_that_was_left_out_is_never_served_by_its_neighbour(miniatures, tmp_path):
+    out = pack(miniatures(AV), tmp_path, "--split", "train", "max_sample_size=15")
+    stored = miniatures(AV).load(pack_dir=out, max_sample_size=15).pack
+    for row in {*range(20)} - {*stored.rows.tolist()}:
+        with pytest.raises(DataError, match="left out"):
+            stored[row]
+    assert len(stored.rows) < 20
+
+
+def test_a_new_root_line_keeps_the_pack(tmp_path):
+    corpus = write_miniature(AV, tmp_path / "data")
+    out, manifest = pack(corpus, tmp_path / "pack", "--split", "train"), corpus.data / "train.tsv"
+    manifest.write_text("/elsewhere\n" + manifest.read_text().partition("\n")[2])
+    assert len(corpus.load(pack_dir=out)) == 20
+
+
+def test_changed_labels_are_noticed_without_their_clips(tmp_path):
+    corpus = write_miniature("stop_prediction", tmp_path / "data")
+    out = pack(corpus, tmp_path / "pack", "--split", "train")
+    for path in corpus.media:
+        path.unlink()
+    assert len(corpus.load(pack_dir=out)) == 20
+    torch.save(([700], [7000]), corpus.data / "train/train05_se.pth")
+    with pytest.raises(DataError, match="the labels changed"):
+        corpus.load(pack_dir=out)
+
+
+def test_packing_again_takes_in_a_mended_file(tmp_path):
+    corpus = write_miniature("mel_conversion", tmp_path / "data")
+    lost = corpus.media[5].rename(tmp_path / "lost.wav")
+    out = pack(corpus, tmp_path / "pack", "on_error=skip")
+    written = [path.stat().st_mtime_ns for path in shards(out)]
+    pack(corpus, out, "on_error=skip")
+    assert written == [path.stat().st_mtime_ns for path in shards(out)]
+    lost.rename(corpus.media[5])
+    assert_close(batches(corpus.load(pack_dir=pack(corpus, out))), batches(corpus.load()))
+
+
+def test_a_large_batch_does_not_run_out_of_file_descriptors(miniatures, tmp_path):
+    corpus, limits = miniatures("mel_conversion"), resource.getrlimit(resource.RLIMIT_NOFILE)
+    out = pack(corpus, tmp_path, "--split", "train")
+    resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/dev/fd")) + 30, limits[1]))
+    try:
+        (batch,) = build_dataloader(corpus.load(pack_dir=out), batch_size=20)
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert len(batch["id"]) == 20
+
+
+def test_training_on_a_pack_equals_training_on_files_and_binds_no_later_command(tmp_path):
+    corpus = write_miniature("masked_set", tmp_path / "data")
+    out, flags = pack(corpus, tmp_path / "pack"), (*corpus.flags, "--max-epoch", 1)
+    fairseq_train(corpus.data, tmp_path / "a", *flags)
+    fairseq_train(corpus.data, tmp_path / "b", *flags, "--pack-dir", out, "--num-workers", 1)
+    assert_same(*(torch.load(tmp_path / name / "checkpoint_last.pt")["model"] for name in "ab"))
+    shutil.rmtree(out)
+    words = corpus.data, "--user-dir", USER_DIR, "--task", corpus.task, "--batch-size", 3, "--cpu"
+    validate = "fairseq-validate", *words, "--path", tmp_path / "b/checkpoint_last.pt"
+    assert "elbo" in run(*validate)
+    assert "is no pack" in run(*validate, "--pack-dir", out, status=1)
+
+
+@pytest.mark.parametrize("task", ["masked_set", "stop_prediction"])
+def test_a_copied_folder_still_fits_its_pack(task, miniatures, tmp_path):
+    corpus = miniatures(task)
+    out = pack(corpus, tmp_path / "pack", "--split", "train")
+    copy = shutil.copytree(corpus.data, tmp_path / "copy", copy_function=shutil.copyfile)
+    assert len(load_dataset(task, copy, "train", pack_dir=out, **corpus.config)) == 20
+
+
+def test_parts_and_workers_write_the_same_bytes(miniature, packed, tmp_path):
+    pack(miniature, tmp_path, "--shard", "2/3")
+    with pytest.raises(DataError, match=r"unfinished: 13 of 20 shards"):
+        miniature.load(pack_dir=tmp_path)
+    pack(miniature, tmp_path, "--shard", "1/3", "--workers", 2)
+    pack(miniature, tmp_path, "--shard", "3/3")
+    assert contents(tmp_path) == contents(packed)
+    assert all(np.load(path, mmap_mode="r").dtype == np.uint8 for path in shards(tmp_path))
+
+
+def test_packing_resumes_after_a_kill(miniatures, tmp_path, monkeypatch):
+    corpus, out = miniatures("stop_prediction"), tmp_path / "pack"
+    dataset_class = type(corpus.load())
+    if not (child := os.fork()):
+        read = dataset_class.pack_item
+
+        def hang_in_the_eighth_shard(dataset, index):
+            if index == 7 and shards(out):
+                (tmp_path / "hanging").touch()
+                time.sleep(60)
+            return read(dataset, index)
+
+        dataset_class.pack_item = hang_in_the_eighth_shard
+        try:
+            pack(corpus, out)
+        finally:
+            os._exit(1)
+    while not (tmp_path / "hanging").exists() and not os.waitpid(child, os.WNOHANG)[0]:
+        time.sleep(0.02)
+    os.kill(child, signal.SIGKILL)
+    os.waitpid(child, 0)
+    for split in ("train", "valid"):
+        with pytest.raises(DataError, match="unfinished"):
+            corpus.load(split, pack_dir=out)
+    done = {path: path.stat().st_mtime_ns for path in shards(out)}
+    assert len(done) == 7 and list(out.glob("train/.partial*"))
+    pack(corpus, out)
+    assert done == {path: path.stat().st_mtime_ns for path in done}
+    assert contents(out) == contents(pack(corpus, tmp_path / "whole"))
+
+
+def test_a_cut_shard_is_refused_and_written_again(miniatures, tmp_path):
+    corpus = miniatures("masked_set")
+    shard = shards(pack(corpus, tmp_path))[4]
+    whole, running = shard.read_bytes(), corpus.load(pack_dir=tmp_path)
+    shard.write_bytes(whole[:-200])
+    with pytest.raises(DataError, match=f"{shard.name}: is cut short"):
+        corpus.load(pack_dir=tmp_path)
+    with pytest.raises(DataError, match=f"{shard.name}: is cut short"):
+        running[4]
+    pack(corpus, tmp_path)
+    assert shard.read_bytes() == whole
+
+
+def test_the_size_comes_first_and_a_full_disk_is_refused(miniatures, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: namedtuple("Usage", "free")(10**6))
+    pack(miniatures(AV), tmp_path / "pack", status=1)
+    said = capsys.readouterr().err
+    assert "20 items, about 3." in said and "1.00MB are free" in said
+    assert not (tmp_path / "pack").exists()
+
+
+def test_a_missing_split_is_an_error_only_in_training(miniatures, tmp_path):
+    corpus = miniatures("masked_set")
+    with pytest.raises(DataError, match="is no pack"):
+        corpus.load("valid", pack_dir=tmp_path)
+    with pytest.raises(DataError, match="has no split 'train', only valid"):
+        corpus.load(pack_dir=pack(corpus, tmp_path / "valid", "--split", "valid"))
+    out = pack(corpus, tmp_path / "train", "--split", "train")
+    assert corpus.load("valid", pack_dir=out).pack is None
+
+
+def test_the_corpus_itself_is_not_packed_into(miniatures, capsys):
+    corpus = miniatures("masked_set")
+    before = contents(corpus.data)
+    pack(corpus, corpus.data, status=2)
+    assert "holds other files" in capsys.readouterr().err
+    assert contents(corpus.data) == before
+
+
+def test_bad_items_stop_packing_or_stay_bad_in_the_pack(miniature, tmp_path, capsys):
+    corpus = write_miniature(miniature.task, tmp_path / "data")
+    corpus.media[5].write_bytes(b"")
+    pack(corpus, tmp_path / "strict", status=1)
+    assert "train05" in capsys.readouterr().err
+    out = pack(corpus, tmp_path / "pack", "on_error=skip")
+    with pytest.raises(DataError, match="train05"):
+        batches(corpus.load(pack_dir=out))
+    dataset = corpus.load(pack_dir=out, on_error="skip")
+    names = [name for batch in batches(dataset) for name in batch["utt_id"]]
+    assert len(set(names)) == 19 and not any("train05" in name for name in names)
+    assert len(dataset.bad_items.problems) == 1
+
+
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=8),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=5), inner),
+    max_leaves=5,
+)
+
+
+@pytest.fixture(scope="module")
+def small_pack(miniatures, tmp_path_factory):
+    return pack(miniatures("masked_set"), tmp_path_factory.mktemp("small"), "--split", "train")
+
+
+@given(st.data())
+def test_a_changed_header_gives_a_data_error(miniatures, small_pack, data):
+    path = small_pack / "train" / "pack.json"
+    original = path.read_bytes()
+    header = json.loads(original)
+    key = data.draw(st.sampled_from(sorted(header)))
+    header[key] = data.draw(JSON.filter(lambda value: value != header[key]))
+    cut = original[: data.draw(st.integers(0, len(original) - 3))]
+    try:
+        for content in (json.dumps(header).encode(), cut):
+            path.write_bytes(content)
+            with pytest.raises(DataError):
+                miniatures("masked_set").load(pack_dir=small_pack)
+    finally:
+        path.write_bytes(original)
+
+
+def test_a_later_format_asks_for_an_upgrade(miniatures, tmp_path):
+    (tmp_path / "train").mkdir()
+    (tmp_path / "train" / "pack.json").write_text('{"format_version": 2}')
+    with pytest.raises(DataError, match=r"format 2.*Upgrade"):
+        miniatures("masked_set").load(pack_dir=tmp_path)
+
+
+ARRAYS = st.builds(
+    lambda shape, dtype: np.arange(np.prod(shape, dtype=int)).reshape(shape).astype(dtype),
+    st.lists(st.integers(0, 5), max_size=3),
+    st.sampled_from(["u1", "i2", "i8", "f2", "f4"]),
+)
+
+
+@given(st.lists(st.dictionaries(st.sampled_from("abc"), ARRAYS), min_size=1), st.data())
+def test_records_come_back_and_damage_is_a_data_error(tmp_path_factory, records, data):
+    path = tmp_path_factory.getbasetemp() / "shard.npy"
+
+    def read():
+        offsets = read_offsets(path, len(records)).tolist()
+        return [map_record(str(path), *span, "abc") for span in zip(offsets, offsets[1:])]
+
+    write_shard(path, "abc", records)
+    for record, expected in zip(read(), records):
+        assert record.keys() == expected.keys()
+        for field in record:
+            np.testing.assert_array_equal(record[field], expected[field], strict=True)
+    content = bytearray(path.read_bytes())
+    for _ in range(4):
+        content[data.draw(st.integers(100, len(content) - 1))] = data.draw(st.integers(0, 255))
+    path.write_bytes(content)
+    try:
+        assert sum(array.nbytes for record in read() for array in record.values()) < len(content)
+    except DataError as error:
+        assert "shard.npy" in str(error)

@@ -1,0 +1,242 @@
+"""What `prepare` and `infer` leave after a full disk or a kill, and where names can lead them."""
+
+import io
+import itertools
+import os
+import resource
+import shutil
+import signal
+from contextlib import redirect_stderr
+
+import numpy as np
+import pytest
+import torch
+from omegaconf import OmegaConf
+
+from fairseq_speech_ext import DataError, load_dataset
+from fairseq_speech_ext.cli.main import main
+from fairseq_speech_ext.formats.atomic import atomic_file, atomic_folder, write_lines
+from fairseq_speech_ext.formats.audio.clips import read_audio, write_wav
+from recipes.masked_set.demo import write_random_wavlm
+from tests.child import in_child
+from tests.support import task_from_flags
+
+COMMANDS = {
+    "prepare masked_set": "AUDIO --encoder ENCODER --layer 1 --valid-every 3",
+    "prepare mel_conversion": "AUDIO --copy-audio --valid-every 4",
+    "prepare stop_prediction sentences": "AUDIO --valid-every 3",
+    "prepare stop_prediction segments": "AUDIO",
+    "prepare stop_prediction libritts": "AUDIO --chapters AUDIO",
+    "prepare vec2wav": "AUDIO --encoder mel --clusters 2 --valid-every 3",
+    "infer masked_set": "DATA/train --checkpoint MODEL",
+    "infer mel_conversion": "AUDIO --checkpoint MODEL --speaker 0 --mel-only",
+    "infer stop_prediction": "AUDIO/ann/1/1.wav --checkpoint MODEL --threshold 0.01",
+    "infer vec2wav resynthesize": "DATA --checkpoint MODEL",
+}
+
+
+@pytest.fixture(scope="module")
+def audio(corpus, tmp_path_factory):
+    """Six recordings, which are also a Kaldi folder and a LibriTTS subset."""
+    folder = tmp_path_factory.mktemp("audio")
+    names = [f"{speaker}/{n}/{n}" for speaker in ("ann", "bob") for n in (1, 2, 3)]
+    for name, source in zip(names, sorted(corpus.glob("audio/*.wav"))):
+        write_wav(folder / f"{name}.wav", read_audio(source, 16000)[:16000], 16000)
+        table = (folder / name).with_name("{}_{}.book.tsv".format(*name.split("/")))
+        table.write_text("s\tText.\tText.\ttrue\t0.2\t0.8\t20\n")
+    write_lines(folder / "wav.scp", [f"../{name} {folder / name}.wav" for name in names])
+    write_lines(folder / "segments", [f"../../{name} ../{name} 0.2 0.8" for name in names])
+    return folder
+
+
+@pytest.fixture(scope="module")
+def words(audio, miniatures, tmp_path_factory):
+    """A command's arguments, with an untrained model where it needs one."""
+    work = tmp_path_factory.mktemp("models")
+
+    def checkpoint(name):
+        if not (work / name).exists():
+            task, config = task_from_flags(miniatures(name).data, *miniatures(name).flags)
+            weights = task.build_model(config.model).state_dict()
+            sections = {
+                key: OmegaConf.to_container(config[key], enum_to_str=True)
+                for key in ("task", "model")
+            }
+            torch.save(
+                {"cfg": sections, "model": weights, "task_state": task.state_dict()}, work / name
+            )
+        return work / name
+
+    def encoder():
+        pytest.importorskip("transformers", reason="needs the extra 'encoder'")
+        return work / "wavlm" if (work / "wavlm").exists() else write_random_wavlm(work / "wavlm")
+
+    def fill(command, out, **own):
+        task = command.split()[1]
+        values = {
+            "AUDIO": lambda: audio,
+            "DATA": lambda: miniatures(task).data,
+            "MODEL": lambda: checkpoint(task),
+            "ENCODER": encoder,
+        }
+        filled = []
+        for word in COMMANDS[command].split():
+            key, slash, rest = word.partition("/")
+            filled.append(
+                f"{own.get(key) or values[key]()}{slash}{rest}" if key in values else word
+            )
+        target = out / "frames.npy" if command == "infer masked_set" else out
+        return [*command.split(), *filled, "--out", str(target)]
+
+    return fill
+
+
+def visible(folder):
+    """The files that a user, or a dataset, would take for results."""
+    names = (str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
+    return sorted(name for name in names if ".partial-" not in name and ".unfinished" not in name)
+
+
+def with_stderr(arguments):
+    with redirect_stderr(io.StringIO()) as stderr:
+        return main(arguments), stderr.getvalue()
+
+
+def with_full_disk(arguments):
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
+    return with_stderr(arguments)
+
+
+def counting_renames(arguments, fatal=None):
+    """Run a command, which is killed just before the rename with the number `fatal`."""
+    count, replace = itertools.count(1), os.replace
+
+    def counted(*paths):
+        is_result = str(paths[1]).startswith(os.path.dirname(arguments[-1]))  # not of the cache
+        if is_result and next(count) == fatal:
+            os.kill(os.getpid(), signal.SIGKILL)
+        replace(*paths)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "replace", counted)
+        assert main(arguments) == 0
+    return next(count) - 1
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_a_full_disk_or_a_kill_leaves_no_result_and_a_second_run_succeeds(command, words, tmp_path):
+    good, out = tmp_path / "good", tmp_path / "out"
+    last, arguments = counting_renames(words(command, good)), words(command, out)
+    harmless = ["features.json"] if command == "prepare masked_set" else []
+
+    status, log = in_child(lambda: with_full_disk(arguments))[1]
+    error = log.splitlines()[-1]
+    assert status == 1 and error.startswith("fairseq-speech: error") and str(out) in error
+    assert "Traceback" not in log and ".partial-" not in log
+    assert visible(out) == harmless and not list(tmp_path.rglob(".partial-*"))
+
+    assert in_child(lambda: counting_renames(arguments, last))[0] == -signal.SIGKILL
+    assert visible(out) == harmless
+    if harmless:
+        with pytest.raises(DataError, match="has no split 'train'"):
+            load_dataset("masked_set", out, "train")
+
+    assert main(arguments) == 0
+    assert visible(out) == visible(good) != harmless
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        name
+        for name in COMMANDS
+        if "AUDIO" in COMMANDS[name] and name.split()[-1] not in ("segments", "libritts")
+    ],
+)
+@pytest.mark.parametrize("odd", ["a\\..\\..\\b\t$(c)", "line\nbreak", "\udcff", "é" * 125])
+def test_no_speaker_or_file_name_leads_out_or_to_a_traceback(command, odd, audio, words, tmp_path):
+    source = shutil.copytree(audio, tmp_path / "audio")
+    speakers = ("../../../escaped", tmp_path / "escaped")
+    rows = [f"{name}/{n}/{n}\t{who}" for name, who in zip(("ann", "bob"), speakers) for n in "123"]
+    write_lines(source / "transcripts.tsv", ["path\tspeaker", *rows])
+    (source / odd).mkdir()
+    for name in ("plain", odd):
+        shutil.copy(source / "ann/1/1.wav", source / odd / f"{name}.wav")
+    before, out = visible(tmp_path), tmp_path / "a/b/c/out"
+    arguments = words(command, out, AUDIO=source)
+    status, log = with_stderr([word.replace("ann/1/1", f"{odd}/{odd}") for word in arguments])
+    assert (status == 0 and visible(out)) or (status == 1 and "fairseq-speech: error" in log)
+    assert [name for name in visible(tmp_path) if not name.startswith("a/b/c/out/")] == before
+
+
+@pytest.mark.parametrize("key", ["../x", "a/../../x", "ABSOLUTE", "..\\x", "a//b"])
+def test_no_key_leads_out(key, miniatures, words, tmp_path):
+    key = str(tmp_path / "x") if key == "ABSOLUTE" else key
+    for name in ("vqidx.scp", "prompt.scp"):
+        lines = (miniatures("vec2wav").data / "valid" / name).read_text().splitlines()
+        write_lines(tmp_path / "data/valid" / name, [lines[0], lines[1].replace("valid01", key)])
+    before = visible(tmp_path)
+    arguments = words("infer vec2wav resynthesize", tmp_path / "out", DATA=tmp_path / "data")
+    status, log = with_stderr(arguments)
+    assert status == 1 and "vqidx.scp:2" in log and "inside the output folder" in log
+    assert visible(tmp_path) == before
+
+
+@pytest.mark.parametrize("command", ["prepare stop_prediction segments", "prepare masked_set"])
+def test_no_split_leads_out(command, audio, tmp_path):
+    flags = ["--out", str(tmp_path / "out"), "--split", "../x"]
+    assert main([*command.split(), str(audio), *flags]) == 2
+    assert not os.listdir(tmp_path)
+
+
+@pytest.mark.parametrize("command", [*COMMANDS, "infer vec2wav convert"])
+def test_help_has_an_example_and_a_wrong_path_one_line(command, words, tmp_path, capsys):
+    with pytest.raises(SystemExit):
+        main([*command.split(), "--help"])
+    assert f"fairseq-speech {command}" in " ".join(
+        capsys.readouterr().out.split("example:")[1].split()
+    )
+    if command in COMMANDS:
+        gone = dict.fromkeys(["AUDIO", "DATA"], tmp_path / "gone")
+        status, log = with_stderr(words(command, tmp_path / "out", **gone))
+        assert status == 1 and len(log.splitlines()) == 1 and "gone" in log
+
+
+def test_writers_with_one_process_id_do_not_share_a_partial_file(tmp_path):
+    target = tmp_path / ("é" * 125)
+    with atomic_file(target) as first:
+        first.write_text("first")
+        write_lines(target, ["second"])
+    assert target.read_text() == "first" and list(tmp_path.iterdir()) == [target]
+
+
+def test_a_failure_that_the_disk_reports_late_keeps_the_old_file(tmp_path, monkeypatch):
+    def no_space(_):
+        raise OSError(28, os.strerror(28))
+
+    write_lines(tmp_path / "a", ["old"])
+    monkeypatch.setattr(os, "fsync", no_space)
+    with pytest.raises(OSError, match=r"No space.*/a'"):
+        write_lines(tmp_path / "a", ["new"])
+    with pytest.raises(OSError, match=r"No space.*/b'"), atomic_folder(tmp_path / "b") as folder:
+        write_lines(folder / "c/d", ["new"])
+    assert os.listdir(tmp_path) == ["a"] and (tmp_path / "a").read_text() == "old\n"
+
+
+def test_results_join_a_folder_that_is_in_use(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with atomic_folder(".") as folder:
+        write_lines(folder / "a/kept", ["1"])
+        write_lines(folder / "a/replaced", ["1"])
+    with atomic_folder(".", merge=True) as folder:
+        write_lines(folder / "a/replaced", ["2"])
+        assert (tmp_path / "a/replaced").read_text() == "1\n"
+    assert os.listdir() == ["a"]
+    assert [np.loadtxt(f"a/{name}") for name in ("kept", "replaced")] == [1, 2]
+
+
+@pytest.mark.parametrize("device", ["gpu", "cuda:99"])
+def test_a_device_that_is_not_there_is_misuse(device, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["infer", "masked_set", "a", "--checkpoint", "b", "--out", "c", "--device", device])
+    assert f"cannot use '{device}'" in capsys.readouterr().err

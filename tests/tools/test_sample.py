@@ -1,0 +1,54 @@
+import re
+import sys
+
+import numpy as np
+import soundfile
+
+from fairseq_speech_ext.cli.main import main
+from fairseq_speech_ext.formats.table import read_table
+from fairseq_speech_ext.formats.video.frames import read_grey_video
+from tests.support import CHECKOUT, run
+
+
+def contents(folder):
+    return {p.relative_to(folder): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+
+
+def test_speech_lies_exactly_inside_the_listed_words(corpus):
+    words = [row for _, row in read_table(corpus / "words.tsv", ["id"])]
+    for _, row in read_table(corpus / "transcripts.tsv", ["id"]):
+        own = [word for word in words if word["id"] == row["id"]]
+        assert " ".join(word["word"] for word in own) == row["text"]
+        samples, rate = soundfile.read(corpus / "audio" / f"{row['id']}.wav")
+        for word in own:
+            span = samples[round(float(word["start"]) * rate) : round(float(word["end"]) * rate)]
+            assert min(abs(span[:160]).max(), abs(span[-160:]).max()) > 0.004
+            span[:] = 0
+        assert abs(samples).max() < 0.004
+
+
+def test_the_mouth_opens_with_the_sound(corpus):
+    samples, _ = soundfile.read(corpus / "audio/bass_00000.wav")
+    frames = read_grey_video(corpus / "video/bass_00000.mp4")
+    loudness = samples.reshape(len(frames), 640).std(1)
+    assert np.corrcoef(loudness, (frames < 40).mean((1, 2)))[0, 1] > 0.5
+
+
+def test_the_corpus_is_repeatable_labelled_and_never_overwritten(tmp_path, capsys):
+    for name in ("a", "b"):
+        assert main(["sample", str(tmp_path / name), "--utterances", "4"]) == 0
+    assert main(["sample", str(tmp_path / "a"), "--seed", "2"]) == 2
+    assert "already exists" in capsys.readouterr().err
+    assert contents(tmp_path / "a") == contents(tmp_path / "b")
+    assert "SYNTHETIC" in (tmp_path / "a/README.txt").read_text()
+
+
+def test_the_demo_trains_every_system_and_ends_with_a_table(tmp_path):
+    output = run(sys.executable, "-m", "recipes.demo", "--out", tmp_path / "demo", "--quick")
+    header, *rows = output.split("Validation scores")[1].strip().splitlines()[2:]
+    assert header.split() == ["model", "score", "first", "last", "outputs"]
+    assert len(rows) >= len(list(CHECKOUT.glob("recipes/*/demo.py")))
+    for model, _, first, last, _ in (re.split("  +", row) for row in rows):
+        assert np.isfinite([float(first), float(last)]).all()
+        assert (tmp_path / "demo" / model / "checkpoint_last.pt").exists()
+        assert f"<h2>{model}</h2>" in (tmp_path / "demo/index.html").read_text()
