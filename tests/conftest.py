@@ -4,6 +4,7 @@ import pytest
 import torch
 from hypothesis import settings
 
+from fairseq_speech_ext import problems
 from fairseq_speech_ext.tools.sample.corpus import write_sample_corpus
 
 pytest_plugins = ["tests.miniature"]
@@ -11,6 +12,8 @@ pytest_plugins = ["tests.miniature"]
 # Test files run side by side, so each process keeps to one thread.
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
+
+problems.RETRY_SECONDS = 0  # or every bad file costs a pause
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -6,6 +6,7 @@ from typing import Any, Optional
 
 from ..dsp.filterbank import BANDS
 from ..problems import ConfigError
+from ..training.checkpoint import known_keys
 from ..training.config import SpeechTaskConfig, absolute_path, list_of, option
 
 MODALITIES = ("audio", "video")
@@ -146,3 +147,23 @@ class AVHubertTaskConfig(SpeechTaskConfig):
                 f"noise_prob is {self.noise_prob} but there is no noise to add",
                 fix="Set noise_wav to the folder of the noise lists.",
             )
+
+
+# Decoding does not inherit these from training: it scores every row, on clean audio.
+_TRAINING_ONLY_KEYS = (
+    *AVHubertTaskConfig.RUN_KEYS,
+    "label_dir",
+    "max_sample_size",
+    "min_sample_size",
+    "max_trim_sample_size",
+    "noise_wav",
+    "noise_prob",
+    "noise_snr",
+    "noise_num",
+)
+
+
+def decoding_config(saved: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """The task config for decoding with a checkpoint; the user's keys win."""
+    reset = {key: getattr(AVHubertTaskConfig, key) for key in _TRAINING_ONLY_KEYS}
+    return {**known_keys(AVHubertTaskConfig, saved), **reset, **given}

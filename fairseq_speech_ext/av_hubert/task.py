@@ -17,44 +17,31 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 from ..data.dataset import Batch
 from ..problems import ConfigError, DataError, nearest_hint
 from ..training import fairseq_patches
-from ..training.checkpoint import blaming, known_keys, read_checkpoint
+from ..training.checkpoint import citing_checkpoint, read_checkpoint
 from ..training.config import as_dict
 from ..training.task import SpeechTask
-from .config import AVHubertTaskConfig
+from .config import AVHubertTaskConfig, decoding_config
 from .data.dataset import AVHubertDataset
 from .data.vocabulary import Vocabulary, read_symbols, read_tokenizer
 from .model import scoring
 from .model.decoding import BeamSearch, GreedyCtcSearch, as_words
 from .model.files import FileModel
 from .model.published import pickled_vocabularies
+from .tools.checks import AVHubertInspector
+from .tools.commands import COMMANDS
+from .tools.pictures import AVHubertPictures
 
 logger = logging.getLogger(__name__)
 
 _PREPARE = "Name a data folder, as `fairseq-speech prepare av_hubert_pretraining manifests` writes."
 
-# Decoding does not inherit these from training: it scores every row, on clean audio.
-_TRAINING_ONLY_KEYS = (
-    *AVHubertTaskConfig.RUN_KEYS,
-    "label_dir",
-    "max_sample_size",
-    "min_sample_size",
-    "max_trim_sample_size",
-    "noise_wav",
-    "noise_prob",
-    "noise_snr",
-    "noise_num",
-)
-
-
-def decoding_config(saved: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """The task config for decoding with a checkpoint; the user's keys win."""
-    reset = {key: getattr(AVHubertTaskConfig, key) for key in _TRAINING_ONLY_KEYS}
-    return {**known_keys(AVHubertTaskConfig, saved), **reset, **given}
-
 
 @register_task("av_hubert_pretraining", dataclass=AVHubertTaskConfig)
 class AVHubertTask(SpeechTask):
     config_class = AVHubertTaskConfig
+    inspector = AVHubertInspector
+    pictures = AVHubertPictures
+    commands = COMMANDS
     cfg: AVHubertTaskConfig
 
     def __init__(self, cfg: Any) -> None:
@@ -66,7 +53,7 @@ class AVHubertTask(SpeechTask):
             defaults = as_dict(AVHubertTaskConfig())
             given = {key: value for key, value in as_dict(cfg).items() if value != defaults[key]}
             self.cfg = AVHubertTaskConfig.resolve(decoding_config(state["cfg"]["task"], given))
-            with blaming(checkpoint):
+            with citing_checkpoint(checkpoint):
                 self.load_state_dict(state.get("task_state") or {})
             self.labels_are_optional = True
 
@@ -118,7 +105,9 @@ class AVHubertTask(SpeechTask):
                 logger.warning("%s does not exist: decoding without references", path)
                 cfg = dataclasses.replace(cfg, labels=[])
         cfg.check_for_loading()  # before a missing dictionary hides a wrong setting
-        return AVHubertDataset(cfg, split, self.vocabularies, training=training)
+        return AVHubertDataset(
+            cfg, split, self.vocabularies, training=training, problems=self.problems
+        )
 
     def find_splits(self) -> list[str]:
         tables = {path.stem for path in Path(self.cfg.data).glob("[!.]*.tsv")}
@@ -192,7 +181,7 @@ class AVHubertTask(SpeechTask):
         self._vocabularies = _stored_vocabularies(state_dict) or self._vocabularies
 
     def _require_vocabularies_of(self, checkpoint: str) -> None:
-        with blaming(checkpoint):
+        with citing_checkpoint(checkpoint):
             stored = _stored_vocabularies(read_checkpoint(checkpoint).get("task_state") or {})
         for name, then, now in zip(self.cfg.labels, stored, self.vocabularies):
             if then.symbols != now.symbols:

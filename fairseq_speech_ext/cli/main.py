@@ -6,15 +6,16 @@ import argparse
 import copy
 import difflib
 import logging
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from fairseq.utils import import_user_module
 
 from ..problems import ConfigError, DataError, nearest_hint
-from ..tools.commands import Command, commands_of, positive_int
+from ..tools.commands import Command, positive_int
 from ..tools.sample.corpus import write_sample_corpus
 from ..training.model import CONFIG_DIR
 from ..training.registry import speech_tasks
@@ -29,10 +30,11 @@ _TASK_COMMANDS = {
 class _Parser(argparse.ArgumentParser):
     """Suggests the nearest command, task, choice or option."""
 
-    def _check_value(self, action: argparse.Action, value: Any) -> None:
-        if action.choices is not None and value not in action.choices:
-            hint = nearest_hint(str(value), map(str, action.choices))
-            raise argparse.ArgumentError(action, f"invalid choice: {value!r}. {hint}")
+    def error(self, message: str) -> NoReturn:
+        if found := re.fullmatch(r"(.*invalid choice: '(.*)') \(choose from (.*)\)", message):
+            choices = [choice.strip("'") for choice in found[3].split(", ")]
+            message = f"{found[1]}. {nearest_hint(found[2], choices)}"
+        super().error(message)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -57,7 +59,8 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     args, rest = parser.parse_known_args(argv)
     # argparse does not return to a positional list once an option has interrupted it.
     if rest and (not hasattr(args, "overrides") or any(word.startswith("-") for word in rest)):
-        close = difflib.get_close_matches(rest[0], args.parser._option_string_actions, n=1)
+        options = re.findall(r"--\w[\w-]*", args.parser.format_usage())
+        close = difflib.get_close_matches(rest[0], options, n=1)
         hint = f". Did you mean {close[0]}?" if close else ""
         args.parser.error(f"unrecognized arguments: {' '.join(rest)}{hint}")
     if rest:
@@ -104,7 +107,7 @@ def build_parser() -> argparse.ArgumentParser:
         group = commands.add_parser(name, help=summary, description=summary, epilog=epilog)
         tasks = group.add_subparsers(title="tasks", metavar="TASK", required=True)
         for task_name, task in speech_tasks().items():
-            if command := commands_of(task).get(name):
+            if command := task.commands.get(name):
                 _add(tasks, task_name, command)
     return parser
 

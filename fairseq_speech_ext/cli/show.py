@@ -35,7 +35,7 @@ def _run(args: argparse.Namespace) -> None:
     for package in ("matplotlib", "jinja2"):
         import_extra(package, "show")
     from ..tools.show.page import Section, render_page
-    from ..tools.show.plots import draw_batch
+    from ..tools.show.plots import plot_batch
 
     limits = {"batch_size": args.batch_size, "max_tokens": args.max_tokens}
     preview = load_preview(
@@ -43,7 +43,7 @@ def _run(args: argparse.Namespace) -> None:
     )
     if suffix == ".png":
         heading = f"{args.task}: split {args.split}, {preview.place}", preview.settings
-        content = draw_batch(heading, preview.examples())
+        content = plot_batch(heading, preview.examples())
     else:
         content = render_page(args.task, [Section(args.split, preview)])
     with atomic_file(args.out) as partial:

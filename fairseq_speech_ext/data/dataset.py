@@ -1,111 +1,91 @@
-"""The base dataset: order, sizes, batches and draws."""
+"""The base dataset: one path from a row to an item, and from items to a batch."""
 
 from __future__ import annotations
 
 import copy
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from functools import cached_property
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import torch
-from fairseq.data import FairseqDataset, data_utils
 from torch.utils.data import get_worker_info
 
 from ..formats.arrays.pack import Pack
 from ..formats.arrays.pack_shard import Record
-from ..problems import ConfigError, DataError, PathLike
-from ..training.config import SpeechTaskConfig
-from .bad_items import BadItems
-from .draws import keyed_generator
-from .packs import PackSpec, open_pack
-from .shared_memory import Parcel
+from ..problems import ConfigError, DataError, PathLike, Problems, leaving_a_worker
+from ..released import ReleasedDatasetHooks
+from .items import Item
+from .ordering import SizedDataset
+from .packs import PackSpec, find_pack, open_pack
+from .shared_memory import WorkerBatch
+from .sources import FileSource, OpenRecord, PackSource, Source
 
-logger = logging.getLogger(__name__)
-
-Item = dict[str, Any]
 Batch = dict[str, Any]
 Dataset = TypeVar("Dataset", bound="SpeechDataset")
 
 
-class SpeechDataset(FairseqDataset):
+class DataSettings(Protocol):
+    """The keys of a task's config that every dataset reads."""
+
+    seed: int
+    shuffle: bool
+    on_error: str
+    max_skipped: int
+    pack_dir: str | None
+
+
+class SpeechDataset(ReleasedDatasetHooks, SizedDataset):
     """A subclass sets `sizes` and writes `utt_id`, `load_item` and `collate`.
 
     It keeps its index in NumPy arrays, holds no open file, and takes every random choice from
-    `draw`. Then a batch depends on neither worker count, rank, read order nor a restart.
+    `draw`. Then a batch depends on neither worker count, rank, read order nor a restart. To take
+    `pack_dir`, it also writes `pack_spec` and `read_record`, and takes its arrays from `record`.
 
-    Every item has `id`. Every batch has `id` (int64 [B]), `utt_id` (B strings) and `net_input`.
-    With `on_error=skip`, a bad item is only `id` and `skipped`, its error's text. Its batch goes
-    without it, and has these texts in the dict `skipped`.
+    A row is what the split lists, and an item is a row that passed the filters: `rows[index]`.
 
-    To take `pack_dir`, it also writes `pack_spec` and `pack_item`, calls `open_pack` as it is
-    built, and takes an item's arrays from `record`.
+    Every item has `id`, `utt_id` and `draw_key`, and all that `collate` needs. So any dataset of
+    the same task and settings can collate it. Every batch has `id` (int64 [B]), `utt_id` (B
+    strings) and `net_input`. With `on_error=skip`, a bad item has `skipped`, its error's text, in
+    place of its arrays. Its batch goes without it, and has these texts in the dict `skipped`.
     """
 
     pack_name = ""
     """Tells this dataset's packs from others. It never changes, even if the class is renamed."""
 
-    sizes: np.ndarray
-    """int64 [N]: what each item costs in a batch, after cropping, in the unit of `max_tokens`."""
-
-    limits_batches = False
-    """Whether `batch_by_size` has a limit of its own, and so needs neither of fairseq's."""
-
-    def __init__(self, config: SpeechTaskConfig, split: str, *, training: bool) -> None:
-        self.split = split
-        self.training = training
-        self.seed = config.seed
-        self.shuffle = config.shuffle
-        self.epoch = 1
-        self.bad_items = BadItems(config.on_error, config.max_skipped)
+    def __init__(
+        self, config: DataSettings, split: str, *, training: bool, problems: Problems | None = None
+    ) -> None:
+        super().__init__(split, training=training, seed=config.seed, shuffle=config.shuffle)
+        self.problems = problems or Problems(config.on_error, config.max_skipped)
         self.left_out: list[str] = []  # the errors of the rows that could not be indexed
         self.dropped: dict[str, int] = {}
-        self.pack: Pack | None = None
-        self.index: dict[str, np.ndarray] = {}  # what was learnt from media headers, by row
         self._pack_dir = config.pack_dir
-        self._kept_rows: np.ndarray | None = None
-        self._feeds_own_collater = False
 
-    def utt_id(self, index: int) -> str:
+    # What a subclass writes.
+
+    def load_item(self, index: int) -> dict[str, Any]:
+        """The item's own values. In an `Item`, some may be `LazyArray`s."""
         raise NotImplementedError
 
-    def load_item(self, index: int) -> Item:
-        """The item, without `id`."""
-        raise NotImplementedError
-
-    def load_for_collate(self, index: int) -> Item:
-        """The item in any cheaper form that `collate` takes too, for our own iterators."""
-        return self.load_item(index)
-
-    def collate(self, items: Sequence[Item]) -> Batch:
-        """The batch of at least one item, without `id` and `utt_id`."""
+    def collate(self, items: Sequence[dict[str, Any]]) -> Batch:
+        """The batch of at least one item, without `id` and `utt_id`, from the items alone."""
         raise NotImplementedError
 
     def pack_spec(self) -> PackSpec:
         raise ConfigError(f"{type(self).__name__} cannot be packed")
 
-    def pack_item(self, index: int) -> Record:
-        """All that no draw affects, read whole from the user's files and checked."""
+    def read_record(self, row: int) -> Mapping[str, Any] | OpenRecord:
+        """All that no draw affects, from the user's files, and checked.
+
+        To let `open_record` read windows, make it a context manager that yields `LazyArray`s.
+        """
         raise NotImplementedError
 
-    def open_pack(self) -> None:
-        """Set `pack` and `index` from `pack_dir`, if that is given."""
-        self.pack = None if self._pack_dir is None else open_pack(self, self._pack_dir)
-        self.index = {} if self.pack is None else self.pack.index
-
-    def record(self, index: int) -> Record:
-        """`pack_item`, from the pack if there is one. Do not write to its arrays."""
-        return self.pack_item(index) if self.pack is None else self.pack[self.rows[index]]
-
-    @property
-    def rows(self) -> np.ndarray:
-        """The manifest row of each item."""
-        if self._kept_rows is None:
-            self._kept_rows = np.arange(len(self))
-        return self._kept_rows
-
-    def item_key(self, index: int) -> str:
-        return f"{self.split} {index}"
+    def scan_files(self) -> dict[str, np.ndarray]:
+        """Columns by row that come from the media's headers. A pack keeps them."""
+        return {}
 
     def seconds(self, batch: Batch) -> float | None:
         """How much speech a batch holds, padding aside."""
@@ -116,16 +96,39 @@ class SpeechDataset(FairseqDataset):
         sizes = self.sizes[batch["id"].numpy()]
         return int(sizes.sum()), len(sizes) * int(sizes.max())
 
-    def sort_keys(self) -> np.ndarray:
-        """The lengths that order the items."""
-        return self.sizes
+    # What a subclass calls.
 
-    def draw(self, index: int, purpose: str) -> np.random.Generator:
-        """The generator for one choice about one item. Outside training, epochs share it."""
-        return keyed_generator(self.seed, self.epoch if self.training else 0, index, purpose)
+    @cached_property
+    def source(self) -> Source:
+        """Opened at first use."""
+        if self._pack_dir is not None and self.pack_name:
+            if folder := find_pack(self._pack_dir, self.split, training=self.training):
+                pack = open_pack(folder, self.pack_name, self.pack_spec(), self.problems)
+                return PackSource(pack, FileSource(self.read_record))
+        elif self._pack_dir is not None and self.training:
+            raise ConfigError(f"{type(self).__name__} reads no packs", fix="Leave pack_dir out.")
+        return FileSource(self.read_record, self.scan_files())
+
+    @property
+    def pack(self) -> Pack | None:
+        """For those who report where the data comes from."""
+        return self.source.pack if isinstance(self.source, PackSource) else None
+
+    def record(self, index: int) -> Record:
+        """The item's whole record, from either source. Do not write to its arrays."""
+        return self.source.read(self.rows[index])
+
+    def open_record(self, index: int) -> OpenRecord:
+        """The same for reading windows, with `read_steps` or `write_steps`."""
+        return self.source.open(self.rows[index])
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        """The row of each item, rising."""
+        return np.arange(len(self))
 
     def keep_rows(
-        self, source: PathLike, count: int, drop: Mapping[str, np.ndarray], fix: str
+        self, listing: PathLike, count: int, drop: Mapping[str, np.ndarray], fix: str
     ) -> np.ndarray:
         """Positions of the rows that no mask in `drop` marks; logs the count for each reason."""
         kept = np.ones(count, bool)
@@ -138,149 +141,85 @@ class SpeechDataset(FairseqDataset):
         if reasons:
             summary += f"; dropped {', '.join(reasons)}"
         if not kept.any():
-            raise DataError(summary, path=source, fix=fix if count else "Add at least one item.")
-        logger.log(logging.WARNING if reasons else logging.INFO, "%s: %s", source, summary)
-        self._kept_rows = np.flatnonzero(kept)
-        return self._kept_rows
+            raise DataError(summary, path=listing, fix=fix if count else "Add at least one item.")
+        self.problems.note(f"{listing}: {summary}", logging.WARNING if reasons else logging.INFO)
+        self.rows = np.flatnonzero(kept)
+        return self.rows
 
-    def __len__(self) -> int:
-        return len(self.sizes)
+    # What loaders call.
 
-    def __getitem__(self, index: int) -> Item:
-        return self._load(self.load_item, [range(len(self))[index]])[0]
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        with leaving_a_worker():
+            finished = self._load(lambda n: dict(self.load_item(n)), [range(len(self))[index]])
+        return dict(finished[0])
 
-    def __getitems__(self, indices: Sequence[int]) -> list[Item]:
-        """What a DataLoader calls. Another collater, or a subclass's own items, get `self[i]`."""
-        if not (self._feeds_own_collater and _shortcut_is_current(type(self))):
+    def __getitems__(self, indices: Sequence[int]) -> list[Any]:
+        """What a `DataLoader` calls. Lazy arrays stay lazy, for `collater` to write."""
+        if type(self).__getitem__ is not SpeechDataset.__getitem__:
             return [self[index] for index in indices]
-        return self._load(self.load_for_collate, list(map(int, indices)))
+        with leaving_a_worker():
+            return self._load(self.load_item, list(map(int, indices)))
 
-    def collater(self, samples: Sequence[Item]) -> Batch:
-        # fairseq pads short shards with empty batches.
-        if not samples:
+    def collater(self, samples: Sequence[dict[str, Any]]) -> Batch:
+        if not samples:  # fairseq pads short shards with empty batches
             return {}
-        skipped = {self.item_key(s["id"]): s["skipped"] for s in samples if "skipped" in s}
-        good = [sample for sample in samples if "skipped" not in sample]
-        good = good or [self._stand_in(samples[0]["id"], skipped)]
-        ids = [sample["id"] for sample in good]
-        batch = {
-            "id": torch.tensor(ids, dtype=torch.int64),
-            "utt_id": [self.utt_id(index) for index in ids],
-            **self.collate(good),
-        }
-        if skipped:
-            batch["skipped"] = skipped
-            if not self._feeds_own_collater:  # our iterators count them in the main process
-                self.bad_items.add(skipped)
-        return batch if get_worker_info() is None else Parcel(batch)
-
-    @property
-    def can_reuse_epoch_itr_across_epochs(self) -> bool:
-        # A reused iterator keeps its workers, which would stay at epoch 1.
-        return False
-
-    def set_epoch(self, epoch: int) -> None:
-        self.epoch = epoch
+        skipped = {bad["skip_key"]: bad["skipped"] for bad in samples if "skipped" in bad}
+        items = [self._complete(sample) for sample in samples if "skipped" not in sample]
+        with leaving_a_worker():
+            items = items or [self._stand_in(samples[0], skipped)]
+            batch = {
+                "id": torch.tensor([item["id"] for item in items], dtype=torch.int64),
+                "utt_id": [item["utt_id"] for item in items],
+                **self.collate(items),
+            }
+            if skipped:
+                batch["skipped"] = skipped
+                self.problems.count(skipped)
+        return batch if get_worker_info() is None else WorkerBatch(batch)
 
     def at_epoch(self: Dataset, epoch: int) -> Dataset:
-        """A view for one iterator that uses `collater`. It has an epoch of its own."""
+        """A view for one iterator, whose consumer counts the batches' `skipped`."""
         view = copy.copy(self)
         view.set_epoch(epoch)
-        view._feeds_own_collater = True
+        view.problems = self.problems.uncounted()
         return view
 
-    def size(self, index: int) -> int:
-        return int(self.sizes[index])
+    def skip_key(self, index: int) -> str:
+        """Tells a bad item from all others, in any worker and on any rank."""
+        return f"{self.split} {index} {self.utt_id(index)}"
 
-    def num_tokens(self, index: int) -> int:
-        return self.size(index)
+    def _load(self, load: Callable[[int], dict[str, Any]], indices: list[int]) -> list[Item]:
+        skipped = self.problems.skipped
+        known_bad = [index for index in indices if skipped and self.skip_key(index) in skipped]
+        loaded, errors = self.problems.attempt(load, indices, known_bad)
+        for index, error in errors.items():
+            bad = {"skipped": str(error), "skip_key": self.skip_key(index)}
+            loaded[index] = {**bad, "size": self.size(index)}
+        return [self._identified(index, loaded[index]) for index in indices]
 
-    def num_tokens_vec(self, indices: np.ndarray) -> np.ndarray:
-        return self.sizes[indices]
+    def _identified(self, index: int, values: dict[str, Any]) -> Item:
+        item = Item(id=index, draw_key=self.draw_key(index))
+        item.update(dict.items(values))  # as they are, lazy or not
+        if "utt_id" not in item:
+            item["utt_id"] = self.utt_id(index)
+        return item
 
-    def ordered_indices(self) -> np.ndarray:
-        """Longest first. Ties are drawn anew in each epoch, or without `shuffle` run backwards."""
-        count = len(self)
-        ties = self.draw(-1, "order").permutation(count) if self.shuffle else np.arange(count)
-        return ties[np.argsort(self.sort_keys()[ties], kind="stable")][::-1].astype(np.int64)
+    def _complete(self, sample: dict[str, Any]) -> dict[str, Any]:
+        """One that the user has rebuilt from `id` and its arrays can only be our own."""
+        is_whole = "utt_id" in sample and "draw_key" in sample
+        return sample if is_whole else self._identified(sample["id"], sample)
 
-    def filter_indices_by_size(
-        self, indices: np.ndarray, max_sizes: Any
-    ) -> tuple[np.ndarray, list[int]]:
-        # An encoder-decoder model gives (source limit, target limit).
-        limit = max_sizes[0] if isinstance(max_sizes, (tuple, list)) else max_sizes
-        if limit is None:
-            return indices, []
-        fits = self.sizes[indices] <= limit
-        return indices[fits], indices[~fits].tolist()
-
-    def without_oversized(self, indices: np.ndarray, max_sizes: Any) -> np.ndarray:
-        """Filter by size, naming what is left out."""
-        kept, skipped = self.filter_indices_by_size(indices, max_sizes)
-        if skipped:
-            problem = f"{self._describe(skipped)} longer than the limit of {max_sizes}"
-            if not len(kept):
-                raise DataError(f"all {problem}", fix="Raise max_tokens.")
-            logger.warning("skipping %s; raise max_tokens to keep them", problem)
-        return kept
-
-    def batch_by_size(
-        self,
-        indices: np.ndarray,
-        max_tokens: int | None = None,
-        max_sentences: int | None = None,
-        required_batch_size_multiple: int = 1,
-    ) -> list[np.ndarray]:
-        """fairseq's batches, but an item above `max_tokens` gets a batch of its own."""
-        indices = np.asarray(indices, np.int64)
-        costs = self.num_tokens_vec(indices).astype(np.int64)
-        if max_tokens is not None and (costs > max_tokens).any():
-            oversized = self._describe(indices[costs > max_tokens].tolist())
-            logger.warning("%s longer than max_tokens=%d go one to a batch", oversized, max_tokens)
-            costs = np.minimum(costs, max_tokens)
-        return data_utils.batch_by_size(
-            indices,
-            num_tokens_fn=self.num_tokens,
-            num_tokens_vec=costs,
-            max_tokens=max_tokens,
-            max_sentences=max_sentences,
-            required_batch_size_multiple=required_batch_size_multiple,
-        )
-
-    def _load(self, load: Callable[[int], Item], indices: list[int]) -> list[Item]:
-        problems = self.bad_items.problems
-        known = [index for index in indices if problems and self.item_key(index) in problems]
-        items, errors = self.bad_items.attempt(load, indices, hurried=known)
-        return [
-            {"id": index, "skipped": errors[index]}
-            if index in errors
-            else {"id": index, **items[index]}
-            for index in indices
-        ]
-
-    def _stand_in(self, bad: int, skipped: dict[str, str]) -> Item:
-        """The next good item, for a batch that has none: an empty one still costs an update."""
-        others = np.roll(np.arange(len(self)), -bad)[1:]
-        fits = self.sizes[others] <= self.sizes[bad]
+    def _stand_in(self, bad: dict[str, Any], skipped: dict[str, str]) -> dict[str, Any]:
+        """A good item for a batch that has none: an empty one still costs an update."""
+        others = np.roll(np.arange(len(self)), -bad["id"] - 1)
+        fits = self.sizes[others] <= bad["size"]
         larger = others[~fits]
         for index in np.r_[others[fits], larger[np.argsort(self.sizes[larger], kind="stable")]]:
+            if self.skip_key(index) in skipped:
+                continue
             if "skipped" not in (item := self[index]):
                 return item
-            skipped[self.item_key(index)] = item["skipped"]
-            if len(skipped) > self.bad_items.limit:
-                raise self.bad_items.too_many(item["skipped"])
-        raise DataError(f"every item of {self.split!r} is bad. One: {skipped[self.item_key(bad)]}")
-
-    def _describe(self, indices: Sequence[int]) -> str:
-        examples = ", ".join(f"{self.utt_id(index)!r}: {self.size(index)}" for index in indices[:3])
-        return f"{len(indices)} items of split {self.split!r} (such as {examples})"
-
-
-def _shortcut_is_current(dataset_class: type) -> bool:
-    """Whether no subclass has changed items or batches since `load_for_collate` was written."""
-    for cls in dataset_class.__mro__:
-        if "load_for_collate" in vars(cls):
-            return True
-        if vars(cls).keys() & {"__getitem__", "load_item", "collate", "collater"}:
-            break
-    return False
+            skipped[item["skip_key"]] = item["skipped"]
+            if len(skipped) > self.problems.limit:
+                raise self.problems.too_many(item["skipped"])
+        raise DataError(f"every item of {self.split!r} is bad. One: {bad['skipped']}")

@@ -13,7 +13,7 @@ import numpy as np
 from tqdm import tqdm
 
 from ..formats.atomic import atomic_file
-from .bad_items import BadItems
+from ..problems import DataError, Problems
 
 logger = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ def scan_headers(
     name: str,
     stamps: Iterable[int],
     read: Callable[[int], Iterable[Sequence[Any]]],
-    bad_items: BadItems,
+    problems: Problems,
 ) -> tuple[np.ndarray, Columns]:
     """The rows that `read(position)` yields for each file: whose each is, and their columns.
 
@@ -62,9 +62,9 @@ def scan_headers(
     remembered = current.copy()
     with tqdm(total=len(wanted), desc="reading headers", unit="file", delay=2, leave=False) as bar:
         for first in range(0, len(wanted), _BLOCK):
-            rows, errors = _read_block(wanted[first : first + _BLOCK], read, bad_items, bar)
+            rows, errors = _read_block(wanted[first : first + _BLOCK], read, problems, bar)
             for error in errors.values():
-                bad_items.report(error)
+                problems.report(error)
             remembered[list(errors)] = UNKNOWN
             parts += [[np.array(column) for column in zip(*rows)]] if rows else []
     if not parts:
@@ -80,9 +80,9 @@ def scan_headers(
 def _read_block(
     positions: np.ndarray,
     read: Callable[[int], Iterable[Sequence[Any]]],
-    bad_items: BadItems,
+    problems: Problems,
     bar: tqdm,
-) -> tuple[list[tuple[Any, ...]], dict[int, str]]:
+) -> tuple[list[tuple[Any, ...]], dict[int, DataError]]:
     found: dict[int, list[tuple[Any, ...]]] = {}
 
     def collect(position: int) -> None:
@@ -91,7 +91,7 @@ def _read_block(
         for row in read(position):
             rows.append((position, *row))
 
-    _, errors = bad_items.attempt(collect, positions.tolist())
+    _, errors = problems.attempt(collect, positions.tolist())
     return [row for rows in found.values() for row in rows], errors
 
 

@@ -9,22 +9,22 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
-from ..problems import ConfigError
+from ..problems import ConfigError, Problems
 from .dataset import Batch, SpeechDataset
 
 
 class _CountingLoader(DataLoader):
     """Counts skipped items in the main process, where those of all workers meet."""
 
-    dataset: SpeechDataset
+    problems: Problems
 
     def __iter__(self) -> Any:
         batches = super().__iter__()
-        return self._counted(batches) if self.dataset.bad_items.skips else batches
+        return self._counted(batches) if self.problems.skips else batches
 
     def _counted(self, batches: Iterator[Batch]) -> Iterator[Batch]:
         for batch in batches:
-            self.dataset.bad_items.add(batch.get("skipped", {}))
+            self.problems.count(batch.get("skipped", {}))
             yield batch
 
 
@@ -44,17 +44,19 @@ def build_dataloader(
     limits = [limit for limit in (max_tokens, batch_size) if limit is not None]
     if not (limits or dataset.limits_batches) or min(limits, default=1) < 1:
         raise ConfigError("give a positive max_tokens or batch_size, or both")
-    dataset = dataset.at_epoch(epoch)
+    problems, dataset = dataset.problems, dataset.at_epoch(epoch)
     indices = dataset.ordered_indices()
     if dataset.training:
         indices = dataset.without_oversized(indices, max_tokens)
     batches = [batch.tolist() for batch in dataset.batch_by_size(indices, max_tokens, batch_size)]
     if dataset.training:
         np.random.RandomState(dataset.seed + epoch).shuffle(batches)  # as fairseq's iterator does
-    return _CountingLoader(
+    loader = _CountingLoader(
         dataset,
         batch_sampler=batches,
         collate_fn=dataset.collater,
         num_workers=num_workers,
         generator=torch.Generator(),  # or starting the loader draws from torch's global one
     )
+    loader.problems = problems
+    return loader

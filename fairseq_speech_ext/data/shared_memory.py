@@ -26,7 +26,7 @@ _HEADROOM = 1.25
 _slabs: deque[Tensor] = deque(maxlen=16)
 
 
-class Parcel(dict[str, Any]):
+class WorkerBatch(dict[str, Any]):
     """A batch in a worker. It arrives as a plain dict."""
 
 
@@ -64,10 +64,10 @@ class _Joiner(pickle.Unpickler):
         return tensor if kind is Tensor else tensor.as_subclass(kind)
 
 
-def _send(parcel: Parcel) -> tuple[Any, ...]:
+def _send(batch: WorkerBatch) -> tuple[Any, ...]:
     stream = io.BytesIO()
     splitter = _Splitter(stream)
-    splitter.dump(dict(parcel))
+    splitter.dump(dict(batch))
     slab = _free_slab(splitter.size) if splitter.large else None
     if slab is not None:
         memory = slab.numpy()
@@ -96,4 +96,4 @@ def _free_slab(size: int) -> Tensor:
     return _slabs[-1]
 
 
-ForkingPickler.register(Parcel, _send)
+ForkingPickler.register(WorkerBatch, _send)

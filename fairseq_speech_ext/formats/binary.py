@@ -9,15 +9,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, BinaryIO
 
-from ..problems import DataError, PathLike
+from ..problems import ConfigError, DataError, PathLike
 from . import limits
 
 REPLACE = "Replace the file or leave it out."
 OUT_OF_MEMORY = "needs more memory than is free"
-
-
-class EntryError(Exception):
-    """(problem, fix) about a file or an scp entry. `reading` and `Scp.open` add which one."""
 
 
 @contextmanager
@@ -26,8 +22,10 @@ def reading(path: PathLike, kind: str | None = None, buffering: int = -1) -> Ite
     try:
         with open_regular(path, buffering) as stream:
             yield stream
-    except EntryError as error:
-        raise DataError(error.args[0], path=path, fix=error.args[1]) from error
+    except DataError as error:
+        if error.path is not None or isinstance(error, ConfigError):
+            raise
+        raise error.at(path) from error
     except MemoryError as error:
         raise DataError(OUT_OF_MEMORY, path=path, fix=REPLACE) from error
     except OSError as error:
@@ -56,23 +54,23 @@ def peek(stream: BinaryIO, count: int) -> bytes:
 def require_readable(size: int) -> None:
     """Check the bytes that a read would need, before anything is allocated for it."""
     if size > limits.MAX_READ_BYTES:
-        raise EntryError(
+        raise DataError(
             f"needs {size} bytes in one read, and the limit is {limits.MAX_READ_BYTES >> 20} MiB",
-            "Cut it into shorter pieces, or leave it out.",
+            fix="Cut it into shorter pieces, or leave it out.",
         )
 
 
 def require_plausible(unpacked: int, stored: int) -> None:
     if unpacked > max(limits.FREE_BYTES, limits.MAX_EXPANSION * stored):
-        raise EntryError(
+        raise DataError(
             f"would unpack from {stored} to {unpacked} bytes, and the limit is "
             f"{limits.MAX_EXPANSION} times its size",
-            "Save it dense and uncompressed, or leave it out.",
+            fix="Save it dense and uncompressed, or leave it out.",
         )
 
 
 def require_size(found: int, expected: int) -> None:
     if found < expected:
-        raise EntryError(
-            f"is cut short: found {found} bytes, expected at least {expected}", REPLACE
+        raise DataError(
+            f"is cut short: found {found} bytes, expected at least {expected}", fix=REPLACE
         )

@@ -6,7 +6,10 @@ from types import MappingProxyType
 
 from ..problems import ConfigError
 from ..training.config import SpeechConfig, SpeechTaskConfig, option
-from .data.masks import FEW, MASK_TYPES
+
+MASK_TYPES = ("arb_expand", "expand", "few_expand", "det_expand", "complete")
+FEW = 8
+"""One row in this many is the border between `few_expand` and `expand`."""
 
 
 @dataclass

@@ -15,6 +15,9 @@ from .config import MaskedSetTaskConfig
 from .data.dataset import MaskedSetDataset
 from .data.extraction import Settings, read_settings
 from .data.index import find_splits
+from .tools.checks import MaskedSetInspector
+from .tools.commands import COMMANDS
+from .tools.pictures import MaskedSetPictures
 
 _MOMENT_UTTERANCES = 200
 
@@ -24,6 +27,9 @@ class MaskedSetTask(SpeechTask):
     """A model takes its input width from `feature_width`."""
 
     config_class = MaskedSetTaskConfig
+    inspector = MaskedSetInspector
+    pictures = MaskedSetPictures
+    commands = COMMANDS
     cfg: MaskedSetTaskConfig
 
     def __init__(self, cfg: Any) -> None:
@@ -46,7 +52,7 @@ class MaskedSetTask(SpeechTask):
         return frames.mean(axis=0, dtype=np.float64), frames.std(axis=0, dtype=np.float64)
 
     def build_dataset(self, split: str, *, training: bool) -> MaskedSetDataset:
-        dataset = MaskedSetDataset(self.cfg, split, training=training)
+        dataset = MaskedSetDataset(self.cfg, split, training=training, problems=self.problems)
         if self._width is None:
             self._width, self.extraction = dataset.width, read_settings(Path(self.cfg.data))
         if dataset.width != self._width:

@@ -1,11 +1,17 @@
 """The task's config. The defaults are those of the published recipe."""
 
+import math
 from dataclasses import dataclass
 
 from ..dsp.mel import MelSpectrogram
 from ..problems import ConfigError
 from ..training.config import SpeechTaskConfig, option
-from .data.features import SILENCE
+
+# A mel is (ln(energy + FLOOR) - MEAN) / STD.
+FLOOR = 1e-5
+MEAN = -4.0
+STD = 4.0
+SILENCE = (math.log(FLOOR) - MEAN) / STD
 
 
 @dataclass

@@ -13,7 +13,11 @@ from ..training.gan.task import GanTask, Network
 from .config import MelConversionConfig
 from .data.dataset import MelConversionDataset
 from .data.lists import ClipList, list_path, read_speaker_names
+from .model.stargan import StarGANv2VC
 from .model.weights import load_starting_weights
+from .tools.checks import MelConversionInspector
+from .tools.commands import COMMANDS
+from .tools.pictures import MelConversionPictures
 
 logger = logging.getLogger(__name__)
 
@@ -33,6 +37,9 @@ _PUBLISHED = Network(
 @register_task("mel_conversion", dataclass=MelConversionConfig)
 class MelConversionTask(GanTask):
     config_class = MelConversionConfig
+    inspector = MelConversionInspector
+    pictures = MelConversionPictures
+    commands = COMMANDS
     networks = (
         _PUBLISHED,
         dataclasses.replace(_PUBLISHED, name="mapping_network", network_lr=2e-6),
@@ -46,7 +53,7 @@ class MelConversionTask(GanTask):
         self.speaker_names: list[str] = []
 
     def build_dataset(self, split: str, *, training: bool) -> MelConversionDataset:
-        return MelConversionDataset(self.cfg, split, training=training)
+        return MelConversionDataset(self.cfg, split, training=training, problems=self.problems)
 
     def find_splits(self) -> list[str]:
         lists = Path(self.cfg.data).glob("[!.]*_list.txt")
@@ -62,7 +69,8 @@ class MelConversionTask(GanTask):
             self.cfg.num_domains = 1 + int(clips.speakers.max())
             logger.info("the training list has %d speakers", self.cfg.num_domains)
         model = super().build_model(cfg)
-        load_starting_weights(model)
+        if isinstance(model, StarGANv2VC):
+            load_starting_weights(model)
         return model
 
     def begin_epoch(self, epoch: int, model: Any) -> None:

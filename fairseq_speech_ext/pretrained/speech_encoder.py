@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from ..formats.audio.clips import read_audio
-from ..problems import ConfigError, DataError, PathLike, import_extra
+from ..problems import ConfigError, DataError, PathLike, citing, import_extra
 from ..tools.commands import positive_int
 
 DEFAULT_ENCODER = "microsoft/wavlm-large"
@@ -56,10 +56,8 @@ class SpeechEncoder:
     def encode_file(self, path: PathLike) -> np.ndarray:
         """`encode` for an audio file of any rate."""
         samples = read_audio(path, ENCODER_RATE)
-        try:
+        with citing(path):
             return self.encode(samples)
-        except DataError as error:
-            raise DataError(str(error), path=path) from error
 
     def encode(self, samples: np.ndarray) -> np.ndarray:
         """float32 [T, width] from 16 kHz samples. Over a minute is encoded in equal pieces."""

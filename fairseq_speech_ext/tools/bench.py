@@ -7,7 +7,7 @@ import signal
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from types import FrameType
 from typing import Any, NamedTuple
@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..data.dataset import Batch, SpeechDataset
+from ..training.fairseq_patches import closing_epoch
 from ..training.task import SpeechTask
 
 _FEWEST_ITEMS_IN_AN_EPOCH = 50_000
@@ -71,9 +72,9 @@ def epochs_of_batches(
             data_buffer_size=0,  # its thread cannot be stopped, and would slow what follows
         )
         batches = iterator.next_epoch_itr()
-        with closing(batches._itr):  # ends the workers of an epoch that is left early
+        with closing_epoch(batches):
             for batch in batches:
-                dataset.bad_items.add(batch.get("skipped", {}))
+                dataset.problems.count(batch.get("skipped", {}))
                 yield batch
 
 

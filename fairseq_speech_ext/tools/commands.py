@@ -1,16 +1,13 @@
 """How a system offers commands to `fairseq-speech`.
 
-The module `commands` beside a task holds `COMMANDS`, a dict from command name to `Command`.
+A task's attribute `commands` maps `prepare` and `infer` to a `Command`.
 """
 
 from __future__ import annotations
 
 import argparse
-import importlib
-import importlib.util
 import re
 from collections.abc import Callable, Iterable
-from types import ModuleType
 from typing import Any, NamedTuple
 
 import torch
@@ -27,18 +24,6 @@ class Command(NamedTuple):
     example: str
     add_arguments: Callable[[argparse.ArgumentParser], None]
     run: Callable[[argparse.Namespace], None]
-
-
-def module_beside(task: type[SpeechTask], name: str) -> ModuleType | None:
-    """The module of that name in the task's own package, if there is one."""
-    package = task.__module__.rpartition(".")[0]
-    if not package or importlib.util.find_spec(f"{package}.{name}") is None:
-        return None
-    return importlib.import_module(f"{package}.{name}")
-
-
-def commands_of(task: type[SpeechTask]) -> dict[str, Command]:
-    return getattr(module_beside(task, "commands"), "COMMANDS", {})
 
 
 def add_data_arguments(parser: argparse.ArgumentParser) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import math
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -14,10 +14,11 @@ import numpy as np
 from tqdm import tqdm
 
 from ..data.dataset import SpeechDataset
-from ..data.packs import require_unchanged, spot_checks, why_stale
+from ..data.packs import why_stale
+from ..data.sources import require_unchanged, spot_checks
 from ..formats.arrays import pack as pack_format
 from ..formats.arrays.pack import HEADER_NAME, PROBLEM, Header
-from ..formats.arrays.pack_shard import Record, map_record, read_offsets, write_shard
+from ..formats.arrays.pack_shard import Record, map_record, narrowest, read_offsets, write_shard
 from ..problems import ConfigError, DataError
 from .parallel import map_unordered
 
@@ -42,6 +43,8 @@ class _Plan(NamedTuple):
     header: Header
     columns: dict[str, np.ndarray]
     item_bytes: float
+    read: Callable[[int], Record]
+    """An item's record as it is stored."""
 
 
 def write_pack(
@@ -55,8 +58,9 @@ def write_pack(
     wanted = [shard for shard in own if shard not in done]
     for shard in spot_checks([shard for shard in own if shard in done]) if done else ():
         plan = plans[shard.plan]
-        first = partial(_first_record, shard, plan.header.fields)
-        require_unchanged(plan.dataset, shard.items[0], first, plan.folder)
+        first, index = partial(_first_record, shard, plan.header.fields), shard.items[0]
+        row, name = plan.dataset.rows[index], plan.dataset.utt_id(index)
+        require_unchanged(first, plan.dataset.source, row, name, plan.folder)
     for plan in plans:
         size = _readable(plan.item_bytes * len(plan.dataset))
         logger.info("%s: %d items, about %s", plan.folder, len(plan.dataset), size)
@@ -69,7 +73,7 @@ def write_pack(
 
     with tqdm(total=sum(len(shard.items) for shard in wanted), desc="packing", unit="item") as bar:
         for shard, errors in map_unordered(_ShardWriter(plans), wanted, min(workers, len(wanted))):
-            plans[shard.plan].dataset.bad_items.add(errors)
+            plans[shard.plan].dataset.problems.count(errors)
             bar.update(len(shard.items))
     if missing := sum(not shard.path.exists() for shard in shards):
         logger.info("this part is done; %d shards of other parts are still missing", missing)
@@ -83,17 +87,18 @@ class _ShardWriter:
         self._plans = plans
 
     def __call__(self, shard: _Shard) -> dict[str, str]:
-        dataset, fields = self._plans[shard.plan].dataset, self._plans[shard.plan].header.fields
+        plan = self._plans[shard.plan]
+        dataset, fields = plan.dataset, plan.header.fields
         errors: dict[str, str] = {}
 
         def records() -> Iterator[Record]:
             for index in shard.items:
-                read, failed = dataset.bad_items.attempt(dataset.pack_item, [index])
+                read, failed = dataset.problems.attempt(plan.read, [index])
                 if failed:
-                    errors[dataset.item_key(index)] = failed[index]
-                    if len(errors) > dataset.bad_items.limit:
-                        raise dataset.bad_items.too_many(failed[index])
-                    text = failed[index].encode(errors="replace")[:_PROBLEM_BYTES]
+                    errors[dataset.skip_key(index)] = str(failed[index])
+                    if len(errors) > dataset.problems.limit:
+                        raise dataset.problems.too_many(failed[index])
+                    text = str(failed[index]).encode(errors="replace")[:_PROBLEM_BYTES]
                     read[index] = {PROBLEM: np.frombuffer(text, np.uint8)}
                 yield read[index]
 
@@ -102,8 +107,10 @@ class _ShardWriter:
 
 
 def _plan(dataset: SpeechDataset, folder: Path) -> _Plan:
-    spec, item_bytes = dataset.pack_spec(), _mean_item_bytes(dataset)
-    columns = pack_format.index_columns(dataset.rows, dataset.index)
+    spec = dataset.pack_spec()
+    read = partial(_narrow_record, dataset, spec.narrow)
+    item_bytes = _mean_item_bytes(dataset, read)
+    columns = pack_format.index_columns(dataset.rows, dataset.source.index)
     full_shards = math.ceil(item_bytes * len(dataset) / _SHARD_BYTES)
     count = min(max(full_shards, _FEWEST_SHARDS), len(dataset))
     header = Header(
@@ -129,19 +136,26 @@ def _plan(dataset: SpeechDataset, folder: Path) -> _Plan:
         header = earlier
     elif foreign:
         raise ConfigError("holds other files", path=folder, fix="Name a new folder with --out.")
-    return _Plan(dataset, folder, header, columns, item_bytes)
+    return _Plan(dataset, folder, header, columns, item_bytes, read)
 
 
-def _mean_item_bytes(dataset: SpeechDataset) -> float:
+def _narrow_record(dataset: SpeechDataset, narrow: Mapping[str, type], index: int) -> Record:
+    return {
+        field: narrowest(values, narrow[field]) if field in narrow else values
+        for field, values in dataset.record(index).items()
+    }
+
+
+def _mean_item_bytes(dataset: SpeechDataset, read: Callable[[int], Record]) -> float:
     """From items of all lengths."""
     count = min(_SAMPLED_ITEMS, len(dataset))
     ranks = (2 * np.arange(count) + 1) * len(dataset) // (2 * count)
     sample = np.argsort(dataset.sort_keys(), kind="stable")[ranks].tolist()
 
     def measure(index: int) -> int:
-        return sum(values.nbytes for values in dataset.pack_item(index).values())
+        return sum(values.nbytes for values in read(index).values())
 
-    sizes, errors = dataset.bad_items.attempt(measure, sample)
+    sizes, errors = dataset.problems.attempt(measure, sample)
     if not sizes:
         raise DataError(f"none of {count} sampled items can be read. One: {errors.popitem()[1]}")
     return sum(sizes.values()) / len(sizes)
@@ -166,12 +180,14 @@ def _is_done(plan: _Plan, shard: _Shard) -> bool:
         ]
     except DataError:
         return False
-    mended, errors = plan.dataset.bad_items.attempt(plan.dataset.pack_item, bad, hurried=bad)
-    plan.dataset.bad_items.add({plan.dataset.item_key(n): error for n, error in errors.items()})
-    return not mended
+    repaired, errors = plan.dataset.problems.attempt(plan.read, bad, known_bad=bad)
+    plan.dataset.problems.count(
+        {plan.dataset.skip_key(n): str(error) for n, error in errors.items()}
+    )
+    return not repaired
 
 
-def _first_record(shard: _Shard, fields: Sequence[str]) -> Record:
+def _first_record(shard: _Shard, fields: Sequence[str], row: int) -> Record:
     start, stop = read_offsets(shard.path, len(shard.items))[:2].tolist()
     record = map_record(str(shard.path), start, stop, fields)
     if PROBLEM in record:

@@ -43,7 +43,7 @@ def load_model(path: PathLike) -> Any:
 
 def load_task_and_model(
     path: PathLike, task_overrides: Mapping[str, Any] | None = None
-) -> tuple[SpeechTask, Any]:
+) -> tuple[Any, Any]:
     """The checkpoint's task, with some keys replaced, and its model in evaluation mode."""
     contents = _read(path)
     if original := _recognise_original(contents, path):
@@ -70,7 +70,7 @@ def restore(
         )
     task = _set_up_task(state["cfg"]["task"], path, task_overrides)
     # A model that refuses its task's settings may be refusing the user's.
-    with blaming(path, spare=(ConfigError,) if task_overrides else ()), _size_limit(path):
+    with citing_checkpoint(path, spare=(ConfigError,) if task_overrides else ()), _size_limit(path):
         task.load_state_dict(state.get("task_state") or {})
         model_config = known_keys(MODEL_DATACLASS_REGISTRY[saved_model["_name"]], saved_model)
         model = task.build_model(OmegaConf.create(model_config), from_checkpoint=True)
@@ -94,16 +94,15 @@ def known_keys(config_class: Any, saved: Mapping[str, Any]) -> dict[str, Any]:
 
 
 @contextmanager
-def blaming(path: PathLike, spare: tuple[type[Exception], ...] = ()) -> Iterator[None]:
+def citing_checkpoint(path: PathLike, spare: tuple[type[Exception], ...] = ()) -> Iterator[None]:
     """Whatever fails in the block, but for the `spare` errors, is the fault of this checkpoint."""
     try:
         yield
     except spare:
         raise
     except DataError as error:
-        if str(error).startswith(os.fspath(path)):
-            raise
-        raise DataError(str(error), path=path) from error
+        cited = error.at(path)  # even a bad setting is the file's fault, and not the user's
+        raise DataError(cited.cause, path=path, item=cited.item, fix=cited.fix) from error
     except Exception as error:  # odd contents can trip fairseq and torch in nearly any way
         raise DataError(
             f"its contents make no sense ({type(error).__name__}: {error})",
@@ -141,7 +140,7 @@ def _recognise_original(contents: Any, path: PathLike) -> Original | None:
         return None
     for model_class in MODEL_REGISTRY.values():
         if "from_original" in vars(model_class):  # presets only inherit it
-            with blaming(path):
+            with citing_checkpoint(path):
                 if original := model_class.from_original(contents, path):
                     return original
     return None
@@ -163,7 +162,7 @@ def _set_up_task(
     try:
         return cls({**config, **(overrides or {})})
     except Exception:
-        with blaming(path):  # if the file's own keys pass, the overrides are at fault
+        with citing_checkpoint(path):  # if the file's own keys pass, the overrides are at fault
             cls(config)
         raise
 

@@ -1,6 +1,6 @@
-"""Quirks of fairseq, hydra and torch, each with its reason.
+"""Every patch of fairseq, hydra and torch, each with its reason.
 
-Those that must be mended before fairseq is imported are in `_fairseq_speech_ext_startup`.
+Those that must be applied before fairseq is imported are in `_fairseq_speech_ext_startup`.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ import os
 import sys
 import warnings
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, closing
 from typing import Any
 
 import hydra
@@ -17,8 +18,9 @@ import torch
 from fairseq import checkpoint_utils, utils
 from fairseq.distributed import utils as distributed_utils
 from fairseq.file_io import PathManager
+from fairseq.optim import OPTIMIZER_REGISTRY
 from hydra.core.hydra_config import HydraConfig
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
 from ..problems import ConfigError
@@ -74,13 +76,13 @@ def is_on_command_line(key: str) -> bool:
 
 
 def set_flag_defaults(parser: Any) -> None:
-    """Defaults that take effect before, or without, `mend_run_config`."""
+    """Defaults that take effect before, or without, `patch_run_config`."""
     parser.set_defaults(required_batch_size_multiple=1)
     if not torch.cuda.is_available():
         parser.set_defaults(distributed_backend="gloo")
 
 
-def mend_run_config(run: Any) -> None:
+def patch_run_config(run: Any) -> None:
     """Replace those of fairseq's defaults that lose data or stop a run."""
     silence_repeated_warnings()
     checkpoint_utils.PathManager = _WholeFiles
@@ -110,9 +112,31 @@ def mend_run_config(run: Any) -> None:
             distributed.ddp_backend = "legacy_ddp"
 
 
-def mend_iterator(iterator: Any) -> None:
+def replace_adam(parser: Any, optimizer: str) -> None:
+    """Make it the default of `--optimizer`, and what `--optimizer adam` means."""
+    parser.add_argument_group(conflict_handler="resolve").add_argument(
+        "--optimizer",
+        type=lambda name: optimizer if name == "adam" else name,
+        default=optimizer,
+        choices=OPTIMIZER_REGISTRY,
+    )
+
+
+def patch_gan_config(run: Any) -> None:
+    """What an update of several phases needs."""
+    with open_dict(run):
+        for key, name in (("optimizer", "gan"), ("lr_scheduler", "pass_through")):
+            if run[key] is None or run[key]._name != name:
+                del run[key]  # the node insists on its old type
+                run[key] = {"_name": name}
+    # torch's wrapper expects one forward call for each backward.
+    run.distributed_training.ddp_backend = "legacy_ddp"
+    run.common.fp16_no_flatten_grads = True  # one flat tensor cannot be split into networks
+
+
+def patch_iterator(iterator: Any) -> None:
     """Give each epoch of an `EpochBatchIterator` its own workers, which end with it."""
-    # A kept DataLoader keeps its workers, and they never hear of the next epoch.
+    # A kept DataLoader would repeat the batches of the first epoch, in their order.
     iterator.reuse_dataloader = False
     next_epoch_itr = iterator.next_epoch_itr
 
@@ -122,6 +146,11 @@ def mend_iterator(iterator: Any) -> None:
         return epoch
 
     iterator.next_epoch_itr = next_epoch_releasing_workers
+
+
+def closing_epoch(epoch: Any) -> AbstractContextManager[Any]:
+    """Ends the workers of an epoch that is left early."""
+    return closing(epoch._itr)
 
 
 def _released_at_the_end(batches: Iterator[Any], count: int) -> Iterator[Any]:

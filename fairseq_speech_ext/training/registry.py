@@ -15,6 +15,12 @@ def speech_tasks() -> dict[str, type[SpeechTask]]:
     return {name: cls for name, cls in TASK_REGISTRY.items() if issubclass(cls, SpeechTask)}
 
 
+def task_takes(name: str, config_class: type) -> bool:
+    """Whether the task has such a config: it is that system's own, or derives from it."""
+    task = speech_tasks().get(name)
+    return task is not None and issubclass(task.config_class, config_class)
+
+
 def task_class(name: str) -> type[SpeechTask]:
     tasks = speech_tasks()
     if name not in tasks:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,12 +11,11 @@ from fairseq.data import Dictionary
 from fairseq.logging import metrics
 from fairseq.tasks import FairseqTask
 
-from ..data.bad_items import BadItems
 from ..data.dataset import Batch, SpeechDataset
 from ..data.draws import keyed_global_state
-from ..data.packs import verify_items
 from ..formats.arrays.pack import array_digest
-from ..problems import ConfigError, DataError
+from ..problems import ConfigError, DataError, Problems
+from ..released import ReleasedTaskHooks
 from . import fairseq_patches
 from .config import SpeechTaskConfig
 
@@ -24,7 +24,7 @@ CHECKPOINT_FORMAT = 1
 Step = tuple[Any, int, dict[str, Any]]
 
 
-class SpeechTask(FairseqTask):
+class SpeechTask(ReleasedTaskHooks, FairseqTask):
     """A subclass names its `config_class` and writes `build_dataset`.
 
     `cfg` is a plain, checked instance of that class. Set-up must not need the data folder, because
@@ -33,20 +33,29 @@ class SpeechTask(FairseqTask):
 
     config_class: ClassVar[type[SpeechTaskConfig]]
 
+    # What `fairseq-speech` offers for the task. A subclass inherits them.
+    inspector: ClassVar[Any] = None
+    """A subclass of `Inspector`, for `check`."""
+    pictures: ClassVar[Any] = None
+    """A subclass of `Pictures`, for `show`."""
+    commands: ClassVar[Mapping[str, Any]] = {}
+    """A `Command` under `prepare`, under `infer`, or under both."""
+
     def __init__(self, cfg: Any) -> None:
         super().__init__(self.config_class.resolve(cfg))
         self.run_config = fairseq_patches.run_config(cfg)
-        self.bad_items = BadItems(self.cfg.on_error, self.cfg.max_skipped)
+        self.problems = Problems(self.cfg.on_error, self.cfg.max_skipped)
         self._unshared_problems: dict[str, str] = {}
         self._model_criteria: tuple[str, ...] = ()
         if self.run_config is not None:
-            fairseq_patches.mend_run_config(self.run_config)
+            fairseq_patches.patch_run_config(self.run_config)
 
     @property
     def train_split(self) -> str:
         return "train" if self.run_config is None else self.run_config.dataset.train_subset
 
     def build_dataset(self, split: str, *, training: bool) -> SpeechDataset:
+        """A new dataset, which hands its bad items to `self.problems`."""
         raise NotImplementedError
 
     def find_splits(self) -> list[str]:
@@ -57,6 +66,21 @@ class SpeechTask(FairseqTask):
         if split not in self.datasets:
             self.load_dataset(split)
         return self.datasets[split]
+
+    def open_dataset(self, split: str, *, training: bool) -> Any:
+        """`build_dataset`, with its source opened and verified."""
+        earlier = len(self.problems.findings)
+        dataset = self.build_dataset(split, training=training)
+        dataset.source.verify(dataset.rows, dataset.utt_id)
+        if dataset.problems is not self.problems:  # it made its own: keep one count for the run
+            self.problems.findings += dataset.problems.findings
+            self.problems.skipped.update(dataset.problems.skipped)
+            dataset.problems = self.problems
+        found = self.problems.findings[earlier:]
+        dataset.left_out = list(
+            dict.fromkeys(str(error) for kind, error in found if kind == "item")
+        )
+        return dataset
 
     @classmethod
     def add_args(cls, parser: Any) -> None:
@@ -97,21 +121,14 @@ class SpeechTask(FairseqTask):
                 if splits.disable_validation:
                     return
                 training = False
-        dataset = self.build_dataset(split, training=training)
-        if dataset.pack is not None:
-            verify_items(dataset, dataset.pack)
-        elif self.cfg.pack_dir is not None and training:
-            raise ConfigError(f"{type(dataset).__name__} reads no packs", fix="Leave pack_dir out.")
-        # One count for the run. These were logged as they were found.
-        self.bad_items.problems.update(dataset.bad_items.problems)
-        dataset.left_out, dataset.bad_items = list(dataset.bad_items.problems), self.bad_items
+        dataset = self.open_dataset(split, training=training)
         if self.run_config is not None and torch.distributed.is_initialized():
             _require_same_on_all_ranks(dataset)
         self.datasets[split] = dataset
 
     def get_batch_iterator(self, dataset: SpeechDataset, *args: Any, **kwargs: Any) -> Any:
         iterator = super().get_batch_iterator(dataset.at_epoch(dataset.epoch), *args, **kwargs)
-        fairseq_patches.mend_iterator(iterator)
+        fairseq_patches.patch_iterator(iterator)
         return iterator
 
     def begin_valid_epoch(self, epoch: int, model: Any) -> None:
@@ -176,21 +193,21 @@ class SpeechTask(FairseqTask):
 
     def inference_step(self, generator: Any, models: Any, sample: Batch, **kwargs: Any) -> Any:
         if not torch.distributed.is_initialized():  # or validation is counting them
-            self.bad_items.add(sample.get("skipped", {}))
+            self.problems.count(sample.get("skipped", {}))
         return super().inference_step(generator, models, sample, **kwargs)
 
     def with_skipped(self, sample: Batch, step: Step) -> Step:
         """Tell all ranks, through the step's log, whether this one has met new bad items."""
-        if self.bad_items.skips:
+        if self.problems.skips:
             for key, problem in sample.get("skipped", {}).items():
-                if key not in self.bad_items.problems:
+                if key not in self.problems.skipped:
                     self._unshared_problems[key] = problem
             step[2]["unshared_problems"] = len(self._unshared_problems)
         return step
 
     def reduce_metrics(self, logging_outputs: list[dict[str, Any]], criterion: Any) -> None:
         super().reduce_metrics(logging_outputs, criterion)
-        if not self.bad_items.skips:
+        if not self.problems.skips:
             return
         # Every rank sees the same sum, so all of them meet here, and all stop together.
         if any(log.get("unshared_problems", 0) for log in logging_outputs):
@@ -198,8 +215,8 @@ class SpeechTask(FairseqTask):
             if torch.distributed.is_initialized() and not self._ranks_log_alone:
                 by_rank = _gather(by_rank[0])
             for problems in by_rank:
-                self.bad_items.add(problems)
-        metrics.log_scalar("skipped", len(self.bad_items.problems), weight=0, priority=450)
+                self.problems.count(problems)
+        metrics.log_scalar("skipped", len(self.problems.skipped), weight=0, priority=450)
 
     @property
     def _ranks_log_alone(self) -> bool:
@@ -220,7 +237,7 @@ class SpeechTask(FairseqTask):
 
 def _require_same_on_all_ranks(dataset: SpeechDataset) -> None:
     """Ranks that cut an epoch into different batches would wait for each other for ever."""
-    columns = dataset.sizes, dataset.rows, *dataset.index.values()
+    columns = dataset.sizes, dataset.rows, *dataset.source.index.values()
     by_rank = _gather((list(map(array_digest, columns)), len(dataset), dataset.left_out))
     for rank, (digests, count, left_out) in enumerate(by_rank):
         if digests != by_rank[0][0]:

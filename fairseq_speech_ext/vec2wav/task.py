@@ -18,6 +18,9 @@ from .data.dataset import AudioMelSCPDataset
 from .data.extractors import read_settings
 from .data.features import FeatureScp
 from .data.scp_dataset import MelSCPDataset
+from .tools.checks import Vec2WavInspector
+from .tools.commands import COMMANDS
+from .tools.pictures import Vec2WavPictures
 
 _MILESTONES = (200_000, 400_000, 600_000, 800_000)
 
@@ -27,6 +30,9 @@ class Vec2WavTask(GanTask):
     """What the model needs of the data is read when first asked for, or from a checkpoint."""
 
     config_class = Vec2WavTaskConfig
+    inspector = Vec2WavInspector
+    pictures = Vec2WavPictures
+    commands = COMMANDS
     cfg: Vec2WavTaskConfig
     networks = tuple(
         Network(name, 2e-4, adam_betas=(0.5, 0.9), lr_milestones=_MILESTONES)
@@ -52,8 +58,10 @@ class Vec2WavTask(GanTask):
         """Outside fairseq's commands, a held-out split without mels is one to decode."""
         has_mels = self.cfg.mel_scp or os.path.lexists(self.cfg.file("mel_scp", split))
         if has_mels or training or self.run_config is not None:
-            return AudioMelSCPDataset(self.cfg, split, training=training, codebook=self.codebook)
-        return MelSCPDataset(self.cfg, split, codebook=self.codebook)
+            return AudioMelSCPDataset(
+                self.cfg, split, training=training, codebook=self.codebook, problems=self.problems
+            )
+        return MelSCPDataset(self.cfg, split, codebook=self.codebook, problems=self.problems)
 
     def find_splits(self) -> list[str]:
         names = {"train", "valid", *(path.name for path in Path(self.cfg.data).glob("[!.]*"))}

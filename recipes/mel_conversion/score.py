@@ -17,7 +17,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from fairseq_speech_ext.formats.atomic import atomic_file, write_lines
-from fairseq_speech_ext.mel_conversion.data.features import SILENCE, with_unit_peak
+from fairseq_speech_ext.mel_conversion.config import SILENCE
+from fairseq_speech_ext.mel_conversion.data.features import with_unit_peak
 from fairseq_speech_ext.mel_conversion.data.lists import ClipList, list_path
 from fairseq_speech_ext.mel_conversion.tools.infer import Converter
 

@@ -70,7 +70,7 @@ def test_colons_and_spaces_survive_and_absolute_paths_win(clips):
     (clips.folder / "0.wav").rename(clips.folder / "a: b" / "c:d.wav")
     row = f"spk:1\t{clips.folder}/0.mp4\tc:d.wav\t5\t3200"
     clips.text("train.tsv", [clips.folder / "a: b", row])
-    assert_same(clips.load()[0], {**clean, "fid": "spk:1"})
+    assert_same(clips.load()[0], {**clean, "fid": "spk:1", "utt_id": "spk:1"})
 
 
 @pytest.mark.parametrize("from_parent", [False, True])

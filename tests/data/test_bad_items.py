@@ -10,7 +10,6 @@ import soundfile
 from torch.utils.data import DataLoader
 
 from fairseq_speech_ext import DataError, build_dataloader
-from fairseq_speech_ext.data import bad_items
 from tests.forked import forked_train
 from tests.masked_set.files import frames, load, utterance
 from tests.miniature import write_miniature
@@ -48,7 +47,7 @@ def numbers(texts):
 
 
 def warned(caplog):
-    return [record.getMessage() for record in caplog.records if "skipping" in record.msg]
+    return [record.getMessage() for record in caplog.records if "skipping" in record.getMessage()]
 
 
 def test_raise_names_the_item(dirty):
@@ -58,8 +57,7 @@ def test_raise_names_the_item(dirty):
 
 
 @pytest.mark.parametrize("workers", [0, 2])
-def test_skip_loses_no_good_item_and_logs_each_bad_one_once(dirty, workers, caplog, monkeypatch):
-    monkeypatch.setattr(bad_items, "_RETRY_SECONDS", 0)
+def test_skip_loses_no_good_item_and_logs_each_bad_one_once(dirty, workers, caplog):
     dataset = dirty.load(on_error="skip")
     for epoch in (1, 2):
         loader = build_dataloader(dataset, batch_size=7, num_workers=workers, epoch=epoch)
@@ -112,8 +110,7 @@ def test_a_passing_failure_changes_nothing(caplog):
     assert not warned(caplog)
 
 
-def test_a_batch_of_bad_items_gets_a_good_one_that_is_no_longer(monkeypatch):
-    monkeypatch.setattr(bad_items, "_RETRY_SECONDS", 0)
+def test_a_batch_of_bad_items_gets_a_good_one_that_is_no_longer():
     dataset = Flaky([3, 5, 9, 5, 4, 7], {0: 99, 1: 99, 3: 99})
     batch = dataset.collater([dataset[1]])
     assert (batch["utt_id"], len(batch["skipped"])) == (["u4"], 2)
@@ -122,8 +119,7 @@ def test_a_batch_of_bad_items_gets_a_good_one_that_is_no_longer(monkeypatch):
 
 
 @pytest.mark.parametrize(("limit", "message"), [(2, "max_skipped=2"), (9, "every item")])
-def test_a_lost_disk_stops_the_run(limit, message, monkeypatch):
-    monkeypatch.setattr(bad_items, "_RETRY_SECONDS", 0)
+def test_a_lost_disk_stops_the_run(limit, message):
     dataset = Flaky([5] * 6, dict.fromkeys(range(6), 99), max_skipped=limit)
     with pytest.raises(DataError, match=message):
         list(build_dataloader(dataset, batch_size=2))
@@ -140,7 +136,7 @@ def test_a_key_that_one_table_lacks_is_a_bad_item(tmp_path):
     table = tmp_path / "train" / "prompt.scp"
     table.write_text(table.read_text().partition("\n")[2])
     dataset = corpus.load(on_error="skip")
-    assert len(dataset) == 19 and numbers(dataset.bad_items.problems) == [0]
+    assert len(dataset) == 19 and numbers(dataset.problems.skipped) == [0]
 
 
 def test_a_bad_noise_file_costs_no_item(miniatures, tmp_path, caplog):
@@ -149,7 +145,7 @@ def test_a_bad_noise_file_costs_no_item(miniatures, tmp_path, caplog):
     (tmp_path / "train.tsv").write_text(f"empty.wav\n{corpus.media[0]}\n")
     dataset = corpus.load(on_error="skip", noise_wav=tmp_path, noise_prob=1, modalities="audio")
     assert sum(len(batch["id"]) for batch in build_dataloader(dataset, batch_size=5)) == 20
-    assert caplog.text.count("empty.wav") == 1 and not dataset.bad_items.problems
+    assert caplog.text.count("empty.wav") == 1 and not dataset.problems.skipped
 
 
 def test_an_odd_record_does_not_cost_the_rest_of_its_shard(tmp_path):

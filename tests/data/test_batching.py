@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fairseq_speech_ext import DataError, build_dataloader, load_dataset
-from fairseq_speech_ext.data.memory import empty_batch
+from fairseq_speech_ext.data.collation import empty_batch
 from tests.support import assert_same
 from tests.toy import ToyDataset, ToyTask
 

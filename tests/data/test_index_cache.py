@@ -73,7 +73,7 @@ def test_a_bad_file_is_not_remembered(tmp_path, cache, monkeypatch):
     corpus = write_miniature("stop_prediction", tmp_path / "data")
     corpus.media[2].write_bytes(b"")
     for _ in range(2):
-        assert len(corpus.load(on_error="skip").bad_items.problems) == 1
+        assert len(corpus.load(on_error="skip").problems.skipped) == 1
     soundfile.write(corpus.media[2], np.zeros(2560), 22050)
     count, dataset = headers_read(corpus, monkeypatch)
     assert (count, dataset.size(2)) == (1, 11)

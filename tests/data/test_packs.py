@@ -228,7 +228,7 @@ def test_packing_resumes_after_a_kill(miniatures, tmp_path, monkeypatch):
     corpus, out = miniatures("stop_prediction"), tmp_path / "pack"
     dataset_class = type(corpus.load())
     if not (child := os.fork()):
-        read = dataset_class.pack_item
+        read = dataset_class.read_record
 
         def hang_in_the_eighth_shard(dataset, index):
             if index == 7 and shards(out):
@@ -236,7 +236,7 @@ def test_packing_resumes_after_a_kill(miniatures, tmp_path, monkeypatch):
                 time.sleep(60)
             return read(dataset, index)
 
-        dataset_class.pack_item = hang_in_the_eighth_shard
+        dataset_class.read_record = hang_in_the_eighth_shard
         try:
             pack(corpus, out)
         finally:
@@ -305,7 +305,7 @@ def test_bad_items_stop_packing_or_stay_bad_in_the_pack(miniature, tmp_path, cap
     dataset = corpus.load(pack_dir=out, on_error="skip")
     names = [name for batch in batches(dataset) for name in batch["utt_id"]]
     assert len(set(names)) == 19 and not any("train05" in name for name in names)
-    assert len(dataset.bad_items.problems) == 1
+    assert len(dataset.problems.skipped) == 1
 
 
 JSON = st.recursive(

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from fairseq_speech_ext import build_dataloader
-from fairseq_speech_ext.data import shared_memory as transfer
+from fairseq_speech_ext.data import shared_memory
 from tests.support import assert_same
 from tests.toy import ToyDataset
 
@@ -41,13 +41,13 @@ def test_kept_batches_and_views_survive_those_that_follow():
 
 
 def test_a_slab_is_reused_once_its_large_tensors_are_freed(monkeypatch):
-    monkeypatch.setattr(transfer, "_slabs", [])
+    monkeypatch.setattr(shared_memory, "_slabs", [])
 
     def carry():
-        parcel = transfer.Parcel(id=torch.tensor([1]), x=torch.ones(100_000))
-        return ForkingPickler.loads(ForkingPickler.dumps(parcel))
+        sent = shared_memory.WorkerBatch(id=torch.tensor([1]), x=torch.ones(100_000))
+        return ForkingPickler.loads(ForkingPickler.dumps(sent))
 
     ids = [carry()["id"] for _ in range(5)]
-    assert (len(ids), len(transfer._slabs)) == (5, 1)
+    assert (len(ids), len(shared_memory._slabs)) == (5, 1)
     whole = [carry() for _ in range(3)]
-    assert (len(whole), len(transfer._slabs)) == (3, 3)
+    assert (len(whole), len(shared_memory._slabs)) == (3, 3)

@@ -1,4 +1,3 @@
-import cv2
 import numpy as np
 import pytest
 import soundfile
@@ -66,14 +65,6 @@ def test_an_empty_video_is_named(tmp_path):
     (tmp_path / "empty.mp4").touch()
     with pytest.raises(DataError, match=r"empty.mp4: no video frame could be decoded from its 0"):
         read_grey_video(tmp_path / "empty.mp4")
-
-
-def test_a_read_that_fails_in_passing_is_tried_again(corpus, monkeypatch):
-    path = next(corpus.glob("video/*.mp4"))
-    expected, real, failures = read_grey_video(path), cv2.VideoCapture, [cv2.VideoCapture()] * 2
-    monkeypatch.setattr(cv2, "VideoCapture", lambda *a: failures.pop() if failures else real(*a))
-    np.testing.assert_array_equal(read_grey_video(path), expected)
-    assert not failures
 
 
 def test_a_window_of_an_mp3_is_a_slice_of_the_whole(corpus, tmp_path):

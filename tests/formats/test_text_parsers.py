@@ -18,41 +18,45 @@ from fairseq_speech_ext.formats.kaldi.wav_scp import WavScp
 from fairseq_speech_ext.formats.table import read_table
 from fairseq_speech_ext.formats.text import TextFile
 from fairseq_speech_ext.mel_conversion.data.lists import ClipList
-from fairseq_speech_ext.problems import collect_errors
+from fairseq_speech_ext.problems import STRICT, Problems
 from fairseq_speech_ext.stop_prediction.tools.libritts import read_book_table
 from fairseq_speech_ext.tools.corpus.recordings import list_recordings
 
 
-def manifest(path):
-    rows = Manifest(path)
+def manifest(path, problems=STRICT):
+    rows = Manifest(path, problems)
     return [(rows[row].utt_id, int(rows.frames[row])) for row in range(len(rows))]
 
 
-def clip_list(path):
-    clips = ClipList(path, 20)
+def clip_list(path, problems=STRICT):
+    clips = ClipList(path, 20, problems)
     return [(clips.name(row), int(clips.speakers[row])) for row in range(len(clips))]
 
 
-def counts(path):
-    return read_counts(KaldiTable(path)).tolist()
+def counts(path, problems=STRICT):
+    return read_counts(KaldiTable(path, problems)).tolist()
 
 
-def segments(path):
+def segments(path, problems=STRICT):
     path.with_name("wav.scp").write_text("r x.wav\n")
-    audio = WavScp(path.with_name("wav.scp"), path)
+    audio = WavScp(path.with_name("wav.scp"), path, problems=problems)
     return [tuple(audio.segment(row)) for row in range(len(audio))]
 
 
-def entries(path):
-    scp = Scp(path, base=path.parent)
+def entries(path, problems=STRICT):
+    scp = Scp(path, base=path.parent, problems=problems)
     for row in range(len(scp)):
         with contextlib.suppress(DataError), scp.open(row) as (_, location):
             assert not location.is_command
             location.row_span(5)
 
 
-def table(path):
+def table(path, problems=STRICT):
     return list(read_table(path, ["id"]))
+
+
+def book_table(path, problems=STRICT):
+    return read_book_table(path)
 
 
 SAMPLES = {
@@ -63,7 +67,7 @@ SAMPLES = {
     entries: "a list:2[0:3,:]\nb list\nc x.h5:name\n",
     table: 'id\ttext\na\t"say ""hi"""\n',
     read_symbols: "a 1\nb 2 #fairseq:overwrite\n",
-    read_book_table: "a\tHi\tHi\ttrue\t0.5\t2\t9\nb\tHo\tHo\tfalse\t-1\t-1\t0\n",
+    book_table: "a\tHi\tHi\ttrue\t0.5\t2\t9\nb\tHo\tHo\tfalse\t-1\t-1\t0\n",
 }
 DAMAGE = st.sampled_from(
     [
@@ -86,17 +90,14 @@ def test_damage_gives_a_data_error_which_a_collector_gets_too(path, parse, edits
     for start, length, damage in edits:
         content[start : start + length] = damage
     path.write_bytes(content)
-    raised, collected = [], []
+    raised, problems = [], Problems("collect")
     try:
         parse(path)
     except DataError as error:
         raised.append(str(error))
-    try:
-        with collect_errors(collected.append):
-            parse(path)
-    except DataError as error:
-        collected.append(error)
-    assert raised == list(map(str, collected[:1]))
+    with problems.rejecting():
+        parse(path, problems)
+    assert raised == [str(error) for _, error in problems.findings[:1]]
     assert all(str(path) in message for message in raised) and (edits or not raised)
 
 

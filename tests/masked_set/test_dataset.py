@@ -107,8 +107,7 @@ def test_every_way_of_saving_gives_the_same_item(tmp_path, name):
     (tmp_path / "train" / "speaker").mkdir(parents=True)
     SAVERS[name](frames(30, 5), tmp_path / "train" / "speaker" / name)
     dataset = load(tmp_path)
-    assert_same(dataset[0], expected)
-    assert dataset.utt_id(0) == name.rpartition(".")[0]
+    assert_same(dataset[0], {**expected, "utt_id": name.rpartition(".")[0]})
     assert np.array_equal(dataset.read_utterance(0), frames(30, 5))
 
 

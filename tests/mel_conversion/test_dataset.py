@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from fairseq_speech_ext import DataError, build_dataloader, load_dataset
 from fairseq_speech_ext.formats.audio.clips import read_audio
 from fairseq_speech_ext.mel_conversion.config import MelConversionConfig
-from fairseq_speech_ext.mel_conversion.data.features import normalise
 from fairseq_speech_ext.mel_conversion.data.lists import ClipList
 from tests.mel_conversion.helpers import RATE, TASK, noise, plain_mel, sine, write_data
 from tests.support import assert_same, shared
@@ -73,7 +72,7 @@ def test_only_the_samples_under_the_crop_are_read(tmp_path):
     poisoned[under] = samples[under]
     dataset = load_dataset(TASK, write_data(tmp_path, [poisoned]), "valid", max_mel_length=40)
     crop = dataset._crop(0, (first + 0.5) / (401 - 40 + 1), 0)
-    assert torch.equal(torch.from_numpy(normalise(crop.energies)), before)
+    assert torch.equal(torch.from_numpy(np.asarray(crop)), before)
 
 
 def test_training_scales_each_waveform_by_a_half_to_one(tmp_path):

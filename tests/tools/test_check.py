@@ -227,7 +227,7 @@ def test_vec2wav_checks_keys_and_lengths_and_cleans_segments(fresh, check, tmp_p
     assert_found(report, "such as 'other'", "utt2num_frames lacks 18", severity="warning")
     cleaned = corpus._replace(data=tmp_path / "clean")
     assert len(cleaned.load()) == 16 and not (tmp_path / "ran").exists()
-    assert_same({**cleaned.load()[15], "id": 19}, before)
+    assert_same({**cleaned.load()[15], "id": 19, "draw_key": before["draw_key"]}, before)
     assert not check(cleaned)["problems"]
 
 

@@ -16,7 +16,7 @@ from fairseq_speech_ext import build_dataloader, load_dataset
 from fairseq_speech_ext.av_hubert.task import AVHubertTask
 from fairseq_speech_ext.cli.main import main
 from fairseq_speech_ext.tools.show import preview
-from fairseq_speech_ext.tools.show.plots import draw_items
+from fairseq_speech_ext.tools.show.plots import plot_items
 from fairseq_speech_ext.tools.show.preview import load_preview
 from fairseq_speech_ext.tools.show.tracks import Example, Film, Heatmap, Labels, Wave
 from tests.av_hubert.clips import FRAME_LABELS, TRANSCRIPTS, Clips, random_samples
@@ -130,7 +130,7 @@ def test_tracks_of_different_rates_line_up():
         Labels("", ["a much too long name " * 99 + str(value) for value in step(50)], 50),
         Wave("wave", step(8000), 8000),
     ]
-    image = pixels(io.BytesIO(next(draw_items([Example(tracks)]))))
+    image = pixels(io.BytesIO(next(plot_items([Example(tracks)]))))
     film, heatmap, labels, wave = (image[[row]] for row in (54, 130, 190, 233))
     assert share_of_width(film[..., 0] < 9).max() == pytest.approx(0.75, abs=0.04)
     assert share_of_width(heatmap[..., 0] > 200).min() == pytest.approx(0.75, abs=0.002)

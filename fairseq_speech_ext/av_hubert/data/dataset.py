@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-import logging
 import os
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from fairseq.data.data_utils import collate_tokens
 
-from ...data.dataset import Batch, Item, SpeechDataset
-from ...data.memory import empty_batch
+from ...data.collation import lengths_of, pad_batch
+from ...data.dataset import Batch, SpeechDataset
+from ...data.draws import keyed_generator
+from ...data.items import Item, LazyArray, lazy_values
 from ...data.packs import PackSpec, file_digest
 from ...dsp import filterbank
 from ...dsp.image import Crop, copy_crop, draw_crop, grey_level_table, scale_into
-from ...formats.arrays.pack_shard import Record, narrowest
-from ...problems import ConfigError
+from ...problems import ConfigError, Problems
 from ..config import MODALITIES, VIDEO_FPS, AVHubertTaskConfig
 from .features import audio_frames
 from .labels import LabelFile, crop_frame_labels
@@ -25,8 +26,6 @@ from .manifest import Manifest
 from .media import TOLERATED_FRAMES, Media
 from .noise import NoiseMixer
 from .vocabulary import Vocabulary
-
-logger = logging.getLogger(__name__)
 
 _ROWS_PER_VIDEO_FRAME = filterbank.RATE // filterbank.HOP // VIDEO_FPS
 
@@ -36,7 +35,7 @@ class AVHubertDataset(SpeechDataset):
 
     B is the batch size, T frames, F = 26 x `stack_order_audio`, S = `image_crop_size`, U labels.
 
-    An item has `id`, `fid` (the utterance id), `audio_source` (float32 [T, F]), `video_source`
+    An item has `fid` (the utterance id), `audio_source` (float32 [T, F]), `video_source`
     (float32 [T, S, S, 1]) and `label_list` (int64 [U] for each label file). A batch has::
 
         id, utt_id
@@ -67,12 +66,13 @@ class AVHubertDataset(SpeechDataset):
         vocabularies: Sequence[Vocabulary],
         *,
         training: bool,
+        problems: Problems | None = None,
     ) -> None:
-        super().__init__(config, split, training=training)
+        super().__init__(config, split, training=training, problems=problems)
         config.check_for_loading()
         self.config = config
         self._has_audio, self._has_video = (name in config.modalities for name in MODALITIES)
-        self.manifest = Manifest(os.path.join(config.data, f"{split}.tsv"))
+        self.manifest = Manifest(os.path.join(config.data, f"{split}.tsv"), self.problems)
         self.media = Media(self.manifest, config)
         self._labels = [
             LabelFile(
@@ -82,26 +82,25 @@ class AVHubertDataset(SpeechDataset):
                 rate=rate,
                 append_eos=config.is_s2s,
                 in_memory=config.store_labels,
+                problems=self.problems,
             )
             for name, rate, vocabulary in zip(config.labels, config.label_rates, vocabularies)
         ]
         self._has_transcripts = any(labels.is_transcript for labels in self._labels)
         self._select_rows()
-        self.open_pack()
         self._frames = self.manifest.frames[self.rows]
         longest = int(self._frames.argmax())
         self._refuse_cropped_transcript(longest, self._frames[longest])
         self.sizes = np.minimum(self._frames, config.trim_size or self._frames[longest])
         noisy = config.noise_prob > 0 and self._has_audio
-        self._noise = NoiseMixer(config, split) if noisy else None
+        self._noise = NoiseMixer(config, split, self.problems) if noisy else None
         self._video_type: type = np.uint8 if config.uint8_video else np.float32
         self._grey_levels = grey_level_table(config.image_mean, config.image_std)
         has_both = self._has_audio and self._has_video
         if has_both and config.stack_order_audio != _ROWS_PER_VIDEO_FRAME:
-            logger.warning(
-                "with stack_order_audio=%d, audio frames do not line up with 25 fps video, and are "
-                "cut or padded to its length. Set stack_order_audio=4.",
-                config.stack_order_audio,
+            self.problems.warn(
+                f"with stack_order_audio={config.stack_order_audio}, audio frames do not line up "
+                "with 25 fps video, and are cut or padded to its length. Set stack_order_audio=4."
             )
 
     def utt_id(self, index: int) -> str:
@@ -127,66 +126,63 @@ class AVHubertDataset(SpeechDataset):
     def pack_spec(self) -> PackSpec:
         fields = ["video"] * self._has_video + ["filterbank", "samples"] * self._has_audio
         rows = file_digest(self.manifest.path, skipped_lines=1)  # the root may move
-        return PackSpec(fields, {}, {"the manifest": rows})
+        return PackSpec(fields, {}, {"the manifest": rows}, {"samples": np.int16})
 
-    def pack_item(self, index: int) -> Record:
+    def read_record(self, row: int) -> dict[str, Any]:
         """Whole frames, for any crop; unstacked rows; and the samples, for noise."""
-        with self.media.citing(row := self.rows[index]):
-            record = self.media.decode(row)
+        with self.media.citing(row):
+            record: dict[str, Any] = self.media.decode(row)
         if self._has_audio:
-            record["filterbank"] = filterbank.log_filterbank(record["samples"])
-            record["samples"] = narrowest(record["samples"], np.int16)
+            record["filterbank"] = _lazy_filterbank(record["samples"])
         return record
 
     def load_item(self, index: int) -> Item:
-        item = self.load_for_collate(index)
-        item["fid"] = self.utt_id(index)
-        if self._has_audio:
-            item["audio_source"] = torch.from_numpy(self._audio_frames(item))
-            del item["sound"]
-        if self._has_video:
-            size = self.config.image_crop_size
-            shape = len(item["video_source"]), size, size
-            clip: np.ndarray = np.empty(shape, self._video_type)
-            self._write_clip(clip, item["video_source"], item.pop("crop"))
-            item["video_source"] = torch.from_numpy(clip[..., None])
-        return item
-
-    def load_for_collate(self, index: int) -> Item:
-        """Whole uint8 frames with their `crop`, and the `sound` that the audio frames come from.
-
-        `collate` finishes both. Between two decodings, which flush the caches, that costs double.
-        """
-        with self.media.citing(row := self.rows[index]):
-            if self.pack is None:
-                record = self.media.decode(row)
-            else:
-                record = self.pack[row]
-                self.media.check(row, {field: array.shape for field, array in record.items()})
-            clip = record["video"] if self._has_video else None
-            sound = self._sound(index, record) if self._has_audio else None
+        """Both are lazy: between two decodings, which flush the caches, work costs double."""
+        row, name, video, audio = self.rows[index], self.utt_id(index), None, None
+        with self.open_record(index) as record, self.media.citing(row):
+            shapes = {field: values.shape for field, values in record.items()}
+            self.media.check(row, shapes, self.problems)  # a pack was made under other settings
+            if self._has_video:
+                video = self._lazy_video(index, record["video"])
+            if self._has_audio:
+                noisy = self.with_noise(index, record["samples"])
+                rows = record["filterbank"] if noisy is None else _lazy_filterbank(noisy)
+                audio = self._lazy_audio(rows, None if video is None else len(video))
+        self._refuse_cropped_transcript(index, len(video or audio or ()) - TOLERATED_FRAMES)
         labels = [labels[row] for labels in self._labels]
-        item: Item = {"video_source": clip, "audio_source": None, "label_list": labels}
-        if sound is not None:
-            item["sound"] = sound
-        if clip is not None:
-            rng = self.draw(index, "image") if self.training and self.config.image_aug else None
-            item["crop"] = draw_crop(clip.shape[1:], self.config.image_crop_size, rng)
-        return item
+        return Item(
+            utt_id=name, fid=name, video_source=video, audio_source=audio, label_list=labels
+        )
 
-    def collate(self, items: Sequence[Item]) -> Batch:
+    def with_noise(self, index: int, samples: np.ndarray) -> np.ndarray | None:
+        """The item's samples with its noise, or None if it gets none."""
+        if self._noise is None:
+            return None
+        clean = samples.astype(np.float32, copy=False)
+        noisy = self._noise(clean, self.draw(index, "noise"), self.problems)
+        return None if noisy is clean else noisy
+
+    def crop_start(self, item: dict[str, Any], length: int, frames: int) -> int:
+        """Where an item of `length` frames starts in a batch of `frames`."""
+        if length <= frames or not self.config.random_crop:
+            return 0
+        rng = keyed_generator(*item["draw_key"], "crop")
+        return int(rng.integers(length - frames, endpoint=True))
+
+    def collate(self, items: Sequence[dict[str, Any]]) -> Batch:
         config = self.config
-        audio = [self._audio_frames(item) for item in items]
-        video = [item["video_source"] for item in items]
+        audio, video = lazy_values(items, "audio_source"), lazy_values(items, "video_source")
         lengths = [len(source) for source in (video if audio[0] is None else audio)]
         frames = max(lengths) if config.pad_audio else min(lengths)
         frames = min(frames, config.trim_size or frames)
-        starts = [self._crop_start(item["id"], n, frames) for item, n in zip(items, lengths)]
-        windows = [slice(start, start + frames) for start in starts]
-        source = {
-            "audio": None if audio[0] is None else _stack_audio(audio, windows, frames),
-            "video": None if video[0] is None else self._stack_video(items, windows, frames),
-        }
+        starts = [self.crop_start(item, length, frames) for item, length in zip(items, lengths)]
+        windows = [range(n)[start : start + frames] for start, n in zip(starts, lengths)]
+        source: dict[str, Any] = {"audio": None, "video": None}
+        if audio[0] is not None:
+            source["audio"] = pad_batch(audio, windows=windows).transpose(1, 2).contiguous()
+        if video[0] is not None:
+            clips = pad_batch(video, windows=windows, reuse_memory=True)
+            source["video"] = clips[..., 0].unsqueeze(1)
         if config.uint8_video and self._has_video:
             source["grey_levels"] = torch.tensor(self._grey_levels)
         padding_mask = torch.from_numpy(np.arange(frames) >= np.array(lengths)[:, None])
@@ -233,52 +229,28 @@ class AVHubertDataset(SpeechDataset):
                 fix="Raise max_trim_sample_size, or drop long items with max_sample_size.",
             )
 
-    def _sound(self, index: int, record: Record) -> np.ndarray:
-        """The samples with their noise, or a pack's filterbank rows if they are still right."""
-        if self._noise is not None:
-            clean = record["samples"].astype(np.float32, copy=False)
-            if (noisy := self._noise(clean, self.draw(index, "noise"))) is not clean:
-                return noisy
-        return record.get("filterbank", record["samples"])
+    def _lazy_audio(self, log_energies: Any, video_frames: int | None) -> LazyArray:
+        def read(steps: range) -> np.ndarray:
+            rows = audio_frames(np.asarray(log_energies), self.config, video_frames)
+            return rows[steps.start : steps.stop]
 
-    def _audio_frames(self, item: Item) -> Any:
-        if "sound" not in item:
-            return item["audio_source"]
-        sound, clip = item["sound"], item["video_source"]
-        rows = filterbank.log_filterbank(sound) if sound.ndim == 1 else sound
-        return audio_frames(rows, self.config, None if clip is None else len(clip))
+        frames = video_frames or -(-len(log_energies) // self.config.stack_order_audio)
+        return LazyArray.reading((frames, self.config.audio_width), read)
 
-    def _crop_start(self, index: int, length: int, frames: int) -> int:
-        if length <= frames:
-            return 0
-        self._refuse_cropped_transcript(index, length - TOLERATED_FRAMES)
-        if not self.config.random_crop:
-            return 0
-        return int(self.draw(index, "crop").integers(length - frames, endpoint=True))
+    def _lazy_video(self, index: int, clip: np.ndarray) -> LazyArray:
+        size = self.config.image_crop_size
+        rng = self.draw(index, "image") if self.training and self.config.image_aug else None
+        write = partial(self._write_clip, clip, draw_crop(clip.shape[1:], size, rng))
+        return LazyArray((len(clip), size, size, 1), write, dtype=self._video_type)
 
-    def _stack_video(
-        self, items: Sequence[Item], windows: Sequence[slice], frames: int
-    ) -> torch.Tensor:
-        size, first = self.config.image_crop_size, items[0]
-        shape = (size, size) if "crop" in first else first["video_source"].shape[1:3]
-        batch = empty_batch(len(items), frames, *shape, dtype=self._video_type)
-        for out, item, window in zip(batch.numpy(), items, windows):
-            clip = item["video_source"][window]
-            if "crop" in item:
-                self._write_clip(out[: len(clip)], clip, item["crop"])
-            else:
-                out[: len(clip)] = clip.numpy()[..., 0]
-            out[len(clip) :] = 0
-        return batch.unsqueeze(1)
-
-    def _write_clip(self, out: np.ndarray, clip: np.ndarray, crop: Crop) -> None:
-        levels = out if out.dtype == np.uint8 else np.empty(out.shape, np.uint8)
-        copy_crop(levels, clip, crop)
-        if levels is not out:
+    def _write_clip(self, clip: np.ndarray, crop: Crop, out: np.ndarray, steps: range) -> None:
+        levels = out[..., 0] if out.dtype == np.uint8 else np.empty(out.shape[:3], np.uint8)
+        copy_crop(levels, clip[steps.start : steps.stop], crop)
+        if out.dtype != np.uint8:
             scale_into(out, levels, self._grey_levels)
 
     def _add_targets(
-        self, batch: Batch, items: Sequence[Item], starts: Sequence[int], frames: int
+        self, batch: Batch, items: Sequence[dict[str, Any]], starts: Sequence[int], frames: int
     ) -> None:
         config = self.config
         targets, lengths = [], []
@@ -290,8 +262,8 @@ class AVHubertDataset(SpeechDataset):
                     rows, starts, frames, per_frame=per_frame, equal_length=equal
                 )
             pad = labels.vocabulary.dictionary.pad()
-            targets.append(collate_tokens(rows, pad))
-            lengths.append(torch.tensor([len(row) for row in rows]))
+            targets.append(pad_batch(rows, fill=pad))
+            lengths.append(lengths_of(rows))
             if config.is_s2s and position == 0:
                 shifted = collate_tokens(rows, pad, move_eos_to_beginning=True)
                 batch["net_input"]["prev_output_tokens"] = shifted
@@ -302,11 +274,8 @@ class AVHubertDataset(SpeechDataset):
             batch.update(target_list=targets, target_lengths_list=lengths, ntokens_list=counts)
 
 
-def _stack_audio(
-    features: Sequence[torch.Tensor | np.ndarray], windows: Sequence[slice], frames: int
-) -> torch.Tensor:
-    batch = np.zeros((len(features), features[0].shape[1], frames), np.float32)
-    for out, rows, window in zip(batch, features, windows):
-        kept = np.asarray(rows)[window]
-        out[:, : len(kept)] = kept.T
-    return torch.from_numpy(batch)
+def _lazy_filterbank(samples: np.ndarray) -> LazyArray:
+    shape = filterbank.frame_count(len(samples)), filterbank.BANDS
+    return LazyArray.reading(
+        shape, lambda steps: filterbank.log_filterbank(samples)[steps.start : steps.stop]
+    )

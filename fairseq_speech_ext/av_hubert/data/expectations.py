@@ -16,21 +16,21 @@ _WIDEST_MARGIN = 1.5
 _TOLERATED_SECONDS = 0.2
 
 
-def doubts_about(video: PathLike, shape: Sequence[int], samples: int, crop: int) -> dict[str, str]:
+def clip_warnings(video: PathLike, shape: Sequence[int], samples: int, crop: int) -> dict[str, str]:
     """Warnings by kind, for a video of `shape` [T, H, W]. `samples` is 0 without audio."""
     frames, height, width = shape
-    doubts = {"size": doubt} if (doubt := doubt_about_size(height, width, crop)) else {}
+    warnings = {"size": warning} if (warning := size_warning(height, width, crop)) else {}
     if (fps := _frame_rate(video)) > 0 and abs(fps - VIDEO_FPS) > 0.5:
-        doubts["rate"] = f"it has {fps:.4g} frames a second. Convert it to {VIDEO_FPS} first."
+        warnings["rate"] = f"it has {fps:.4g} frames a second. Convert it to {VIDEO_FPS} first."
     elif samples and abs(frames / VIDEO_FPS - samples / RATE) > _TOLERATED_SECONDS:
-        doubts["length"] = (
+        warnings["length"] = (
             f"it lasts {frames / VIDEO_FPS:.2f} s and its audio {samples / RATE:.2f} s. Check that "
             "they belong together."
         )
-    return {kind: f"{video}: {doubt}" for kind, doubt in doubts.items()}
+    return {kind: f"{video}: {warning}" for kind, warning in warnings.items()}
 
 
-def doubt_about_size(height: int, width: int, crop: int) -> str | None:
+def size_warning(height: int, width: int, crop: int) -> str | None:
     if max(height, width) <= _WIDEST_MARGIN * crop:
         return None
     return (

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Sequence
 
 import numpy as np
 import torch
 
 from ...formats.text import TextFile
-from ...problems import DataError
+from ...problems import STRICT, DataError, Problems
 from ..config import TRANSCRIPT_RATE
 from .manifest import Manifest
 from .vocabulary import Vocabulary
-
-logger = logging.getLogger(__name__)
 
 _ROWS_CHECKED_FOR_UNKNOWNS = 200
 _TOLERANCE_SECONDS = 0.1
@@ -32,6 +29,7 @@ class LabelFile:
         rate: float,
         append_eos: bool = False,
         in_memory: bool = False,
+        problems: Problems = STRICT,
     ) -> None:
         blocks = [np.zeros(0, np.int32)]
         self._text = TextFile(
@@ -47,7 +45,7 @@ class LabelFile:
             rows = np.searchsorted(manifest.lines, manifest.bad_lines)
             self._positions = np.delete(self._positions, rows + np.arange(len(rows)))
         self.counts = counts[self._positions]
-        self._warn_of_unknown_tokens()
+        self._warn_of_unknown_tokens(problems)
 
     @property
     def is_transcript(self) -> bool:
@@ -84,7 +82,7 @@ class LabelFile:
             fix="Give every manifest row one line, in the same order.",
         )
 
-    def _warn_of_unknown_tokens(self) -> None:
+    def _warn_of_unknown_tokens(self, problems: Problems) -> None:
         rows = range(0, len(self.counts), -(-len(self.counts) // _ROWS_CHECKED_FOR_UNKNOWNS) or 1)
         tokens = [
             (row, token) for row in rows for token in self.vocabulary.tokenize(self.text(row))
@@ -92,14 +90,10 @@ class LabelFile:
         unknown = [pair for pair in tokens if pair[1] not in self.vocabulary.dictionary]
         if unknown:
             row, token = unknown[0]
-            logger.warning(
-                "%s:%d: %r is not in the dictionary; %.1f%% of the tokens in %d sampled lines "
-                "become <unk>. Check that dictionary, labels and tokenizer belong together.",
-                self.path,
-                self.line(row),
-                token,
-                100 * len(unknown) / len(tokens),
-                len(rows),
+            problems.note(
+                f"{self.path}:{self.line(row)}: {token!r} is not in the dictionary; "
+                f"{len(unknown) / len(tokens):.1%} of the tokens in {len(rows)} sampled lines "
+                "become <unk>. Check that dictionary, labels and tokenizer belong together."
             )
 
 

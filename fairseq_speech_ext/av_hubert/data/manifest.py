@@ -11,7 +11,7 @@ from ...formats.folders import base_folder
 from ...formats.lines import Lines
 from ...formats.table import split_fields, whole_number
 from ...formats.text import TextFile
-from ...problems import DataError, report
+from ...problems import STRICT, DataError, Problems
 from ...training.fairseq_patches import launch_directory
 
 _FIELDS = 5
@@ -33,8 +33,8 @@ class Manifest:
     `lines` has each row's line number. `bad_lines` is empty unless errors are being collected.
     """
 
-    def __init__(self, path: str) -> None:
-        self.path = os.path.abspath(path)
+    def __init__(self, path: str, problems: Problems = STRICT) -> None:
+        self.path, self._problems = os.path.abspath(path), problems
         self._listed_root: str | None = None
         blocks = [np.zeros(0, np.int64)]
         self._text = TextFile(path, scan=lambda lines: blocks.append(self._scan(lines)))
@@ -71,7 +71,7 @@ class Manifest:
             try:
                 frames[line] = self._parse(lines[line], lines.number(line))
             except DataError as error:
-                report(error)
+                self._problems.reject(error)
                 frames[line] = _BAD
         return frames
 
@@ -87,7 +87,7 @@ class Manifest:
             if number == 1:  # otherwise the root line is there, but empty
                 problem = "found tab-separated fields where the root folder belongs"
                 fix = "Start the file with the folder that its paths are relative to, or with '/'."
-                report(DataError(problem, path=self.path, line=number, fix=fix))
+                self._problems.reject(DataError(problem, path=self.path, line=number, fix=fix))
         while len(fields) > _FIELDS and not fields[-1]:
             fields.pop()
         count = whole_number(fields[-2]) if len(fields) >= _FIELDS else None

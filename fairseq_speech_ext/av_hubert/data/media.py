@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from ...dsp import filterbank
 from ...formats.arrays.pack_shard import Record
 from ...formats.video.frames import read_grey_video
-from ...problems import DataError
+from ...problems import ConfigError, DataError, Problems
 from ..config import VIDEO_FPS, AVHubertTaskConfig
 from .features import read_samples, require_crop_fits
 from .manifest import Manifest
-
-logger = logging.getLogger(__name__)
 
 TOLERATED_FRAMES = 3
 _TOLERATED_SHARE = 0.2
@@ -30,10 +27,10 @@ class Media:
         try:
             yield
         except DataError as error:
-            listed, where = self._manifest[row], self._manifest.path
-            if str(error).startswith(where):  # a pack repeats the error that it met
+            if isinstance(error, ConfigError):
                 raise
-            raise DataError(str(error), path=where, line=listed.line, item=listed.utt_id) from error
+            listed = self._manifest[row]  # only now, because it costs a read
+            raise error.at(self._manifest.path, listed.line, listed.utt_id) from error
 
     def decode(self, row: int) -> Record:
         """`video` and `samples`, as far as the modalities ask for them."""
@@ -45,22 +42,27 @@ class Media:
         self.check(row, {field: array.shape for field, array in record.items()})
         return record
 
-    def check(self, row: int, shapes: Mapping[str, Sequence[int]]) -> None:
+    def check(
+        self, row: int, shapes: Mapping[str, Sequence[int]], problems: Problems | None = None
+    ) -> None:
+        """Raise for a large difference. A small one is a warning, if there is a place for it."""
         config, has_video = self._config, "video" in self._config.modalities
         if has_video:
             if min(shapes["video"][1:]) < config.image_crop_size:  # spares reading the path
                 require_crop_fits(
                     shapes["video"], config.image_crop_size, self._manifest[row].video
                 )
-            self._check_length(row, "video", shapes["video"][0])
+            self._check_length(row, "video", shapes["video"][0], problems)
         if "audio" in config.modalities:
             (count,) = shapes["samples"]
             stacked = -(-filterbank.frame_count(count) // config.stack_order_audio)
             # An audio-only manifest may count feature rows instead of video frames.
             if has_video or abs(stacked - self._manifest.frames[row]) > TOLERATED_FRAMES:
-                self._check_length(row, "audio", round(count * VIDEO_FPS / filterbank.RATE))
+                self._check_length(
+                    row, "audio", round(count * VIDEO_FPS / filterbank.RATE), problems
+                )
 
-    def _check_length(self, row: int, modality: str, found: int) -> None:
+    def _check_length(self, row: int, modality: str, found: int, problems: Problems | None) -> None:
         listed = int(self._manifest.frames[row])
         if (gap := abs(found - listed)) <= TOLERATED_FRAMES:
             return
@@ -68,5 +70,5 @@ class Media:
         problem = f"lasts {found} frames at 25 per second, but the manifest says {listed}"
         if gap > _TOLERATED_SHARE * listed:
             raise DataError(problem, path=path, fix="Replace the file or correct the manifest.")
-        if not self._config.skip_verify:
-            logger.warning("%s: %s; skip_verify=true silences this", path, problem)
+        if problems and not self._config.skip_verify:
+            problems.warn(f"{path}: {problem}; skip_verify=true silences this")

@@ -10,14 +10,13 @@ from functools import partial
 
 import numpy as np
 
-from ...data.bad_items import BadItems
 from ...dsp.filterbank import RATE
 from ...dsp.noise import add_noise, average_noises
 from ...formats.audio.clips import INT16_SCALE, audio_info, log_once, read_audio
 from ...formats.folders import listed_path
 from ...formats.table import split_fields
 from ...formats.text import TextFile
-from ...problems import DataError, reporting
+from ...problems import DataError, Problems, citing
 from ...training.fairseq_patches import launch_directory
 from ..config import AVHubertTaskConfig
 
@@ -26,10 +25,9 @@ _REPLACEMENTS = 100
 
 
 class NoiseMixer:
-    def __init__(self, config: AVHubertTaskConfig, split: str) -> None:
+    def __init__(self, config: AVHubertTaskConfig, split: str, problems: Problems) -> None:
         self._config = config
         self._text = TextFile(os.path.join(config.noise_wav or "", f"{split}.tsv"))
-        self._bad_items = BadItems(config.on_error)
         self._working = launch_directory()
         lines = array("q")
         found: set[str] = set()
@@ -37,7 +35,7 @@ class NoiseMixer:
             # The usual lists repeat their files many times.
             if len(found) < _FILES_CHECKED_AT_START and line not in found:
                 found.add(line)
-                with reporting():
+                with problems.rejecting():
                     self._locate(line, number)
             lines.append(number)
         if not lines:
@@ -46,34 +44,38 @@ class NoiseMixer:
             )
         self._lines = np.array(lines, np.int64)
 
-    def __call__(self, speech: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def __call__(
+        self, speech: np.ndarray, rng: np.random.Generator, problems: Problems
+    ) -> np.ndarray:
         """Samples on the int16 scale, with noise for a share `noise_prob` of the draws."""
         if rng.random() >= self._config.noise_prob:
             return speech
         numbers = rng.choice(self._lines, self._config.noise_num).tolist()
         noise = average_noises(
-            [self._read_or_replace(number, len(speech), rng) for number in numbers]
+            [self._read_or_replace(number, len(speech), rng, problems) for number in numbers]
         )
         snr = self._config.noise_snr
         drawn = snr[0] if len(snr) == 1 else rng.integers(int(snr[0]), int(snr[1]), endpoint=True)
         return add_noise(speech, noise, float(drawn))
 
-    def check_files(self) -> None:
+    def check_files(self, problems: Problems) -> None:
         """Read the header of each distinct file."""
         firsts: dict[str, int] = {}
         for number, line in self._text.numbered():
             if firsts.setdefault(line, number) == number:
-                with reporting(), self._file(number) as path:
+                with problems.rejecting(), self._file(number) as path:
                     audio_info(path)
 
-    def _read_or_replace(self, number: int, samples: int, rng: np.random.Generator) -> np.ndarray:
+    def _read_or_replace(
+        self, number: int, samples: int, rng: np.random.Generator, problems: Problems
+    ) -> np.ndarray:
         """With `on_error=skip`, a bad noise file must not cost a good item."""
         read = partial(self._read, samples=samples)
         for _ in range(_REPLACEMENTS):
-            noises, errors = self._bad_items.attempt(read, [number], hurried=[number])
-            if noises:
-                return noises[number]
-            log_once(f"drawing other noise in place of {errors[number]}")
+            noise = problems.replaceable(partial(read, number))
+            if not isinstance(noise, DataError):
+                return noise
+            log_once(f"drawing other noise in place of {noise}")
             number = int(rng.choice(self._lines))
         return read(number)
 
@@ -84,10 +86,8 @@ class NoiseMixer:
     @contextmanager
     def _file(self, number: int) -> Iterator[str]:
         path = self._locate(self._text[number - 1], number)
-        try:
+        with citing(self._text.path, number):
             yield path
-        except DataError as error:
-            raise DataError(str(error), path=self._text.path, line=number) from error
 
     def _locate(self, line: str, number: int) -> str:
         name, *others = split_fields(line.strip())

@@ -9,7 +9,7 @@ import sentencepiece
 from fairseq.data import Dictionary
 
 from ...formats.text import TextFile
-from ...problems import DataError, report
+from ...problems import STRICT, DataError, Problems
 
 _PIECE_SPACE = "\u2581"
 _LETTER_SPACE = "|"
@@ -77,7 +77,7 @@ class Vocabulary:
         return np.array([self._indices.get(str(id), self.dictionary.unk()) for id in ids], np.int64)
 
 
-def read_symbols(path: str) -> list[str]:
+def read_symbols(path: str, problems: Problems = STRICT) -> list[str]:
     """The symbols of a fairseq dictionary file, `symbol count` on each line."""
     symbols = []
     seen = set(Dictionary().symbols)
@@ -86,13 +86,13 @@ def read_symbols(path: str) -> list[str]:
         overwrite = fields[-1] == _OVERWRITE
         if len(fields) != 2 + overwrite or not fields[1].lstrip("-").isdecimal():
             problem = f"found {line[:80]!r}, expected a symbol and a count"
-            report(
+            problems.reject(
                 DataError(problem, path=path, line=number, fix="Write each line like 'hello 1'.")
             )
         elif fields[0] in seen and not overwrite:
             problem = f"the symbol {fields[0][:80]!r} is in the dictionary already"
             fix = "List each symbol once, and leave out <s>, <pad>, </s> and <unk>."
-            report(DataError(problem, path=path, line=number, fix=fix))
+            problems.reject(DataError(problem, path=path, line=number, fix=fix))
         seen.add(fields[0])
         symbols.append(fields[0])
     if not symbols:

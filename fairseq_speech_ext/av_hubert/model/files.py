@@ -20,7 +20,7 @@ from ...problems import ConfigError, DataError, PathLike
 from ...training.checkpoint import load_model
 from ...training.model import SpeechModel
 from ..config import MODALITIES, AVHubertTaskConfig
-from ..data.expectations import doubts_about
+from ..data.expectations import clip_warnings
 from ..data.features import audio_frames, read_samples, require_crop_fits
 from ..data.manifest import Row
 from ..data.vocabulary import Vocabulary
@@ -92,21 +92,25 @@ class FileModel(SpeechModel):
             raise ConfigError("give audio, video or both")
         source: dict[str, Any] = {}
         samples = np.zeros(0) if audio is None else _read_sound(audio)
-        doubts: list[str] = []
+        warnings: list[str] = []
         frames = None
         if video is not None:
             clip, size = read_grey_video(video), config.image_crop_size
             require_crop_fits(clip.shape, size, video)
             levels = grey_level_table(config.image_mean, config.image_std)
             source["video"], frames = levels[centre_crop(clip, size)][None], len(clip)
-            doubts += doubts_about(video, clip.shape, len(samples), size).values() if warn else []
+            warnings += (
+                clip_warnings(video, clip.shape, len(samples), size).values() if warn else []
+            )
         if audio is not None:
             rows = audio_frames(log_filterbank(samples), config, frames)
             source["audio"], frames = rows.T, len(rows)
         for unknown in sorted(source.keys() - config.modalities):
-            doubts.append(f"this model was trained without {unknown}, and may do better without it")
-        for doubt in doubts:
-            logger.warning("%s", doubt)
+            warnings.append(
+                f"this model was trained without {unknown}, and may do better without it"
+            )
+        for warning in warnings:
+            logger.warning("%s", warning)
         return {
             "source": {name: torch.tensor(x[None], device=device) for name, x in source.items()},
             "padding_mask": torch.zeros(1, frames or 0, dtype=torch.bool, device=device),

@@ -12,7 +12,7 @@ from fairseq.models.transformer import Embedding, TransformerConfig, Transformer
 from torch import Tensor, nn
 
 from ...problems import ConfigError, DataError
-from ...training.checkpoint import blaming
+from ...training.checkpoint import citing_checkpoint
 from ...training.model import register_presets
 from .config import AVHubertSeq2SeqConfig, DecoderConfig, FineTuningConfig
 from .encoder import FineTunedEncoder
@@ -34,7 +34,7 @@ def _target_dictionary(task: Any) -> Dictionary:
 def _encoder(config: FineTuningConfig, task: Any, classes: int | None = None) -> FineTunedEncoder:
     if config.w2v_path is None or config.w2v_args is not None:
         return FineTunedEncoder(config, task, classes)
-    with blaming(config.w2v_path, spare=(DataError,)):
+    with citing_checkpoint(config.w2v_path, spare=(DataError,)):
         return FineTunedEncoder(config, task, classes)
 
 

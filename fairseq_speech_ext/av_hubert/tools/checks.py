@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import logging
 import os
 from collections import Counter
 from pathlib import Path
@@ -16,7 +15,7 @@ from ...formats.atomic import write_lines
 from ...formats.audio.clips import audio_info
 from ...formats.text import TextFile
 from ...formats.video.frames import video_info
-from ...problems import DataError, report, reporting
+from ...problems import STRICT, DataError, Problems
 from ...tools.check.inspector import (
     Inspector,
     Probe,
@@ -27,14 +26,12 @@ from ...tools.check.inspector import (
 )
 from ..config import MODALITIES, TRANSCRIPT_RATE, VIDEO_FPS, AVHubertTaskConfig
 from ..data.dataset import AVHubertDataset
-from ..data.expectations import doubt_about_size
+from ..data.expectations import size_warning
 from ..data.labels import LabelFile
 from ..data.manifest import Manifest
 from ..data.noise import NoiseMixer
 from ..data.vocabulary import Vocabulary, read_symbols, read_tokenizer
 from .prepare import TOKENIZER_FILE
-
-logger = logging.getLogger(__name__)
 
 _SAMPLED_ROWS = 100
 
@@ -42,14 +39,14 @@ _SAMPLED_ROWS = 100
 class AVHubertInspector(Inspector):
     """Media and each label file are checked apart, so that one bad file hides no other problem."""
 
-    muted = (LabelFile.__module__,)
-
     def __init__(self, task: Any, split: str) -> None:
         self.config: AVHubertTaskConfig = task.cfg
         unlabelled = dataclasses.replace(self.config, labels=[])
         unlabelled.check_for_loading()
         unlabelled.noise_prob = 0.0
-        self.dataset = AVHubertDataset(unlabelled, split, [], training=split.startswith("train"))
+        self.dataset = AVHubertDataset(
+            unlabelled, split, [], training=split.startswith("train"), problems=task.problems
+        )
         self.manifest: Manifest = self.dataset.manifest
         self.bad_rows = set()
         self._labels: dict[str, LabelFile] = {}
@@ -58,15 +55,20 @@ class AVHubertInspector(Inspector):
     @classmethod
     def assume(cls, task: Any, given: frozenset[str], split: str) -> dict[str, Any]:
         """The label files that have dictionaries, their rates, and the modalities that exist."""
-        config = task.cfg
+        config, problems = task.cfg, task.problems
         assumed: dict[str, Any] = {}
-        folder, manifest = Path(config.label_folder), Manifest(f"{config.data}/{split}.tsv")
+        folder, manifest = (
+            Path(config.label_folder),
+            Manifest(f"{config.data}/{split}.tsv", problems),
+        )
         names = config.labels
         if "labels" not in given:
             listed = [path.name[5:-4] for path in sorted(folder.glob("dict.?*.txt"))]
             names = assumed["labels"] = [n for n in listed if (folder / f"{split}.{n}").exists()]
         if names and "label_rate" not in given:
-            assumed["label_rate"] = [_guess_rate(config, manifest, split, name) for name in names]
+            assumed["label_rate"] = [
+                _guess_rate(config, manifest, split, name, problems) for name in names
+            ]
         has_text = names and TRANSCRIPT_RATE in assumed.get("label_rate", config.label_rate)
         if has_text and "tokenizer_bpe_model" not in given and (folder / TOKENIZER_FILE).is_file():
             assumed["tokenizer_bpe_model"] = str(folder / TOKENIZER_FILE)
@@ -78,7 +80,7 @@ class AVHubertInspector(Inspector):
             if len(found) == 1:
                 assumed["modalities"] = found
                 (absent,) = set(MODALITIES) - set(found)
-                logger.warning("%s: found no %s file, so none is checked", manifest.path, absent)
+                problems.warn(f"{manifest.path}: found no {absent} file, so none is checked")
         return assumed
 
     def check_lists(self) -> None:
@@ -87,15 +89,17 @@ class AVHubertInspector(Inspector):
         for name, rate in list(self._rates.items()):
             path = os.path.join(config.label_folder, f"{split}.{name}")
             if not (is_needed or os.path.lexists(path)):
-                logger.warning("%s does not exist, so the split can only be decoded", path)
+                self.problems.warn(f"{path} does not exist, so the split can only be decoded")
                 del self._rates[name]
                 continue
-            with reporting():
-                vocabulary = _read_vocabulary(config, name)
-                self._labels[name] = LabelFile(path, self.manifest, vocabulary, rate=rate)
+            with self.problems.rejecting():
+                vocabulary = _read_vocabulary(config, name, self.problems)
+                self._labels[name] = LabelFile(
+                    path, self.manifest, vocabulary, rate=rate, problems=self.problems
+                )
                 self._check_lengths(self._labels[name])
         if config.noise_wav and (is_needed or Path(config.noise_wav, f"{split}.tsv").exists()):
-            NoiseMixer(config, split).check_files()
+            NoiseMixer(config, split, self.problems).check_files(self.problems)
 
     def probe(self, index: int, traits: Traits) -> Probe:
         position = int(self.dataset.rows[index])
@@ -104,7 +108,7 @@ class AVHubertInspector(Inspector):
             self._count_tokens(position, labels, traits[f"{name} tokens"])
         shapes: dict[str, tuple[int, ...]] = {}
         for modality in sorted(set(self.config.modalities)):
-            try:
+            with self.problems.rejecting(), self.dataset.media.citing(position):
                 if modality == "video":
                     shapes["video"] = shape = video_info(row.video)
                     traits["video"][f"{shape.width}x{shape.height}"] += 1
@@ -112,12 +116,10 @@ class AVHubertInspector(Inspector):
                     info = audio_info(row.audio)
                     shapes["samples"] = (info.samples_at(RATE),)
                     traits["audio"][audio_format(info)] += 1
-            except DataError as error:
-                report(self.error(index, str(error)))
         if len(shapes) < len(set(self.config.modalities)):
             return Probe()
         with self.dataset.media.citing(position):
-            self.dataset.media.check(position, shapes)
+            self.dataset.media.check(position, shapes, self.problems)
         if "video" in shapes:
             return Probe(shapes["video"][0] / VIDEO_FPS, file_identity(row.video))
         return Probe(shapes["samples"][0] / RATE, file_identity(row.audio))
@@ -125,16 +127,16 @@ class AVHubertInspector(Inspector):
     def conclude(self, traits: Traits) -> None:
         for size, count in traits["video"].items():
             width, height = map(int, size.split("x"))
-            if doubt := doubt_about_size(height, width, self.config.image_crop_size):
-                logger.warning("%s: %d clips are alike: %s", self.dataset.split, count, doubt)
+            if warning := size_warning(height, width, self.config.image_crop_size):
+                self.problems.warn(f"{self.dataset.split}: {count} clips are alike: {warning}")
         self.warn_of_conversions(traits, RATE)
         for name, labels in self._labels.items():
             counts = traits[f"{name} tokens"]
             if counts["unknown"]:
-                logger.warning(
-                    "%s: %.3g%% of the tokens become <unk>. Check that dictionary, labels and "
-                    "tokenizer belong together.",
-                    *(labels.path, 100 * counts["unknown"] / sum(counts.values())),
+                self.problems.warn(
+                    f"{labels.path}: {100 * counts['unknown'] / sum(counts.values()):.3g}% of the "
+                    "tokens become <unk>. Check that dictionary, labels and tokenizer belong "
+                    "together."
                 )
 
     def error(self, index: int, problem: str, fix: str | None = None) -> DataError:
@@ -161,15 +163,19 @@ class AVHubertInspector(Inspector):
                     f"has {labels.counts[row]} labels at label_rate={labels.rate:g}, but "
                     f"{frames[row]} frames at sample_rate={config.sample_rate}"
                 )
-                report(self._label_error(labels, row, problem, "Correct the rate or the line."))
+                self.problems.reject(
+                    self._label_error(labels, row, problem, "Correct the rate or the line.")
+                )
             return
         if len(empty := np.flatnonzero(labels.counts == 0)):
             where = f"{labels.path}:{labels.line(empty[0])}"
-            logger.warning("%s: the transcript is empty, as %d are in all", where, len(empty))
+            self.problems.warn(f"{where}: the transcript is empty, as {len(empty)} are in all")
         longest = int(frames[self.dataset.rows].max())
         if longest > (config.trim_size or longest):
             problem = f"items of up to {longest} frames would be cropped, but not their transcripts"
-            report(DataError(problem, path=labels.path, fix="Raise max_trim_sample_size."))
+            self.problems.reject(
+                DataError(problem, path=labels.path, fix="Raise max_trim_sample_size.")
+            )
 
     def _count_tokens(self, row: int, labels: LabelFile, counts: Counter[str]) -> None:
         vocabulary, text = labels.vocabulary, labels.text(row)
@@ -181,7 +187,9 @@ class AVHubertInspector(Inspector):
             if not labels.is_transcript:
                 token = vocabulary.tokenize(text)[unknown.argmax()]
                 problem = f"the label {token[:80]!r} is not in the dictionary"
-                report(self._label_error(labels, row, problem, "Use the labels' own dictionary."))
+                self.problems.reject(
+                    self._label_error(labels, row, problem, "Use the labels' own dictionary.")
+                )
 
     def _label_error(self, labels: LabelFile, row: int, problem: str, fix: str) -> DataError:
         item = self.manifest[row].utt_id
@@ -192,18 +200,22 @@ def _dictionary_path(config: AVHubertTaskConfig, name: str) -> str:
     return os.path.join(config.label_folder, f"dict.{name}.txt")
 
 
-def _read_vocabulary(config: AVHubertTaskConfig, name: str) -> Vocabulary:
-    plain = Vocabulary(read_symbols(_dictionary_path(config, name)))
+def _read_vocabulary(
+    config: AVHubertTaskConfig, name: str, problems: Problems = STRICT
+) -> Vocabulary:
+    plain = Vocabulary(read_symbols(_dictionary_path(config, name), problems))
     is_target = config.is_s2s and name == config.labels[0]
     if config.tokenizer_bpe_model and (is_target or plain.has_pieces):
         return Vocabulary(plain.symbols, read_tokenizer(config.tokenizer_bpe_model))
     return plain
 
 
-def _guess_rate(config: AVHubertTaskConfig, manifest: Manifest, split: str, name: str) -> int:
+def _guess_rate(
+    config: AVHubertTaskConfig, manifest: Manifest, split: str, name: str, problems: Problems
+) -> int:
     """Numbers are frame labels, at the rate that most lines have; all else is a transcript."""
     rates = []
-    with reporting():
+    with problems.rejecting():
         lines = TextFile(os.path.join(config.label_folder, f"{split}.{name}")).numbered()
         for frames, (_, line) in zip(manifest.frames[:_SAMPLED_ROWS], lines):
             words = line.split()
@@ -211,6 +223,3 @@ def _guess_rate(config: AVHubertTaskConfig, manifest: Manifest, split: str, name
             rates.append(len(words) * config.sample_rate / max(frames, 1) if are_ids else 0)
     # Encoders and MFCCs run at a multiple of the video's rate, and lose a frame or two at the end.
     return VIDEO_FPS * round(np.median(rates or [0]) / VIDEO_FPS) or TRANSCRIPT_RATE
-
-
-INSPECTOR = AVHubertInspector

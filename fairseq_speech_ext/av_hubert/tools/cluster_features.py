@@ -21,7 +21,7 @@ from ...formats.arrays.tensors import array_layout
 from ...formats.atomic import atomic_file, write_lines
 from ...formats.audio.clips import read_audio
 from ...formats.text import TextFile
-from ...problems import ConfigError, DataError, import_extra
+from ...problems import ConfigError, DataError, citing, import_extra
 from ..data.manifest import Manifest, Row
 from ..model.files import embed_row, load_file_model
 
@@ -52,14 +52,8 @@ class Extractor:
             if not manifest.frames[position]:  # training drops such rows
                 return np.zeros((0, 0), np.float32)
             row = manifest[position]
-            try:
+            with citing(manifest.path, row.line, row.utt_id):
                 return self._compute(row)
-            except ConfigError:
-                raise
-            except DataError as error:
-                raise DataError(
-                    str(error), path=manifest.path, line=row.line, item=row.utt_id
-                ) from error
 
         return frames
 

@@ -13,15 +13,15 @@ from fairseq.utils import apply_to_sample
 from tqdm import tqdm
 
 from ...data.loaders import build_dataloader
-from ...data.packs import verify_items
 from ...formats.file_set import write_file_set
 from ...problems import ConfigError
 from ...training.checkpoint import read_checkpoint, restore
+from ...training.registry import task_takes
+from ..config import AVHubertTaskConfig, decoding_config
 from ..data.dataset import AVHubertDataset
 from ..data.labels import LabelFile
 from ..data.manifest import Manifest
 from ..model.scoring import count_word_errors
-from ..task import AVHubertTask, decoding_config
 
 logger = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ class Transcriber:
         device: str = "cpu",
     ) -> None:
         state = read_checkpoint(checkpoint)
-        if state["cfg"]["task"]["_name"] != "av_hubert_pretraining":
+        if not task_takes(state["cfg"]["task"]["_name"], AVHubertTaskConfig):
             raise ConfigError("is not an AV-HuBERT checkpoint", path=checkpoint)
         self._saved, self._data, self._overrides = state["cfg"]["task"], data, dict(overrides)
         self._task: Any
@@ -104,11 +104,8 @@ class Transcriber:
         return json.dumps([split, self._search, overrides], sort_keys=True, default=str)
 
     def _dataset(self, split: str, overrides: Mapping[str, Any]) -> AVHubertDataset:
-        self._task.cfg = AVHubertTask.config_class.resolve(self._config(overrides))
-        dataset = self._task.build_dataset(split, training=False)
-        if dataset.pack is not None:
-            verify_items(dataset, dataset.pack)
-        return dataset
+        self._task.cfg = self._task.config_class.resolve(self._config(overrides))
+        return self._task.open_dataset(split, training=False)
 
     def _decode(self, dataset: AVHubertDataset) -> dict[int, str]:
         """Hypotheses by manifest row."""

@@ -51,10 +51,10 @@ class AVHubertPictures(Pictures):
         if "audio" not in self.config.modalities:
             return {}
         dataset, index, frames = self.dataset, int(batch["id"][row]), _frames(batch, row)
-        samples = dataset.record(index)["samples"].astype(np.float32)
-        if dataset._noise is not None:
-            samples = dataset._noise(samples, dataset.draw(index, "noise"))
-        start = dataset._crop_start(index, len(dataset[index]["audio_source"]), frames)
+        item, samples = dataset[index], dataset.record(index)["samples"].astype(np.float32)
+        if (noisy := dataset.with_noise(index, samples)) is not None:
+            samples = noisy
+        start = dataset.crop_start(item, len(item["audio_source"]), frames)
         hop = filterbank.HOP * self.config.stack_order_audio
         heard = samples[start * hop : (start + frames) * hop] / INT16_SCALE
         return {"audio": Sound(heard, filterbank.RATE)}
@@ -79,6 +79,3 @@ class AVHubertPictures(Pictures):
 
 def _frames(batch: Batch, row: int) -> int:
     return int((~batch["net_input"]["padding_mask"][row]).sum())
-
-
-PICTURES = AVHubertPictures

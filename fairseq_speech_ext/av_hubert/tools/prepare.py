@@ -22,9 +22,9 @@ from ...formats.file_set import write_file_set
 from ...formats.table import split_fields
 from ...formats.text import TextFile
 from ...formats.video.frames import video_info
-from ...problems import ConfigError, DataError, raise_together
+from ...problems import ConfigError, DataError, Problems
 from ..config import VIDEO_FPS, AVHubertTaskConfig
-from ..data.expectations import doubts_about
+from ..data.expectations import clip_warnings
 from .corpus import Clip, Corpus
 
 logger = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ _SPECIAL_PIECES: dict[str, Any] = {"bos_id": 0, "pad_id": 1, "eos_id": 2, "unk_i
 
 class _Measured(NamedTuple):
     manifest_row: str
-    doubts: dict[str, str]
+    warnings: dict[str, str]
 
 
 def write_manifests(
@@ -92,10 +92,14 @@ class _Measurer:
         with ThreadPoolExecutor(os.cpu_count()) as pool:  # the decoders release the GIL
             each = pool.map(self._measure_citing, clips)
             results = list(tqdm(each, "measuring", len(clips), unit="clip", disable=None))
-        raise_together([result for result in results if isinstance(result, DataError)])
+        problems = Problems("collect")
+        for error in results:
+            if isinstance(error, DataError):
+                problems.report(error)
+        problems.raise_findings()
         measured = [result for result in results if isinstance(result, _Measured)]
-        for kind, count in Counter(kind for clip in measured for kind in clip.doubts).items():
-            first = next(clip.doubts[kind] for clip in measured if kind in clip.doubts)
+        for kind, count in Counter(kind for clip in measured for kind in clip.warnings).items():
+            first = next(clip.warnings[kind] for clip in measured if kind in clip.warnings)
             logger.warning("%d of %d clips are like %s", count, len(clips), first)
         return {clip.utt_id: found.manifest_row for clip, found in zip(clips, measured)}
 
@@ -105,9 +109,7 @@ class _Measurer:
         except ConfigError:
             raise
         except DataError as error:
-            if clip.listed_in is None:
-                return error
-            return DataError(str(error), path=clip.listed_in, line=clip.line, item=clip.utt_id)
+            return error.at(clip.listed_in, clip.line, clip.utt_id) if clip.listed_in else error
 
     def _measure(self, utt_id: str) -> _Measured:
         corpus = self._corpus
@@ -123,14 +125,14 @@ class _Measurer:
             samples = audio_info(corpus.folder / audio).samples_at(RATE)
         else:
             audio, samples = self._extract_sound(utt_id, corpus.folder / video)
-        frames, doubts = -(-samples * VIDEO_FPS // RATE), {}
+        frames, warnings = -(-samples * VIDEO_FPS // RATE), {}
         if self._has_video:
             shape = video_info(corpus.folder / video)
             frames, crop = shape.frames, AVHubertTaskConfig.image_crop_size
-            doubts = doubts_about(corpus.folder / video, shape, samples, crop)
+            warnings = clip_warnings(corpus.folder / video, shape, samples, crop)
             if not samples:
-                doubts["silent"] = f"{video}: it has no sound. Train with modalities=[video]."
-        return _Measured(f"{utt_id}\t{video}\t{audio}\t{frames}\t{samples}", doubts)
+                warnings["silent"] = f"{video}: it has no sound. Train with modalities=[video]."
+        return _Measured(f"{utt_id}\t{video}\t{audio}\t{frames}\t{samples}", warnings)
 
     def _extract_sound(self, utt_id: str, video: Path) -> tuple[str, int]:
         if not stays_inside(utt_id):

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...problems import import_extra
-from ..binary import REPLACE, EntryError, require_plausible, require_readable
+from ...problems import DataError, import_extra
+from ..binary import REPLACE, require_plausible, require_readable
 
 _MAX_SOFT_LINKS = 16  # HDF5's own limit
 
@@ -54,7 +54,7 @@ def _find(h5py: Any, file: Any, name: str) -> Any:
             raise _elsewhere(name)
     if not isinstance(node, h5py.h5d.DatasetID):
         held = ", ".join(map(str, itertools.islice(file, 10))) or "nothing"
-        raise EntryError(f"has no dataset {name!r}, only {held}", "Name one as FILE:DATASET.")
+        raise DataError(f"has no dataset {name!r}, only {held}", fix="Name one as FILE:DATASET.")
     return h5py.Dataset(node, readonly=True)
 
 
@@ -73,10 +73,10 @@ def _rows(dataset: Any, row_bytes: int, start: int, stop: int) -> np.ndarray:
         return dataset[start:stop]
 
 
-def _elsewhere(name: str) -> EntryError:
-    return EntryError(
+def _elsewhere(name: str) -> DataError:
+    return DataError(
         f"keeps the dataset {name!r} in another file, or behind too many links",
-        "Name the file that holds the values.",
+        fix="Name the file that holds the values.",
     )
 
 
@@ -87,4 +87,4 @@ def _damage_named() -> Iterator[None]:
     except (OSError, RuntimeError, LookupError, TypeError, ValueError, OverflowError) as error:
         if getattr(error, "errno", None):
             raise
-        raise EntryError(f"is a damaged HDF5 file ({error})", REPLACE) from error
+        raise DataError(f"is a damaged HDF5 file ({error})", fix=REPLACE) from error

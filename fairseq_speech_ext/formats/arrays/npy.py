@@ -10,7 +10,8 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from ..binary import REPLACE, EntryError, peek, require_size
+from ...problems import DataError
+from ..binary import REPLACE, peek, require_size
 
 _MAX_HEADER_BYTES = 10_000  # NumPy's own limit, which it applies only after reading them
 _MAX_AXES, _MAX_VALUES = 32, 1 << 48
@@ -42,14 +43,14 @@ def read_npy_header(stream: BinaryIO) -> NpyHeader:
     except OSError:
         raise
     except Exception as error:  # NumPy's parser lets those of `tokenize` and `ast` through
-        raise EntryError(f"is not a .npy file, or a damaged one ({error})", REPLACE) from error
+        raise DataError(f"is not a .npy file, or a damaged one ({error})", fix=REPLACE) from error
     if header.dtype.hasobject:
-        raise EntryError("holds Python objects that could run code", "Save an array of numbers.")
+        raise DataError("holds Python objects that could run code", fix="Save an array of numbers.")
     if header.dtype.kind not in "biufc":
-        raise EntryError(f"holds {header.dtype}, expected numbers", "Save an array of numbers.")
+        raise DataError(f"holds {header.dtype}, expected numbers", fix="Save an array of numbers.")
     sizes_fit = all(type(size) is int and size >= 0 for size in header.shape)
     if not sizes_fit or len(header.shape) > _MAX_AXES or extent(header.shape) > _MAX_VALUES:
-        raise EntryError(f"is damaged: its shape is {list(header.shape)}", REPLACE)
+        raise DataError(f"is damaged: its shape is {list(header.shape)}", fix=REPLACE)
     start = stream.tell()
     end = start + math.prod(header.shape) * header.dtype.itemsize
     require_size(stream.seek(0, os.SEEK_END), end)

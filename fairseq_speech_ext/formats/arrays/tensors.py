@@ -19,9 +19,9 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 import torch
 
-from ...problems import PathLike
+from ...problems import DataError, PathLike
 from ..atomic import write_bytes
-from ..binary import EntryError, reading, require_plausible, require_readable, require_size
+from ..binary import reading, require_plausible, require_readable, require_size
 from .npy import extent, read_npy_header
 
 BFLOAT16 = "bfloat16"
@@ -102,8 +102,9 @@ def _read_tensor(stream: BinaryIO) -> np.ndarray:
     require_readable(size)
     tensor = _load(stream)
     if not torch.is_tensor(tensor):
-        raise EntryError(
-            f"holds a {type(tensor).__name__}, expected one bare tensor", "Save the tensor alone."
+        raise DataError(
+            f"holds a {type(tensor).__name__}, expected one bare tensor",
+            fix="Save the tensor alone.",
         )
     try:
         require_plausible(extent(tensor.shape) * tensor.element_size(), size)
@@ -112,7 +113,7 @@ def _read_tensor(stream: BinaryIO) -> np.ndarray:
         return (tensor.float() if narrow_float else tensor).numpy()
     except (RuntimeError, TypeError, ValueError) as error:
         problem = f"holds a {tensor.dtype} tensor that is not plain numbers ({error})"
-        raise EntryError(problem.splitlines()[0], "Save a dense tensor of floats.") from error
+        raise DataError(problem.splitlines()[0], fix="Save a dense tensor of floats.") from error
 
 
 def _load(stream: BinaryIO, path_to_map: str | None = None) -> Any:
@@ -137,11 +138,11 @@ def _load(stream: BinaryIO, path_to_map: str | None = None) -> Any:
             return torch.load(source, map_location="cpu", weights_only=True)
     except Exception as error:  # a damaged pickle can raise nearly anything
         is_bad_seek = getattr(error, "errno", None) == errno.EINVAL
-        if isinstance(error, (EntryError, MemoryError, OSError)) and not is_bad_seek:
+        if isinstance(error, (DataError, MemoryError, OSError)) and not is_bad_seek:
             raise
-        raise EntryError(
+        raise DataError(
             "is damaged, or holds Python objects that could run code",
-            "Copy the file again; it may hold only tensors and plain data.",
+            fix="Copy the file again; it may hold only tensors and plain data.",
         ) from error
 
 

@@ -12,8 +12,9 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 import soundfile
 
+from ...problems import DataError
 from .. import limits
-from ..binary import REPLACE, EntryError, require_readable, require_size
+from ..binary import REPLACE, require_readable, require_size
 from .headers import read_promise
 from .plain_wav import HEADER_BYTES, parse_header, scale_pcm16
 
@@ -80,7 +81,7 @@ def plain_sound(stream: BinaryIO, start: int, size: int) -> Sound | None:
 def decoded_sound(stream: BinaryIO, start: int, size: int) -> Iterator[Sound]:
     with open_decoder(stream, start, size) as decoder:
         if not decoder.has_length():
-            raise EntryError(f"is {decoder.format} of unknown length", "Write it as WAV.")
+            raise DataError(f"is {decoder.format} of unknown length", fix="Write it as WAV.")
         info = AudioInfo(decoder.frames, decoder.samplerate, decoder.channels)
         read: Callable[[range, range], np.ndarray] = partial(_decode, decoder, info)
         if not decoder.can_seek():  # GSM 6.10, G.721 and the like, which are mono
@@ -99,21 +100,21 @@ def open_decoder(stream: BinaryIO, start: int, size: int) -> Iterator[Decoder]:
     try:
         with Decoder(section.fastest_source()) as decoder:
             if decoder.frames == 0:
-                raise EntryError(
+                raise DataError(
                     f"holds no samples ({decoder.format}, {decoder.subtype}, "
                     f"{decoder.samplerate} Hz, {decoder.channels} channels)",
-                    REPLACE,
+                    fix=REPLACE,
                 )
             _require_rate(decoder.samplerate)
             try:
                 yield decoder
             except soundfile.LibsndfileError as error:
                 problem = f"is cut short or damaged ({error.error_string})"
-                raise EntryError(problem, REPLACE) from error
+                raise DataError(problem, fix=REPLACE) from error
     except soundfile.LibsndfileError as error:
-        raise EntryError(
+        raise DataError(
             f"cannot be read as audio ({size} bytes: {error.error_string})",
-            "Convert it to WAV or FLAC, or leave it out.",
+            fix="Convert it to WAV or FLAC, or leave it out.",
         ) from error
     finally:
         section.raise_failure()
@@ -128,12 +129,12 @@ def mix_down(block: np.ndarray) -> np.ndarray:
             samples = samples.mean(axis=1)
     if not (is_pcm or np.abs(samples).max(initial=0) <= limits.MAX_AMPLITUDE):
         problem = f"holds NaN or infinite samples, or some beyond {limits.MAX_AMPLITUDE:g}"
-        raise EntryError(problem, REPLACE)
+        raise DataError(problem, fix=REPLACE)
     return samples
 
 
-def ends_early(promised: int) -> EntryError:
-    return EntryError(f"ends before the {promised} samples that its header promises", REPLACE)
+def ends_early(promised: int) -> DataError:
+    return DataError(f"ends before the {promised} samples that its header promises", fix=REPLACE)
 
 
 def _decode(decoder: Decoder, info: AudioInfo, samples: range, channels: range) -> np.ndarray:
@@ -155,19 +156,19 @@ def _slice(whole: Callable[[], np.ndarray], samples: range, channels: range) -> 
 
 def _require_rate(rate: int) -> None:
     if not limits.MIN_SAMPLE_RATE <= rate <= limits.MAX_SAMPLE_RATE:
-        raise EntryError(
+        raise DataError(
             f"has a sample rate of {rate} Hz, expected {limits.MIN_SAMPLE_RATE} to "
             f"{limits.MAX_SAMPLE_RATE}",
-            REPLACE,
+            fix=REPLACE,
         )
 
 
 def _require_short(samples: int, info: AudioInfo) -> None:
     if samples > limits.MAX_READ_SECONDS * info.rate:
-        raise EntryError(
+        raise DataError(
             f"needs {samples / info.rate / 3600:.1f} hours of audio in one read, and the limit is "
             f"{limits.MAX_READ_SECONDS // 3600}",
-            "Cut it into shorter pieces, or store it at the task's rate and read segments of it.",
+            fix="Cut it into shorter pieces, or store it at the task's rate and read segments.",
         )
     require_readable(4 * samples * info.channels)
 

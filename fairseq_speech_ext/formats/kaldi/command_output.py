@@ -9,7 +9,8 @@ import subprocess
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
-from ..binary import EntryError, require_readable
+from ...problems import DataError
+from ..binary import require_readable
 
 _PIECE_BYTES = 1 << 16
 _KEPT_COMPLAINT = 300
@@ -37,9 +38,9 @@ def command_output(command: str, folder: str) -> BinaryIO:
             raise
     if process.returncode:
         complaint = said.decode(errors="replace").strip()
-        raise EntryError(
+        raise DataError(
             f"ended with status {process.returncode}{f' ({complaint})' if complaint else ''}",
-            "Run the command by hand to see why.",
+            fix="Run the command by hand to see why.",
         )
     output.seek(0)
     return output

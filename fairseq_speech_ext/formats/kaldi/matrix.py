@@ -13,11 +13,11 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from ...problems import PathLike
+from ...problems import DataError, PathLike
 from .. import limits
 from ..arrays.hdf5 import open_datasets
 from ..arrays.npy import read_npy_header
-from ..binary import REPLACE, EntryError, peek, reading, require_plausible, require_readable
+from ..binary import REPLACE, peek, reading, require_plausible, require_readable
 from .scp import Location, Scp, cut_short, enter_payload, read_exactly, require_bytes
 
 COLUMN_KNOTS = (0, 64, 192, 255)
@@ -64,11 +64,11 @@ def _open(stream: BinaryIO, location: Location, stack: ExitStack) -> OpenMatrix:
     if head.startswith(b"\x89HDF"):
         return _hdf5(stream, location, stack)
     if location.datasets:
-        raise EntryError("names a dataset, but the file is not HDF5", _FORMAT_FIX)
+        raise DataError("names a dataset, but the file is not HDF5", fix=_FORMAT_FIX)
     if head.startswith(b"\0B"):
         return _binary(stream, head)
     if head.startswith(b"PKL"):
-        raise EntryError("is a pickle, which could run code", "Store it as a matrix or as npy.")
+        raise DataError("is a pickle, which could run code", fix="Store it as a matrix or as npy.")
     if head.startswith(b"NPY"):
         enter_payload(stream, b"NPY")
         return _npy(stream)
@@ -77,7 +77,7 @@ def _open(stream: BinaryIO, location: Location, stack: ExitStack) -> OpenMatrix:
     if head.lstrip()[:1] and head.lstrip()[:1] in b"[+-0123456789":
         return _text(stream)
     found = f"starts with {head!r}" if head else "holds nothing at that place"
-    raise EntryError(f"{found}, which is no matrix", _FORMAT_FIX)
+    raise DataError(f"{found}, which is no matrix", fix=_FORMAT_FIX)
 
 
 def _in_range(matrix: OpenMatrix, location: Location) -> OpenMatrix:
@@ -100,7 +100,7 @@ def _in_memory(values: np.ndarray) -> OpenMatrix:
 def _row_major(stream: Any, shape: tuple[int, ...], dtype: Any) -> OpenMatrix:
     origin, row_bytes = stream.tell(), math.prod(shape[1:]) * np.dtype(dtype).itemsize
     if min(shape) < 0:
-        raise EntryError(f"is damaged: its shape is {list(shape)}", _FORMAT_FIX)
+        raise DataError(f"is damaged: its shape is {list(shape)}", fix=_FORMAT_FIX)
     require_bytes(stream, shape[0] * row_bytes)
 
     def rows(start: int, stop: int) -> np.ndarray:
@@ -126,10 +126,10 @@ def _binary(stream: BinaryIO, head: bytes) -> OpenMatrix:
         shape = struct.unpack("<" + "xi" * rank, read_exactly(stream, 5 * rank))
         return _row_major(stream, shape, dtype)
     if word not in (b"CM", b"CM2", b"CM3"):
-        raise EntryError(f"holds a Kaldi object of the unknown type {word!r}", _FORMAT_FIX)
+        raise DataError(f"holds a Kaldi object of the unknown type {word!r}", fix=_FORMAT_FIX)
     lowest, spread, height, width = struct.unpack("<ffii", read_exactly(stream, 16))
     if not abs(lowest) + abs(spread) < _LARGEST_FLOAT:
-        raise EntryError("holds NaN or infinite values", REPLACE)
+        raise DataError("holds NaN or infinite values", fix=REPLACE)
 
     def expand(codes: np.ndarray) -> np.ndarray:
         return lowest + codes * (spread / np.iinfo(codes.dtype).max)
@@ -159,7 +159,7 @@ def _text(stream: BinaryIO) -> OpenMatrix:
             raise _too_much_text("matrix", limits.MAX_TEXT_MATRIX_BYTES)
         text += stream.read(_TEXT_BLOCK_BYTES) + _text_row(stream)
         if len(text) == searched:
-            raise EntryError("is a text matrix without its closing ]", _FORMAT_FIX)
+            raise DataError("is a text matrix without its closing ]", fix=_FORMAT_FIX)
     end = text.index(b"]") if bracketed else len(text)
     body = io.BytesIO(memoryview(text)[bracketed:end])
     try:
@@ -167,9 +167,9 @@ def _text(stream: BinaryIO) -> OpenMatrix:
             warnings.simplefilter("ignore")  # about a matrix without rows
             values = np.loadtxt(body, np.float32 if bracketed else np.int32, None, ndmin=2)
     except (ValueError, OverflowError) as error:
-        raise EntryError(
+        raise DataError(
             f"is not a text matrix of numbers in rows of one length ({str(error)[:100]})",
-            _FORMAT_FIX,
+            fix=_FORMAT_FIX,
         ) from error
     on_one_line = not searched
     return _in_memory(values.ravel() if on_one_line or not values.size else values)
@@ -182,9 +182,9 @@ def _text_row(stream: BinaryIO) -> bytes:
     return row
 
 
-def _too_much_text(what: str, limit: int) -> EntryError:
+def _too_much_text(what: str, limit: int) -> DataError:
     problem = f"has a text {what} past the limit of {limit >> 20} MiB"
-    return EntryError(problem, "Store it in binary form, as copy-feats does.")
+    return DataError(problem, fix="Store it in binary form, as copy-feats does.")
 
 
 def _npy(stream: BinaryIO) -> OpenMatrix:
@@ -204,7 +204,7 @@ def _hdf5(stream: BinaryIO, location: Location, stack: ExitStack) -> OpenMatrix:
         return OpenMatrix(parts[0].shape, parts[0].rows)
     heights = [part.shape[0] for part in parts]
     if len(set(heights)) > 1:
-        raise EntryError(f"joins datasets of {heights} rows", "Join datasets of one length.")
+        raise DataError(f"joins datasets of {heights} rows", fix="Join datasets of one length.")
     width = sum(math.prod(part.shape[1:]) for part in parts)
 
     def rows(start: int, stop: int) -> np.ndarray:
@@ -216,7 +216,7 @@ def _hdf5(stream: BinaryIO, location: Location, stack: ExitStack) -> OpenMatrix:
 
 def _require_numbers(shape: tuple[int, ...], dtype: np.dtype) -> None:
     if dtype.kind not in "fiu" or len(shape or ()) not in (1, 2):
-        raise EntryError(
+        raise DataError(
             f"holds {dtype} of shape {shape}, expected a matrix or a vector of numbers",
-            "Store plain numbers: pickled objects could run code.",
+            fix="Store plain numbers: pickled objects could run code.",
         )

@@ -10,8 +10,8 @@ from typing import BinaryIO, NamedTuple, Optional
 
 import numpy as np
 
-from ...problems import PathLike, report
-from ..binary import OUT_OF_MEMORY, REPLACE, EntryError, open_regular
+from ...problems import STRICT, ConfigError, DataError, PathLike, Problems
+from ..binary import OUT_OF_MEMORY, REPLACE, open_regular
 from .command_output import command_output
 from .table import KaldiTable
 
@@ -46,9 +46,14 @@ class Scp(KaldiTable):
     """Relative paths start at `base`, by default the working directory; commands run there too."""
 
     def __init__(
-        self, path: PathLike, *, allow_pipes: bool = False, base: PathLike | None = None
+        self,
+        path: PathLike,
+        *,
+        allow_pipes: bool = False,
+        base: PathLike | None = None,
+        problems: Problems = STRICT,
     ) -> None:
-        super().__init__(path)
+        super().__init__(path, problems)
         self.base = os.path.abspath(base or os.getcwd())
         first, last = self.value_ends()
         suspects = np.isin(first, list(b"-|")) | ((last == ord("|")) & (not allow_pipes))
@@ -63,22 +68,29 @@ class Scp(KaldiTable):
                 fix = "If you trust this file, set allow_pipes (--allow-pipes)."
             else:
                 continue
-            report(self.error(position, f"{value[:_SHOWN]!r} {problem}", fix))
+            problems.reject(self.error(position, f"{value[:_SHOWN]!r} {problem}", fix))
             good[position] = False
         self.keep(good)
 
     @contextmanager
     def open(self, position: int) -> Iterator[tuple[BinaryIO, Location]]:
         """A stream at the object's first byte. Failures in the block cite the row as well."""
-        value = self.value(position)
-        try:
-            location = parse_location(value, self.base)
+        with self.citing(position):
+            location = parse_location(self.value(position), self.base)
             is_file = not location.is_command
             with _seek(location) if is_file else command_output(location.path, self.base) as data:
                 yield data, location
-        except EntryError as error:
-            problem, fix = error.args
-            raise self.error(position, f"{value[:_SHOWN]!r} {problem}", fix) from error
+
+    @contextmanager
+    def citing(self, position: int) -> Iterator[None]:
+        """Failures in the block that name no file are those of this row's entry."""
+        value = self.value(position)
+        try:
+            yield
+        except DataError as error:
+            if error.path is not None or isinstance(error, ConfigError):
+                raise
+            raise self.error(position, f"{value[:_SHOWN]!r} {error.cause}", error.fix) from error
         except MemoryError as error:
             raise self.error(position, f"{value!r} {OUT_OF_MEMORY}", REPLACE) from error
         except OSError as error:
@@ -129,10 +141,10 @@ def enter_payload(stream: BinaryIO, tag: bytes) -> int:
     return size
 
 
-def cut_short(expected: int, found: int) -> EntryError:
-    return EntryError(
+def cut_short(expected: int, found: int) -> DataError:
+    return DataError(
         f"is cut short or damaged: expected {expected} more bytes, found {found}",
-        "Write the archive and its scp file again.",
+        fix="Write the archive and its scp file again.",
     )
 
 
@@ -142,9 +154,9 @@ def _parse_range(text: str) -> tuple[Span, Span]:
     for part in parts:
         ends = _SPAN.fullmatch(part)
         if len(parts) > 2 or not (part == ":" or (ends and int(ends[1]) <= int(ends[2]))):
-            raise EntryError(
+            raise DataError(
                 f"has the bad range [{text}]",
-                "Write [first:last] or [first:last,first:last]; both ends count.",
+                fix="Write [first:last] or [first:last,first:last]; both ends count.",
             )
         spans.append((int(ends[1]), int(ends[2]) + 1) if ends else None)
     return spans[0], spans[1] if len(spans) > 1 else None
@@ -155,9 +167,9 @@ def _fit(span: Span, count: int, spare: int, unit: str) -> tuple[int, int]:
         return 0, count
     start, stop = span
     if start >= count or stop > count + spare:
-        raise EntryError(
+        raise DataError(
             f"asks for {unit} {start} to {stop - 1} of only {count}",
-            "Correct the range: it counts from 0, and both ends count.",
+            fix="Correct the range: it counts from 0, and both ends count.",
         )
     return start, min(stop, count)
 

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import BinaryIO
 
+from ...problems import DataError
 from ..audio.sound import Sound, decoded_sound, plain_sound
-from ..binary import EntryError, peek
+from ..binary import peek
 from .scp import Location, enter_payload, require_bytes
 
 
@@ -26,7 +27,7 @@ def _extent(stream: BinaryIO, location: Location) -> tuple[int, int]:
     """The audio's first byte and its size."""
     head = peek(stream, 8)
     if head.startswith(b"PKL"):
-        raise EntryError("is a pickle, which could run code", "Store the audio as WAV or FLAC.")
+        raise DataError("is a pickle, which could run code", fix="Store the audio as WAV or FLAC.")
     if head.startswith(b"AUDIO"):
         size = enter_payload(stream, b"AUDIO")
         return stream.tell(), size
@@ -35,5 +36,5 @@ def _extent(stream: BinaryIO, location: Location) -> tuple[int, int]:
         require_bytes(stream, size)
         return location.offset, size
     if location.offset or location.datasets:
-        raise EntryError(f"starts with {head!r}, which is not audio", "Correct the entry.")
+        raise DataError(f"starts with {head!r}, which is not audio", fix="Correct the entry.")
     return 0, stream.seek(0, os.SEEK_END)

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ...problems import DataError, PathLike, report
+from ...problems import STRICT, DataError, PathLike, Problems
 from ..atomic import write_lines
 from ..limits import MAX_KEY_BYTES
 from ..lines import Lines, whole_numbers
@@ -21,8 +21,8 @@ class KaldiTable:
     It holds a few arrays and no open file, so workers share it and it pickles cheaply.
     """
 
-    def __init__(self, path: PathLike) -> None:
-        self.path = os.path.abspath(path)
+    def __init__(self, path: PathLike, problems: Problems = STRICT) -> None:
+        self.path, self.problems = os.path.abspath(path), problems
         blocks: list[tuple[np.ndarray, ...]] = []
         self._text = TextFile(
             path, in_memory=True, scan=lambda lines: blocks.append(self._scan(lines))
@@ -83,7 +83,7 @@ class KaldiTable:
                 path=self.path,
                 fix="Add them here, or remove them there.",
             )
-            report(error)
+            self.problems.reject(error)
         return positions
 
     def error(self, position: int, problem: str, fix: str | None = None) -> DataError:
@@ -113,7 +113,9 @@ class KaldiTable:
             if words.counts[line] > 1:
                 problem, fix = f"found a key of more than {MAX_KEY_BYTES} bytes", "Shorten the key."
             problem += ", expected a key and a value"
-            report(DataError(problem, path=self.path, line=lines.number(line), fix=fix))
+            self.problems.reject(
+                DataError(problem, path=self.path, line=lines.number(line), fix=fix)
+            )
         starts, ends = lines.offset + words.span(1)[0], lines.offset + words.span(-1)[1]
         rows = np.flatnonzero(good)
         return keys[rows], lines.number(0) + rows, starts[rows], ends[rows]
@@ -124,7 +126,7 @@ class KaldiTable:
         for slot in np.flatnonzero(ordered[1:] == ordered[:-1]).tolist():
             first, second = self._order[slot : slot + 2]
             problem = f"repeats the key of line {self.lines[first]}"
-            report(self.error(second, problem, "Keep one of the lines."))
+            self.problems.reject(self.error(second, problem, "Keep one of the lines."))
             good[second] = False
         self.keep(good)
 
@@ -139,7 +141,7 @@ def read_counts(table: KaldiTable) -> np.ndarray:
             counts[position] = count
         else:
             problem = f"found {value[:80]!r}, expected a whole number"
-            report(table.error(position, problem, "Correct the line."))
+            table.problems.reject(table.error(position, problem, "Correct the line."))
     return counts
 
 

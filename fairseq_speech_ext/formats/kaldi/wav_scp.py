@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...problems import DataError, PathLike, report
+from ...problems import STRICT, DataError, PathLike, Problems
 from ..audio.clips import AudioInfo, OpenAudio
 from ..lines import whole_numbers
 from .scp import Scp, parse_location
@@ -44,9 +44,10 @@ class WavScp:
         *,
         allow_pipes: bool = False,
         base: PathLike | None = None,
+        problems: Problems = STRICT,
     ) -> None:
-        self.recordings = Scp(path, allow_pipes=allow_pipes, base=base)
-        self.table = self.recordings if segments is None else KaldiTable(segments)
+        self.recordings = Scp(path, allow_pipes=allow_pipes, base=base, problems=problems)
+        self.table = self.recordings if segments is None else KaldiTable(segments, problems)
         self.recording_rows = np.arange(len(self.recordings))
         if segments is not None:
             rows = self.recordings.require(_check_segments(self.table), segments)
@@ -139,7 +140,7 @@ def _check_segments(table: KaldiTable) -> np.ndarray:
             _parse_segment(table, position)
             good[position] = True
         except DataError as error:
-            report(error)
+            table.problems.reject(error)
     table.keep(good)
     return recordings[good]
 

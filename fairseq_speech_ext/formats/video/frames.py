@@ -12,10 +12,9 @@ import numpy as np
 from ...problems import DataError, PathLike
 from .. import limits
 from ..atomic import atomic_file
-from ..binary import EntryError, reading, require_readable
+from ..binary import reading, require_readable
 from .headers import ENCODE_AGAIN, VideoInfo, read_video_header, undecodable
 
-_READ_ATTEMPTS = 3
 # Converted to grey at once: few enough to stay in the cache and to start no OpenCV threads.
 _CHUNK_FRAMES = 8
 _RESUME_ATTEMPTS = 8  # a decoder that gives a frame after it has failed was not at the end
@@ -35,17 +34,6 @@ def video_info(path: PathLike) -> VideoInfo:
     return promised or VideoInfo(*read_grey_video(path).shape)
 
 
-def read_grey_video(path: PathLike) -> np.ndarray:
-    """Every frame as uint8 [T, H, W], with OpenCV's RGB-to-grey weights.
-
-    A read that fails is tried again: network file systems fail in passing.
-    """
-    for _ in range(_READ_ATTEMPTS - 1):
-        with suppress(DataError):
-            return _read(path)
-    return _read(path)
-
-
 def write_grey_video(path: PathLike, frames: np.ndarray, fps: int) -> None:
     """Write uint8 [T, H, W] as MPEG-4, which every OpenCV wheel can encode."""
     _, height, width = frames.shape
@@ -63,7 +51,8 @@ def write_grey_video(path: PathLike, frames: np.ndarray, fps: int) -> None:
         raise DataError("could not be written in full", path=path, fix="Is the disk full?")
 
 
-def _read(path: PathLike) -> np.ndarray:
+def read_grey_video(path: PathLike) -> np.ndarray:
+    """Every frame as uint8 [T, H, W], with OpenCV's RGB-to-grey weights."""
     with reading(path, "video") as stream:
         promised = _within_limits(read_video_header(stream))
         with _capture(path) as capture:
@@ -76,16 +65,18 @@ def _read(path: PathLike) -> np.ndarray:
                 stopped_early = any(capture.grab() for _ in range(_RESUME_ATTEMPTS))
         if stopped_early:
             total = f" of {promised.frames}" if promised else ""
-            raise EntryError(f"is damaged: decoding stops after frame {count}{total}", ENCODE_AGAIN)
+            raise DataError(
+                f"is damaged: decoding stops after frame {count}{total}", fix=ENCODE_AGAIN
+            )
         return frames
 
 
 def _within_limits(info: VideoInfo | None) -> VideoInfo | None:
     if info and info.height * info.width > limits.MAX_FRAME_PIXELS:
-        raise EntryError(
+        raise DataError(
             f"has frames of {info.width}x{info.height}, and the limit is "
             f"{limits.MAX_FRAME_PIXELS} pixels",
-            "Crop it or scale it down.",
+            fix="Crop it or scale it down.",
         )
     if info:
         require_readable(info.frames * info.height * info.width)
@@ -97,7 +88,7 @@ def _capture(path: PathLike) -> Iterator[cv2.VideoCapture]:
     # FFmpeg would take the start of a relative path such as `a:b.mp4` for a protocol.
     location = os.path.abspath(path)
     if location.encode(errors="replace").decode() != location:  # it would crash OpenCV
-        raise EntryError("has a name that is not UTF-8", "Rename it.")
+        raise DataError("has a name that is not UTF-8", fix="Rename it.")
     level = _OPENCV_LOG.getLogLevel()
     _OPENCV_LOG.setLogLevel(0)
     # Decoder threads cost more than they give on small frames, and workers fill the cores.
@@ -105,7 +96,7 @@ def _capture(path: PathLike) -> Iterator[cv2.VideoCapture]:
     try:
         yield capture
     except cv2.error as error:
-        raise EntryError(f"cannot be decoded ({error.err})", ENCODE_AGAIN) from error
+        raise DataError(f"cannot be decoded ({error.err})", fix=ENCODE_AGAIN) from error
     finally:
         capture.release()
         _OPENCV_LOG.setLogLevel(level)
@@ -128,8 +119,8 @@ def _decode(capture: cv2.VideoCapture, expected: int) -> np.ndarray:
             if not found:
                 break
             if frame is not slots[filled]:  # it did not fit
-                raise EntryError(
-                    f"changes its size in frame {rows // height + filled}", ENCODE_AGAIN
+                raise DataError(
+                    f"changes its size in frame {rows // height + filled}", fix=ENCODE_AGAIN
                 )
             filled += 1
         start, rows = rows, rows + filled * height

@@ -8,7 +8,8 @@ import struct
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
-from ..binary import EntryError, require_size
+from ...problems import DataError
+from ..binary import require_size
 
 ENCODE_AGAIN = "Encode it again or leave it out."
 
@@ -43,8 +44,8 @@ def read_video_header(stream: BinaryIO) -> VideoInfo | None:
     return None
 
 
-def undecodable(size: int) -> EntryError:
-    return EntryError(f"no video frame could be decoded from its {size} bytes", ENCODE_AGAIN)
+def undecodable(size: int) -> DataError:
+    return DataError(f"no video frame could be decoded from its {size} bytes", fix=ENCODE_AGAIN)
 
 
 def _matroska_size(head: bytes) -> int:
@@ -63,7 +64,9 @@ def _mp4(stream: BinaryIO, size: int) -> VideoInfo | None:
         if name == b"moov":
             index = start, end
     if index is None:
-        raise EntryError(f"is cut short: its {size} bytes hold no MP4 index (moov)", ENCODE_AGAIN)
+        raise DataError(
+            f"is cut short: its {size} bytes hold no MP4 index (moov)", fix=ENCODE_AGAIN
+        )
     if index[1] - index[0] > _MAX_INDEX_BYTES:
         return None
     stream.seek(index[0])

@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ...data.dataset import Batch, Item, SpeechDataset
-from ...data.memory import empty_batch
+from ...data.collation import pad_batch
+from ...data.dataset import Batch, SpeechDataset
+from ...data.items import Item, LazyArray, lazy_values, write_steps
 from ...data.packs import PackSpec, listing_digest
-from ...formats.arrays.pack_shard import Record, narrowest
+from ...problems import Problems
 from ..config import MaskedSetTaskConfig
 from .index import list_files, no_files
 from .masks import draw_observed
-from .store import FeatureStore, take_rows, usual_width
+from .store import FeatureStore, usual_width
 
 FRAMES_PER_SECOND = 50  # of WavLM and its relatives
 
@@ -34,22 +36,23 @@ class MaskedSetDataset(SpeechDataset):
             b       float32 [B, N, D]   1 on observed rows, 0 on hidden ones
             m       float32 [B, N, D]   all 1: the rows to model
 
-    An item has `id`, `x` and `b`, without B. The masks hold one value for each row and are
+    An item has `x` and `b`, without B. The masks hold one value for each row and are
     broadcast along D, so clone them before writing to them. `max_tokens` counts rows.
     """
 
     pack_name = "masked_set"
 
-    def __init__(self, config: MaskedSetTaskConfig, split: str, *, training: bool) -> None:
-        super().__init__(config, split, training=training)
+    def __init__(
+        self,
+        config: MaskedSetTaskConfig,
+        split: str,
+        *,
+        training: bool,
+        problems: Problems | None = None,
+    ) -> None:
+        super().__init__(config, split, training=training, problems=problems)
         self.config = config
-        self.store: FeatureStore | None = None  # stays so when reading from a pack
-        self.open_pack()
-        if self.pack is None:
-            if (files := list_files(config.data, split, self.bad_items.report)) is None:
-                raise no_files(config.data, split)
-            self.store = store = FeatureStore(files, self.bad_items)
-            self.index = {"names": store.names, "lengths": store.lengths, "widths": store.widths}
+        self.index = self.source.index
         lengths, self.width = self.index["lengths"], usual_width(self.index["widths"])
         drop = {
             "of another width": self.index["widths"] != self.width,
@@ -64,62 +67,60 @@ class MaskedSetDataset(SpeechDataset):
 
     def read_utterance(self, index: int) -> np.ndarray:
         """All frames, unscaled: float32 [T, D]. A shard's record is tested by its checksum."""
-        if self.store is None:
-            return self.record(index)["frames"].astype(np.float32)
-        return self.store.read_all(self.rows[index])
+        return self.record(index)["frames"].astype(np.float32, copy=False)
 
     def seconds(self, batch: Batch) -> float:
         return self.padding(batch)[0] / FRAMES_PER_SECOND
 
     def pack_spec(self) -> PackSpec:
         # Whoever packs or scans the files reports the missing ones.
-        files = list_files(self.config.data, self.split, lambda problem: None)
+        files = list_files(self.config.data, self.split, Problems("collect"))
         digest = files and listing_digest(files.folder, files.relative)
-        return PackSpec(["frames"], {}, {"the folder": digest})
+        return PackSpec(["frames"], {}, {"the folder": digest}, {"frames": np.float16})
 
-    def pack_item(self, index: int) -> Record:
-        return {"frames": narrowest(self.read_utterance(index), np.float16)}
+    def scan_files(self) -> dict[str, np.ndarray]:
+        self.store = store = self._open_store(self.problems)
+        return {"names": store.names, "lengths": store.lengths, "widths": store.widths}
+
+    @cached_property
+    def store(self) -> FeatureStore:
+        """Beside a pack it serves only to compare, and the pack has reported the bad files."""
+        return self._open_store(Problems("collect"))
+
+    def read_record(self, row: int) -> dict[str, Any]:
+        return {"frames": self.store.frames(row)}
 
     def ordered_indices(self) -> np.ndarray:
         return super().ordered_indices() if self.shuffle else np.arange(len(self))
 
     def load_item(self, index: int) -> Item:
-        x, observed = self._draw_sets([index])
-        return {"x": x[0], "b": _broadcast(observed[0], self.width)}
+        config, length = self.config, self.index["lengths"][self.rows[index]]
+        rows = self.draw(index, "frames").choice(length, config.set_size, replace=False)
+        x: Any = LazyArray((config.set_size, self.width), partial(self._write_set, index, rows))
+        if self.problems.skips or config.mask_type == "complete":
+            x = torch.from_numpy(
+                np.asarray(x)
+            )  # to find a bad item now, or to draw from its values
+        observed = draw_observed(
+            config.mask_type, x, config.observed_count, self.draw(index, "mask")
+        )
+        return Item(x=x, b=_broadcast(torch.from_numpy(observed), self.width))
 
-    def load_for_collate(self, index: int) -> Item:
-        """Nothing is read until `collate` can read it into the batch, unless it may be skipped."""
-        return self.load_item(index) if self.bad_items.skips else {}
-
-    def collate(self, items: Sequence[Item]) -> Batch:
-        if "x" in items[0]:
-            x = torch.stack([item["x"] for item in items])
-            observed = torch.stack([item["b"][:, 0] for item in items])
-        else:
-            x, observed = self._draw_sets([item["id"] for item in items])
-        b, m = (_broadcast(mask, self.width) for mask in (observed, torch.ones_like(observed)))
+    def collate(self, items: Sequence[dict[str, Any]]) -> Batch:
+        x = pad_batch(lazy_values(items, "x"), reuse_memory=True)
+        observed = torch.stack([item["b"][:, 0] for item in items])
+        b, m = (_broadcast(mask, x.shape[-1]) for mask in (observed, torch.ones_like(observed)))
         return {"net_input": {"x": x, "b": b, "m": m}}
 
-    def _draw_sets(self, indices: list[int]) -> tuple[Tensor, Tensor]:
-        """The sets [B, N, D], and which rows are observed [B, N]."""
-        config, positions = self.config, self.rows[indices]
-        # Draws have loops of their own: between reads, which flush the caches, they cost double.
-        drawn = [
-            self.draw(index, "frames").choice(length, config.set_size, replace=False)
-            for index, length in zip(indices, self.index["lengths"][positions])
-        ]
-        x = empty_batch(len(indices), config.set_size, self.width)
-        for index, rows, out in zip(indices, drawn, x.numpy()):
-            if self.store is None:
-                take_rows(self.record(index)["frames"], rows, out)
-            else:
-                self.store.read_rows(self.rows[index], rows, out)
-            out /= np.float32(config.feature_scale)
-        observed = [
-            draw_observed(config.mask_type, rows, config.observed_count, self.draw(index, "mask"))
-            for index, rows in zip(indices, x.numpy())
-        ]
-        return x, torch.from_numpy(np.array(observed))
+    def _write_set(self, index: int, rows: np.ndarray, out: np.ndarray, steps: range) -> None:
+        with self.open_record(index) as record:
+            write_steps(out, record["frames"], rows[steps.start : steps.stop])
+        out /= np.float32(self.config.feature_scale)
+
+    def _open_store(self, problems: Problems) -> FeatureStore:
+        if (files := list_files(self.config.data, self.split, problems)) is None:
+            raise no_files(self.config.data, self.split)
+        return FeatureStore(files, problems)
 
 
 class _Broadcast(Tensor):

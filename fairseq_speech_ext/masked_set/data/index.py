@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from ...formats.arrays.tensors import Layout, array_layout, storage_dtype
 from ...formats.arrays.tfrecord import Example, Span, read_span, scan_examples
 from ...formats.binary import reading
 from ...formats.folders import find_files
-from ...problems import DataError, PathLike, nearest_hint
+from ...problems import DataError, PathLike, Problems, nearest_hint
 
 FEATURE_SUFFIXES = (".pt", ".npy")
 
@@ -66,7 +66,7 @@ def find_splits(data: PathLike) -> list[str]:
     return sorted(sharded | {path.name for path in entries if path.is_dir()})
 
 
-def list_files(data: PathLike, split: str, report: Callable[[DataError], None]) -> Files | None:
+def list_files(data: PathLike, split: str, problems: Problems) -> Files | None:
     """None if the split has no file."""
     root = Path(data)
     matches = map(_SHARD_NAME.fullmatch, os.listdir(root) if root.is_dir() else [])
@@ -79,7 +79,7 @@ def list_files(data: PathLike, split: str, report: Callable[[DataError], None]) 
             fix="Move one of them away.",
         )
     if shards:
-        return Files(str(root), _complete_series(root, split, shards, report), True)
+        return Files(str(root), _complete_series(root, split, shards, problems), True)
     return Files(str(root / split), files, False) if files else None
 
 
@@ -119,7 +119,7 @@ def check_layout(layout: Layout, path: PathLike) -> Layout:
 
 
 def _complete_series(
-    root: Path, split: str, shards: list[re.Match[str]], report: Callable[[DataError], None]
+    root: Path, split: str, shards: list[re.Match[str]], problems: Problems
 ) -> list[str]:
     count = max(int(match["count"]) for match in shards)
     by_number: dict[int, str] = {}
@@ -136,7 +136,7 @@ def _complete_series(
         if number not in by_number:
             problem = f"is missing: found {len(by_number)} of {count} shards"
             path = root / f"{split}_{number}_{count}.tfrecords"
-            report(DataError(problem, path=path, fix="Copy or write it again."))
+            problems.report(DataError(problem, path=path, fix="Copy or write it again."))
     return [by_number[number] for number in sorted(by_number)]
 
 
@@ -155,7 +155,8 @@ def _scan_shard(path: str) -> Iterator[Utterance]:
             name = read_span(stream, example.strings["filename"]).decode(errors="replace")
             yield Utterance(name, layout, example.number, example.payload)
     if odd:
-        raise DataError(f"{odd[0]} Also bad: {len(odd) - 1} more records.") if odd[1:] else odd[0]
+        more = f" Also bad: {len(odd) - 1} more records." if odd[1:] else ""
+        raise DataError(odd[0].cause, path=path, fix=f"{odd[0].fix}{more}")
 
 
 def _layout_of(example: Example, path: str) -> Layout:

@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from ...problems import DataError
-
-MASK_TYPES = ("arb_expand", "expand", "few_expand", "det_expand", "complete")
-FEW = 8
-"""One row in this many is the border between `few_expand` and `expand`."""
+from ..config import FEW
 
 # A half-space and its opposite are equally likely, so at least every second draw succeeds.
 _MAX_HALF_SPACES = 64
 
 
 def draw_observed(
-    mask_type: str, rows: np.ndarray, observed_count: int, rng: np.random.Generator
+    mask_type: str, rows: Any, observed_count: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """bool [N] for the set `rows` [N, D]. Only `det_expand` uses `observed_count`."""
+    """bool [N] for the set `rows` [N, D]. Only `complete` looks at its values."""
     size = len(rows)
     if mask_type == "complete":
-        return _draw_half_space(rows, rng)
+        return _draw_half_space(np.asarray(rows), rng)
     low, stop = {
         "arb_expand": (0, size),
         "expand": (size // FEW, size),

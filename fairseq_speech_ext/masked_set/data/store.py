@@ -10,13 +10,13 @@ from typing import Any, BinaryIO
 import numpy as np
 import torch
 
-from ...data.bad_items import BadItems
 from ...data.index_cache import file_stamp, scan_headers
+from ...data.items import LazyArray, Steps, write_steps
 from ...dsp.widen import widen_into
 from ...formats.arrays.mapping import map_bytes
 from ...formats.arrays.tensors import BFLOAT16, array_layout, read_array, storage_dtype
 from ...formats.arrays.tfrecord import Span, read_payload
-from ...problems import DataError, PathLike
+from ...problems import DataError, PathLike, Problems
 from .index import Files, check_layout
 
 _SCATTERED = -1  # the offset of an array that its file does not keep row by row
@@ -25,7 +25,7 @@ _SCATTERED = -1  # the offset of an array that its file does not keep row by row
 class FeatureStore:
     """Utterances of one width, by position. The index is NumPy columns; no file stays open."""
 
-    def __init__(self, files: Files, bad_items: BadItems) -> None:
+    def __init__(self, files: Files, problems: Problems) -> None:
         def describe(position: int) -> Iterator[tuple[Any, ...]]:
             for name, (shape, dtype, offset), record, payload in files.utterances(position):
                 at = _SCATTERED if offset is None else offset
@@ -36,7 +36,7 @@ class FeatureStore:
         self._stamps = np.fromiter((file_stamp(path, strict=False) for path in paths), np.uint64)
         self._folder, self._paths = files.folder, np.array(list(map(os.fsencode, files.relative)))
         corpus = f"features {files.folder} {files.relative[0] if files.are_shards else ''}"
-        self._files, columns = scan_headers(corpus, map(file_stamp, paths), describe, bad_items)
+        self._files, columns = scan_headers(corpus, map(file_stamp, paths), describe, problems)
         if not columns:
             raise DataError("none of its utterances can be read", path=files.folder)
         self.names, self.lengths, self.widths, self._dtypes, self._offsets = columns[:5]
@@ -46,7 +46,7 @@ class FeatureStore:
         self.width = usual_width(self.widths)
         for odd in np.flatnonzero(self.widths != self.width).tolist():
             problem = f"is {self.widths[odd]} wide, and most of the split is {self.width} wide"
-            bad_items.report(self.error(odd, problem, "Extract all features with one encoder."))
+            problems.report(self.error(odd, problem, "Extract all features with one encoder."))
 
     def path(self, position: int) -> str:
         return os.path.join(self._folder, os.fsdecode(self._paths[self._files[position]]))
@@ -57,7 +57,18 @@ class FeatureStore:
         name = os.fsdecode(self.names[position])
         return DataError(problem, path=self.path(position), item=name, fix=fix)
 
-    def read_rows(self, position: int, rows: np.ndarray, out: np.ndarray) -> None:
+    def frames(self, position: int) -> LazyArray:
+        """float32 [T, D]."""
+
+        def write(out: np.ndarray, steps: Steps) -> None:
+            if isinstance(steps, range):
+                out[:] = self._read_all(position)[steps.start : steps.stop]
+            else:
+                self._read_rows(position, steps, out)
+
+        return LazyArray((int(self.lengths[position]), self.width), write)
+
+    def _read_rows(self, position: int, rows: np.ndarray, out: np.ndarray) -> None:
         """Fill float32 `out` [len(rows), D]. Other rows are not read, so no checksum is tested."""
         offset, dtype = int(self._offsets[position]), self._dtypes[position].decode()
         with self._open(position) as stream:
@@ -69,14 +80,14 @@ class FeatureStore:
                 _gather(map_bytes(stream.fileno(), offset, offset + size), dtype, rows, out)
         self._require_finite(position, rows, out)
 
-    def read_all(self, position: int) -> np.ndarray:
+    def _read_all(self, position: int) -> np.ndarray:
         """float32 [T, D]. A record of a shard is checked against its checksum."""
         rows = np.arange(self.lengths[position])
         out = np.empty((len(rows), self.width), np.float32)
         if not len(rows):
             return out
         if not (record := int(self._records[position])):
-            self.read_rows(position, rows, out)
+            self._read_rows(position, rows, out)
             return out
         payload = Span(*self._payloads[position].tolist())
         with self._open(position) as stream:
@@ -125,20 +136,12 @@ def read_features(path: PathLike) -> np.ndarray:
     return frames
 
 
-def take_rows(table: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
-    """`out[:] = table[rows]`."""
-    if table.dtype == out.dtype:
-        table.take(rows, axis=0, out=out, mode="clip")  # "raise" adds a copy
-    else:
-        widen_into(out, table.take(rows, axis=0))
-
-
 def _gather(buffer: memoryview, dtype: str, rows: np.ndarray, out: np.ndarray) -> None:
     # As bytes, because a record's floats are not aligned, and NumPy would copy them all first.
     stored = storage_dtype(dtype)
     table = np.frombuffer(buffer, np.uint8).reshape(-1, out.shape[1] * stored.itemsize)
     if stored == np.float32:
-        take_rows(table, rows, out.view(np.uint8))
+        write_steps(out.view(np.uint8), table, rows)
     elif dtype == BFLOAT16:
         values = torch.from_numpy(table.take(rows, axis=0))
         torch.from_numpy(out).copy_(values.view(torch.bfloat16))

@@ -12,8 +12,7 @@ from torch import Tensor
 from ...data.draws import keyed_global_state
 from ...problems import ConfigError, DataError
 from ...training.model import SpeechModel, register_presets
-from ..config import SetExpanderConfig
-from ..task import MaskedSetTask
+from ..config import MaskedSetTaskConfig, SetExpanderConfig
 from .flow import Flow
 from .layers import GatedMlp, LatentHead, SetEncoder
 
@@ -46,7 +45,7 @@ class SetExpanderModel(SpeechModel):
 
     @classmethod
     def build_model(cls, cfg: Any, task: Any) -> SetExpanderModel:
-        if not isinstance(task, MaskedSetTask):
+        if not isinstance(task.cfg, MaskedSetTaskConfig):
             raise ConfigError("set_expander needs masked sets", fix="Pass --task masked_set.")
         model = cls(
             cls.config_class.resolve(cfg),

@@ -33,6 +33,3 @@ class MaskedSetInspector(Inspector):
     @property
     def _is_sharded(self) -> bool:
         return self.dataset.store.path(0).endswith(".tfrecords")
-
-
-INSPECTOR = MaskedSetInspector

@@ -15,10 +15,10 @@ from ...pretrained.speech_encoder import DEFAULT_LAYER, SpeechEncoder
 from ...problems import ConfigError, DataError
 from ...tools.corpus.recordings import AUDIO_SUFFIXES
 from ...training.checkpoint import load_task_and_model
+from ..config import MaskedSetTaskConfig
 from ..data.extraction import Settings
 from ..data.index import FEATURE_SUFFIXES
 from ..data.store import read_features
-from ..task import MaskedSetTask
 
 
 def expand_files(
@@ -39,7 +39,7 @@ def expand_files(
     if out.resolve() in {path.resolve() for path in paths}:
         raise ConfigError("is one of the inputs", path=out, fix="Name another --out.")
     task, model = load_task_and_model(checkpoint)
-    if not isinstance(task, MaskedSetTask):
+    if not isinstance(task.cfg, MaskedSetTaskConfig):
         raise DataError(
             "was not trained on the task masked_set", path=checkpoint, fix="Name a set_expander."
         )

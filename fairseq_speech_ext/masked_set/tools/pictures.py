@@ -22,6 +22,3 @@ class MaskedSetPictures(Pictures):
     def lengths(self) -> Lengths:
         # The features do not say how many frames make a second.
         return Lengths(self.dataset.index["lengths"][self.dataset.rows], "frames")
-
-
-PICTURES = MaskedSetPictures

@@ -2,17 +2,11 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from ...dsp.griffin_lim import griffin_lim
 from ...dsp.mel import MelSpectrogram
-
-FLOOR = 1e-5
-MEAN = -4.0
-STD = 4.0
-SILENCE = (math.log(FLOOR) - MEAN) / STD
+from ..config import FLOOR, MEAN, STD
 
 
 def normalise(energies: np.ndarray) -> np.ndarray:

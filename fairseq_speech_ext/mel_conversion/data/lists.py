@@ -10,7 +10,7 @@ from ...formats.folders import listed_path
 from ...formats.lines import Lines
 from ...formats.table import unquote, whole_number
 from ...formats.text import TextFile
-from ...problems import DataError, PathLike, report
+from ...problems import STRICT, DataError, PathLike, Problems
 from ...training.fairseq_patches import launch_directory
 
 SPEAKER_NAMES = "speakers.txt"
@@ -25,22 +25,22 @@ def list_path(data: PathLike, split: str) -> Path:
     return original if split == "valid" and not path.exists() and original.exists() else path
 
 
-def read_speaker_names(data: PathLike) -> list[str]:
+def read_speaker_names(data: PathLike, problems: Problems = STRICT) -> list[str]:
     """The name of each speaker index, or none."""
     path = Path(data, SPEAKER_NAMES)
     lines: dict[str, int] = {}
     for number, line in TextFile(path).numbered() if path.exists() else ():
         if lines.setdefault(line.strip(), number) != number:
             problem = f"repeats the name {line.strip()[:80]!r}"
-            report(DataError(problem, path=path, line=number, fix="Rename one."))
+            problems.reject(DataError(problem, path=path, line=number, fix="Rename one."))
     return list(lines)
 
 
 class ClipList:
     """A list as NumPy columns. `num_domains` bounds the speakers, unless it is 0."""
 
-    def __init__(self, path: Path, num_domains: int = 0) -> None:
-        self.path = path
+    def __init__(self, path: Path, num_domains: int = 0, problems: Problems = STRICT) -> None:
+        self.path, self._problems = path, problems
         self._working = launch_directory()
         self._names = bytearray()
         limit = num_domains or _MAX_SPEAKERS
@@ -81,7 +81,7 @@ class ClipList:
                 try:
                     name, speakers[line] = self._parse(lines[line], lines.number(line), limit)
                 except DataError as error:
-                    report(error)
+                    self._problems.reject(error)
                     continue
                 starts[line], ends[line] = len(self._names), len(self._names) + len(name)
                 self._names += name

@@ -12,7 +12,7 @@ from torch import Tensor
 from ...data.dataset import Batch
 from ...training.config import SpeechConfig, option
 from ...training.gan.task import GanCriterion, Losses, Phase
-from ..data.features import MEAN, STD
+from ..config import MEAN, STD
 from .augment import augment
 
 _PHASES = (

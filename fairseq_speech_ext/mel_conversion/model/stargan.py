@@ -14,8 +14,7 @@ from ...training.config import SpeechConfig, absolute_path, option
 from ...training.model import SpeechModel, register_presets
 from .frozen import PITCH_CHANNELS, AsrNetwork, F0Network
 from .networks import BANDS, Discriminator, Generator, MappingNetwork, StyleEncoder
-
-AVERAGED = ("generator", "mapping_network", "style_encoder")
+from .weights import AVERAGED, is_original, model_from_original
 
 
 @dataclass
@@ -79,11 +78,9 @@ class StarGANv2VC(SpeechModel):
 
     @classmethod
     def from_original(cls, contents: dict[str, Any], path: PathLike) -> Optional[Original]:
-        from .weights import is_original, model_from_original  # which imports this module
-
         if not is_original(contents):
             return None
-        model = model_from_original(contents, path, None)
+        model = model_from_original(cls, contents, path, None)
         sizes = {"num_domains": model.num_domains, "latent_dim": model.latent_dim}
         return Original("mel_conversion", sizes, model)
 

@@ -11,12 +11,12 @@ from torch import Tensor, nn
 
 from ...formats.arrays.tensors import read_torch_file
 from ...problems import ConfigError, DataError, PathLike
-from ...training.checkpoint import blaming
+from ...training.checkpoint import citing_checkpoint
 from .frozen import PITCH_CHANNELS
-from .stargan import AVERAGED, StarGANv2VC, StarGANv2VCConfig
 
 logger = logging.getLogger(__name__)
 
+AVERAGED = ("generator", "mapping_network", "style_encoder")
 _SPEAKER_LOGITS = ("dis.main.9.", "cls.main.9.")
 _ORIGINAL_NETWORKS = (
     *(f"{prefix}{name}." for prefix in ("", "model_ema.") for name in AVERAGED),
@@ -26,8 +26,6 @@ _ORIGINAL_NETWORKS = (
 
 def load_starting_weights(model: Any) -> None:
     """Read the files that the model's config names, and say what is missing."""
-    if not isinstance(model, StarGANv2VC):
-        return
     cfg = model.cfg
     for network, path in ((model.f0_model, cfg.F0_path), (model.asr_model, cfg.ASR_path)):
         if path:
@@ -45,11 +43,13 @@ def is_original(state: Any) -> bool:
     return isinstance(state, dict) and "model_ema" in state and "cfg" not in state
 
 
-def model_from_original(state: Any, path: PathLike, f0_path: PathLike | None) -> StarGANv2VC:
+def model_from_original(
+    model_class: Any, state: Any, path: PathLike, f0_path: PathLike | None
+) -> Any:
     """The model in a checkpoint of the original, which holds no settings: shapes tell them."""
-    with blaming(path):
+    with citing_checkpoint(path):
         weights = _flatten({group: state.get(group) for group in ("model", "model_ema")})
-        model = _model_to_fit(weights, path, f0_path)
+        model = _model_to_fit(model_class, weights, path, f0_path)
     for key in weights:
         if not key.startswith(_ORIGINAL_NETWORKS):
             raise DataError(f"holds the weight {key}, which no StarGANv2-VC has", path=path)
@@ -64,8 +64,8 @@ def model_from_original(state: Any, path: PathLike, f0_path: PathLike | None) ->
 
 
 def _model_to_fit(
-    weights: Mapping[str, Tensor], path: PathLike, f0_path: PathLike | None
-) -> StarGANv2VC:
+    model_class: Any, weights: Mapping[str, Tensor], path: PathLike, f0_path: PathLike | None
+) -> Any:
     mapping = _below(weights, "model_ema.mapping_network.")
     try:
         width, latent_dim = mapping["shared.0.weight"].shape
@@ -81,7 +81,7 @@ def _model_to_fit(
             path=path,
             fix="Use the whole checkpoint, or give `fairseq-speech infer` --F0-path bst.t7.",
         )
-    cfg = StarGANv2VCConfig(
+    cfg = model_class.config_class(
         dim_in=dim_in,
         max_conv_dim=width,
         style_dim=style_dim,
@@ -89,11 +89,11 @@ def _model_to_fit(
         F0_path=str(pitch_path) if pitch_path else None,
         ASR_path=str(path) if _below(weights, "asr_model.") else None,
     )
-    return StarGANv2VC(cfg, sum(key.endswith(".6.bias") for key in mapping) - 1, latent_dim)
+    return model_class(cfg, sum(key.endswith(".6.bias") for key in mapping) - 1, latent_dim)
 
 
 def _load_trained(
-    model: StarGANv2VC, weights: Mapping[str, Tensor], path: PathLike, *, quiet: bool = False
+    model: Any, weights: Mapping[str, Tensor], path: PathLike, *, quiet: bool = False
 ) -> None:
     """A file with only the averaged weights, or without them, gives both sets the same ones."""
     grow = model.cfg.add_speakers

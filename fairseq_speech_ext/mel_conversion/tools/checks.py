@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 
 from ...formats.atomic import write_lines
 from ...formats.audio.clips import audio_info
-from ...problems import DataError, reporting
+from ...problems import DataError, citing
 from ...tools.check.inspector import (
     Inspector,
     Probe,
@@ -21,8 +20,6 @@ from ...tools.check.inspector import (
 )
 from ..data.lists import SPEAKER_NAMES, ClipList, list_path, read_speaker_names
 
-logger = logging.getLogger(__name__)
-
 
 class MelConversionInspector(Inspector):
     @classmethod
@@ -32,9 +29,9 @@ class MelConversionInspector(Inspector):
             return {}
         path = list_path(task.cfg.data, split if split.startswith("train") else "train")
         count = 0
-        with reporting():
-            count = 1 + int(ClipList(path).speakers.max())
-            count = min(count, len(read_speaker_names(task.cfg.data)) or count)
+        with task.problems.rejecting():
+            count = 1 + int(ClipList(path, problems=task.problems).speakers.max())
+            count = min(count, len(read_speaker_names(task.cfg.data, task.problems)) or count)
         return {"num_domains": count}
 
     def check_lists(self) -> None:
@@ -42,20 +39,21 @@ class MelConversionInspector(Inspector):
         if not self.dataset.training:
             return
         if len(silent := np.setdiff1d(np.arange(config.num_domains), clips.speakers)):
-            logger.warning(
-                "%s: %d of the %d speakers have no clip, such as speaker %d",
-                *(clips.path, len(silent), config.num_domains, silent[0]),
+            self.problems.warn(
+                f"{clips.path}: {len(silent)} of the {config.num_domains} speakers have no clip, "
+                f"such as speaker {silent[0]}"
             )
-        if len(names := read_speaker_names(config.data)) not in (0, config.num_domains):
+        if len(names := read_speaker_names(config.data, self.problems)) not in (
+            0,
+            config.num_domains,
+        ):
             path = Path(config.data, SPEAKER_NAMES)
-            logger.warning("%s: %d names for %d speakers", path, len(names), config.num_domains)
+            self.problems.warn(f"{path}: {len(names)} names for {config.num_domains} speakers")
 
     def probe(self, index: int, traits: Traits) -> Probe:
-        path = self.dataset.clips.audio_path(index)
-        try:
-            info = audio_info(path)
-        except DataError as error:
-            raise self.error(index, str(error)) from error
+        clips = self.dataset.clips
+        with citing(clips.path, clips.lines[index], clips.name(index)):
+            info = audio_info(path := clips.audio_path(index))
         traits["audio"][audio_format(info)] += 1
         traits["speakers"][str(self.dataset.clips.speakers[index])] += 1
         return Probe(info.samples / info.rate, file_identity(path))
@@ -74,6 +72,3 @@ class MelConversionInspector(Inspector):
         write_lines(out / clips.path.name, lines)
         read_speaker_names(data)
         copy_into(out, Path(data, SPEAKER_NAMES))
-
-
-INSPECTOR = MelConversionInspector

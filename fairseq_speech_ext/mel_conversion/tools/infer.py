@@ -18,8 +18,8 @@ from ...tools.corpus.recordings import list_recordings
 from ...training.checkpoint import load_task_and_model
 from ..config import MelConversionConfig
 from ..data import features
+from ..model.stargan import StarGANv2VC
 from ..model.weights import is_original, model_from_original
-from ..task import MelConversionTask
 
 _FEATURE_KEYS = ("sr", "filterbank_rate", "n_mels", "n_fft", "win_length", "hop_length")
 
@@ -33,11 +33,11 @@ class Converter:
         if f0_path:
             if not is_original(state := read_torch_file(checkpoint)):
                 raise ConfigError("--F0-path is only for the original's checkpoints")
-            self.model = model_from_original(state, checkpoint, f0_path)
+            self.model = model_from_original(StarGANv2VC, state, checkpoint, f0_path)
             self.config, self.speaker_names = MelConversionConfig(), []
         else:
             task, self.model = load_task_and_model(checkpoint)
-            if not isinstance(task, MelConversionTask):
+            if not isinstance(task.cfg, MelConversionConfig):
                 raise DataError("is not a checkpoint of the task mel_conversion", path=checkpoint)
             self.config, self.speaker_names = task.cfg, task.speaker_names
         self.model.to(device)

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from ...data.dataset import Batch
-from ...formats.audio.clips import audio_info
 from ...problems import DataError
 from ...tools.show.pictures import Pictures
 from ...tools.show.tracks import Example, Heatmap, Lengths, Sound
@@ -51,17 +50,11 @@ class MelConversionPictures(Pictures):
         return Lengths(np.array(seconds), "seconds")
 
     def _seconds(self, index: int) -> float:
-        dataset, config = self.dataset, self.config
-        if dataset.pack is not None:
-            return dataset.record(index)["energies"].shape[1] * config.hop_length / config.sr
-        info = audio_info(dataset.clips.audio_path(index))
-        return info.samples / info.rate
+        with self.dataset.open_record(index) as record:
+            return record["energies"].shape[1] * self.config.hop_length / self.config.sr
 
 
 def _mels(batch: Batch, row: int) -> Iterator[tuple[str, np.ndarray, int]]:
     inputs = batch["net_input"]
     for key, name in _MELS.items():
         yield name, inputs[key][row, 0].numpy(), int(inputs[f"{key}_lengths"][row])
-
-
-PICTURES = MelConversionPictures

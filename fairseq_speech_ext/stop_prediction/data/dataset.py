@@ -10,19 +10,17 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...data.bad_items import BadItems
-from ...data.dataset import Batch, Item, SpeechDataset
+from ...data.collation import pad_batch
+from ...data.dataset import Batch, SpeechDataset
 from ...data.index_cache import file_stamp, scan_headers
-from ...data.memory import empty_batch
+from ...data.items import Item, LazyArray, lazy_values
 from ...data.packs import PackSpec, listing_digest
 from ...formats.arrays.pack_shard import Record
 from ...formats.audio.clips import AudioInfo, audio_info, read_audio
-from ...problems import DataError
+from ...problems import DataError, Problems
 from ..config import StopPredictionTaskConfig
 from .features import SILENCE, log_mel, within_full_scale
 from .labels import label_path, read_offsets
-
-logger = logging.getLogger(__name__)
 
 _USUAL_EXCESS = 1.1  # the original builder's clips overrun the window by up to 9%
 _FEATURE_KEYS = (
@@ -58,24 +56,29 @@ class StopPredictionDataset(SpeechDataset):
 
     pack_name = "stop_prediction"
 
-    def __init__(self, config: StopPredictionTaskConfig, split: str, *, training: bool) -> None:
-        super().__init__(config, split, training=training)
+    def __init__(
+        self,
+        config: StopPredictionTaskConfig,
+        split: str,
+        *,
+        training: bool,
+        problems: Problems | None = None,
+    ) -> None:
+        super().__init__(config, split, training=training, problems=problems)
         self.config = config
         self.folder = os.path.join(config.data, split)
-        self.open_pack()
-        self.index = self.index or self._scan()
+        self.index = self.source.index
         self._samples, self._rates = self.index["samples"], self.index["rates"]
         every_clip: Any = self._samples, self._rates, 1
         resampled: Any = AudioInfo(*every_clip).samples_at(config.sample_rate)
         frames = 1 + resampled // config.hop_length
         self.sizes = np.minimum(frames, config.max_mel_frames)
-        logger.info("%s: %d clips", self.folder, len(frames))
+        self.problems.note(f"{self.folder}: {len(frames)} clips", logging.INFO)
         if (long := np.flatnonzero(frames > _USUAL_EXCESS * config.max_mel_frames)).size:
-            logger.warning(
-                "%s: only the first %d frames of a clip are used, but %d are longer (%s has %d); "
-                "raise max_mel_frames, or cut them with `fairseq-speech prepare stop_prediction`",
-                *(self.folder, config.max_mel_frames, len(long)),
-                *(self._name(long[0]), frames[long[0]]),
+            self.problems.warn(
+                f"{self.folder}: only the first {config.max_mel_frames} frames of a clip are used, "
+                f"but {len(long)} are longer ({self._name(long[0])} has {frames[long[0]]}); raise "
+                "max_mel_frames, or cut them with `fairseq-speech prepare stop_prediction`"
             )
 
     def utt_id(self, index: int) -> str:
@@ -92,13 +95,13 @@ class StopPredictionDataset(SpeechDataset):
         settings = {key: getattr(self.config, key) for key in _FEATURE_KEYS}
         return PackSpec(["mels", *_LABELS], settings, sources)
 
-    def pack_item(self, index: int) -> Record:
+    def read_record(self, row: int) -> Record:
         """The labels are still sample offsets, so any `label_compaction` can use them."""
-        config, path = self.config, self.clip_path(index)
+        config, path = self.config, self.clip_path(row)
         samples = read_audio(path, config.sample_rate, stop=config.window_samples)
         if not len(samples):  # resampling can round a sample or two away
             samples = np.zeros(1, np.float32)
-        record = dict(zip(_LABELS, self.offsets(index)))
+        record = dict(zip(_LABELS, self.offsets(row)))
         return {"mels": log_mel(within_full_scale(samples, path), config), **record}
 
     def clip_path(self, index: int) -> str:
@@ -110,49 +113,47 @@ class StopPredictionDataset(SpeechDataset):
         pair = read_offsets(path)
         for offsets in pair:
             if (offsets > self._samples[index]).any():
-                logger.warning(
-                    "%s: offset %d lies past the clip's %d samples; offsets count at its own %d Hz",
-                    *(path, offsets.max(), self._samples[index], self._rates[index]),
+                self.problems.warn(
+                    f"{path}: offset {offsets.max()} lies past the clip's {self._samples[index]} "
+                    f"samples; offsets count at its own {self._rates[index]} Hz"
                 )
         return pair
 
     def load_item(self, index: int) -> Item:
-        item = self.load_for_collate(index)
-        padding = (0, 0), (0, self.config.max_mel_frames - item["length"])
-        item["mels"] = np.pad(item["mels"], padding, constant_values=SILENCE)
-        return {**item, **{key: torch.from_numpy(item[key]) for key in ("mels", *_LABELS)}}
-
-    def load_for_collate(self, index: int) -> Item:
-        """Arrays, and the mel is not padded."""
         record = self.record(index)
-        length = record["mels"].shape[1]
-        labels = {key: self._mark(index, record[key], length) for key in _LABELS}
-        return {"mels": record["mels"], **labels, "length": length}
+        bands, length = record["mels"].shape
 
-    def collate(self, items: Sequence[Item]) -> Batch:
-        lengths = [item["length"] for item in items]
-        mels = empty_batch(len(items), self.config.n_mel_channels, max(lengths))
-        for out, item, length in zip(mels.numpy(), items, lengths):
-            out[:, :length] = np.asarray(item["mels"])[:, :length]
-            out[:, length:] = SILENCE
+        def write(out: np.ndarray, steps: range) -> None:
+            real = record["mels"][:, steps.start : steps.stop]
+            out[:, : real.shape[1]], out[:, real.shape[1] :] = real, SILENCE
+
+        mels = LazyArray((bands, self.config.max_mel_frames), write, axis=-1)
+        labels = {key: torch.from_numpy(self._mark(index, record[key], length)) for key in _LABELS}
+        return Item(mels=mels, **labels, length=length)
+
+    def collate(self, items: Sequence[dict[str, Any]]) -> Batch:
+        lengths = lazy_values(items, "length")
+        windows = list(map(range, lengths))
+        mels = pad_batch(
+            lazy_values(items, "mels"), windows=windows, axis=-1, fill=SILENCE, reuse_memory=True
+        )
         slots = self.config.slot_count(max(lengths))
-        labels = {key: np.stack([item[key][:slots] for item in items]) for key in _LABELS}
-        return {
-            "net_input": {"mels": mels, "lengths": torch.tensor(lengths)},
-            **{key: torch.from_numpy(values) for key, values in labels.items()},
+        labels = {
+            key: torch.stack(lazy_values(items, key))[:, :slots].contiguous() for key in _LABELS
         }
+        return {"net_input": {"mels": mels, "lengths": torch.tensor(lengths)}, **labels}
 
     def _name(self, index: int) -> str:
         return os.fsdecode(self.index["names"][index])
 
-    def _scan(self) -> dict[str, np.ndarray]:
-        names = _list_clips(self.folder, self.bad_items)
+    def scan_files(self) -> dict[str, np.ndarray]:
+        names = _list_clips(self.folder, self.problems)
 
         def read(position: int) -> list[tuple[int, int]]:
             return [audio_info(os.path.join(self.folder, names[position]))[:2]]
 
         stamps = (file_stamp(os.path.join(self.folder, name)) for name in names)
-        kept, columns = scan_headers(f"clips {self.folder}", stamps, read, self.bad_items)
+        kept, columns = scan_headers(f"clips {self.folder}", stamps, read, self.problems)
         if not len(kept):
             raise DataError("none of its clips can be read", path=self.folder, fix=_PREPARE)
         encoded = np.array([os.fsencode(name) for name in names])
@@ -178,7 +179,7 @@ def _list_files(folder: str) -> set[str]:
     return {name for name in names if name.lower().endswith(suffixes) and name[0] != "."}
 
 
-def _list_clips(folder: str, bad_items: BadItems) -> list[str]:
+def _list_clips(folder: str, problems: Problems) -> list[str]:
     files = _list_files(folder)
     clips: dict[str, str] = {}
     for name in sorted(name for name in files if name.lower().endswith(_CLIP_SUFFIXES)):
@@ -190,7 +191,7 @@ def _list_clips(folder: str, bad_items: BadItems) -> list[str]:
         )
     missing = [labels for labels in clips if labels not in files]
     for labels in missing:
-        bad_items.report(
+        problems.report(
             DataError(
                 f"has no {labels} beside it ({len(missing)} of {len(clips)} clips lack labels)",
                 path=os.path.join(folder, clips[labels]),
@@ -198,10 +199,8 @@ def _list_clips(folder: str, bad_items: BadItems) -> list[str]:
             )
         )
     orphans = sorted(name for name in files - clips.keys() if name.endswith(_LABEL_SUFFIX))
-    for name in orphans if bad_items.skips else ():
-        bad_items.report(DataError("has no clip beside it", path=os.path.join(folder, name)))
-    if orphans and not bad_items.skips:
-        logger.warning(
-            "%s: %d label files have no clip, such as %s", folder, len(orphans), orphans[0]
-        )
+    for name in orphans if problems.skips else ():
+        problems.report(DataError("has no clip beside it", path=os.path.join(folder, name)))
+    if orphans and not problems.skips:
+        problems.warn(f"{folder}: {len(orphans)} label files have no clip, such as {orphans[0]}")
     return [name for labels, name in clips.items() if labels in files]

@@ -30,6 +30,3 @@ class StopPredictionInspector(Inspector):
         for clip in map(self.dataset.clip_path, self.good_rows(len(self.dataset))):
             for path in (clip, label_path(clip)):
                 link_to(path, out / self.dataset.split / os.path.basename(path))
-
-
-INSPECTOR = StopPredictionInspector

@@ -34,6 +34,3 @@ class StopPredictionPictures(Pictures):
 
     def lengths(self) -> Lengths:
         return Lengths(self.dataset.index["samples"] / self.dataset.index["rates"], "seconds")
-
-
-PICTURES = StopPredictionPictures

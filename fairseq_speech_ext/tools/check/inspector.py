@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 from collections import Counter, defaultdict
 from pathlib import Path
@@ -12,10 +11,8 @@ import numpy as np
 
 from ...formats.atomic import write_bytes
 from ...formats.audio.clips import AudioInfo
-from ...problems import DataError, PathLike
+from ...problems import DataError, PathLike, Problems
 from ...training.task import SpeechTask
-
-logger = logging.getLogger(__name__)
 
 Traits = defaultdict[str, Counter[str]]
 
@@ -27,18 +24,19 @@ class Probe(NamedTuple):
 
 
 class Inspector:
-    """The module `checks` beside a task may hold a subclass named `INSPECTOR`.
+    """A task names a subclass as its `inspector`.
 
-    Its methods raise `DataError`, or `report` one and go on. What they log is a warning.
+    Its methods raise `DataError`, or hand one to `problems` and go on.
     A row is a line or file that the split lists, and an item is a row that passes the filters.
     """
 
-    muted: tuple[str, ...] = ()
-    """Loggers whose warnings this class replaces with more exact ones."""
-
     def __init__(self, task: SpeechTask, split: str) -> None:
-        self.dataset: Any = task.build_dataset(split, training=split.startswith("train"))
+        self.dataset: Any = task.open_dataset(split, training=split.startswith("train"))
         self.bad_rows: set[int] = set()
+
+    @property
+    def problems(self) -> Problems:
+        return self.dataset.problems
 
     @classmethod
     def assume(cls, task: SpeechTask, given: frozenset[str], split: str) -> dict[str, Any]:
@@ -53,7 +51,7 @@ class Inspector:
         return Probe()
 
     def decode(self, index: int) -> None:
-        (self.dataset.pack_item if self.dataset.pack_name else self.dataset.load_item)(index)
+        (self.dataset.record if self.dataset.pack_name else self.dataset.load_item)(index)
 
     def conclude(self, traits: Traits) -> None:
         """Warn of what only the counts show."""
@@ -72,9 +70,9 @@ class Inspector:
     def warn_of_conversions(self, traits: Traits, rate: int) -> None:
         for name, count in traits["audio"].items():
             if name != audio_format(AudioInfo(0, rate, 1)):
-                logger.warning(
-                    "%s: %d items are %s, and are converted to %d Hz mono whenever they are read",
-                    *(self.dataset.split, count, name, rate),
+                self.problems.warn(
+                    f"{self.dataset.split}: {count} items are {name}, and are converted to "
+                    f"{rate} Hz mono whenever they are read"
                 )
 
 

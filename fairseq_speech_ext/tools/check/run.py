@@ -2,33 +2,26 @@
 
 from __future__ import annotations
 
-import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
-from ...data import bad_items, dataset
 from ...data.index_cache import text_stamp
 from ...formats.atomic import atomic_folder
-from ...formats.audio import clips as audio
-from ...problems import ConfigError, DataError, PathLike, collect_errors, report, reporting
+from ...problems import ConfigError, DataError, PathLike, Problems
 from ...training.registry import task_class
 from ...training.task import SpeechTask
-from ..commands import module_beside
 from ..parallel import map_unordered
 from .inspector import Inspector, Traits
 from .report import Problem, Report, SplitSummary, counted
 
-logger = logging.getLogger(__name__)
-
 _FORCED = {"on_error": "skip", "max_skipped": 2**53, "pack_dir": None}
-_SUMMARISED = (dataset.__name__, audio.__name__)  # loggers of filters and of conversions
 _FACTS = np.dtype([("seconds", "f8"), ("id", "u8"), ("source", "u8"), ("failed", "?")])
 _CHUNK_ITEMS = 64
 
@@ -47,10 +40,13 @@ def check_data(
     `deep` decodes every item. `clean` is a new folder for a copy without the bad rows.
     """
     cls = task_class(task)
-    inspector = getattr(module_beside(cls, "checks"), "INSPECTOR", Inspector)
+    inspector = cls.inspector or Inspector
+    sink = Problems("collect")
 
     def set_up(**assumed: Any) -> SpeechTask:
-        return cls(cls.config_class.for_reading({**config, **assumed, **_FORCED}))
+        made = cls(cls.config_class.for_reading({**config, **assumed, **_FORCED}))
+        made.problems = sink
+        return made
 
     as_given = set_up()
     result = Report(task, as_given.cfg.data, deep)
@@ -63,10 +59,10 @@ def check_data(
         result.problems.append(Problem("error", "train", "list", f"{result.data}: {found}. {fix}"))
         return result
     names.sort(key=lambda name: not name.startswith("train"))
-    findings = _Findings(names[0], inspector.muted)
+    findings = _Findings(names[0], sink)
     with findings.collecting("list"):
         if not splits and (absent := [name for name in ("train", "valid") if name not in names]):
-            logger.warning("%s: has no split %s", result.data, " or ".join(map(repr, absent)))
+            sink.warn(f"{result.data}: has no split {' or '.join(map(repr, absent))}")
         result.assumed = inspector.assume(as_given, frozenset(config), names[0])
     # Its errors are found again below, with the right settings.
     result.problems = [problem for problem in findings.problems if problem.severity == "warning"]
@@ -74,10 +70,11 @@ def check_data(
     # The folder comes first, so that a bad name for it does not cost the whole check.
     with suppress(_NoCopy), nullcontext() if clean is None else atomic_folder(clean) as out:
         checked: dict[str, _Split] = {}
-        by_split = {name: _Findings(name, inspector.muted) for name in names}
+        by_split = {name: _Findings(name, sink) for name in names}
         for name, findings in by_split.items():
             with findings.collecting("list"):
                 checked[name] = _Split(open_split(name), findings)
+            if name in checked:
                 checked[name].check(deep, workers)
         for name, split in checked.items():
             for other in checked.values():
@@ -114,40 +111,19 @@ def _write_clean(result: Report, names: list[str], checked: dict[str, _Split], o
 class _Findings:
     """The problems of one split."""
 
-    def __init__(self, split: str, muted: Sequence[str] = ()) -> None:
-        self.split, self.muted = split, muted
+    def __init__(self, split: str, sink: Problems) -> None:
+        self.split, self._sink = split, sink
         self.problems: list[Problem] = []
-
-    def add_error(self, kind: str, error: object) -> None:
-        self.problems.append(Problem("error", self.split, kind, str(error)))
 
     @contextmanager
     def collecting(self, kind: str) -> Iterator[None]:
-        """Take in what the block reports, logs as a warning, or raises about the data."""
-
-        def keep(record: logging.LogRecord) -> bool:
-            if record.name == bad_items.__name__:  # said even if the split then fails to open
-                self.add_error("media", cast(tuple, record.args)[0])
-            elif record.name not in (*_SUMMARISED, *self.muted):
-                self.problems.append(Problem("warning", self.split, kind, record.getMessage()))
-            return False
-
-        handler = logging.StreamHandler()
-        handler.addFilter(keep)
-        package = logging.getLogger(__name__.partition(".")[0])
-        before = package.handlers, package.propagate, package.level
-        package.handlers, package.propagate = [handler], False
-        package.setLevel(logging.WARNING)
-        try:
-            with collect_errors(partial(self.add_error, kind)):
-                yield
-        except ConfigError:
-            raise
-        except DataError as error:
-            self.add_error(kind, error)
-        finally:
-            package.handlers, package.propagate = before[:2]
-            package.setLevel(before[2])
+        """Take in what the block hands to the sink, or raises about the data."""
+        with self._sink.rejecting():
+            yield
+        for channel, error in self._sink.take():
+            severity = "warning" if channel == "warning" else "error"
+            own_kind = "media" if channel == "item" else kind
+            self.problems.append(Problem(severity, self.split, own_kind, str(error)))
 
 
 class _Split:
@@ -161,7 +137,8 @@ class _Split:
             self.inspector.check_lists()
         self._examine_items(deep, workers)
         self.inspector.bad_rows.update(self.dataset.rows[self.facts["failed"]].tolist())
-        self.inspector.conclude(self.traits)
+        with self.findings.collecting("list"):
+            self.inspector.conclude(self.traits)
         self._find_repeats()
 
     def find_shared(self, other: _Split) -> None:
@@ -214,7 +191,7 @@ class _Split:
 
     def _refuse(self, index: int, problem: str, fix: str) -> None:
         self.inspector.bad_rows.add(int(self.dataset.rows[index]))
-        report(self.inspector.error(index, problem, fix))
+        self.inspector.problems.reject(self.inspector.error(index, problem, fix))
 
     def _warn(self, marked: np.ndarray, what: str) -> None:
         if marked.any():
@@ -222,7 +199,8 @@ class _Split:
                 counted(int(marked.sum()), "item"),
                 self.dataset.utt_id(marked.argmax()),
             )
-            logger.warning("%s: %s with %s, such as %r", self.dataset.split, items, what, example)
+            message = f"{self.dataset.split}: {items} with {what}, such as {example!r}"
+            self.inspector.problems.warn(message)
 
 
 def _examine(
@@ -230,19 +208,18 @@ def _examine(
 ) -> tuple[np.ndarray, Traits, list[Problem]]:
     facts = np.zeros(len(indices), _FACTS)
     traits: Traits = defaultdict(Counter)
-    findings = _Findings(inspector.dataset.split, inspector.muted)
-    with findings.collecting("media"):
-        for index, fact in zip(indices, facts):
-            errors: list[DataError] = []
-            with collect_errors(errors.append), reporting():
-                fact["id"] = text_stamp(inspector.dataset.utt_id(index))
-                fact["seconds"], source = inspector.probe(index, traits)
-                fact["source"] = text_stamp(source) if source else 0
-                if deep and not errors:
-                    inspector.decode(index)
-            fact["failed"] = bool(errors)
-            for error in errors:
-                report(error)
+    findings = _Findings(inspector.dataset.split, inspector.problems)
+    for index, fact in zip(indices, facts):
+        earlier = len(findings.problems)
+        with findings.collecting("media"):
+            fact["id"] = text_stamp(inspector.dataset.utt_id(index))
+            fact["seconds"], source = inspector.probe(index, traits)
+            fact["source"] = text_stamp(source) if source else 0
+            if deep and all(kind == "warning" for kind, _ in inspector.problems.findings):
+                _, errors = inspector.problems.attempt(inspector.decode, [index], known_bad=[index])
+                if errors:
+                    raise errors[index]
+        fact["failed"] = any(each.severity == "error" for each in findings.problems[earlier:])
     return facts, traits, findings.problems
 
 

@@ -14,15 +14,7 @@ from tqdm import tqdm
 from ...formats.audio.clips import audio_info
 from ...formats.folders import find_files
 from ...formats.table import read_table
-from ...problems import (
-    ConfigError,
-    DataError,
-    PathLike,
-    collect_errors,
-    nearest_hint,
-    raise_together,
-    reporting,
-)
+from ...problems import ConfigError, DataError, PathLike, Problems, nearest_hint
 
 logger = logging.getLogger(__name__)
 
@@ -76,12 +68,11 @@ def list_recordings(folder: PathLike) -> list[Recording]:
 
 def require_readable(recordings: Sequence[Recording]) -> None:
     """Read all headers, before the slow work starts."""
-    errors: list[DataError] = []
-    with collect_errors(errors.append):
-        for recording in tqdm(recordings, "reading headers", unit="file", delay=2, leave=False):
-            with reporting():
-                audio_info(recording.path)
-    raise_together(errors)
+    problems = Problems("collect")
+    for recording in tqdm(recordings, "reading headers", unit="file", delay=2, leave=False):
+        with problems.rejecting():
+            audio_info(recording.path)
+    problems.raise_findings()
 
 
 def split_recordings(

@@ -14,7 +14,7 @@ import soundfile
 
 from ...problems import DataError
 from .pictures import named_tensors
-from .plots import Curve, draw_curve, draw_histogram, draw_items, printable
+from .plots import Curve, plot_curve, plot_histogram, plot_items, printable
 from .preview import Preview
 from .tracks import Sound
 
@@ -116,7 +116,7 @@ def render_page(title: str, sections: Sequence[Section], note: str = "") -> byte
 
 def _contents(title: str, preview: Preview, curves: Mapping[str, Curve]) -> dict[str, Any]:
     examples, articles = preview.examples(), []
-    drawn = draw_items([example for _, example in examples])
+    drawn = plot_items([example for _, example in examples])
     for row, ((name, example), png) in enumerate(zip(examples, drawn)):
         sounds = _sounds(preview, row)
         wavs = {caption: _embedded("audio/wav", _wav(sound)) for caption, sound in sounds.items()}
@@ -130,9 +130,9 @@ def _contents(title: str, preview: Preview, curves: Mapping[str, Curve]) -> dict
         "preview": preview,
         "articles": articles,
         "summary": f"{count} items{sampled}: {low:g} to {high:g} {lengths.unit}, median {middle:g}",
-        "histogram": _embedded("image/png", draw_histogram(lengths)),
+        "histogram": _embedded("image/png", plot_histogram(lengths)),
         "curves": {
-            name: _embedded("image/png", draw_curve(name, curve)) for name, curve in curves.items()
+            name: _embedded("image/png", plot_curve(name, curve)) for name, curve in curves.items()
         },
         "tensors": [
             (name, str(tensor.dtype).removeprefix("torch."), list(tensor.shape))

@@ -1,8 +1,4 @@
-"""How a system tells `fairseq-speech show` what its batches mean.
-
-The module `pictures` beside a task sets `PICTURES` to a subclass of `Pictures`. A task without one
-gets that of the task that it derives from, and in the end this module's.
-"""
+"""How a system tells `fairseq-speech show` what its batches mean: the task's `pictures`."""
 
 from __future__ import annotations
 

@@ -36,7 +36,7 @@ _HEIGHTS = {Film: 0.6, Heatmap: 0.85, Labels: 0.22, Wave: 0.55}
 _LINE, _GAP, _AXIS = 0.19, 0.05, 0.5
 _LINE_LETTERS, _MOST_LINES = 112, 3
 _LETTER_WIDTH = 0.065  # of a digit in a label's box
-_INK = "#27548a"
+_LINE_COLOUR = "#27548a"
 _MARK_STYLES: Any = (("#00d0ff", "solid"), ("#5cff5c", "dashed"), ("#c0c0c0", "dotted"))
 _STYLE = {
     "font.size": 9,
@@ -48,7 +48,7 @@ _STYLE = {
 }
 
 
-def draw_batch(heading: Sequence[str], examples: Sequence[tuple[str, Example]]) -> bytes:
+def plot_batch(heading: Sequence[str], examples: Sequence[tuple[str, Example]]) -> bytes:
     """All items in one picture, each under its id and its facts."""
     scales = _scales([example for _, example in examples])
     captions = [
@@ -62,21 +62,21 @@ def draw_batch(heading: Sequence[str], examples: Sequence[tuple[str, Example]]) 
         top = _write(figure, heading, 2 * _GAP) + _LINE
         for caption, (_, example) in zip(captions, examples):
             top = _write(figure, caption, top)
-            _draw_example(figure, example, top, scales)
+            _plot_example(figure, example, top, scales)
             top += _height(example)
     return png.getvalue()
 
 
-def draw_items(examples: Sequence[Example]) -> Iterator[bytes]:
+def plot_items(examples: Sequence[Example]) -> Iterator[bytes]:
     """One picture for each item, of its tracks alone."""
     scales = _scales(examples)
     for example in examples:
         with _canvas(_WIDTH, _LINE + _height(example)) as (figure, png):
-            _draw_example(figure, example, _LINE, scales)
+            _plot_example(figure, example, _LINE, scales)
         yield png.getvalue()
 
 
-def draw_histogram(lengths: Lengths) -> bytes:
+def plot_histogram(lengths: Lengths) -> bytes:
     with _canvas(_WIDTH / 2, 2.2) as (figure, png):
         axes = _chart(figure, f"length ({lengths.unit})", "items")
         distinct = np.unique(lengths.values)
@@ -84,17 +84,19 @@ def draw_histogram(lengths: Lengths) -> bytes:
         step = float(np.diff(distinct).min()) if len(distinct) > 1 else max(distinct[0] / 50, 1e-3)
         width = step * max(1, np.ceil(np.ptp(distinct) / step / 40))
         edges = np.arange(distinct[0] - step / 2, distinct[-1] + width, width)
-        axes.hist(lengths.values, edges.tolist(), color=_INK, edgecolor="white", linewidth=0.4)
+        axes.hist(
+            lengths.values, edges.tolist(), color=_LINE_COLOUR, edgecolor="white", linewidth=0.4
+        )
         axes.set_xlim(left=0)
         axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
     return png.getvalue()
 
 
-def draw_curve(name: str, curve: Curve) -> bytes:
+def plot_curve(name: str, curve: Curve) -> bytes:
     """`curve` has pairs of update and value."""
     with _canvas(_WIDTH / 2, 2.2) as (figure, png):
         axes = _chart(figure, "update", name)
-        axes.plot(*zip(*curve), color=_INK, marker="o", markersize=3)
+        axes.plot(*zip(*curve), color=_LINE_COLOUR, marker="o", markersize=3)
         axes.set_xlim(left=0)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
     return png.getvalue()
@@ -169,20 +171,20 @@ def _scale_name(track: Track) -> str:
     return (track.scale if isinstance(track, Heatmap) else None) or track.name
 
 
-def _draw_example(figure: Figure, example: Example, top: float, scales: Scales) -> None:
+def _plot_example(figure: Figure, example: Example, top: float, scales: Scales) -> None:
     span = max((track.duration for track in example.tracks), default=0) or 1
     for track in example.tracks:
         height = _HEIGHTS[type(track)]
         axes = _axes(figure, _LEFT, top + _GAP, _TRACK_WIDTH, height)
         if isinstance(track, Heatmap):
             bar = _axes(figure, _WIDTH - _RIGHT + _GAP, top + _GAP, 0.08, height)
-            _draw_heatmap(axes, bar, track, scales[_scale_name(track)])
+            _plot_heatmap(axes, bar, track, scales[_scale_name(track)])
         elif isinstance(track, Film):
-            _draw_film(axes, track, span * height / _TRACK_WIDTH)
+            _plot_film(axes, track, span * height / _TRACK_WIDTH)
         elif isinstance(track, Labels):
-            _draw_labels(axes, track, span * _LETTER_WIDTH / _TRACK_WIDTH)
+            _plot_labels(axes, track, span * _LETTER_WIDTH / _TRACK_WIDTH)
         else:
-            _draw_wave(axes, track, scales[track.name])
+            _plot_wave(axes, track, scales[track.name])
         if track.length is not None and track.length < len(track.values):
             _mark_padding(axes, track.length / track.rate, track.duration, span)
         name = "\n".join(textwrap.wrap(printable(track.name), 16))
@@ -196,7 +198,7 @@ def _draw_example(figure: Figure, example: Example, top: float, scales: Scales) 
         top += height + _GAP
 
 
-def _draw_heatmap(axes: Axes, bar: Axes, track: Heatmap, scale: tuple[float, float]) -> None:
+def _plot_heatmap(axes: Axes, bar: Axes, track: Heatmap, scale: tuple[float, float]) -> None:
     values = np.ma.asarray(track.values).T
     # Nearest keeps single steps sharp, but would skip some where there are more than pixels.
     fits = values.shape[1] <= _TRACK_WIDTH * _DPI
@@ -219,7 +221,7 @@ def _draw_heatmap(axes: Axes, bar: Axes, track: Heatmap, scale: tuple[float, flo
         axes.legend(ncols=len(track.marks), frameon=False, fontsize=8, borderpad=0.2, **place)
 
 
-def _draw_film(axes: Axes, track: Film, square: float) -> None:
+def _plot_film(axes: Axes, track: Film, square: float) -> None:
     """Each frame that there is room for stands over its own moment. `square` is in seconds."""
     frames = np.asarray(track.values)
     width = square * frames.shape[2] / frames.shape[1]
@@ -232,7 +234,7 @@ def _draw_film(axes: Axes, track: Film, square: float) -> None:
     axes.set_frame_on(False)
 
 
-def _draw_labels(axes: Axes, track: Labels, letter: float) -> None:
+def _plot_labels(axes: Axes, track: Labels, letter: float) -> None:
     """A box is named if its symbol fits. `letter` is a letter's width in seconds."""
     palette = matplotlib.colormaps["Set3"]
     start, boxes, colours = 0.0, [], []
@@ -247,9 +249,9 @@ def _draw_labels(axes: Axes, track: Labels, letter: float) -> None:
     axes.set(ylim=(0, 1), yticks=[])
 
 
-def _draw_wave(axes: Axes, track: Track, scale: tuple[float, float]) -> None:
+def _plot_wave(axes: Axes, track: Track, scale: tuple[float, float]) -> None:
     times = (np.arange(len(track.values)) + 0.5) / track.rate
-    axes.plot(times, np.asarray(track.values), color=_INK, linewidth=0.6)
+    axes.plot(times, np.asarray(track.values), color=_LINE_COLOUR, linewidth=0.6)
     margin = (scale[1] - scale[0]) / 10
     axes.set_ylim(scale[0] - margin, scale[1] + margin)
     axes.yaxis.tick_right()

@@ -13,8 +13,6 @@ from ...data.loaders import build_dataloader
 from ...problems import ConfigError
 from ...training.config import as_dict
 from ...training.registry import task_class
-from ...training.task import SpeechTask
-from ..commands import module_beside
 from .pictures import Pictures
 from .tracks import Example
 
@@ -81,16 +79,12 @@ def load_preview(
         )
     dataset = loader.dataset
     batch = dataset.collater(dataset.__getitems__(loader.batch_sampler[number - 1]))
-    dataset.bad_items.add(batch.get("skipped", {}))
+    task.problems.count(batch.get("skipped", {}))
     place = f"batch {number} of {len(loader)}" + (f" in epoch {epoch}" if dataset.training else "")
     if len(batch["id"]) > MOST_ITEMS:
         place += f", the first {MOST_ITEMS} of its {len(batch['id'])} items"
-    return Preview(name, str(config["data"]), split, place, batch, _pictures_of(cls)(task, dataset))
-
-
-def _pictures_of(task: type[SpeechTask]) -> type[Pictures]:
-    modules = (module_beside(cls, "pictures") for cls in task.__mro__)
-    return next(filter(None, (getattr(module, "PICTURES", None) for module in modules)), Pictures)
+    pictures = (task.pictures or Pictures)(task, dataset)
+    return Preview(name, str(config["data"]), split, place, batch, pictures)
 
 
 def _pair(key: str, value: Any) -> str:

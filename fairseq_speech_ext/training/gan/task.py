@@ -37,12 +37,12 @@ import torch
 from fairseq.distributed import utils as distributed
 from fairseq.logging import metrics
 from fairseq.optim import AMPOptimizer
-from omegaconf import open_dict
 from torch import Tensor
 
 from ...data.dataset import Batch
 from ...data.draws import keyed_global_state
 from ...problems import ConfigError
+from .. import fairseq_patches
 from ..model import SpeechCriterion, sum_logs
 from ..task import SpeechTask
 from .optimizer import GanOptimizer, GanOptimizerConfig, Network
@@ -117,10 +117,9 @@ class GanTask(SpeechTask):
     def add_args(cls, parser: Any) -> None:
         super().add_args(parser)
         GanOptimizerConfig.add_flags(parser)
-        for action in parser._actions:
-            if action.dest == "optimizer":  # one Adam for all would let idle networks drift
-                action.default = "gan"
-                action.type = lambda name: "gan" if name == "adam" else name
+        fairseq_patches.replace_adam(
+            parser, "gan"
+        )  # one Adam for all would let idle networks drift
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
         model = super().build_model(cfg, from_checkpoint)
@@ -138,7 +137,7 @@ class GanTask(SpeechTask):
             parameter.param_group = by_name[name.partition(".")[0]]
             self._parameters[parameter.param_group.name].append(parameter)
         if self.run_config is not None and not from_checkpoint:
-            _mend_run_config(self.run_config)
+            _configure_run(self.run_config)
         return model
 
     def build_criterion(self, cfg: Any, *args: Any, **kwargs: Any) -> Any:
@@ -227,7 +226,7 @@ class GanTask(SpeechTask):
         optimizer.step()
 
 
-def _mend_run_config(run: Any) -> None:
+def _configure_run(run: Any) -> None:
     """Choose what phases need, and refuse what would be ignored or would break them."""
     common, ranks, scheduler = run.common, run.distributed_training, run.lr_scheduler
     if run.optimizer is not None and run.optimizer._name != "gan":
@@ -255,10 +254,4 @@ def _mend_run_config(run: Any) -> None:
     for what, asked in unsupported.items():
         if asked:
             raise ConfigError(f"a GAN cannot train with {what}", fix="Leave that option out.")
-    with open_dict(run):
-        for key, name in (("optimizer", "gan"), ("lr_scheduler", "pass_through")):
-            if run[key] is None or run[key]._name != name:
-                del run[key]  # the node insists on its old type
-                run[key] = {"_name": name}
-    ranks.ddp_backend = "legacy_ddp"  # torch's wrapper expects one forward call for each backward
-    common.fp16_no_flatten_grads = True  # one flat tensor cannot be split into networks
+    fairseq_patches.patch_gan_config(run)

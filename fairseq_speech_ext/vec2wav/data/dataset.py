@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
-import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
-import torch
 
-from ...data.dataset import Batch, Item
+from ...data.collation import pad_batch
+from ...data.dataset import Batch
+from ...data.draws import keyed_generator
+from ...data.items import Item, LazyArray, lazy_values, read_steps
 from ...data.packs import PackSpec, file_digest
-from ...formats.arrays.pack_shard import Record, narrowest
-from ...formats.audio.plain_wav import INT16_SCALE, scale_pcm16
+from ...dsp.widen import widen_into
+from ...formats.arrays.pack_shard import Record
+from ...formats.audio.clips import INT16_SCALE, OpenAudio
 from ...formats.kaldi.wav_scp import WavScp
+from ...problems import Problems
 from ...training import fairseq_patches
 from ..config import TABLE_KEYS, Vec2WavTaskConfig
 from .cuts import MIN_FRAMES, Cut, draw_cut, first_sample
 from .features import FeatureScp
-from .scp_dataset import ScpDataset, batch_type, padded
-
-logger = logging.getLogger(__name__)
+from .scp_dataset import ScpDataset
 
 _FIELDS = ("audio", "vqidx", "mel", "prompt")
 _FEATURE_KEYS = (
@@ -61,32 +65,28 @@ class AudioMelSCPDataset(ScpDataset):
         *,
         training: bool,
         codebook: np.ndarray | None = None,
+        problems: Problems | None = None,
     ) -> None:
-        super().__init__(config, split, training, codebook)
+        super().__init__(config, split, training, codebook, problems)
         self.fold = 2 if config.prompt_fold_by_2 else 1
-        self.mels = FeatureScp(config, "mel_scp", split, config.num_mels)
+        self.mels = FeatureScp(config, "mel_scp", split, config.num_mels, self.problems)
         self.audio = WavScp(
             config.file("wav_scp", split),
             config.optional_file("segments", split),
             allow_pipes=config.allow_pipes,
             base=fairseq_patches.launch_directory(),
+            problems=self.problems,
         )
         others = (self.tokens, self.prompts, self.audio.table)
         rows = [self._match(table, self.mels) for table in others]
         for table in others:
             if len(table) > len(self.mels):
                 unused = len(table) - len(self.mels)
-                logger.warning("%s has %d keys that %s lacks", table.path, unused, self.mels.path)
-        self.open_pack()
-        if self.pack is None:
-            self.index = {
-                "lengths": self._measure(self.mels),
-                "prompt_width": np.array([self.prompts.width]),
-            }
+                self.problems.note(f"{table.path} has {unused} keys that {self.mels.path} lacks")
+        self.index = self.source.index
         lengths, self.prompts.width = self.index["lengths"], int(self.index["prompt_width"][0])
-        table_rows = np.column_stack([np.arange(len(lengths)), *rows])
-        kept = self._select(lengths, (lengths < 0) | (table_rows < 0).any(axis=1))
-        self._rows = table_rows[kept]
+        self._table_rows = np.column_stack(rows)  # of tokens, prompt and audio, for each mel
+        kept = self._select(lengths, (lengths < 0) | (self._table_rows < 0).any(axis=1))
         self.utterances, self.sizes = self.mels.keys[kept], lengths[kept]
 
     def seconds(self, batch: Batch) -> float:
@@ -101,43 +101,56 @@ class AudioMelSCPDataset(ScpDataset):
         settings["codebook"] = [self.tokens.width, self.tokens.entries]
         paths = {key: config.optional_file(key, self.split) for key in TABLE_KEYS}
         sources = {key: file_digest(path) for key, path in paths.items() if path}
-        return PackSpec(_FIELDS, settings, sources)
+        return PackSpec(_FIELDS, settings, sources, {"audio": np.int16, "prompt": np.float16})
 
-    def pack_item(self, index: int) -> Record:
-        """The whole utterance, so that the cut can still be drawn."""
-        arrays = self._read(index, cut_now=False)
-        return {
-            **arrays,
-            "audio": narrowest(arrays["audio"] * INT16_SCALE, np.int16),
-            "prompt": narrowest(arrays["prompt"], np.float16),
-        }
+    def scan_files(self) -> dict[str, np.ndarray]:
+        return {"lengths": self._measure(self.mels), "prompt_width": np.array([self.prompts.width])}
+
+    @contextmanager
+    def read_record(self, row: int) -> Iterator[dict[str, Any]]:
+        """The utterance, cut to the frames that all four have. Audio is on the int16 scale."""
+        token_row, prompt_row, audio_row = self._table_rows[row].tolist()
+        with (
+            self.mels.matrix(row) as mel,
+            self.tokens.matrix(token_row) as tokens,
+            self.prompts.matrix(prompt_row) as prompt,
+        ):
+            frames = self._common_length(row, mel.shape[0], tokens.shape[0], prompt.shape[0])
+            with self.audio.open(audio_row) as audio:
+                count = audio.info.samples_at(self.sampling_rate)
+                start = self._audio_start(row, count, mel.shape[0], frames)
+                write_audio = partial(self._write_audio, audio, start)
+                yield {
+                    "vqidx": self.tokens.lazy(token_row, tokens, frames),
+                    "mel": self.mels.lazy(row, mel, frames),
+                    "prompt": self.prompts.lazy(prompt_row, prompt, frames // self.fold),
+                    "audio": LazyArray((frames * self.config.hop_size,), write_audio),
+                }
 
     def load_item(self, index: int) -> Item:
-        if self.pack is None:
-            arrays = self._read(index, cut_now=False)
-        else:
-            arrays = _unpacked(self.record(index))
-            arrays = {key: np.array(arrays[key], batch_type(key)) for key in _FIELDS}
-        tensors = {name: torch.from_numpy(values) for name, values in arrays.items()}
-        return {"utt_id": self.utt_id(index), "sampling_rate": self.sampling_rate, **tensors}
+        """Only the cut is read now, because `collate` takes no more."""
+        item = Item(sampling_rate=self.sampling_rate)
+        whole = cache(partial(self.record, index))
+        with self.open_record(index) as record:
+            cut = self._draw_cut(self.draw_key(index), len(record["mel"]))
+            for field, steps in self._windows(cut).items():
+                item[field] = _prefetched(field, record[field], steps, whole)
+        return item
 
-    def load_for_collate(self, index: int) -> Item:
-        """Only the cut is read."""
-        if self.pack is None:
-            return {"is_cut": True, **self._read(index, cut_now=True)}
-        return {"is_cut": True, **_unpacked(self._cut(index, self.record(index)))}
-
-    def collate(self, items: Sequence[Item]) -> Batch:
-        cut = [item if item.get("is_cut") else self._cut(item["id"], item) for item in items]
+    def collate(self, items: Sequence[dict[str, Any]]) -> Batch:
+        mels = lazy_values(items, "mel")
+        cuts = [self._draw_cut(item["draw_key"], len(mel)) for item, mel in zip(items, mels)]
+        targets, prompts = zip(*cuts)
+        samples = [self._windows(cut)["audio"] for cut in cuts]
         return {
-            "net_input": self._net_input(cut),
-            "mel": padded(cut, "mel"),
-            "audio": padded(cut, "audio"),
+            "net_input": self._net_input(items, targets, prompts),
+            "mel": pad_batch(mels, windows=targets),
+            "audio": pad_batch(lazy_values(items, "audio"), windows=samples),
         }
 
-    def check_lengths(self, index: int, tokens: int, prompt: int, mel: int, samples: int) -> None:
+    def check_lengths(self, row: int, tokens: int, prompt: int, mel: int, samples: int) -> None:
         """What loading would say of an utterance with these lengths."""
-        self._audio_start(index, samples, mel, self._common_length(index, mel, tokens, prompt))
+        self._audio_start(row, samples, mel, self._common_length(row, mel, tokens, prompt))
 
     def _select(self, lengths: np.ndarray, bad: np.ndarray) -> np.ndarray:
         config = self.config
@@ -159,40 +172,18 @@ class AudioMelSCPDataset(ScpDataset):
         fix = f"The lengths run from {lengths.min()} to {lengths.max()} frames; change the limits."
         return self.keep_rows(self.mels.path, len(lengths), drop, fix)
 
-    def _draw_cut(self, index: int, frames: int) -> Cut:
+    def _draw_cut(self, key: Sequence[int], frames: int) -> Cut:
         second = self.config.sampling_rate // self.config.hop_size
-        return draw_cut(self.draw(index, "cut"), frames, self.fold, second)
+        return draw_cut(keyed_generator(*key, "cut"), frames, self.fold, second)
 
-    def _cut(self, index: int, item: Item) -> Item:
-        (target, prompt), hop = self._draw_cut(index, len(item["mel"])), self.config.hop_size
-        return {
-            "audio": item["audio"][target.start * hop : target.stop * hop],
-            "vqidx": item["vqidx"][target.start : target.stop],
-            "mel": item["mel"][target.start : target.stop],
-            "prompt": item["prompt"][prompt.start : prompt.stop],
-        }
+    def _windows(self, cut: Cut) -> dict[str, range]:
+        (target, prompt), hop = cut, self.config.hop_size
+        samples = range(target.start * hop, target.stop * hop)
+        return {"vqidx": target, "mel": target, "prompt": prompt, "audio": samples}
 
-    def _read(self, index: int, *, cut_now: bool) -> Record:
-        mel_row, token_row, prompt_row, _ = self._rows[index].tolist()
-        with (
-            self.mels.matrix(mel_row) as mel,
-            self.tokens.matrix(token_row) as tokens,
-            self.prompts.matrix(prompt_row) as prompt,
-        ):
-            frames = self._common_length(index, mel.shape[0], tokens.shape[0], prompt.shape[0])
-            whole = Cut(range(frames), range(frames // self.fold))
-            cut = self._draw_cut(index, frames) if cut_now else whole
-            arrays = {
-                "vqidx": self.tokens.window(token_row, tokens, cut.target),
-                "mel": self.mels.window(mel_row, mel, cut.target),
-                "prompt": self.prompts.window(prompt_row, prompt, cut.prompt),
-            }
-        arrays["audio"] = self._read_audio(index, mel.shape[0], frames, cut.target)
-        return arrays
-
-    def _common_length(self, index: int, mel: int, tokens: int, prompt: int) -> int:
+    def _common_length(self, row: int, mel: int, tokens: int, prompt: int) -> int:
         lengths, tolerance = (mel, tokens, self.fold * prompt), self.config.length_tolerance
-        row = self._rows[index, 0]
+        listed = self.index["lengths"][row]
         if max(lengths) - min(lengths) > tolerance or min(lengths) < 4 * self.fold:
             raise self.mels.error(
                 row,
@@ -200,34 +191,39 @@ class AudioMelSCPDataset(ScpDataset):
                 f"frames, expected the same within length_tolerance={tolerance}",
                 "Extract all three from the same audio, and check prompt_fold_by_2.",
             )
-        if abs(mel - self.size(index)) > tolerance:
+        if abs(mel - listed) > tolerance:
             raise self.mels.error(
                 row,
-                f"has {mel} frames, but utt2num_frames says {self.size(index)}",
+                f"has {mel} frames, but utt2num_frames says {listed}",
                 "Write utt2num_frames again, or delete it.",
             )
         return min(lengths)
 
-    def _audio_start(self, index: int, count: int, mel_frames: int, frames: int) -> int:
+    def _audio_start(self, row: int, count: int, mel_frames: int, frames: int) -> int:
         config = self.config
         if (start := first_sample(config, count, mel_frames, frames)) is None:
             rate, hop = config.sampling_rate, config.hop_size
             raise self.audio.table.error(
-                self._rows[index, 3],
+                self._table_rows[row, 2],
                 f"has {count} samples at {rate} Hz, which do not fit its {mel_frames} mel "
                 f"frames: those cover {mel_frames * hop} at hop_size={hop}",
                 "Set sampling_rate, hop_size, win_length and mel_framing to the mels' own.",
             )
         return start
 
-    def _read_audio(self, index: int, mel_frames: int, frames: int, target: range) -> np.ndarray:
-        rate, hop = self.config.sampling_rate, self.config.hop_size
-        with self.audio.open(self._rows[index, 3]) as audio:
-            start = self._audio_start(index, audio.info.samples_at(rate), mel_frames, frames)
-            samples = audio.read(rate, start + target.start * hop, start + target.stop * hop)
-        missing = len(target) * hop - len(samples)  # centred frames reach past the end
-        return np.pad(samples, (0, missing)) if missing else samples
+    def _write_audio(self, audio: OpenAudio, start: int, out: np.ndarray, steps: range) -> None:
+        samples = audio.read(self.sampling_rate, start + steps.start, start + steps.stop)
+        np.multiply(samples, INT16_SCALE, out=out[: len(samples)])
+        out[len(samples) :] = 0  # centred frames reach past the end
 
 
-def _unpacked(record: Record) -> Record:
-    return {**record, "audio": scale_pcm16(record["audio"])}
+def _prefetched(field: str, stored: Any, window: range, whole: Callable[[], Record]) -> LazyArray:
+    """A field as an item has it. `window` is read now; any other steps cost another read."""
+    held = read_steps(stored, window)
+
+    def write(out: np.ndarray, steps: range) -> None:
+        widen_into(out, held if steps == window else read_steps(whole()[field], steps))
+        if field == "audio":
+            out *= np.float32(1 / INT16_SCALE)
+
+    return LazyArray(stored.shape, write, dtype=np.int64 if field == "vqidx" else np.float32)

@@ -7,16 +7,15 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 
-from ...data.bad_items import BadItems
 from ...data.index_cache import UNKNOWN, file_stamp, scan_headers, text_stamp
-from ...formats.binary import EntryError
+from ...data.items import LazyArray
 from ...formats.kaldi.matrix import OpenMatrix, open_matrix
 from ...formats.kaldi.scp import Scp, parse_location
-from ...problems import DataError
+from ...problems import STRICT, DataError, Problems
 from ...training import fairseq_patches
 from ..config import Vec2WavTaskConfig
 
@@ -29,13 +28,21 @@ _OFFSET = re.compile(r":\d+$")
 class FeatureScp(Scp):
     """Matrices of one `width`. A vector counts as one column."""
 
+    dtype: type = np.float32
+
     def __init__(
-        self, config: Vec2WavTaskConfig, key: str, split: str, width: int | None = None
+        self,
+        config: Vec2WavTaskConfig,
+        key: str,
+        split: str,
+        width: int | None = None,
+        problems: Problems = STRICT,
     ) -> None:
         super().__init__(
             config.file(key, split),
             allow_pipes=config.allow_pipes,
             base=fairseq_patches.launch_directory(),
+            problems=problems,
         )
         self._skips = config.on_error == "skip"
         self._width_fix = "Set num_mels." if key == "mel_scp" else "Use one encoder for all."
@@ -59,7 +66,7 @@ class FeatureScp(Scp):
         counts = Counter(widths.values())
         return max(widths, key=lambda position: counts[widths[position]], default=0)
 
-    def lengths(self, positions: np.ndarray, bad_items: BadItems) -> np.ndarray:
+    def lengths(self, positions: np.ndarray) -> np.ndarray:
         """From the headers, or from an earlier start; -1 for a bad item."""
         stamp_of = lru_cache(1024)(self._file_stamp)
 
@@ -72,7 +79,7 @@ class FeatureScp(Scp):
             return [(self.length(positions[number]),)]
 
         name, lengths = f"lengths {self.path} {self.width}", np.full(len(positions), -1)
-        found, columns = scan_headers(name, map(stamp, positions.tolist()), read, bad_items)
+        found, columns = scan_headers(name, map(stamp, positions.tolist()), read, self.problems)
         lengths[found] = columns[0] if columns else []
         return lengths
 
@@ -96,15 +103,21 @@ class FeatureScp(Scp):
 
     def window(self, position: int, matrix: OpenMatrix, frames: range) -> np.ndarray:
         """[frames, width] of an open matrix."""
-        values = matrix.rows(frames.start, frames.stop).reshape(len(frames), self.width)
+        with self.citing(position):  # other tables' entries may have been opened since
+            values = matrix.rows(frames.start, frames.stop).reshape(len(frames), self.width)
         return self._checked(position, values)
+
+    def lazy(self, position: int, matrix: OpenMatrix, frames: int) -> LazyArray:
+        """The first frames of an open matrix."""
+        read = partial(self.window, position, matrix)
+        return LazyArray.reading((frames, self.width), read, dtype=self.dtype)
 
     def _width_of(self, position: int) -> int:
         with open_matrix(self, position) as matrix:
             return math.prod(matrix.shape[1:])
 
     def _file_stamp(self, value: str) -> int:
-        with suppress(EntryError):
+        with suppress(DataError):
             if not (location := parse_location(value, self.base)).is_command:
                 return file_stamp(location.path)
         return UNKNOWN
@@ -118,9 +131,17 @@ class FeatureScp(Scp):
 class TokenScp(FeatureScp):
     """Indices into a codebook, however they are stored, as int64."""
 
-    def __init__(self, config: Vec2WavTaskConfig, split: str, codebook: np.ndarray) -> None:
+    dtype = np.int64
+
+    def __init__(
+        self,
+        config: Vec2WavTaskConfig,
+        split: str,
+        codebook: np.ndarray,
+        problems: Problems = STRICT,
+    ) -> None:
         groups, self.entries, _ = codebook.shape
-        super().__init__(config, "vqidx_scp", split, groups)
+        super().__init__(config, "vqidx_scp", split, groups, problems)
         self._width_fix = (
             f"The codebook is {list(codebook.shape)}, read as [groups, entries, width]: it needs a "
             "group for each column of the tokens. Repeat a shared table for each group."

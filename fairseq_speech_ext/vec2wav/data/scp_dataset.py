@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
 
-from ...data.dataset import Batch, Item, SpeechDataset
-from ...dsp.widen import widen_into
+from ...data.collation import pad_batch
+from ...data.dataset import Batch, SpeechDataset
+from ...data.items import lazy_values
 from ...formats.kaldi.table import KaldiTable, read_counts
+from ...problems import Problems
 from ..config import Vec2WavTaskConfig
 from .codebook import read_codebook
 from .features import FeatureScp, TokenScp
-
-logger = logging.getLogger(__name__)
 
 
 class ScpDataset(SpeechDataset):
@@ -24,16 +24,21 @@ class ScpDataset(SpeechDataset):
     utterances: np.ndarray
 
     def __init__(
-        self, config: Vec2WavTaskConfig, split: str, training: bool, codebook: np.ndarray | None
+        self,
+        config: Vec2WavTaskConfig,
+        split: str,
+        training: bool,
+        codebook: np.ndarray | None,
+        problems: Problems | None,
     ) -> None:
-        super().__init__(config, split, training=training)
+        super().__init__(config, split, training=training, problems=problems)
         self.config = config
         self.sampling_rate = config.sampling_rate
         self.limits_batches = config.batch_frames is not None
         self.tokens = TokenScp(
-            config, split, read_codebook(config) if codebook is None else codebook
+            config, split, read_codebook(config) if codebook is None else codebook, self.problems
         )
-        self.prompts = FeatureScp(config, "prompt_scp", split)
+        self.prompts = FeatureScp(config, "prompt_scp", split, problems=self.problems)
 
     def utt_id(self, index: int) -> str:
         return self.utterances[index].decode()
@@ -72,34 +77,37 @@ class ScpDataset(SpeechDataset):
         self.tokens.require_codebook_fits()
         lengths = np.full(len(scp), -1)
         if path := self.config.optional_file("utt2num_frames", self.split):
-            table = KaldiTable(path)
+            table = KaldiTable(path, self.problems)
             rows = table.find(scp.keys)
             lengths = np.where(rows >= 0, read_counts(table)[rows], -1)
             if missing := np.count_nonzero(rows < 0):
                 example = scp.key(int(np.argmin(rows)))
-                logger.warning(
-                    "%s lacks %d keys, such as %r; measuring them", path, missing, example
+                self.problems.note(
+                    f"{path} lacks {missing} keys, such as {example!r}; measuring them"
                 )
         if len(unknown := np.flatnonzero(lengths < 0)):
-            lengths[unknown] = scp.lengths(unknown, self.bad_items)
+            lengths[unknown] = scp.lengths(unknown)
         return lengths.astype(np.int64)
 
     def _match(self, table: KaldiTable, scp: FeatureScp) -> np.ndarray:
         """The table's row for each key of `scp`; -1 where a bad item may be skipped."""
-        if not self.bad_items.skips:
+        if not self.problems.skips:
             return table.require(scp.keys, scp.path)
         rows = table.find(scp.keys)
         for row in np.flatnonzero(rows < 0).tolist():
-            self.bad_items.report(scp.error(row, f"is not in {table.path}", "Add it there."))
+            self.problems.report(scp.error(row, f"is not in {table.path}", "Add it there."))
         return rows
 
     @staticmethod
-    def _net_input(items: Sequence[Item]) -> dict[str, torch.Tensor]:
+    def _net_input(
+        items: Sequence[dict[str, Any]], targets: Sequence[range], prompts: Sequence[range]
+    ) -> dict[str, torch.Tensor]:
+        """Of these frames of each item."""
         return {
-            "vqidx": padded(items, "vqidx"),
-            "lengths": torch.tensor([len(item["vqidx"]) for item in items]),
-            "prompt": padded(items, "prompt"),
-            "prompt_lengths": torch.tensor([len(item["prompt"]) for item in items]),
+            "vqidx": pad_batch(lazy_values(items, "vqidx"), windows=targets),
+            "lengths": torch.tensor(list(map(len, targets))),
+            "prompt": pad_batch(lazy_values(items, "prompt"), windows=prompts, reuse_memory=True),
+            "prompt_lengths": torch.tensor(list(map(len, prompts))),
         }
 
 
@@ -112,9 +120,14 @@ class MelSCPDataset(ScpDataset):
     """
 
     def __init__(
-        self, config: Vec2WavTaskConfig, split: str, *, codebook: np.ndarray | None = None
+        self,
+        config: Vec2WavTaskConfig,
+        split: str,
+        *,
+        codebook: np.ndarray | None = None,
+        problems: Problems | None = None,
     ) -> None:
-        super().__init__(config, split, False, codebook)
+        super().__init__(config, split, False, codebook, problems)
         self._prompt_rows, lengths = (
             self._match(self.prompts, self.tokens),
             self._measure(self.tokens),
@@ -123,28 +136,13 @@ class MelSCPDataset(ScpDataset):
         kept = self.keep_rows(self.tokens.path, len(lengths), bad, "Correct the entries.")
         self.utterances, self.sizes = self.tokens.keys[kept], lengths[kept]
 
-    def load_item(self, index: int) -> Item:
+    def load_item(self, index: int) -> dict[str, Any]:
         row = self.rows[index]
         return {
-            "utt_id": self.utt_id(index),
             "vqidx": torch.from_numpy(self.tokens.whole(row)),
             "prompt": torch.from_numpy(self.prompts.whole(self._prompt_rows[row])),
         }
 
-    def collate(self, items: Sequence[Item]) -> Batch:
-        return {"net_input": self._net_input(items)}
-
-
-def batch_type(key: str) -> type:
-    return np.int64 if key == "vqidx" else np.float32
-
-
-def padded(items: Sequence[Item], key: str) -> torch.Tensor:
-    """Writes each value once, and zeros only where there is padding."""
-    parts = [np.asarray(item[key]) for item in items]
-    shape = len(parts), max(map(len, parts)), *parts[0].shape[1:]
-    batch: np.ndarray = np.empty(shape, batch_type(key))
-    for row, part in zip(batch, parts):
-        widen_into(row[: len(part)], part)
-        row[len(part) :] = 0
-    return torch.from_numpy(batch)
+    def collate(self, items: Sequence[dict[str, Any]]) -> Batch:
+        tokens, prompts = ([range(len(item[key])) for item in items] for key in ("vqidx", "prompt"))
+        return {"net_input": self._net_input(items, tokens, prompts)}

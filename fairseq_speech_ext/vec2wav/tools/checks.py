@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ from ...formats.arrays.tensors import write_npy
 from ...formats.atomic import write_lines
 from ...formats.kaldi.scp import parse_location
 from ...formats.kaldi.table import KaldiTable
-from ...problems import DataError, report, reporting
+from ...problems import DataError
 from ...tools.check.inspector import (
     Inspector,
     Probe,
@@ -25,22 +24,17 @@ from ..data.codebook import CODEBOOK_FILE, read_codebook
 from ..data.dataset import AudioMelSCPDataset
 from ..data.extractors import SETTINGS_FILE
 from ..data.features import FeatureScp
-from ..data.scp_dataset import ScpDataset
-
-logger = logging.getLogger(__name__)
 
 
 class Vec2WavInspector(Inspector):
     """Rows are those of `mel.scp`, or of `vqidx.scp` in a split that is only for decoding."""
 
-    muted = (AudioMelSCPDataset.__module__, ScpDataset.__module__)
-
     def __init__(self, task: Any, split: str) -> None:
         try:
             task.codebook = read_codebook(task.cfg)
         except DataError as error:  # go on with one that any tokens fit
-            report(error)
-            groups = FeatureScp(task.cfg, "vqidx_scp", split).width
+            task.problems.reject(error)
+            groups = FeatureScp(task.cfg, "vqidx_scp", split, problems=task.problems).width
             task.codebook = np.broadcast_to(0, (groups, 2**31, 1))
         super().__init__(task, split)
         dataset, self._task = self.dataset, task
@@ -61,10 +55,12 @@ class Vec2WavInspector(Inspector):
             _warn_of_surplus(table, lead, "they are not used")
             self.bad_rows.update(np.flatnonzero(self._rows[name] < 0).tolist())
         if path := dataset.config.optional_file("utt2num_frames", dataset.split):
-            _warn_of_surplus(lead, KaldiTable(path), "their headers are read instead")
+            _warn_of_surplus(
+                lead, KaldiTable(path, self.problems), "their headers are read instead"
+            )
         if not self._audio_name:
             path = dataset.config.file("mel_scp", dataset.split)
-            logger.warning("%s does not exist, so the split can only be decoded", path)
+            self.problems.warn(f"{path} does not exist, so the split can only be decoded")
         unreadable = dataset.index["lengths"] < 0 if self._audio_name else True
         left_out = ~np.isin(np.arange(len(lead)), dataset.rows)
         self.bad_rows.update(np.flatnonzero(left_out & unreadable).tolist())
@@ -79,7 +75,7 @@ class Vec2WavInspector(Inspector):
         row, lengths = dataset.rows[index], []
         seconds = dataset.size(index) * config.hop_size / config.sampling_rate
         for name, scp in self._features.items():
-            with reporting():
+            with self.problems.rejecting():
                 lengths.append(scp.length(self._rows[name][row]))
         if not self._audio_name:
             return Probe(seconds)
@@ -87,7 +83,7 @@ class Vec2WavInspector(Inspector):
         info = dataset.audio.info(utterance)
         traits["audio"][audio_format(info)] += 1
         if len(lengths) == len(self._features):
-            dataset.check_lengths(index, *lengths, info.samples_at(config.sampling_rate))
+            dataset.check_lengths(row, *lengths, info.samples_at(config.sampling_rate))
         return Probe(seconds, self._source(utterance))
 
     def conclude(self, traits: Traits) -> None:
@@ -120,14 +116,11 @@ class Vec2WavInspector(Inspector):
 
 def _warn_of_surplus(table: KaldiTable, other: KaldiTable, consequence: str) -> None:
     if len(surplus := np.flatnonzero(other.find(table.keys) < 0)):
-        logger.warning(
-            "%s lacks %d keys of %s, such as %r; %s",
-            *(other.path, len(surplus), table.path, table.key(surplus[0]), consequence),
+        table.problems.warn(
+            f"{other.path} lacks {len(surplus)} keys of {table.path}, such as "
+            f"{table.key(surplus[0])!r}; {consequence}"
         )
 
 
 def _write_rows(path: Path, table: KaldiTable, rows: np.ndarray) -> None:
     write_lines(path, (f"{table.key(row)} {table.value(row)}" for row in rows))
-
-
-INSPECTOR = Vec2WavInspector

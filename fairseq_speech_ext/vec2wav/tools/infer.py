@@ -17,7 +17,8 @@ from ...formats.audio.clips import write_wav
 from ...pretrained.speech_encoder import DEFAULT_ENCODER, DEFAULT_LAYER
 from ...problems import ConfigError, DataError
 from ...training.checkpoint import read_checkpoint, restore
-from ..config import PATH_KEYS
+from ...training.registry import task_takes
+from ..config import PATH_KEYS, Vec2WavTaskConfig
 from ..data.extractors import Extractors, read_speech
 from ..data.scp_dataset import MelSCPDataset
 
@@ -87,7 +88,7 @@ def convert(
 
 def _load(checkpoint: Path, overrides: Mapping[str, Any], device: str) -> tuple[Any, Any]:
     state = read_checkpoint(checkpoint)
-    if (name := state["cfg"]["task"]["_name"]) != "vec2wav":
+    if not task_takes(name := state["cfg"]["task"]["_name"], Vec2WavTaskConfig):
         raise DataError(f"was trained for the task {name!r}, expected 'vec2wav'", path=checkpoint)
     # Neither the training run's files nor its trust in their commands carry over.
     fresh = {**dict.fromkeys(PATH_KEYS), "allow_pipes": False}

@@ -41,6 +41,3 @@ class Vec2WavPictures(Pictures):
 
     def lengths(self) -> Lengths:
         return Lengths(self.dataset.sizes / self._frame_rate, "seconds")
-
-
-PICTURES = Vec2WavPictures

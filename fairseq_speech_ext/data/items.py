@@ -1,0 +1,103 @@
+"""An item, and the arrays in it that are not computed until they are needed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, MutableMapping, Sequence
+from typing import Any, Union
+
+import numpy as np
+import torch
+
+from ..dsp.widen import widen_into
+
+Steps = Union[range, np.ndarray]
+"""Positions on an array's time axis: a window, or indices."""
+
+
+class LazyArray:
+    """An array of which only the wanted steps are computed, straight into their place.
+
+    `write(out, steps)` fills `out` with those steps. `axis` is the time axis, 0 or -1.
+    """
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        write: Callable[[np.ndarray, Any], object],
+        *,
+        dtype: Any = np.float32,
+        axis: int = 0,
+    ) -> None:
+        self.shape, self.write, self.dtype, self.axis = tuple(shape), write, np.dtype(dtype), axis
+
+    @classmethod
+    def reading(
+        cls, shape: Sequence[int], read: Callable[[range], np.ndarray], **options: Any
+    ) -> LazyArray:
+        """For a function that returns the steps."""
+        return cls(shape, lambda out, steps: widen_into(out, read(steps)), **options)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(read_steps(self, range(self.shape[self.axis]), self.axis), dtype)
+
+
+def read_steps(values: Any, steps: range, axis: int = 0) -> np.ndarray:
+    """A window of an array, a tensor or a `LazyArray`. It may be a read-only view."""
+    if not isinstance(values, LazyArray):
+        window = slice(steps.start, steps.stop)
+        return np.asarray(values)[(..., window) if axis else window]
+    shape = list(values.shape)
+    shape[axis] = len(steps)
+    out = np.empty(shape, values.dtype)
+    values.write(out, steps)
+    return out
+
+
+def write_steps(out: np.ndarray, values: Any, steps: Steps, axis: int = 0) -> None:
+    """Copy these steps of an array, a tensor or a `LazyArray` into `out`."""
+    if isinstance(values, LazyArray):
+        values.write(out, steps)
+    elif isinstance(steps, range):
+        widen_into(out, read_steps(values, steps, axis))
+    elif values.dtype == out.dtype:
+        values.take(steps, axis, out, mode="clip")  # "raise" adds a copy
+    else:
+        widen_into(out, values.take(steps, axis))
+
+
+class Item(dict[str, Any]):
+    """A dict in which a `LazyArray` becomes a tensor as soon as someone looks at it.
+
+    So a subclass or a collater of the user's own sees only tensors, and may replace any of them.
+    Our collaters take `lazy_values`, and so skip that step.
+    """
+
+    def __getitem__(self, key: str) -> Any:
+        value = super().__getitem__(key)
+        if isinstance(value, LazyArray):
+            value = self[key] = torch.from_numpy(np.asarray(value))
+        return value
+
+    def __iter__(self) -> Iterator[str]:  # makes `dict(item)` and `**item` use `__getitem__`
+        return super().__iter__()
+
+    # dict's own methods would go round `__getitem__`.
+    get: Any = MutableMapping.get
+    items: Any = MutableMapping.items
+    values: Any = MutableMapping.values
+    setdefault: Any = MutableMapping.setdefault
+
+    def pop(self, key: str, *default: Any) -> Any:
+        self.get(key)
+        return super().pop(key, *default)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
+def lazy_values(items: Sequence[dict[str, Any]], key: str) -> list[Any]:
+    """Each item's value as it is: a tensor, or still a `LazyArray`."""
+    return [dict.__getitem__(item, key) for item in items]
