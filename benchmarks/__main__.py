@@ -1,4 +1,4 @@
-"""Measures all that docs/performance.md reports, and rewrites its tables and its chart."""
+"""Measures loading speed, and rewrites the figures in docs/performance.md and the README."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def main() -> None:
     add("--speech", type=Path, help="any folder of audio (default: that of the clips)")
     add("--tensorflow-python", default=sys.executable, help="an interpreter that has TensorFlow")
     add("--out", type=Path, default=report.DOCS, help="the folder to write (default: docs)")
-    add("--parts", nargs="*", choices=_PARTS, default=_PARTS, help="keep the others' figures")
+    add("--parts", nargs="*", choices=_PARTS, default=_PARTS, help="measure only these")
     add("--quick", action="store_true", help="a trial run, whose figures mean little")
     args = parser.parse_args()
     logging.disable(logging.WARNING)

@@ -1,4 +1,4 @@
-"""The tables and the chart of docs/performance.md, from measured figures."""
+"""The README's speed figures, and the tables and chart of docs/performance.md, from the data."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from benchmarks.loading import WORKERS
 from fairseq_speech_ext.formats.atomic import write_lines
 
 DOCS = Path(__file__).parents[1] / "docs"
+README = DOCS.parent / "README.md"
 PAGE, FIGURES, CHART = "performance.md", "performance.json", "performance.png"
 
 Figures = dict[str, Any]
@@ -22,39 +23,63 @@ Row = Sequence[str]
 
 class Task(NamedTuple):
     title: str
-    targets: dict[str, float]
-    """The speed that we aim for by each route, as a multiple of the baseline's."""
     floor: str = ""
+    """The work that loading from files cannot avoid, where it is more than a copy."""
 
 
 TASKS = {
-    "av_hubert": Task("AV-HuBERT", {"files": 2.5, "pack": 30, "pack, uint8": 100}, "decoding"),
-    "masked_set": Task("Masked sets", {"files": 10, "pack": 20}),
-    "mel_conversion": Task("Mel conversion", {"files": 4, "pack": 60}, "FFTs"),
-    "stop_prediction": Task("Stop prediction", {"files": 6, "pack": 100}, "FFTs"),
-    "vec2wav": Task("vec2wav", {"files": 1, "pack": 1.5}),
+    "av_hubert": Task("AV-HuBERT", "decoding"),
+    "masked_set": Task("Masked sets"),
+    "mel_conversion": Task("Mel conversion", "FFTs"),
+    "stop_prediction": Task("Stop prediction", "FFTs"),
+    "vec2wav": Task("vec2wav"),
 }
 _COLOURS = {"files": "#56b4e9", "pack": "#0072b2", "pack, uint8": "#009e73"}
 
 
 def write(figures: Figures, out: Path) -> None:
-    """The page's prose stays. What stands between `<!-- NAME -->` and `<!-- end -->` is made."""
+    """Write to `docs` and the README, or put copies of them all into another folder."""
+    readme = README if out.resolve() == DOCS.resolve() else out / README.name
+    for source, target in ((DOCS / PAGE, out / PAGE), (README, readme)):
+        write_lines(target, fill(source.read_text(encoding="utf-8"), figures).splitlines())
+    write_lines(out / FIGURES, [json.dumps(figures, indent=1)])
+    _chart(figures).savefig(out / CHART, dpi=100)
+
+
+def fill(page: str, figures: Figures) -> str:
+    """The page with the text between each `<!-- NAME -->` and `<!-- end -->` generated again."""
     blocks = {
+        "headline": _headline(figures),
         "setting": _setting(figures["setting"]),
         "cpu": _table(_cpu_rows(figures)),
         "lhotse": _table(_lhotse_rows(figures["lhotse"])),
         "rates": _table(_rate_rows(figures)),
         "scale": _table(_scale_rows(figures["scale"])),
     }
-    page = re.sub(
+    return re.sub(
         r"<!-- (\w+) -->\n.*?<!-- end -->",
         lambda found: f"<!-- {found[1]} -->\n{blocks[found[1]]}\n<!-- end -->",
-        (DOCS / PAGE).read_text(),
+        page,
         flags=re.DOTALL,
     )
-    write_lines(out / PAGE, page.splitlines())
-    write_lines(out / FIGURES, [json.dumps(figures, indent=1)])
-    _chart(figures).savefig(out / CHART, dpi=100)
+
+
+def _headline(figures: Figures) -> str:
+    def speedups(route: str) -> str:
+        ratios = [_speedup(measured, route) for measured in figures["tasks"].values()]
+        return f"{_round(min(ratios))} to {_round(max(ratios))} times"
+
+    starts = [row for row in figures["scale"] if row["task"] == "av_hubert_pretraining"]
+    rows, seconds = max((row["rows"], row["wall_s"]) for row in starts)
+    return (
+        f"On one thread, loading from your own files is {speedups('files')} as fast as the "
+        f"originals' methods,\nand from a pack {speedups('pack')}, depending on the task.\n"
+        f"An AV-HuBERT split of {rows:,} rows opens in {_round(seconds)} s."
+    )
+
+
+def _speedup(measured: Figures, route: str) -> float:
+    return measured["ms"]["baseline"] / measured["ms"][route]
 
 
 def _setting(setting: Figures) -> str:
@@ -69,28 +94,28 @@ def _setting(setting: Figures) -> str:
 
 def _routes(figures: Figures) -> Iterator[tuple[Task, str, Figures]]:
     for name, task in TASKS.items():
-        for route in task.targets:
+        for route in figures["tasks"][name]["rates"]:
             yield task, route, figures["tasks"][name]
 
 
 def _cpu_rows(figures: Figures) -> Iterator[Row]:
-    yield "Task", "From", "Baseline, ms", "Ours, ms", "Floor, ms", "Ratio", "Target"
+    yield "Task", "From", "Baseline, ms", "Ours, ms", "Lower bound, ms", "Speed-up"
     for task, route, measured in _routes(figures):
         ms = measured["ms"]
         floor = f"{_round(ms[f'copy {route}'])} (copy)"
         if route == "files" and task.floor:
             floor = f"{_round(ms['floor'])} ({task.floor})"
-        ratio = _against(ms["baseline"] / ms[route], task.targets[route])
-        yield task.title, route, _round(ms["baseline"]), _round(ms[route]), floor, *ratio
+        speedup = _round(_speedup(measured, route))
+        yield task.title, route, _round(ms["baseline"]), _round(ms[route]), floor, speedup
 
 
 def _lhotse_rows(ms: dict[str, float]) -> Iterator[Row]:
-    yield "Features", "lhotse, ms", "Ours, ms", "Ratio", "Target"
+    yield "Features", "lhotse, ms", "Ours, ms", "Speed-up"
     live = ms["lhotse, on the fly"]
-    yield "On the fly", _round(live), _round(ms["files"]), *_against(live / ms["files"], 2)
+    yield "On the fly", _round(live), _round(ms["files"]), _round(live / ms["files"])
     for name in sorted(ms.keys() - {"lhotse, on the fly", "files", "pack"}, key=ms.__getitem__):
         title = name.replace("lhotse, ", "Stored as ") + "; ours in a pack"
-        yield title, _round(ms[name]), _round(ms["pack"]), *_against(ms[name] / ms["pack"], 1)
+        yield title, _round(ms[name]), _round(ms["pack"]), _round(ms[name] / ms["pack"])
 
 
 def _rate_rows(figures: Figures) -> Iterator[Row]:
@@ -118,10 +143,6 @@ def _scale_rows(rows: Sequence[Figures]) -> Iterator[Row]:
         yield f"`{starts[0]['task']}`", f"{starts[0]['rows']:,}", *seconds, *memory
 
 
-def _against(ratio: float, target: float) -> Row:
-    return _round(ratio), f"{target:g}" if ratio >= target else f"{target:g}, **missed**"
-
-
 def _round(value: float) -> str:
     return f"{value:.0f}" if value >= 100 else f"{value:.1f}" if value >= 10 else f"{value:.2f}"
 
@@ -135,15 +156,13 @@ def _chart(figures: Figures) -> Figure:
     figure = Figure(figsize=(8, 4.2), layout="constrained")
     axes, labels = figure.subplots(), []
     for place, (task, route, measured) in enumerate(_routes(figures)):
-        ratio, target = measured["ms"]["baseline"] / measured["ms"][route], task.targets[route]
-        axes.barh(place, ratio, color=_COLOURS[route])
-        (mark,) = axes.plot(target, place, "k|", markersize=16, markeredgewidth=2)
-        axes.text(1.08 * max(ratio, target), place, f"{_round(ratio)}x", va="center")
+        speedup = _speedup(measured, route)
+        axes.barh(place, speedup, color=_COLOURS[route])
+        axes.text(1.08 * speedup, place, f"{_round(speedup)}x", va="center")
         labels.append(f"{task.title}: {route}")
     axes.set(xscale="log", xlim=(0.8, 600), xlabel="items per CPU second, against the baseline")
     axes.set_xticks([1, 10, 100], ["1x", "10x", "100x"])
     axes.set_yticks(range(len(labels)), labels)
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend([mark], ["target"], loc="lower right", frameon=False)
     return figure
