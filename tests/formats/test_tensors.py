@@ -1,5 +1,6 @@
 import os
 import tempfile
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fairseq_speech_ext import DataError
+from fairseq_speech_ext.formats import limits
 from fairseq_speech_ext.formats.arrays.tensors import (
     array_layout,
     read_array,
@@ -49,8 +51,29 @@ def test_the_layout_points_at_the_values(shape, dtype, skipped, suffix):
 
 def test_the_layout_comes_without_loading_the_tensor(tmp_path, monkeypatch):
     torch.save(torch.ones(3, 2).bfloat16(), tmp_path / "a.pt")
-    monkeypatch.delattr(torch, "load")
+    monkeypatch.setattr(limits, "MAX_READ_BYTES", 1)
     assert array_layout(tmp_path / "a.pt")[:2] == ((3, 2), "bfloat16")
+    with pytest.raises(DataError, match="limit"):
+        read_array(tmp_path / "a.pt")
+
+
+@pytest.mark.parametrize("kind", ["turned", "broadcast", "compressed", "big-endian", "old"])
+def test_values_that_do_not_lie_row_by_row_have_no_offset(tmp_path, kind):
+    path, values = tmp_path / "a.pt", torch.arange(6.0).view(3, 2)
+    values = {"turned": values.T, "broadcast": values[0].expand(9, 2)}.get(kind, values)
+    torch.save(values, path, _use_new_zipfile_serialization=kind != "old")
+    if kind in ("compressed", "big-endian"):
+        with zipfile.ZipFile(path) as archive:
+            entries = {name: archive.read(name) for name in archive.namelist()}
+        entries.pop("a/.format_version", None)  # which promises torch's own alignment
+        if kind == "big-endian":
+            entries |= {"a/byteorder": b"big", "a/data/0": values.numpy().byteswap().tobytes()}
+        method = zipfile.ZIP_DEFLATED if kind == "compressed" else zipfile.ZIP_STORED
+        with zipfile.ZipFile(path, "w", method) as archive:
+            for name, content in entries.items():
+                archive.writestr(name, content)
+    assert array_layout(path) == (values.shape, "<f4", None)
+    assert np.array_equal(read_array(path), values)
 
 
 @given(share=st.floats(0, 0.99), suffix=st.sampled_from([".pt", ".npy"]))

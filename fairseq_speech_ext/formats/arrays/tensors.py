@@ -5,14 +5,11 @@ from __future__ import annotations
 import errno
 import io
 import math
-import operator
 import os
 import pickle
-import pickletools
 import struct
 import warnings
 import zipfile
-from collections import OrderedDict
 from contextlib import suppress
 from typing import Any, BinaryIO, NamedTuple
 
@@ -26,14 +23,8 @@ from .npy import extent, read_npy_header
 
 BFLOAT16 = "bfloat16"
 
-_FLOAT_STORAGES = {
-    "BFloat16Storage": BFLOAT16,
-    "HalfStorage": "<f2",
-    "FloatStorage": "<f4",
-    "DoubleStorage": "<f8",
-}
+_FLOATS = {torch.bfloat16: BFLOAT16, torch.half: "<f2", torch.float: "<f4", torch.double: "<f8"}
 _HEAD_BYTES = 1 << 16  # a file of this size is too small to deflate to `limits.FREE_BYTES`
-_BARE_TENSOR_BYTES = 1024  # its pickle
 _ZIP_ENTRY = struct.Struct("<26xHH")  # ends with the lengths of the name and the extra field
 
 
@@ -116,7 +107,7 @@ def _read_tensor(stream: BinaryIO) -> np.ndarray:
         raise DataError(problem.splitlines()[0], fix="Save a dense tensor of floats.") from error
 
 
-def _load(stream: BinaryIO, path_to_map: str | None = None) -> Any:
+def _load(stream: BinaryIO, path_to_map: str | None = None, device: str = "cpu") -> Any:
     size = stream.seek(0, os.SEEK_END)
     stream.seek(0)
     head = stream.read(_HEAD_BYTES)
@@ -133,9 +124,9 @@ def _load(stream: BinaryIO, path_to_map: str | None = None) -> Any:
         with warnings.catch_warnings(), torch.sparse.check_sparse_tensor_invariants():
             warnings.simplefilter("ignore")  # torch remarks on the protocol of foreign pickles
             if is_large_zip and path_to_map and not is_compressed:
-                return torch.load(path_to_map, map_location="cpu", weights_only=True, mmap=True)
+                return torch.load(path_to_map, map_location=device, weights_only=True, mmap=True)
             source = io.BytesIO(head) if len(head) == size else stream
-            return torch.load(source, map_location="cpu", weights_only=True)
+            return torch.load(source, map_location=device, weights_only=True)
     except Exception as error:  # a damaged pickle can raise nearly anything
         is_bad_seek = getattr(error, "errno", None) == errno.EINVAL
         if isinstance(error, (DataError, MemoryError, OSError)) and not is_bad_seek:
@@ -146,55 +137,21 @@ def _load(stream: BinaryIO, path_to_map: str | None = None) -> Any:
         ) from error
 
 
-class _Tensor(NamedTuple):
-    storage: tuple[Any, ...]  # "storage", type, entry name, device, size
-    start: int
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    requires_grad: bool
-    hooks: Any
-
-
-class _HeaderUnpickler(pickle.Unpickler):
-    """Describes a bare float tensor, and imports nothing that the file names."""
-
-    def find_class(self, module: str, name: str) -> Any:
-        if module == "torch":
-            return _FLOAT_STORAGES[name]
-        known = {"torch._utils._rebuild_tensor_v2": _Tensor, "collections.OrderedDict": OrderedDict}
-        made = known[f"{module}.{name}"]
-        return lambda *arguments: made(*arguments)  # a pickle can set attributes on what it gets
-
-    def persistent_load(self, storage: Any) -> Any:
-        return storage
-
-
 def _torch_layout(stream: BinaryIO) -> Layout:
+    """torch describes the tensor without its values, and the archive says where those lie."""
     with zipfile.ZipFile(stream) as archive:
         entries = {entry.filename.partition("/")[2]: entry for entry in archive.infolist()}
-    header = _read_small(stream, entries["data.pkl"])
-    # Python's unpickler allocates whatever a size or a memo index in the pickle asks for.
-    if any(opcode.name in ("PUT", "LONG_BINPUT") for opcode, _, _ in pickletools.genops(header)):
-        raise ValueError("not a bare tensor")
-    tensor = _HeaderUnpickler(io.BytesIO(header)).load()
-    _, dtype, name, _, _ = tensor.storage
-    entry, shape = entries[f"data/{name}"], tuple(map(operator.index, tensor.shape))
-    itemsize, start = storage_dtype(dtype).itemsize, _seek_entry(stream, entry)
-    end = (operator.index(tensor.start) + extent(shape)) * itemsize
-    stored = min(entry.file_size, stream.seek(0, os.SEEK_END) - start)
-    if min(tensor.start, 0, *shape) < 0 or end > stored or len(shape) != len(tensor.strides):
+    if "byteorder" in entries:
+        _seek_entry(stream, entries["byteorder"])
+        if stream.read(6) != b"little":
+            raise ValueError("big-endian")
+    (entry,) = (entry for name, entry in entries.items() if name.startswith("data/"))
+    tensor, start = _load(stream, device="meta"), _seek_entry(stream, entry)
+    skipped, size = (n * tensor.itemsize for n in (tensor.storage_offset(), extent(tensor.shape)))
+    if skipped + size > min(entry.file_size, stream.seek(0, os.SEEK_END) - start):
         raise ValueError("broadcast, or damaged")
-    by_row = all(
-        size == 1 or stride == math.prod(shape[axis + 1 :])
-        for axis, (size, stride) in enumerate(zip(shape, tensor.strides))
-    )
-    little = "byteorder" not in entries or _read_small(stream, entries["byteorder"]) == b"little"
-    return Layout(shape, dtype, start + tensor.start * itemsize if by_row and little else None)
-
-
-def _read_small(stream: BinaryIO, entry: zipfile.ZipInfo) -> bytes:
-    _seek_entry(stream, entry)
-    return stream.read(min(entry.file_size, _BARE_TENSOR_BYTES))
+    by_row = tensor.is_contiguous() and not tensor.is_neg()
+    return Layout(tuple(tensor.shape), _FLOATS[tensor.dtype], start + skipped if by_row else None)
 
 
 def _seek_entry(stream: BinaryIO, entry: zipfile.ZipInfo) -> int:

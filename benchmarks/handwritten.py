@@ -1,0 +1,189 @@
+"""Each hand-written fast path beside the library call that could replace it.
+
+To add one, write a function with `@case` that takes a scratch folder and returns the two ways.
+"""
+
+from __future__ import annotations
+
+import argparse
+import resource
+import tempfile
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+import torch
+from python_speech_features import logfbank
+from torch.utils.data import DataLoader
+
+from benchmarks.timing import TimedElsewhere, compare
+from fairseq_speech_ext.data.collation import empty_batch
+from fairseq_speech_ext.data.shared_memory import WorkerBatch
+from fairseq_speech_ext.dsp import filterbank, image
+from fairseq_speech_ext.dsp.bands import Bands
+from fairseq_speech_ext.dsp.mel import MelSpectrogram
+from fairseq_speech_ext.dsp.widen import widen_into
+from fairseq_speech_ext.formats.arrays.mapping import map_bytes
+from fairseq_speech_ext.formats.arrays.tensors import array_layout
+from fairseq_speech_ext.formats.arrays.tfrecord import scan_examples
+from tests.masked_set.files import checksum, example
+
+Way = Callable[[], Any]
+Ways = tuple[Way, Way]
+"""With our code, and without it."""
+
+CASES: dict[tuple[str, str], Callable[[Path], Ways]] = {}
+_MEL = MelSpectrogram(24000, 2048, 300, 1200, 80, 0, 8000, power=2)
+_rng = np.random.default_rng(1)
+
+
+def case(work: str, instead: str) -> Callable[[Any], Any]:
+    return partial(CASES.setdefault, (work, instead))
+
+
+def _floats(*shape: int) -> np.ndarray:
+    return _rng.random(shape, np.float32)
+
+
+@case("200 rows of a `.pt` file, by its offset in the zip", "`torch.load(mmap=True)`")
+def _torch_rows(folder: Path) -> Ways:
+    path, rows, out = folder / "a.pt", _rng.permutation(600)[:200], _floats(200, 1024)
+    torch.save(torch.from_numpy(_floats(600, 1024)), path)
+    start = array_layout(path).offset or 0
+
+    def ours() -> None:
+        with open(path, "rb") as stream:
+            mapped = map_bytes(stream.fileno(), start, start + 600 * 1024 * 4)
+        np.frombuffer(mapped, np.float32).reshape(600, -1).take(rows, 0, out, "clip")
+
+    def theirs() -> None:
+        torch.load(path, mmap=True, weights_only=True).numpy().take(rows, 0, out, "clip")
+
+    return ours, theirs
+
+
+@case("Index of 10 TFRecords of 2.5 MB", "Only reading them, as protobuf must")
+def _tfrecord(folder: Path) -> Ways:
+    features = {"length": 600, "filename": b"a", "image": _floats(600, 1024).tobytes()}
+    payload, path = example(features), folder / "a.tfrecords"
+    length = len(payload).to_bytes(8, "little")
+    record = length + checksum(length) + payload + bytes(4)  # an index tests only the first sum
+    path.write_bytes(10 * record)
+
+    def ours() -> None:
+        with open(path, "rb", buffering=512) as stream:
+            list(scan_examples(stream, path))
+
+    def theirs() -> None:
+        with open(path, "rb") as stream:
+            while stream.read(len(record)):
+                pass
+
+    return ours, theirs
+
+
+def _transfer(megabytes: int, count: int, _: Path) -> Ways:
+    batch = {"x": torch.ones(megabytes << 18), **{key: torch.arange(50) for key in "abc"}}
+
+    def cpu_seconds() -> float:
+        both = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+        return sum(each.ru_utime + each.ru_stime for each in both)
+
+    def send(kind: type) -> TimedElsewhere:
+        def collate(_: Any) -> Any:  # torch would send a tensor that it has shared before for free
+            return kind({key: torch.from_numpy(each.numpy()) for key, each in batch.items()})
+
+        indices: Any = range(count)
+        loader = DataLoader(
+            indices, collate_fn=collate, num_workers=1, multiprocessing_context="fork"
+        )
+        started = cpu_seconds()
+        for arrived in loader:
+            arrived["x"][::1024].sum()  # touches each page
+        return TimedElsewhere(count, cpu_seconds() - started)
+
+    return partial(send, WorkerBatch), partial(send, dict)
+
+
+case("A batch of 2 MB from a worker", "torch's transfer")(partial(_transfer, 2, 200))
+case("A batch of 40 MB from a worker", "torch's transfer")(partial(_transfer, 40, 30))
+
+
+@case("Filling a batch of 40 MB in reused memory", "`np.empty`")
+def _batch_memory(_: Path) -> Ways:
+    shape = 50, 200, 1024
+    return lambda: empty_batch(*shape).numpy().fill(1), lambda: np.empty(shape, "f4").fill(1)
+
+
+@case("Widening 200 rows of float16", "NumPy's assignment")
+def _widening(_: Path) -> Ways:
+    out, values = _floats(200, 1024), _floats(200, 1024).astype(np.float16)
+    return partial(widen_into, out, values), partial(np.copyto, out, values)
+
+
+@case("Mel of 5 s", "`torch.stft` and a matrix product")
+def _mel(_: Path) -> Ways:
+    samples, window = _floats(5 * 24000), torch.hann_window(1200)
+    filters = torch.tensor(_MEL.filters()).float()
+
+    def theirs() -> torch.Tensor:
+        bins = torch.stft(torch.from_numpy(samples), 2048, 300, 1200, window, return_complex=True)
+        return filters @ bins.abs().square()
+
+    return partial(_MEL, samples), theirs
+
+
+@case("Mel bands of 48 frames", "SciPy's sparse product")
+def _bands(_: Path) -> Ways:
+    bands = Bands(_MEL.filters())
+    spectrum = _floats(48, bands.used_bins)
+    sparse = scipy.sparse.csr_array(_MEL.filters()[:, : bands.used_bins].astype(np.float32))
+    return partial(bands, spectrum), lambda: sparse @ spectrum.T
+
+
+@case("Log filterbank of 3 s", "python_speech_features")
+def _filterbank(_: Path) -> Ways:
+    samples = 1000 * _floats(3 * 16000)
+    return partial(filterbank.log_filterbank, samples), partial(logfbank, samples)
+
+
+@case("Mirrored crop of 75 frames", "A NumPy slice")
+def _mirrored_crop(_: Path) -> Ways:
+    clip, out = _rng.integers(256, size=(75, 96, 96), dtype="u1"), np.empty((75, 88, 88), "u1")
+    ours = partial(image.copy_crop, out, clip, image.Crop(4, 4, mirror=True))
+    return ours, partial(np.copyto, out, clip[:, 4:92, 4:92][..., ::-1])
+
+
+@case("Scaling 75 frames by a table", "`np.take`")
+def _grey_levels(_: Path) -> Ways:
+    clip, out = _rng.integers(256, size=(75, 88, 88), dtype="u1"), _floats(75, 88, 88)
+    table = image.grey_level_table(0.421, 0.165)
+    return partial(image.scale_into, out, clip, table), partial(table.take, clip, None, out, "clip")
+
+
+def _once(way: Way) -> int | TimedElsewhere:
+    return done if isinstance(done := way(), TimedElsewhere) else 1
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.handwritten", description=__doc__)
+    parser.add_argument("word", nargs="?", default="", help="only the cases with this in the name")
+    parser.add_argument("--rounds", type=int, default=3)
+    args = parser.parse_args()
+    print("| Work | Instead | Ours, ms | Instead, ms | Ratio |\n| --- | --- | --- | --- | --- |")
+    for (work, instead), build in CASES.items():
+        if args.word not in work:
+            continue
+        with tempfile.TemporaryDirectory() as folder, redirect_stdout(None):
+            ways = zip(("with", "without"), build(Path(folder)))
+            loaders = {name: partial(_once, way) for name, way in ways}
+            ours, theirs = compare(loaders, args.rounds).values()
+        print(f"| {work} | {instead} | {ours:.3g} | {theirs:.3g} | {theirs / ours:.1f} |")
+
+
+if __name__ == "__main__":
+    main()
