@@ -5,7 +5,7 @@ PEERS := .venv/.peers
 STACKS ?= pypi-3.11 pypi-3.13 conda-3.10
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: setup demo test test-matrix lint bench
+.PHONY: setup demo test test-fast test-matrix lint bench
 
 setup: $(READY)
 
@@ -18,6 +18,9 @@ demo: $(READY)
 
 test: $(READY)
 	$(BIN)/python -m pytest -q -n 2 --dist loadfile
+
+test-fast: $(READY)
+	$(BIN)/python -m pytest -q -n 2 --dist loadfile -m "not slow"
 
 # pypi-3.11 is .venv itself.
 test-matrix: $(if $(filter pypi-3.11,$(STACKS)),$(READY))

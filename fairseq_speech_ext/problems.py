@@ -135,6 +135,9 @@ class Problems:
         self.findings: list[Finding] = []
         self._is_counting = True
 
+    def __repr__(self) -> str:
+        return f"Problems({self.policy!r})"
+
     @property
     def skips(self) -> bool:
         """Whether work goes on after a bad item."""

@@ -63,6 +63,7 @@ def write_miniature(task, folder):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "integration: what `make test-matrix` runs on every stack")
+    config.addinivalue_line("markers", "slow: left out of `make test-fast`")
 
 
 @pytest.fixture(scope="session")

@@ -4,9 +4,13 @@ After adding something public, run `python -m tests.test_interface`.
 """
 
 import argparse
+import contextlib
 import dataclasses
 import inspect
+import io
+import json
 import re
+import tempfile
 from pathlib import Path
 
 from fairseq.criterions import CRITERION_REGISTRY
@@ -14,20 +18,45 @@ from fairseq.models import MODEL_REGISTRY
 from fairseq.optim import OPTIMIZER_DATACLASS_REGISTRY
 
 import fairseq_speech_ext
-from fairseq_speech_ext.cli.main import build_parser
+from fairseq_speech_ext import api
+from fairseq_speech_ext.cli.main import build_parser, main
 from fairseq_speech_ext.training.model import CONFIG_DIR
 from fairseq_speech_ext.training.registry import speech_tasks
-from tests.support import CHECKOUT
+from tests.miniature import TASKS, write_miniature
+from tests.support import CHECKOUT, USER_DIR
 
 PINNED = Path(__file__).with_name("interface.txt")
 OF_THE_MACHINE = ("--device", "--workers")  # their defaults
+METHODS = {
+    "set_expander": "expand",
+    "stargan_v2_vc": "convert",
+    "vec2wav": "synthesize",
+    "api.DataError": "at",
+    "api.GanCriterion": "phases phase_loss validation_loss",
+    "api.GanTask": "after_update",
+    "api.Inspector": "assume check_lists probe decode conclude error write_clean problems",
+    "api.Pictures": "example sounds lengths",
+    "api.Problems": "report reject rejecting warn",
+    "api.SpeechDataset": "utt_id load_item collate collater pack_name pack_spec read_record record "
+    "keep_rows rows draw set_epoch",
+    "api.SpeechTask": "build_dataset find_splits state_dict load_state_dict inspector pictures "
+    "commands",
+}
 
 
 def signatures():
     public = {name: getattr(fairseq_speech_ext, name) for name in fairseq_speech_ext.__all__}
     for method in ("embed", "transcribe", "extract_features"):
         public[f"AVHubertModel.{method}"] = getattr(MODEL_REGISTRY["av_hubert"], method)
+    del public["api"]
+    public |= {f"api.{name}": getattr(api, name) for name in api.__all__ if name != "Batch"}
+    for owner, methods in METHODS.items():
+        found = MODEL_REGISTRY.get(owner) or public[owner]
+        public |= {f"{owner}.{method}": getattr(found, method) for method in methods.split()}
     for name, value in public.items():
+        if not callable(value):
+            yield f"python {name}"
+            continue
         parameters = inspect.signature(value).parameters.values()
         for place, parameter in enumerate(parameters):
             bare = parameter.replace(annotation=parameter.empty)
@@ -78,14 +107,52 @@ def commands():
             yield f"{parser.prog} {flag}" + f" {default}" * (flag not in OF_THE_MACHINE)
 
 
+def batch_keys(folder):
+    def walk(nested, name):
+        for key, value in nested.items():
+            yield f"{name}{key}"
+            if isinstance(value, dict):
+                yield from walk(value, f"{name}{key}.")
+
+    for task in TASKS:
+        corpus = write_miniature(task, folder / task)
+        variants = [{}]
+        if task == "av_hubert_pretraining":
+            text = {"single_target": True, "label_rate": -1, "pad_audio": True}
+            variants.append({**text, "is_s2s": True, "uint8_video": True})
+        for dataset in (corpus.load(**config) for config in variants):
+            yield from walk(dataset[0], f"item {task} ")
+            yield from walk(dataset.collater([dataset[0]]), f"batch {task} ")
+
+
+def check_fields(folder):
+    (folder / "stop_prediction/train/train00.wav").write_bytes(b"")
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        main(["check", "stop_prediction", str(folder / "stop_prediction"), "--json"])
+    report = json.loads(printed.getvalue())
+    split = report["splits"]["train"]
+    parts = {"": report, "problems.": report["problems"][0], "splits.": split}
+    for name, part in {**parts, "splits.seconds.": split["seconds"]}.items():
+        yield from (f"check --json {name}{field}" for field in part)
+
+
+def environment():
+    for path in [*USER_DIR.rglob("*.py"), CHECKOUT / "_fairseq_speech_ext_startup.py"]:
+        names = re.findall(r'"(FAIRSEQ_SPEECH_EXT_\w+)"', path.read_text())
+        yield from (f"environment {name}" for name in names)
+
+
 def interface():
-    return {*signatures(), *configs(), *commands()}
+    with tempfile.TemporaryDirectory() as scratch:
+        data = [*batch_keys(Path(scratch)), *check_fields(Path(scratch))]
+    errors = (f"python DataError.{field}" for field in vars(api.DataError("")))
+    return {*signatures(), *configs(), *commands(), *environment(), *data, *errors}
 
 
 def test_nothing_public_is_lost_or_added_by_accident():
-    pinned = set(PINNED.read_text().splitlines())
-    assert pinned - interface() == set(), "this breaks users' programs"
-    assert interface() - pinned == set(), "if this is to be kept for ever, pin it"
+    pinned, today = set(PINNED.read_text().splitlines()), interface()
+    assert pinned - today == set(), "this breaks users' programs"
+    assert today - pinned == set(), "if this is to be kept for ever, pin it"
 
 
 def test_every_command_has_an_example_that_starts_with_it():
