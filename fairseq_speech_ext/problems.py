@@ -105,7 +105,7 @@ def _sent_by_a_worker(text: str) -> list[Any] | None:
     """torch sends a worker's exception as its traceback's text, and calls the class with it."""
     if not text.startswith("Caught "):
         return None
-    if fields := re.findall(rf"^{__name__}\._Fields: (.*)", text, re.MULTILINE):
+    if fields := re.findall(rf"{__name__}\._Fields: (.*)", text):
         return json.loads(fields[-1])
     _, found, message = text.rpartition(f"\n{__name__}.")  # raised outside our datasets
     return [message.partition(": ")[2].rstrip(), None, None, None, None] if found else None

@@ -4,9 +4,7 @@ import numpy as np
 import torch
 
 from fairseq_speech_ext import DataError
-from fairseq_speech_ext.data.dataset import SpeechDataset
-from fairseq_speech_ext.training.config import SpeechTaskConfig
-from fairseq_speech_ext.training.task import SpeechTask
+from fairseq_speech_ext.api import SpeechDataset, SpeechTask, SpeechTaskConfig
 
 
 class ToyDataset(SpeechDataset):

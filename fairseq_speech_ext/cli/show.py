@@ -52,7 +52,7 @@ def _run(args: argparse.Namespace) -> None:
 
 
 COMMAND = Command(
-    "draw a batch as the model gets it",
+    "plot a batch as the model gets it",
     "fairseq-speech show stop_prediction data --split valid max_mel_frames=1000 --out batch.html",
     _add_arguments,
     _run,

@@ -18,7 +18,7 @@ from .task import SpeechTask
 
 # A parameter takes at least a byte of the file for each value, even if it is built twice over, as
 # under weight norm. The allowance covers parts that a model builds and then drops.
-_SPARE_VALUES = 1 << 23
+_EXTRA_VALUES = 1 << 23
 _LEAST_PARAMETER_COST = 1 << 10
 
 
@@ -70,7 +70,10 @@ def restore(
         )
     task = _set_up_task(state["cfg"]["task"], path, task_overrides)
     # A model that refuses its task's settings may be refusing the user's.
-    with citing_checkpoint(path, spare=(ConfigError,) if task_overrides else ()), _size_limit(path):
+    with (
+        citing_checkpoint(path, passthrough=(ConfigError,) if task_overrides else ()),
+        _size_limit(path),
+    ):
         task.load_state_dict(state.get("task_state") or {})
         model_config = known_keys(MODEL_DATACLASS_REGISTRY[saved_model["_name"]], saved_model)
         model = task.build_model(OmegaConf.create(model_config), from_checkpoint=True)
@@ -94,11 +97,13 @@ def known_keys(config_class: Any, saved: Mapping[str, Any]) -> dict[str, Any]:
 
 
 @contextmanager
-def citing_checkpoint(path: PathLike, spare: tuple[type[Exception], ...] = ()) -> Iterator[None]:
-    """Whatever fails in the block, but for the `spare` errors, is the fault of this checkpoint."""
+def citing_checkpoint(
+    path: PathLike, passthrough: tuple[type[Exception], ...] = ()
+) -> Iterator[None]:
+    """Whatever fails in the block, but for `passthrough`, is the fault of this checkpoint."""
     try:
         yield
-    except spare:
+    except passthrough:
         raise
     except DataError as error:
         cited = error.at(path)  # even a bad setting is the file's fault, and not the user's
@@ -170,7 +175,7 @@ def _set_up_task(
 @contextmanager
 def _size_limit(path: PathLike) -> Iterator[None]:
     """Stop building a model that outgrows its file, before the memory is touched."""
-    left = 2 * os.path.getsize(path) + _SPARE_VALUES
+    left = 2 * os.path.getsize(path) + _EXTRA_VALUES
 
     def count(module: nn.Module, name: str, parameter: nn.Parameter) -> None:
         nonlocal left

@@ -31,7 +31,7 @@ CONFIG_ERRORS = (OmegaConfBaseException,)
 _FAIRSEQ_BATCH_MULTIPLE = 8
 _fairseq_load_checkpoint = checkpoint_utils.load_checkpoint
 
-# From Python 3.10 on, hydra 1.0 buries every error under a TypeError from shortening its traceback.
+# From Python 3.10 on, hydra 1.0 hides every error under a TypeError from shortening its traceback.
 if HydraConfig.initialized() and hydra.__version__.startswith("1.0."):
     os.environ.setdefault("HYDRA_FULL_ERROR", "1")
 
@@ -220,7 +220,7 @@ def _load_checkpoint_and_stop_if_finished(cfg: Any, trainer: Any, **kwargs: Any)
 
 
 def silence_repeated_warnings() -> None:
-    """fairseq provokes these at every update or epoch, and users can do nothing about them."""
+    """fairseq triggers these at every update or epoch, and users can do nothing about them."""
     warnings.filterwarnings("ignore", "`torch.cuda.amp.autocast", FutureWarning, r"fairseq\.")
     warnings.filterwarnings("ignore", "'pin_memory' argument is set as true but no accelerator")
     warnings.filterwarnings("ignore", "Support for mismatched key_padding_mask")

@@ -33,11 +33,11 @@ def write_features(
     resumed, and cannot be trained on. A bad recording does not stop the others; all are reported
     at the end.
     """
-    _claim(out, encoder)
+    _record_settings(out, encoder)
     members = [(split, each) for split, recordings in splits.items() for each in recordings]
     folders = {split: out / split for split in splits}
     if not all(_is_done(each, folders[split] / f"{each.name}.npy") for split, each in members):
-        folders = {split: _set_aside(out / split) for split in splits}
+        folders = {split: _mark_unfinished(out / split) for split in splits}
     _follow_split_changes(splits, folders)
     targets = {each: folders[split] / f"{each.name}.npy" for split, each in members}
     todo = [recording for recording, path in targets.items() if not _is_done(recording, path)]
@@ -60,7 +60,7 @@ def write_features(
     logger.info("the features are in %s: %s", out, counts)
 
 
-def _claim(out: Path, encoder: SpeechEncoder) -> None:
+def _record_settings(out: Path, encoder: SpeechEncoder) -> None:
     """Record the settings, so that a later run cannot mix in features of another kind."""
     earlier, settings = read_settings(out), settings_of(encoder)
     if earlier is None and out.is_dir() and find_files(out, (*FEATURE_SUFFIXES, ".tfrecords")):
@@ -78,7 +78,7 @@ def _claim(out: Path, encoder: SpeechEncoder) -> None:
     write_lines(out / SETTINGS_FILE, [json.dumps(settings, indent=2)])
 
 
-def _set_aside(folder: Path) -> Path:
+def _mark_unfinished(folder: Path) -> Path:
     unfinished = folder.with_name(f"{folder.name}.unfinished")
     if folder.exists():
         folder.rename(unfinished)

@@ -169,7 +169,7 @@ class _Summary(nn.Conv2d):
         return super().forward(_tiled(h, self.kernel_size[1]))
 
 
-def _tower(dim_in: int, max_conv_dim: int) -> tuple[list[nn.Module], int]:
+def _downsampling_stack(dim_in: int, max_conv_dim: int) -> tuple[list[nn.Module], int]:
     """The layers that the style encoder and the discriminator start with, and their width."""
     widths = _widths(dim_in, max_conv_dim, _TOWER_BLOCKS)
     return [
@@ -183,7 +183,7 @@ def _tower(dim_in: int, max_conv_dim: int) -> tuple[list[nn.Module], int]:
 class StyleEncoder(nn.Module):
     def __init__(self, dim_in: int, max_conv_dim: int, style_dim: int, speakers: int) -> None:
         super().__init__()
-        layers, width = _tower(dim_in, max_conv_dim)
+        layers, width = _downsampling_stack(dim_in, max_conv_dim)
         self.shared = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.LeakyReLU(_SLOPE))
         self.unshared = nn.ModuleList(nn.Linear(width, style_dim) for _ in range(speakers))
 
@@ -195,7 +195,7 @@ class StyleEncoder(nn.Module):
 class _SpeakerLogits(nn.Module):
     def __init__(self, dim_in: int, max_conv_dim: int, speakers: int) -> None:
         super().__init__()
-        layers, width = _tower(dim_in, max_conv_dim)
+        layers, width = _downsampling_stack(dim_in, max_conv_dim)
         self.main = nn.Sequential(
             *layers, nn.LeakyReLU(_SLOPE), nn.AdaptiveAvgPool2d(1), nn.Conv2d(width, speakers, 1)
         )

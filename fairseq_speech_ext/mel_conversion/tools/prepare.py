@@ -34,9 +34,9 @@ def write_lists(
     splits = split_recordings(recordings, valid_every=valid_every)
     speakers = sorted({recording.speaker for recording in recordings})
     # A speaker needs a clip to train on, so one with very few gives none to validation.
-    unheard = set(speakers) - {recording.speaker for recording in splits["train"]}
-    splits["train"] += [each for each in splits["valid"] if each.speaker in unheard]
-    splits["valid"] = [each for each in splits["valid"] if each.speaker not in unheard]
+    unseen_speakers = set(speakers) - {recording.speaker for recording in splits["train"]}
+    splits["train"] += [each for each in splits["valid"] if each.speaker in unseen_speakers]
+    splits["valid"] = [each for each in splits["valid"] if each.speaker not in unseen_speakers]
     if not splits["valid"]:
         raise ConfigError("no recording is left to validate on", fix="Lower --valid-every.")
     if len(speakers) == 1:

@@ -55,10 +55,10 @@ class Report:
             return problem.severity == "error", problem.split, problem.kind
 
         for _, members in itertools.groupby(sorted(self.problems, key=group), group):
-            alike = list(members)
-            yield from (f"{p.severity}: {p.message}" for p in alike[:_SHOWN_OF_A_KIND])
-            if len(alike) > _SHOWN_OF_A_KIND:
-                yield f"... and {len(alike) - _SHOWN_OF_A_KIND} more; --json lists them all"
+            same_kind = list(members)
+            yield from (f"{p.severity}: {p.message}" for p in same_kind[:_SHOWN_OF_A_KIND])
+            if len(same_kind) > _SHOWN_OF_A_KIND:
+                yield f"... and {len(same_kind) - _SHOWN_OF_A_KIND} more; --json lists them all"
         if self.problems:
             yield ""
         if self.assumed:

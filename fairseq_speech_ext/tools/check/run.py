@@ -146,12 +146,12 @@ class _Split:
         name, own, theirs = other.dataset.split, self.facts, other.facts
         same_id = _matches(own["id"], theirs["id"])
         same_length = (same_id >= 0) & (own["seconds"] == theirs["seconds"][same_id])
-        twins = np.where(same_length, same_id, _matches(own["source"], theirs["source"]))
+        duplicates = np.where(same_length, same_id, _matches(own["source"], theirs["source"]))
         with self.findings.collecting("shared"):
-            for index in np.flatnonzero(twins >= 0).tolist():
-                problem = f"is in {name!r} too, as {other.dataset.utt_id(twins[index])!r}"
+            for index in np.flatnonzero(duplicates >= 0).tolist():
+                problem = f"is in {name!r} too, as {other.dataset.utt_id(duplicates[index])!r}"
                 self._refuse(index, problem, "Keep it out of training.")
-            self._warn((same_id >= 0) & (twins < 0), f"an id that {name!r} has too")
+            self._warn((same_id >= 0) & (duplicates < 0), f"an id that {name!r} has too")
 
     def summary(self) -> SplitSummary:
         seconds = self.facts["seconds"][self._usable()]

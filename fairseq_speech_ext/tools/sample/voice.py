@@ -72,7 +72,7 @@ def speak(
     steps_per_frame = RATE // FPS // _CONTROL_STEP
     steps += [_REST] * (16 + -len(steps) % steps_per_frame)
     track = ndimage.uniform_filter1d(np.array(steps), 5, axis=0, mode="nearest")
-    frames = _draw_mouth(track[steps_per_frame // 2 :: steps_per_frame], voice, rng)
+    frames = _render_mouth(track[steps_per_frame // 2 :: steps_per_frame], voice, rng)
     return _synthesise(track, spans, voice, rng), frames, spans
 
 
@@ -104,7 +104,7 @@ def _synthesise(
     return rng.uniform(0.15, 0.25) * speech * gate + rng.normal(0, 5e-4, count)
 
 
-def _draw_mouth(track: np.ndarray, voice: Voice, rng: np.random.Generator) -> np.ndarray:
+def _render_mouth(track: np.ndarray, voice: Voice, rng: np.random.Generator) -> np.ndarray:
     frames = np.full((len(track), FRAME_SIZE, FRAME_SIZE), voice.skin, np.uint8)
     x, y = (FRAME_SIZE // 2 + int(shift) for shift in rng.integers(-3, 4, 2))
     for frame, shape in zip(frames, map(Phone._make, track)):

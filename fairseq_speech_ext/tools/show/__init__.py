@@ -1,1 +1,1 @@
-"""Drawing a batch: what `fairseq-speech show` does for every system."""
+"""Plotting a batch: what `fairseq-speech show` does for every system."""

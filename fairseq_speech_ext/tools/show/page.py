@@ -116,8 +116,8 @@ def render_page(title: str, sections: Sequence[Section], note: str = "") -> byte
 
 def _contents(title: str, preview: Preview, curves: Mapping[str, Curve]) -> dict[str, Any]:
     examples, articles = preview.examples(), []
-    drawn = plot_items([example for _, example in examples])
-    for row, ((name, example), png) in enumerate(zip(examples, drawn)):
+    plotted = plot_items([example for _, example in examples])
+    for row, ((name, example), png) in enumerate(zip(examples, plotted)):
         sounds = _sounds(preview, row)
         wavs = {caption: _embedded("audio/wav", _wav(sound)) for caption, sound in sounds.items()}
         image = _embedded("image/png", png)

@@ -13,7 +13,7 @@ from .tracks import Example, Heatmap, Lengths, Sound, Track, Wave
 
 
 class Pictures:
-    """Knows nothing about the task, so it draws each tensor by its shape."""
+    """Knows nothing about the task, so it plots each tensor by its shape."""
 
     def __init__(self, task: SpeechTask, dataset: Any) -> None:
         self.task: Any = task

@@ -34,7 +34,7 @@ class Preview:
     pictures: Pictures
 
     def examples(self) -> list[tuple[str, Example]]:
-        """The id and the picture of each item that is drawn."""
+        """The id and the picture of each item that is plotted."""
         names = self.batch["utt_id"][:MOST_ITEMS]
         return [(name, self.pictures.example(self.batch, row)) for row, name in enumerate(names)]
 
@@ -88,10 +88,10 @@ def load_preview(
 
 
 def _pair(key: str, value: Any) -> str:
-    return f"{key}={','.join(map(_spelled, value if isinstance(value, list) else [value]))}"
+    return f"{key}={','.join(map(_formatted, value if isinstance(value, list) else [value]))}"
 
 
-def _spelled(value: Any) -> str:
+def _formatted(value: Any) -> str:
     if value is None:
         return "null"
     if isinstance(value, bool):

@@ -1,4 +1,4 @@
-"""What a picture of one item consists of. Nothing here knows how it is drawn.
+"""What a picture of one item consists of. Nothing here knows how it is plotted.
 
 Tracks lie one above the other on a common axis, and step t of a track covers t / rate to
 (t + 1) / rate. Steps from `length` on are padding.

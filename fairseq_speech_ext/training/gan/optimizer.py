@@ -36,9 +36,9 @@ class Network:
     beta1_rise_updates: int = 0
 
     def rate(self, updates: int) -> float:
-        warmth = min(1.0, (updates + 1) / max(self.lr_warmup, 1))
+        warmup_factor = min(1.0, (updates + 1) / max(self.lr_warmup, 1))
         passed = sum(updates >= milestone for milestone in self.lr_milestones)
-        return self.network_lr * warmth * self.lr_gamma**passed
+        return self.network_lr * warmup_factor * self.lr_gamma**passed
 
     def betas(self, updates: int) -> tuple[float, float]:
         progress = min(1.0, updates / max(self.beta1_rise_updates, 1))

@@ -10,8 +10,8 @@ A system names its networks on the task, and its phases and losses on the criter
 
     class MyCriterion(GanCriterion):
         def phases(self, update_num):  # in order; at least one
-            judge = Phase("discriminator", ("discriminator",))
-            return [Phase("generator", ("generator",)), judge] if update_num else [judge]
+            second = Phase("discriminator", ("discriminator",))
+            return [Phase("generator", ("generator",)), second] if update_num else [second]
 
         def phase_loss(self, model, sample, phase, update_num):
             ...

@@ -40,29 +40,29 @@ class Vec2WavInspector(Inspector):
         dataset, self._task = self.dataset, task
         self._features = {"vqidx.scp": dataset.tokens, "prompt.scp": dataset.prompts}
         self._tables: dict[str, KaldiTable] = {}
-        self._lead, self._audio_name = dataset.tokens, ""
+        self._primary, self._audio_name = dataset.tokens, ""
         if isinstance(dataset, AudioMelSCPDataset):
-            self._features["mel.scp"] = self._lead = dataset.mels
+            self._features["mel.scp"] = self._primary = dataset.mels
             is_cut = dataset.audio.table is not dataset.audio.recordings
             self._audio_name = "segments" if is_cut else "wav.scp"
             self._tables[self._audio_name] = dataset.audio.table
         self._tables.update(self._features)
-        self._rows = {name: table.find(self._lead.keys) for name, table in self._tables.items()}
+        self._rows = {name: table.find(self._primary.keys) for name, table in self._tables.items()}
 
     def check_lists(self) -> None:
-        dataset, lead = self.dataset, self._lead
+        dataset, primary = self.dataset, self._primary
         for name, table in self._tables.items():
-            _warn_of_surplus(table, lead, "they are not used")
+            _warn_of_extra_keys(table, primary, "they are not used")
             self.bad_rows.update(np.flatnonzero(self._rows[name] < 0).tolist())
         if path := dataset.config.optional_file("utt2num_frames", dataset.split):
-            _warn_of_surplus(
-                lead, KaldiTable(path, self.problems), "their headers are read instead"
+            _warn_of_extra_keys(
+                primary, KaldiTable(path, self.problems), "their headers are read instead"
             )
         if not self._audio_name:
             path = dataset.config.file("mel_scp", dataset.split)
             self.problems.warn(f"{path} does not exist, so the split can only be decoded")
         unreadable = dataset.index["lengths"] < 0 if self._audio_name else True
-        left_out = ~np.isin(np.arange(len(lead)), dataset.rows)
+        left_out = ~np.isin(np.arange(len(primary)), dataset.rows)
         self.bad_rows.update(np.flatnonzero(left_out & unreadable).tolist())
         # The task's own `prompt_width` would need a training split; take the first one's.
         width = vars(self._task).setdefault("prompt_width", dataset.prompts.width)
@@ -90,18 +90,18 @@ class Vec2WavInspector(Inspector):
         self.warn_of_conversions(traits, self.dataset.config.sampling_rate)
 
     def error(self, index: int, problem: str, fix: str) -> DataError:
-        return self._lead.error(self.dataset.rows[index], problem, fix)
+        return self._primary.error(self.dataset.rows[index], problem, fix)
 
     def write_clean(self, out: Path) -> None:
         dataset, folder = self.dataset, out / self.dataset.split
-        rows = self.good_rows(len(self._lead))
+        rows = self.good_rows(len(self._primary))
         for name, table in self._tables.items():
             _write_rows(folder / name, table, self._rows[name][rows])
         if "segments" in self._tables:
             used = dataset.audio.recording_rows[self._rows["segments"][rows]]
             _write_rows(folder / "wav.scp", dataset.audio.recordings, np.unique(used))
         if self._audio_name:
-            counts = zip(map(self._lead.key, rows), dataset.index["lengths"][rows])
+            counts = zip(map(self._primary.key, rows), dataset.index["lengths"][rows])
             write_lines(folder / "utt2num_frames", (f"{key} {count}" for key, count in counts))
         write_npy(out / CODEBOOK_FILE, read_codebook(dataset.config))
         copy_into(out, *(Path(dataset.config.data, name) for name in (SETTINGS_FILE, "cmvn.ark")))
@@ -114,11 +114,11 @@ class Vec2WavInspector(Inspector):
         return f"{file} {location[1:]} {audio.segment(row)[2:]}"
 
 
-def _warn_of_surplus(table: KaldiTable, other: KaldiTable, consequence: str) -> None:
-    if len(surplus := np.flatnonzero(other.find(table.keys) < 0)):
+def _warn_of_extra_keys(table: KaldiTable, other: KaldiTable, consequence: str) -> None:
+    if len(extra := np.flatnonzero(other.find(table.keys) < 0)):
         table.problems.warn(
-            f"{other.path} lacks {len(surplus)} keys of {table.path}, such as "
-            f"{table.key(surplus[0])!r}; {consequence}"
+            f"{other.path} lacks {len(extra)} keys of {table.path}, such as "
+            f"{table.key(extra[0])!r}; {consequence}"
         )
 
 

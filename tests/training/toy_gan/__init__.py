@@ -10,10 +10,17 @@ from fairseq.models import register_model
 from fairseq.tasks import register_task
 from torch import nn
 
-from fairseq_speech_ext.data.dataset import SpeechDataset
-from fairseq_speech_ext.training.config import SpeechConfig, SpeechTaskConfig, option
-from fairseq_speech_ext.training.gan.task import GanCriterion, GanTask, Network, Phase
-from fairseq_speech_ext.training.model import SpeechModel
+from fairseq_speech_ext.api import (
+    GanCriterion,
+    GanTask,
+    Network,
+    Phase,
+    SpeechConfig,
+    SpeechDataset,
+    SpeechModel,
+    SpeechTaskConfig,
+    option,
+)
 
 # Without a GPU torch turns the loss scaler of --amp off. Its twin for the CPU does the same work.
 torch.cuda.amp.GradScaler = functools.partial(torch.amp.GradScaler, "cpu")
