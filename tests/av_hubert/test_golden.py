@@ -1,7 +1,6 @@
 """The models against outputs of the original."""
 
 import json
-import zlib
 
 import numpy as np
 import pytest
@@ -10,6 +9,7 @@ from omegaconf import OmegaConf
 
 from fairseq_speech_ext.av_hubert.model import masking
 from tests.av_hubert.models import build
+from tests.golden import normal, weights
 from tests.support import shared
 
 
@@ -26,25 +26,6 @@ def check():
         np.testing.assert_allclose(ours.detach().numpy()[where], arrays[name][where], 1e-4, 2e-4)
 
     return compare
-
-
-def normal(name, shape):
-    return np.random.RandomState(zlib.crc32(name.encode())).standard_normal(shape)
-
-
-def weight(name, shape):
-    z = normal(name, shape)
-    if name.endswith(("num_batches_tracked", "_float_tensor")):
-        return 0 * z
-    if name.endswith("running_var"):
-        return 1 + 0.25 * abs(z)
-    if name.endswith("weight_g"):
-        return 1 + 0.1 * z
-    if len(shape) >= 2:
-        return z / np.sqrt(np.prod(shape[1:]))
-    if name.endswith(("relu1.weight", "relu2.weight", "frontend3D.2.weight")):
-        return 0.25 + 0.05 * z
-    return 1 + 0.1 * z if name.endswith(".weight") else 0.1 * z
 
 
 def inputs(modality="both"):
@@ -70,8 +51,7 @@ def golden_model(spec, key):
     else:
         task, model = build(config, entry["dictionary_sizes"], label_rate=config["label_rate"])
     assert model.state_dict().keys() == entry["shapes"].keys()
-    weights = {name: torch.tensor(weight(name, shape)) for name, shape in entry["shapes"].items()}
-    model.load_state_dict(weights, strict=True)
+    model.load_state_dict(weights(entry["shapes"]), strict=True)
     return task, model.eval()
 
 

@@ -1,9 +1,12 @@
+"""How the losses behave. test_golden.py compares their values with the original's."""
+
 import math
 
 import pytest
 import torch
 import torch.nn.functional as F
 
+from fairseq_speech_ext.mel_conversion.config import STD
 from fairseq_speech_ext.mel_conversion.model import augment, criterion
 from fairseq_speech_ext.mel_conversion.model.criterion import log_energy
 from tests.mel_conversion.helpers import build
@@ -16,22 +19,13 @@ def make_batch(sources, targets, frames=8):
     return {**mels, **latents, "label": torch.tensor(sources), "ref_label": torch.tensor(targets)}
 
 
-def bce(logits, answer):
-    return F.binary_cross_entropy_with_logits(logits, torch.full_like(logits, answer))
+@torch.no_grad()
+def generator_terms(model, losses, batch):
+    return losses.generator_loss(model, batch, by_reference=True)[1]
 
 
-def assert_losses(found, expected):
-    loss, terms = found
-    torch.testing.assert_close(dict(terms), {name: term for name, (_, term) in expected.items()})
-    total = sum(weight * term for weight, term in expected.values())
-    torch.testing.assert_close(loss, total)
-    return total
-
-
-def assert_gradients(loss, expected, parameter):
-    found, wanted = (torch.autograd.grad(each, parameter)[0] for each in (loss, expected))
-    assert wanted.abs().max() > 0
-    torch.testing.assert_close(found, wanted, rtol=0, atol=2e-3 * float(wanted.abs().max()))
+def discriminator_terms(model, losses, batch):
+    return losses.discriminator_loss(model.train(), batch, by_reference=True)[1]
 
 
 @pytest.fixture(scope="module")
@@ -44,64 +38,106 @@ def complete(data, frozen_files):
     return build(data, F0_path=frozen_files[0], ASR_path=frozen_files[1])
 
 
-@pytest.mark.parametrize(("by_reference", "epoch"), [(True, 49), (False, 50)])
-def test_the_generator_terms_follow_their_definitions(complete, by_reference, epoch):
+@pytest.mark.parametrize(
+    ("option", "term", "side", "epoch"),
+    [
+        ("lambda_adv", "adversarial", "generator", 1),
+        ("lambda_sty", "style", "generator", 1),
+        ("lambda_ds", "diversity", "generator", 1),
+        ("lambda_cyc", "cycle", "generator", 1),
+        ("lambda_norm", "energy", "generator", 1),
+        ("lambda_asr", "content", "generator", 1),
+        ("lambda_f0", "pitch", "generator", 1),
+        ("lambda_f0_sty", "pitch_style", "generator", 1),
+        ("lambda_adv_cls", "classifier", "generator", 50),
+        ("lambda_d_adv_cls", "origin", "discriminator", 50),
+        ("lambda_reg", "r1", "discriminator", 50),
+        ("lambda_con_reg", "consistency", "discriminator", 50),
+    ],
+)
+def test_each_option_weighs_its_own_term(complete, option, term, side, epoch):
+    task, model, _ = complete
+    task.epoch, heavy = epoch, 1e15  # so that all other terms are lost in rounding
+    losses = getattr(criterion.StarGANv2VCCriterion({option: heavy}, task), f"{side}_loss")
+    loss, terms = losses(model.train(), make_batch([0], [1]), by_reference=True)
+    sign = -1 if term == "diversity" else 1
+    assert terms[term] > 0
+    torch.testing.assert_close(loss / heavy, sign * terms[term], atol=0, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("epoch", "expected"),
+    [
+        (29, {"pitch_style"}),
+        (30, {"pitch_style", "consistency"}),
+        (49, {"pitch_style", "consistency"}),
+        (50, {"consistency", "origin", "classifier"}),
+    ],
+)
+def test_terms_come_and_go_at_their_epochs(complete, epoch, expected):
     task, model, losses = complete
-    task.epoch, batch = epoch, make_batch([0, 1], [2, 1])
-    x, y, t = batch["mel"], batch["label"], batch["ref_label"]
-    pitch, content, l1, sl1 = model.f0_model, model.asr_model, F.l1_loss, F.smooth_l1_loss
-    styler = model.style_encoder if by_reference else model.mapping_network
-    keys = ("ref_mel", "ref2_mel") if by_reference else ("z_trg", "z_trg2")
-    style, second = (styler(batch[key], t) for key in keys)
-    fake, other = model.generator(x, style, pitch(x)), model.generator(x, second, pitch(x)).detach()
-    back = model.generator(fake, model.style_encoder(x, y), pitch(fake))
-    energies = [torch.exp(4 * mel - 4).norm(dim=2).log() for mel in (fake, x)]
-    f_fake, f_real, f_ref = (pitch.contour(pitch(mel)) for mel in (fake, x, batch["ref_mel"]))
-    pooled = [pitch.pooled(pitch(mel)) for mel in (back, x)]
-    expected = {
-        "adversarial": (2, bce(model.discriminator(fake, t), 1)),
-        "style": (1, l1(model.style_encoder(fake, t), style)),
-        "diversity": (-1, l1(fake, other) + sl1(pitch(fake), pitch(other))),
-        "cycle": (5, l1(back, x) + sl1(*pooled) + sl1(content(back), content(x))),
-        "energy": (1, (((energies[0] - energies[1]).abs() - 0.5).clamp(min=0) ** 2).mean()),
-        "content": (10, sl1(content(fake), content(x))),
-        "pitch": (5, l1(f_fake / f_fake.mean(1, True), f_real / f_real.mean(1, True))),
-    }
-    if by_reference:
-        expected["pitch_style"] = 0.1, l1(f_fake.mean(1), f_ref.mean(1))
-    else:
-        expected["classifier"] = 0.5, F.cross_entropy(model.discriminator.cls(fake)[:1], t[:1])
-    found = losses.generator_loss(model, batch, by_reference=by_reference)
-    assert_gradients(found[0], assert_losses(found, expected), next(styler.parameters()))
+    task.epoch, batch = epoch, make_batch([0], [1])
+    found = {*generator_terms(model, losses, batch), *discriminator_terms(model, losses, batch)}
+    assert found & {"pitch_style", "consistency", "origin", "classifier"} == expected
 
 
-@pytest.mark.parametrize("epoch", [29, 30, 50])
-def test_the_discriminator_terms_follow_their_definitions(plain, epoch, monkeypatch):
-    monkeypatch.setattr(criterion, "augment", lambda mels: 30 * mels)
+@torch.no_grad()
+def test_validation_leaves_out_the_penalties(plain):
     task, model, losses = plain
-    task.epoch, batch = epoch, make_batch([0, 1], [2, 1])
-    x, y, t = batch["mel"].clone().requires_grad_(), batch["label"], batch["ref_label"]
-    judge, sl1 = model.train().discriminator, F.smooth_l1_loss
-    fake = model.generator(x, model.mapping_network(batch["z_trg"], t)).detach()
-    slope = torch.autograd.grad(judge(x, y).sum(), x, create_graph=True)[0]
-    expected = {
-        "real": (1, bce(judge(x, y), 1)),
-        "fake": (1, bce(judge(fake, t), 0)),
-        "r1": (1, (slope**2).sum((1, 2, 3)).mean() / 2),
-    }
-    drift = sl1(judge(x, y), judge(30 * x, y)) + sl1(judge(fake, t), judge(30 * fake, t))
-    if epoch >= 50:
-        expected["origin"] = 0.1, F.cross_entropy(judge.cls(fake)[:1], y[:1])
-        drift = drift + sl1(judge.cls(fake), judge.cls(30 * fake))
-    if epoch >= 30:
-        expected["consistency"] = 10, drift
-    found = losses.discriminator_loss(model, batch, by_reference=False)
-    assert_losses(found, expected)
-    assert float(found[1]["r1"].detach() / expected["r1"][1].detach()) == pytest.approx(1)
-    assert_gradients(found[1]["r1"], expected["r1"][1], judge.dis.main[0].weight)
-    with torch.no_grad():
-        validated = losses.validation_loss(model.eval(), {"net_input": batch})[1]
-    assert "real" in validated and not validated.keys() & {"r1", "consistency"}
+    task.epoch = 50
+    terms = losses.validation_loss(model.eval(), {"net_input": make_batch([0], [1])})[1]
+    assert "real" in terms and not terms.keys() & {"r1", "consistency"}
+
+
+def test_a_generator_that_copies_pays_nothing_for_what_must_be_kept(complete, monkeypatch):
+    task, model, losses = complete
+    task.epoch, batch = 1, make_batch([0], [1])
+    monkeypatch.setattr(model.generator, "render", lambda *_: batch["mel"])
+    terms = generator_terms(model, losses, batch)
+    free = {name for name, term in terms.items() if term == 0}
+    assert free == {"cycle", "energy", "content", "pitch", "diversity"}
+
+
+@pytest.mark.parametrize(("log_gain", "cost"), [(0.4, 0), (-0.4, 0), (2.5, 4), (-2.5, 4)])
+def test_loudness_is_free_within_the_bias(plain, monkeypatch, log_gain, cost):
+    _, model, losses = plain
+    batch = make_batch([0], [1])
+    monkeypatch.setattr(model.generator, "render", lambda *_: batch["mel"] + log_gain / STD)
+    assert float(generator_terms(model, losses, batch)["energy"]) == pytest.approx(cost, rel=1e-4)
+
+
+def test_the_two_sides_want_opposite_verdicts(data):
+    task, model, losses = build(data)
+    task.epoch, batch = 50, make_batch([0, 1], [2, 1])  # the second row keeps its speaker
+    judge = model.discriminator
+
+    def satisfied(realness, speaker):
+        judge.dis.main[9].bias.data = torch.tensor(realness)
+        judge.cls.main[9].bias.data = 30 * torch.eye(3)[speaker]
+        terms = generator_terms(model, losses, batch) | discriminator_terms(model, losses, batch)
+        verdicts = "real", "fake", "origin", "adversarial", "classifier"
+        return {name for name in verdicts if terms[name] < 1e-3}
+
+    assert satisfied([30.0, 30, 30], speaker=2) == {"real", "adversarial", "classifier"}
+    assert satisfied([-30.0, -30, -30], speaker=0) == {"fake", "origin"}
+    assert satisfied([-30.0, 30, 30], speaker=1) == {"adversarial"}
+
+
+def test_r1_grows_with_the_square_of_the_discriminators_slope_and_trains_it(data):
+    _, model, losses = build(data)
+    batch, layers = make_batch([0, 1], [2, 1]), model.discriminator.dis.main
+    gentle = discriminator_terms(model, losses, batch)["r1"].detach()
+    layers[9].weight.data *= 3
+    steep = discriminator_terms(model, losses, batch)["r1"]
+    torch.testing.assert_close(steep, 9 * gentle, atol=0, rtol=1e-4)
+    assert torch.autograd.grad(steep, layers[0].weight)[0].any()
+
+
+def test_consistency_costs_nothing_without_augmentation(plain, monkeypatch):
+    monkeypatch.setattr(criterion, "augment", lambda mels: mels)
+    task, model, losses = plain
+    task.epoch = 50
+    assert discriminator_terms(model, losses, make_batch([0, 1], [2, 1]))["consistency"] == 0
 
 
 def test_a_batch_of_one_with_no_other_speaker_has_finite_losses(complete):

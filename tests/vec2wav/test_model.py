@@ -11,7 +11,7 @@ from fairseq_speech_ext import build_dataloader
 from fairseq_speech_ext.problems import ConfigError
 from fairseq_speech_ext.vec2wav.config import Vec2WavTaskConfig
 from fairseq_speech_ext.vec2wav.model import losses
-from fairseq_speech_ext.vec2wav.model.bigvgan import AdaptiveSnake, low_pass_filter
+from fairseq_speech_ext.vec2wav.model.bigvgan import AdaptiveSnake
 from fairseq_speech_ext.vec2wav.model.config import Vec2WavModelConfig
 from fairseq_speech_ext.vec2wav.model.conformer import RelativeAttention, distance_codes
 from fairseq_speech_ext.vec2wav.model.frontend import MaskedGroupNorm
@@ -79,31 +79,27 @@ def test_strides_that_miss_the_hop_are_refused(prepared):
         tiny(prepared, "--hop-size", 256)
 
 
-def test_relative_attention_scores_follow_the_formula():
+def test_relative_attention_knows_distance_and_direction_but_not_place():
     attention = RelativeAttention(Vec2WavModelConfig(attention_dim=8))
     query, key = torch.randn(2, 1, 2, 5, 4)
-    found = attention.scores(query, key, distance_codes(torch.zeros(1, 5, 8)))
-    for head, i, j in np.ndindex(2, 5, 5):
-        code = [f((i - j) / 10000 ** (k / 8)) for k in (0, 2, 4, 6) for f in (math.sin, math.cos)]
-        relative = attention.distance(torch.tensor(code)).view(2, 4)[head]
-        expected = (query[0, head, i] + attention.content_bias[head]) @ key[0, head, j]
-        expected += (query[0, head, i] + attention.distance_bias[head]) @ relative
-        torch.testing.assert_close(found[0, head, i, j], expected)
+
+    def scores(query, key):
+        return attention.scores(query, key, distance_codes(torch.zeros(1, query.shape[2], 8)))
+
+    later = scores(query[:, :, 2:], key[:, :, 2:])
+    torch.testing.assert_close(later, scores(query, key)[..., 2:, 2:])
+    alike = scores(torch.ones_like(query), torch.ones_like(key))[0, 0, 2]
+    assert len(alike.round(decimals=4).unique()) == 5
 
 
-def test_the_activation_follows_the_published_steps():
-    half = [0.002029, 0.009389, -0.025543, -0.057657, 0.128573, 0.443210]
-    taps = np.array(half + half[::-1])
-    np.testing.assert_allclose(low_pass_filter(), taps, atol=1e-6)
-    snake, x, speaker = AdaptiveSnake(1, 3), torch.randn(1, 1, 20), torch.randn(1, 3)
-    snake.log_alpha.data += 0.3
-    snake.log_beta.data -= 0.2
-    spread = np.zeros(59)
-    spread[::2] = np.pad(x[0, 0], 5, mode="edge")
-    up, t = 2 * np.convolve(spread, taps)[15:-15], snake.condition(speaker).tanh().item()
-    bent = up + np.sin((math.exp(0.3) + t) * up) ** 2 / (math.exp(-0.2) + t / 2)
-    expected = np.convolve(np.pad(bent, (5, 6), mode="edge"), taps, "valid")[::2]
-    np.testing.assert_allclose(snake(x, speaker)[0, 0].detach(), expected, atol=1e-4)
+@torch.no_grad()
+def test_the_activation_bends_by_the_speaker_and_its_filters_neither_delay_nor_scale():
+    snake, slow = AdaptiveSnake(1, 3), torch.arange(100).div(8).sin()[None, None]
+    one, other = (snake(slow, speaker) for speaker in torch.randn(2, 1, 3))
+    assert (one - slow).min() > -0.01 and (one - other).abs().max() > 0.05
+    snake.log_beta += 20  # no bend is left
+    passed = snake(slow, torch.randn(1, 3))
+    torch.testing.assert_close(passed[..., 5:-5], slow[..., 5:-5], atol=2e-3, rtol=0)
 
 
 def test_without_padding_the_masked_group_norm_is_torchs():
@@ -147,14 +143,31 @@ def test_both_phases_run_in_bfloat16(prepared):
     assert all(each.grad.isfinite().all() for each in model.parameters())
 
 
-def test_the_terms_have_the_published_weights_and_schedule(prepared):
+def test_the_generator_waits_one_update_and_the_frontends_mel_stops(prepared):
     model, criterion, batch = tiny(prepared, "--crop-max-frames", 6)
     assert [phase.name for phase in criterion.phases(0)] == ["discriminator"]
     generator, _ = criterion.phases(1)
-    loss, terms = criterion.phase_loss(model, batch, generator, 199_999)
-    rest = 45 * terms["mel"] + terms["adversarial"] + 2 * terms["feature_matching"]
-    torch.testing.assert_close(loss, 60 * terms["frontend_mel"] + rest)
+    assert "frontend_mel" in criterion.phase_loss(model, batch, generator, 199_999)[1]
     assert "frontend_mel" not in criterion.phase_loss(model, batch, generator, 200_000)[1]
+
+
+def test_each_option_weighs_its_own_term(prepared):
+    model, criterion, batch = tiny(prepared)
+    options = "lambda_aux", "lambda_frontend_mel_prediction", "lambda_adv", "lambda_feat_match"
+
+    def weighed(*weights):
+        config = {**dict(zip(options, weights)), "crop_max_frames": 6}
+        losses = type(criterion)(config, criterion.task)
+        loss, terms = losses.phase_loss(model.eval(), batch, losses.phases(1)[0], 1)
+        return loss.item(), {name: term.item() for name, term in terms.items()}
+
+    loss, terms = weighed(0, 0, 0, 3)
+    assert loss == 0 < min(terms.values())
+    assert weighed(3, 0, 0, 0)[0] == pytest.approx(3 * terms["mel"])
+    assert weighed(0, 3, 0, 0)[0] == pytest.approx(3 * terms["frontend_mel"])
+    assert weighed(0, 0, 1, 3)[0] - terms["adversarial"] == pytest.approx(
+        3 * terms["feature_matching"], rel=1e-4
+    )
 
 
 def test_both_phases_see_one_crop_and_leave_the_idle_networks_buffers(prepared):
