@@ -18,12 +18,14 @@ dependencies:
   - pip:
       - editdistance
       - google-crc32c
+      - kaldiio>=2.18
       - opencv-python-headless>=4.7
       - python_speech_features
       - scipy
       - sentencepiece
       - soundfile
       - soxr
+      - webencodings
       # The extras; `encoder` is transformers.
       - av
       - h5py

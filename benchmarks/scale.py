@@ -27,6 +27,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import kaldiio
 import numpy as np
 
 from fairseq_speech_ext import load_dataset
@@ -34,7 +35,6 @@ from fairseq_speech_ext.data.dataset import SpeechDataset
 from fairseq_speech_ext.data.index_cache import CACHE_VARIABLE
 from fairseq_speech_ext.formats.atomic import write_lines
 from fairseq_speech_ext.formats.audio.clips import write_wav
-from fairseq_speech_ext.formats.kaldi.ark import append_matrix
 from fairseq_speech_ext.formats.video.frames import write_grey_video
 from fairseq_speech_ext.stop_prediction.data.labels import write_offsets
 
@@ -177,7 +177,8 @@ def _vec2wav(data: Path, count: int) -> Config:
             write_wav(data / f"{frames}.wav", _noise(240 * frames), 24000)
             shapes = {"mel": (frames, 80), "vqidx": (frames, 2), "prompt": (frames // 2, 16)}
             for kind, shape in shapes.items():
-                offset = append_matrix(ark, kind, np.ones(shape, np.float32))
+                offset = ark.tell()
+                kaldiio.save_mat(ark, np.ones(shape, np.float32))
                 values.setdefault(f"{kind}.scp", {})[frames] = f"{ark.name}:{offset}"
     lengths = _lengths(count, choices)
     for file, by_length in values.items():

@@ -14,8 +14,8 @@ import soundfile
 import torch
 
 from fairseq_speech_ext import load_dataset
-from fairseq_speech_ext.formats.kaldi.ark import append_matrix
 from fairseq_speech_ext.formats.video.frames import write_grey_video
+from tests.archives import append_matrix
 
 COUNTS = {"train": 20, "valid": 5}
 _ADAM = "--optimizer adam --lr 0.002"

@@ -17,7 +17,6 @@ MAX_EXPANSION = 10
 """Of a compressed, sparse or broadcast array over its file, once it is past `FREE_BYTES`."""
 FREE_BYTES = 256 << 20
 MAX_TEXT_MATRIX_BYTES = 256 << 20
-MAX_TEXT_ROW_BYTES = 16 << 20
 MAX_RECORD_FIELDS = 10_000
 MAX_BOUNDARIES = 1_000_000
 """Of the starts, or the ends, in one label file."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import csv
 import re
 from collections.abc import Iterator, Sequence
 
@@ -44,20 +45,23 @@ def read_table(path: PathLike, required: Sequence[str]) -> Iterator[tuple[int, d
 
 def split_fields(line: str) -> list[str]:
     """The tab-separated fields, without spaces or a spreadsheet's quotes around them."""
-    fields = [field.strip() for field in line.split("\t")]
-    return list(map(unquote, fields)) if '"' in line else fields
+    fields = line.split("\t")
+    return list(map(unquote if '"' in line else str.strip, fields))
+
+
+def unquote(field: str) -> str:
+    """`csv` sees one field at a time, so a quotation that a text opens cannot swallow the next."""
+    try:
+        (text,) = next(csv.reader([field.strip()], delimiter="\t", strict=True))
+    except (csv.Error, ValueError):  # quotation marks in running text
+        return field.strip()
+    return text
 
 
 def whole_number(field: str) -> int | None:
     """Also as pandas and NumPy write it, 75.0 or 7.5e+01. 1.000 is none: it may mean a thousand."""
+    if field.isdecimal() and len(field) <= 15:
+        return int(field)
     if _WHOLE_NUMBER.fullmatch(field) and (value := float(field)).is_integer():
         return int(value) if abs(value) < 1e15 else None
     return None
-
-
-def unquote(field: str) -> str:
-    """Undo a spreadsheet's quoting, and leave quotation marks in running text alone."""
-    quoted = len(field) >= 2 and field[0] == field[-1] == '"'
-    if quoted and '"' not in field[1:-1].replace('""', ""):
-        return field[1:-1].replace('""', '"')
-    return field

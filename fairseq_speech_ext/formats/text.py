@@ -1,154 +1,125 @@
-"""Line-based text files as people save them: any line end, with or without a byte-order mark."""
+"""Text files as people save them. This is the one place where their bytes become text."""
 
 from __future__ import annotations
 
-import codecs
+import io
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 import numpy as np
+import webencodings
 
 from ..problems import DataError, PathLike
-from .binary import open_regular
+from .binary import reading
 from .limits import MAX_LINE_BYTES
-from .lines import Lines, decode_line
 
-_BLOCK_BYTES = 1 << 19
-_BARE_CR = re.compile(rb"\r(?!\r?\n)")  # csv.writer on Windows ends its lines with CR CR LF
+_BLOCK_BYTES = 1 << 18
+_BARE_CR = re.compile(r"\r(?!\r?\n)")  # csv.writer on Windows ends its lines with CR CR LF
+_NOT_TEXT = re.compile("[\0\udc80-\udcff]")  # NUL, or a byte that could not be decoded
+_BOM = "\ufeff"  # joining files with `cat` leaves one at the start of a line
 _SAVE_AS_UTF8 = "Save the file as UTF-8."
 
 
 class TextFile:
-    """The lines of a UTF-8 or UTF-16 file, by position (from 0) and without their line ends.
+    """The lines of a UTF-8 or UTF-16 file, without their line ends.
 
-    Only byte offsets are kept, and no open handle, so workers share an instance and it pickles
-    cheaply. With `in_memory` the bytes are kept as well and the file is not read again.
-    `scan` is called with each block of lines during the one pass that finds those offsets.
+    A pass over the file notes where the lines start, and they can then be read by position (from
+    0). No handle stays open, so workers share an instance. `in_memory` keeps the bytes as well.
     """
 
-    def __init__(
-        self,
-        path: PathLike,
-        *,
-        in_memory: bool = False,
-        scan: Callable[[Lines], object] | None = None,
-    ) -> None:
-        self.path = os.path.abspath(path)
-        self.content = bytearray() if in_memory else None
-        offsets = [np.zeros(1, np.int64)]
-        try:
-            with open_regular(self.path) as stream:
-                self._stamp = _stamp(stream.fileno())
-                pieces: Iterable[bytes] = iter(partial(stream.read, _BLOCK_BYTES), b"")
-                if stream.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-                    pieces = map(str.encode, codecs.iterdecode(pieces, "utf-16"))
-                    self.content = bytearray()
-                for lines in self._split(pieces):
-                    offsets.append(lines.offset + lines.ends)
-                    if self.content is not None:
-                        self.content += lines.raw
-                    if scan is not None:
-                        scan(lines)
-        except OSError as error:
-            raise self._unreadable(error) from error
-        except UnicodeError as error:
-            problem = f"is damaged UTF-16 ({error})"
-            raise DataError(problem, path=self.path, fix=_SAVE_AS_UTF8) from error
-        self._offsets = np.concatenate(offsets)
-
-    def __len__(self) -> int:
-        return len(self._offsets) - 1
+    def __init__(self, path: PathLike, *, in_memory: bool = False) -> None:
+        self.path, self._in_memory = os.path.abspath(path), in_memory
+        self._content: bytes | None = None
+        self._stamp: tuple[int, int] | None = None
 
     def __getitem__(self, position: int) -> str:
-        return decode_line(self.read(self._offsets[position], self._offsets[position + 1]))
+        start, end = self._offsets[position : position + 2].tolist()
+        if self._content is not None:
+            line = self._content[start:end]
+        else:
+            with reading(self.path, buffering=0) as stream:
+                self._require_unchanged(stream.fileno())
+                line = os.pread(stream.fileno(), end - start, start)
+        return line.decode(self._encoding).rstrip("\r\n").lstrip(_BOM)
 
     def __iter__(self) -> Iterator[str]:
-        for lines in self.blocks():
-            yield from map(decode_line, lines.raw.split(b"\n")[: len(lines)])
+        for block in self.blocks():
+            yield from split_lines(block)
 
     def numbered(self) -> Iterator[tuple[int, str]]:
         """The lines that are not blank, each with its line number (from 1)."""
         return ((number, line) for number, line in enumerate(self, 1) if line.strip())
 
-    def blocks(self) -> Iterator[Lines]:
-        """Another pass over the file."""
-        size = int(self._offsets[-1])
-        starts = range(0, size, _BLOCK_BYTES)
-        return self._split(self.read(start, min(start + _BLOCK_BYTES, size)) for start in starts)
-
-    def read(self, start: int, end: int) -> bytes:
-        """Bytes by their offsets, as `Lines` gives them."""
-        if self.content is not None:
-            return bytes(self.content[start:end])
-        try:
-            descriptor = os.open(self.path, os.O_RDONLY)
+    def blocks(self) -> Iterator[str]:
+        """A pass over the file, many whole lines at a time. All but the last line end with LF."""
+        with reading(self.path) as stream:
+            self._require_unchanged(stream.fileno())
+            if self._in_memory:
+                stream = io.BytesIO(content := stream.read())
+                self._content = content
+            pieces = iter(partial(stream.read, _BLOCK_BYTES), b"")
+            starts, size, number = [], 0, 1
             try:
-                if _stamp(descriptor) == self._stamp:
-                    return os.pread(descriptor, end - start, start)
-            finally:
-                os.close(descriptor)
-        except OSError as error:
-            raise self._unreadable(error) from error
-        raise DataError(
-            "has changed since it was indexed",
-            path=self.path,
-            fix="Restart the run, and leave the file alone while it lasts.",
-        )
+                text, encoding = webencodings.iter_decode(pieces, "utf-8", "surrogateescape")
+                for block in _whole_lines(text):
+                    _require_text(block, number)
+                    raw = block.encode(encoding.name)
+                    starts.append(size + line_starts(raw, encoding.name))
+                    size, number = size + len(raw), number + len(starts[-1])
+                    yield block
+            except UnicodeError as error:
+                raise DataError(f"is damaged UTF-16 ({error})", fix=_SAVE_AS_UTF8) from error
+            self._offsets = np.concatenate([*starts, [size]])
+            self._offsets += stream.tell() - size  # the byte-order mark
+            self._encoding = encoding.name
 
-    def _split(self, pieces: Iterable[bytes]) -> Iterator[Lines]:
-        first = offset = 0
-        for block in _whole_lines(pieces):
-            if offset == 0 and block == codecs.BOM_UTF8:
-                return
-            lines = Lines(_BARE_CR.sub(b"\n", block) if b"\r" in block else block, first, offset)
-            self._check(lines)
-            yield lines
-            first, offset = first + len(lines), offset + len(block)
-
-    def _check(self, lines: Lines) -> None:
-        bad = lines.raw.find(b"\0")
-        if bad < 0 and lines.ends[0] > MAX_LINE_BYTES:  # the others lie within one piece
-            raise DataError(
-                f"the line is longer than the limit of {MAX_LINE_BYTES >> 20} MiB",
-                path=self.path,
-                line=lines.number(0),
-                fix="Check that this is the right file, and that it has line breaks.",
-            )
-        if bad < 0 and not lines.is_ascii:
-            try:
-                lines.raw.decode("utf-8")
-            except UnicodeDecodeError as error:
-                bad = error.start
-        if bad >= 0:
-            raise DataError(
-                f"found byte 0x{lines.raw[bad]:02x}, which is not UTF-8 text",
-                path=self.path,
-                line=lines.number(lines.raw.count(b"\n", 0, bad)),
-                fix=_SAVE_AS_UTF8,
-            )
-
-    def _unreadable(self, error: OSError) -> DataError:
-        return DataError(f"cannot be read ({error.strerror})", path=self.path)
+    def _require_unchanged(self, descriptor: int) -> None:
+        status = os.fstat(descriptor)
+        stamp = status.st_size, status.st_mtime_ns
+        if self._stamp not in (None, stamp):
+            fix = "Restart the run, and leave the file alone while it lasts."
+            raise DataError("has changed since it was indexed", fix=fix)
+        self._stamp = stamp
 
 
-def _whole_lines(pieces: Iterable[bytes]) -> Iterator[bytes]:
-    """The same bytes, cut behind line ends. A line that is far too long is cut anywhere."""
-    rest = b""
+def split_lines(block: str) -> list[str]:
+    lines = block.removesuffix("\n").split("\n")
+    if "\r" in block or _BOM in block:
+        return [line.rstrip("\r").lstrip(_BOM) for line in lines]
+    return lines
+
+
+def line_starts(block: bytes, encoding: str = "utf-8") -> np.ndarray:
+    """The byte offset of each line in an encoded block."""
+    newline = "\n".encode(encoding)
+    unit = f"u{len(newline)}"
+    ends = np.flatnonzero(np.frombuffer(block, unit)[:-1] == np.frombuffer(newline, unit)[0])
+    return np.append(0, (ends + 1) * len(newline))
+
+
+def _whole_lines(pieces: Iterable[str]) -> Iterator[str]:
+    """The same text, cut behind line ends. A line that is far too long is cut anywhere."""
+    rest = ""
     for piece in pieces:
-        block = rest + piece
-        end = block.rfind(b"\n") + 1
-        end = block.rfind(b"\r", end, -2) + 1 or end  # a later CR may belong to the next LF
-        if not end and len(block) > MAX_LINE_BYTES:
-            end = len(block)
-        if end:
-            yield block[:end]
-        rest = block[end:]
+        text = rest + piece
+        end = text.rfind("\n") + 1
+        end = text.rfind("\r", end, -2) + 1 or end  # a later CR may belong to the next LF
+        if not end and len(text) > MAX_LINE_BYTES:
+            end = len(text)
+        block, rest = text[:end], text[end:]
+        if block:
+            yield _BARE_CR.sub("\n", block) if "\r" in block else block
     if rest:
-        yield rest
+        yield _BARE_CR.sub("\n", rest)
 
 
-def _stamp(descriptor: int) -> tuple[int, int]:
-    status = os.fstat(descriptor)
-    return status.st_size, status.st_mtime_ns
+def _require_text(block: str, number: int) -> None:
+    if ("\0" in block or not block.isascii()) and (bad := _NOT_TEXT.search(block)):
+        problem = f"found byte 0x{ord(bad[0]) & 0xFF:02x}, which is not UTF-8 text"
+        raise DataError(problem, line=number + block.count("\n", 0, bad.start()), fix=_SAVE_AS_UTF8)
+    if len(block) > MAX_LINE_BYTES and block.find("\n", 0, MAX_LINE_BYTES) < 0:
+        problem = f"the line is longer than the limit of {MAX_LINE_BYTES >> 20} MiB"
+        fix = "Check that this is the right file, and that it has line breaks."
+        raise DataError(problem, line=number, fix=fix)

@@ -16,10 +16,10 @@ from fairseq_speech_ext.formats import binary
 from fairseq_speech_ext.formats.arrays.tensors import array_layout, read_array, read_torch_file
 from fairseq_speech_ext.formats.audio.clips import audio_info, open_clip, read_audio
 from fairseq_speech_ext.formats.audio.stream import stream_audio
-from fairseq_speech_ext.formats.kaldi.ark import matrix_bytes
 from fairseq_speech_ext.formats.kaldi.matrix import read_matrix_file
 from fairseq_speech_ext.formats.kaldi.wav_scp import WavScp
 from fairseq_speech_ext.formats.video.frames import read_grey_video, video_info, write_grey_video
+from tests.archives import matrix_bytes
 from tests.formats.samples import FRAMES, SPEECH, sound_bytes, with_index_first
 from tests.support import shared
 

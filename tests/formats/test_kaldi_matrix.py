@@ -1,26 +1,21 @@
 """Matrices, against real Kaldi's files and against kaldiio."""
 
-import io
 import pickle
 import tracemalloc
 
+import kaldiio
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from fairseq_speech_ext import DataError
-from fairseq_speech_ext.formats.kaldi.ark import append_matrix, matrix_bytes
 from fairseq_speech_ext.formats.kaldi.matrix import open_matrix, read_matrix, read_matrix_file
 from fairseq_speech_ext.formats.kaldi.scp import Scp
+from tests.archives import matrix_bytes
 from tests.support import shared
 
 MATRIX = np.random.default_rng(0).normal(size=(20, 5)).astype(np.float32)
-
-
-@pytest.fixture
-def kaldiio():
-    return pytest.importorskip("kaldiio")
 
 
 @pytest.fixture
@@ -81,14 +76,6 @@ def test_ranges_vectors_and_statistics_are_read_as_kaldi_reads_them(folder):
     assert statistics[0].tolist() == [*np.concatenate([*golden_formula()]).sum(axis=0), 35]
 
 
-def test_a_plain_archive_has_the_bytes_that_kaldi_writes():
-    ark = io.BytesIO()
-    matrices = enumerate(golden_formula())
-    offsets = [append_matrix(ark, f"utt{k}", each.astype(np.float32)) for k, each in matrices]
-    assert ark.getvalue() == shared("golden/kaldi/plain.ark").read_bytes()
-    assert offsets == [5, 265, 685]
-
-
 @pytest.mark.parametrize(
     ("array", "options"),
     [
@@ -101,7 +88,7 @@ def test_a_plain_archive_has_the_bytes_that_kaldi_writes():
         (np.arange(-3, 17, dtype=np.int32), {}),
     ],
 )
-def test_every_window_of_an_ark_entry_equals_kaldiios_reading(kaldiio, folder, array, options):
+def test_every_window_of_an_ark_entry_equals_kaldiios_reading(folder, array, options):
     ark, listing = str(folder / "a.data"), folder / "a.scp"
     kaldiio.save_ark(ark, {"a": array[:3], "b": array, "c": array[:2]}, str(listing), **options)
     expected = dict(kaldiio.load_ark(ark))["b"]
@@ -111,16 +98,6 @@ def test_every_window_of_an_ark_entry_equals_kaldiios_reading(kaldiio, folder, a
             found = matrix.rows(start, stop)
             assert found.dtype == expected.dtype and found.flags.writeable
             np.testing.assert_allclose(found, expected[start:stop], atol=2e-6, rtol=0)
-
-
-def test_kaldiio_reads_what_we_compress(kaldiio, folder):
-    matrix = np.column_stack([MATRIX, np.full(20, MATRIX.max()), np.full(20, MATRIX.min())])
-    with open(folder / "a.ark", "wb") as ark:
-        append_matrix(ark, "varied", matrix, compress=True)
-        append_matrix(ark, "flat", np.full((9, 2), 3.0), compress=True)
-    found = dict(kaldiio.load_ark(str(folder / "a.ark")))
-    np.testing.assert_allclose(found["varied"], matrix, atol=np.ptp(matrix) / 126)
-    np.testing.assert_allclose(found["flat"], 3, atol=1e-4)
 
 
 def test_one_list_may_mix_every_format_under_any_suffix(folder):
@@ -143,6 +120,15 @@ def test_text_vectors_keep_their_fractions(folder):
     (folder / "t.ark").write_text("a [ 0 1.5 ]\nb 4 5 6\n")
     assert read(folder, "t.ark:2").tolist() == [0, 1.5]
     assert read(folder, "t.ark:14").tolist() == [4, 5, 6]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [(b"7", [7]), (b"[ ]", []), (b" [\r\n 1 2.5\r\n 3 4 ]\r\nPKL", [[1, 2.5], [3, 4]])],
+)
+def test_text_objects_may_be_tiny_or_saved_on_windows(folder, text, expected):
+    (folder / "t.txt").write_bytes(text)
+    assert read(folder, "t.txt").tolist() == expected
 
 
 def test_a_range_may_overrun_by_three_rows_as_in_kaldi(folder):

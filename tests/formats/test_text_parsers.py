@@ -111,11 +111,10 @@ def test_a_kaldi_table_is_split_as_python_would_in_blocks_of_any_size(path, rows
     path.write_text("\n\n".join(lines), "utf-8")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(text, "_BLOCK_BYTES", 23)
+        patch.setattr("fairseq_speech_ext.formats.kaldi.table._KEYS_AT_ONCE", 2)
         read = KaldiTable(path)
-        columns = [[word.decode() for word in column] for column in read.columns(3)]
     found = [[read.key(row), read.value(row)] for row in range(len(read))]
     assert found == [line.strip().split(None, 1) for line in lines]
-    assert list(zip(*columns)) == [(*line.split()[1:], "") for line in lines]
 
 
 @pytest.mark.parametrize("size", range(1, 9))

@@ -3,8 +3,8 @@
 import numpy as np
 import soundfile
 
-from fairseq_speech_ext.formats.kaldi.ark import append_matrix
 from fairseq_speech_ext.formats.kaldi.table import write_table
+from tests.archives import append_matrix
 
 HOP, WINDOW, LEAD, ENTRIES, PROMPT_WIDTH = 240, 697, 228, 320, 6
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from ...formats.text import TextFile
+from ...formats.text import TextFile, line_starts, split_lines
 from ...problems import STRICT, DataError, Problems
 from ..config import TRANSCRIPT_RATE
 from .manifest import Manifest
@@ -31,15 +31,12 @@ class LabelFile:
         in_memory: bool = False,
         problems: Problems = STRICT,
     ) -> None:
-        blocks = [np.zeros(0, np.int32)]
-        self._text = TextFile(
-            path, in_memory=in_memory, scan=lambda lines: blocks.append(lines.count_words())
-        )
+        self._text = TextFile(path, in_memory=in_memory)
         self.path = self._text.path
         self.vocabulary = vocabulary
         self.rate = rate
         self._closing = vocabulary.dictionary.eos() if append_eos else None
-        counts = np.concatenate(blocks)
+        counts = np.concatenate([np.zeros(0, np.int32), *map(count_tokens, self._text.blocks())])
         self._positions = self._match_rows(counts, manifest)
         if len(manifest.bad_lines):
             rows = np.searchsorted(manifest.lines, manifest.bad_lines)
@@ -95,6 +92,19 @@ class LabelFile:
                 f"{len(unknown) / len(tokens):.1%} of the tokens in {len(rows)} sampled lines "
                 "become <unk>. Check that dictionary, labels and tokenizer belong together."
             )
+
+
+def count_tokens(block: str) -> np.ndarray:
+    """For each line of a block. On cluster ids, NumPy is several times faster than `str.split`."""
+    if not block.isascii():
+        return np.array([len(line.split()) for line in split_lines(block)], np.int32)
+    raw = block.encode()
+    in_token = np.frombuffer(raw + b" ", np.uint8) > ord(" ")
+    ends_token = (in_token[:-1] > in_token[1:]).view(np.uint8)
+    starts = line_starts(raw)
+    # Adding 16 bits is twice as fast, and cannot overflow while lines are short.
+    kind = np.uint16 if np.diff(starts, append=len(raw)).max() < 1 << 16 else np.int32
+    return np.add.reduceat(ends_token, starts, dtype=kind).astype(np.int32)
 
 
 def crop_frame_labels(

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
+from array import array
 from typing import NamedTuple
 
 import numpy as np
 
 from ...formats.folders import base_folder
-from ...formats.lines import Lines
 from ...formats.table import split_fields, whole_number
 from ...formats.text import TextFile
 from ...problems import STRICT, DataError, Problems
@@ -17,7 +17,6 @@ from ...training.fairseq_patches import launch_directory
 _FIELDS = 5
 _LAYOUT = "Give each row: id, video path, audio path, video frames, audio samples."
 _ROWS_THAT_LOCATE_THE_ROOT = 20
-_BAD, _NO_ROW = -1, -2  # in place of a frame count
 
 
 class Row(NamedTuple):
@@ -34,15 +33,29 @@ class Manifest:
     """
 
     def __init__(self, path: str, problems: Problems = STRICT) -> None:
-        self.path, self._problems = os.path.abspath(path), problems
-        self._listed_root: str | None = None
-        blocks = [np.zeros(0, np.int64)]
-        self._text = TextFile(path, scan=lambda lines: blocks.append(self._scan(lines)))
-        frames = np.concatenate(blocks)
-        self.lines = np.flatnonzero(frames >= 0) + 1
-        self.bad_lines = np.flatnonzero(frames == _BAD) + 1
-        self.frames = frames[frames >= 0]
-        self.root = self._locate(os.path.expanduser(self._listed_root or ""))
+        self.path, self._text = os.path.abspath(path), TextFile(path)
+        root: str | None = None
+        lines, frames, bad_lines = array("q"), array("q"), array("q")
+        for number, line in enumerate(self._text, 1):
+            fields = split_fields(line)
+            if not any(fields):
+                continue
+            if root is None and not any(fields[1:]):
+                root = fields[0]
+                continue
+            if number == 1:  # otherwise the root line is there, if only empty
+                problem = "found tab-separated fields where the root folder belongs"
+                fix = "Start the file with the folder that its paths are relative to, or with '/'."
+                problems.reject(DataError(problem, path=self.path, line=number, fix=fix))
+            root = root or ""
+            try:
+                frames.append(_frame_count(fields, line))
+                lines.append(number)
+            except DataError as error:
+                problems.reject(error.at(self.path, number))
+                bad_lines.append(number)
+        self.lines, self.frames, self.bad_lines = map(np.array, (lines, frames, bad_lines))
+        self.root = self._locate(os.path.expanduser(root or ""))
 
     def __len__(self) -> int:
         return len(self.frames)
@@ -57,54 +70,6 @@ class Manifest:
     def _below_root(self, path: str) -> str:
         return path if path.startswith("/") else self.root + path  # os.path.join is slow
 
-    def _scan(self, lines: Lines) -> np.ndarray:
-        """Each line's frame count. Only lines that are not plain rows are parsed one by one."""
-        tabs = lines.separators("\t")
-        video, audio, frames_at, samples = (tabs.span(place)[1] for place in range(4))
-        frames = lines.numbers(frames_at, samples - 1)
-        paths = np.stack([video, audio])
-        has_path = (lines.ink[paths] & (lines.data.take(paths, mode="clip") != ord('"'))).any(0)
-        plain = (tabs.counts == _FIELDS - 1) & (frames >= 0) & has_path
-        if self._listed_root is None:
-            plain[: np.argmax(plain) + 1] = False  # the first row ends the search for it
-        for line in np.flatnonzero(~plain).tolist():
-            try:
-                frames[line] = self._parse(lines[line], lines.number(line))
-            except DataError as error:
-                self._problems.reject(error)
-                frames[line] = _BAD
-        return frames
-
-    def _parse(self, line: str, number: int) -> int:
-        fields = split_fields(line)
-        if not any(fields):
-            return _NO_ROW
-        if self._listed_root is None:
-            if not any(fields[1:]):
-                self._listed_root = fields[0]
-                return _NO_ROW
-            self._listed_root = ""
-            if number == 1:  # otherwise the root line is there, but empty
-                problem = "found tab-separated fields where the root folder belongs"
-                fix = "Start the file with the folder that its paths are relative to, or with '/'."
-                self._problems.reject(DataError(problem, path=self.path, line=number, fix=fix))
-        while len(fields) > _FIELDS and not fields[-1]:
-            fields.pop()
-        count = whole_number(fields[-2]) if len(fields) >= _FIELDS else None
-        # The original takes the last field but one, which an added column can make the wrong one.
-        if len(fields) < _FIELDS or whole_number(fields[3]) not in (count, None):
-            problem = (
-                f"found {len(fields)} tab-separated fields in {line[:80]!r}, expected {_FIELDS}"
-            )
-            raise DataError(problem, path=self.path, line=number, fix=_LAYOUT)
-        if count is None or count < 0:
-            problem = f"the frame count is {fields[-2][:80]!r}, expected a whole number"
-        elif not (fields[1] or fields[2]):
-            problem = "has neither a video path nor an audio path"
-        else:
-            return count
-        raise DataError(problem, path=self.path, line=number, item=fields[0][:80], fix=_LAYOUT)
-
     def _locate(self, root: str) -> str:
         """The absolute root, with a final slash."""
         if not os.path.isabs(root):
@@ -113,3 +78,22 @@ class Manifest:
             names = [os.path.join(root, path) for path in paths if path[:1] not in ("", "/")]
             root = os.path.join(base_folder(names, launch_directory(), self.path), root)
         return os.path.join(os.path.abspath(root), "")
+
+
+def _frame_count(fields: list[str], line: str) -> int:
+    while len(fields) > _FIELDS and not fields[-1]:
+        fields.pop()
+    count = whole_number(fields[-2]) if len(fields) >= _FIELDS else None
+    # The original takes the last field but one, which an added column can make the wrong one.
+    if len(fields) != _FIELDS and (
+        len(fields) < _FIELDS or whole_number(fields[3]) not in (count, None)
+    ):
+        problem = f"found {len(fields)} tab-separated fields in {line[:80]!r}, expected {_FIELDS}"
+        raise DataError(problem, fix=_LAYOUT)
+    if count is None or count < 0:
+        problem = f"the frame count is {fields[-2][:80]!r}, expected a whole number"
+    elif not (fields[1] or fields[2]):
+        problem = "has neither a video path nor an audio path"
+    else:
+        return count
+    raise DataError(problem, item=fields[0][:80], fix=_LAYOUT)

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import io
 import os
-import selectors
 import subprocess
-from collections.abc import Iterator
-from typing import Any, BinaryIO
+import tempfile
+from typing import BinaryIO
 
 from ...problems import DataError
 from ..binary import require_readable
@@ -17,42 +16,26 @@ _KEPT_COMPLAINT = 300
 
 
 def command_output(command: str, folder: str) -> BinaryIO:
-    output, said = io.BytesIO(), b""
+    output = io.BytesIO()
     # Without pipefail, `flac ... | sox ... |` would hide a failure of its first program.
-    with subprocess.Popen(
-        ["bash", "-o", "pipefail", "-c", command],
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        cwd=folder,
-    ) as process:
+    arguments = ["bash", "-o", "pipefail", "-c", command]
+    with (
+        tempfile.TemporaryFile() as log,
+        subprocess.Popen(
+            arguments, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=log, cwd=folder
+        ) as process,
+    ):
         try:
-            for pipe, piece in _pieces(process.stdout, process.stderr):
-                if pipe is process.stdout:
-                    require_readable(output.tell() + len(piece))
-                    output.write(piece)
-                else:
-                    said = (said + piece)[-_KEPT_COMPLAINT:]
+            while process.stdout and (piece := process.stdout.read(_PIECE_BYTES)):
+                require_readable(output.tell() + len(piece))
+                output.write(piece)
         except BaseException:
             process.kill()  # its children end when their pipes close
             raise
-    if process.returncode:
-        complaint = said.decode(errors="replace").strip()
-        raise DataError(
-            f"ended with status {process.returncode}{f' ({complaint})' if complaint else ''}",
-            fix="Run the command by hand to see why.",
-        )
+        if status := process.wait():
+            log.seek(max(0, log.seek(0, os.SEEK_END) - _KEPT_COMPLAINT))
+            said = log.read().decode(errors="replace").strip()
+            problem = f"ended with status {status}{f' ({said})' if said else ''}"
+            raise DataError(problem, fix="Run the command by hand to see why.")
     output.seek(0)
     return output
-
-
-def _pieces(*pipes: Any) -> Iterator[tuple[Any, bytes]]:
-    with selectors.DefaultSelector() as selector:
-        for pipe in pipes:
-            selector.register(pipe, selectors.EVENT_READ)
-        while selector.get_map():
-            for ready, _ in selector.select():
-                if piece := os.read(ready.fd, _PIECE_BYTES):
-                    yield ready.fileobj, piece
-                else:
-                    selector.unregister(ready.fileobj)

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, BinaryIO, NamedTuple
 
+import kaldiio
 import numpy as np
 
 from ...problems import DataError, PathLike
@@ -20,14 +21,11 @@ from ..arrays.npy import read_npy_header
 from ..binary import REPLACE, peek, reading, require_plausible, require_readable
 from .scp import Location, Scp, cut_short, enter_payload, read_exactly, require_bytes
 
-COLUMN_KNOTS = (0, 64, 192, 255)
-"""The bytes of a `CM` matrix that decode to its columns' four stored values."""
-
-_KNOT_WEIGHTS = np.array([np.interp(np.arange(256), COLUMN_KNOTS, row) for row in np.eye(4)])
+_KNOTS = (0, 64, 192, 255)  # the bytes of a `CM` matrix that stand for a column's stored values
+_KNOT_WEIGHTS = np.array([np.interp(np.arange(256), _KNOTS, row) for row in np.eye(4)])
 _PLAIN = {b"FM": ("<f4", 2), b"DM": ("<f8", 2), b"FV": ("<f4", 1), b"DV": ("<f8", 1)}
 _SIZED_INT = np.dtype([("size", "u1"), ("value", "<i4")])
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
-_TEXT_BLOCK_BYTES = 1 << 16
 _FORMAT_FIX = (
     "Point at a Kaldi matrix or vector (FILE or FILE:OFFSET), an HDF5 file or an npy file."
 )
@@ -151,40 +149,38 @@ def _binary(stream: BinaryIO, head: bytes) -> OpenMatrix:
 
 
 def _text(stream: BinaryIO) -> OpenMatrix:
-    text = bytearray(_text_row(stream).lstrip())
-    bracketed, searched = text.startswith(b"["), 0
-    while bracketed and text.find(b"]", searched) < 0:
-        searched = len(text)
-        if searched > limits.MAX_TEXT_MATRIX_BYTES:
-            raise _too_much_text("matrix", limits.MAX_TEXT_MATRIX_BYTES)
-        text += stream.read(_TEXT_BLOCK_BYTES) + _text_row(stream)
-        if len(text) == searched:
+    """Text has no windows, so kaldiio decodes it, from a copy that cannot be taken for a pickle."""
+    rows = _text_rows(stream)
+    text = bytearray(next(rows, b"").lstrip())
+    is_vector = not text.startswith(b"[") or b"]" in text
+    for row in () if is_vector else rows:
+        text += row
+        if b"]" in row:
+            break
+    if text.startswith(b"["):
+        if b"]" not in text:
             raise DataError("is a text matrix without its closing ]", fix=_FORMAT_FIX)
-    end = text.index(b"]") if bracketed else len(text)
-    body = io.BytesIO(memoryview(text)[bracketed:end])
+        # On one line, kaldiio would take [ 0 1.5 ] for integers.
+        text = bytearray(b"[\n") + text[1 : text.index(b"]") + 1]
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about a matrix without rows
-            values = np.loadtxt(body, np.float32 if bracketed else np.int32, None, ndmin=2)
-    except (ValueError, OverflowError) as error:
-        raise DataError(
-            f"is not a text matrix of numbers in rows of one length ({str(error)[:100]})",
-            fix=_FORMAT_FIX,
-        ) from error
-    on_one_line = not searched
-    return _in_memory(values.ravel() if on_one_line or not values.size else values)
+            _, values = next(kaldiio.load_ark(io.BytesIO(b"key      " + text)))
+    except (ValueError, OverflowError, RuntimeError) as error:
+        problem = f"is not a text matrix of numbers in rows of one length ({str(error)[:100]})"
+        raise DataError(problem, fix=_FORMAT_FIX) from error
+    return _in_memory(values.ravel() if is_vector or not values.size else values)
 
 
-def _text_row(stream: BinaryIO) -> bytes:
-    row = stream.readline(limits.MAX_TEXT_ROW_BYTES + 1)
-    if len(row) > limits.MAX_TEXT_ROW_BYTES:
-        raise _too_much_text("row", limits.MAX_TEXT_ROW_BYTES)
-    return row
-
-
-def _too_much_text(what: str, limit: int) -> DataError:
-    problem = f"has a text {what} past the limit of {limit >> 20} MiB"
-    return DataError(problem, fix="Store it in binary form, as copy-feats does.")
+def _text_rows(stream: BinaryIO) -> Iterator[bytes]:
+    size = 0
+    while row := stream.readline(limits.MAX_LINE_BYTES + 1):
+        size += len(row)
+        if len(row) > limits.MAX_LINE_BYTES or size > limits.MAX_TEXT_MATRIX_BYTES:
+            what = "row" if len(row) > limits.MAX_LINE_BYTES else "matrix"
+            problem = f"has a text {what} past the limit, at {size >> 20} MiB"
+            raise DataError(problem, fix="Store it in binary form, as copy-feats does.")
+        yield row
 
 
 def _npy(stream: BinaryIO) -> OpenMatrix:

@@ -8,8 +8,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import BinaryIO, NamedTuple, Optional
 
-import numpy as np
-
 from ...problems import STRICT, ConfigError, DataError, PathLike, Problems
 from ..binary import OUT_OF_MEMORY, REPLACE, open_regular
 from .command_output import command_output
@@ -53,24 +51,8 @@ class Scp(KaldiTable):
         base: PathLike | None = None,
         problems: Problems = STRICT,
     ) -> None:
+        self.base, self._allow_pipes = os.path.abspath(base or os.getcwd()), allow_pipes
         super().__init__(path, problems)
-        self.base = os.path.abspath(base or os.getcwd())
-        first, last = self.value_ends()
-        suspects = np.isin(first, list(b"-|")) | ((last == ord("|")) & (not allow_pipes))
-        good = np.ones(len(self), bool)
-        for position in np.flatnonzero(suspects).tolist():
-            value = self.value(position)
-            if value == "-" or value.startswith("|"):
-                problem = "is standard input or an output pipe"
-                fix = "Name a file, or a command that ends with '|'."
-            elif value.endswith("|") and not allow_pipes:
-                problem = "is a shell command"
-                fix = "If you trust this file, set allow_pipes (--allow-pipes)."
-            else:
-                continue
-            problems.reject(self.error(position, f"{value[:_SHOWN]!r} {problem}", fix))
-            good[position] = False
-        self.keep(good)
 
     @contextmanager
     def open(self, position: int) -> Iterator[tuple[BinaryIO, Location]]:
@@ -99,6 +81,18 @@ class Scp(KaldiTable):
                 fix = f"Relative paths start at the working directory, {self.base}."
             problem = f"{value[:_SHOWN]!r} cannot be read ({error.strerror or error})"
             raise self.error(position, problem, fix) from error
+
+    def _parse(self, fields: list[str]) -> tuple[bytes, str]:
+        key, value = KaldiTable._parse(self, fields)
+        if value == "-" or value[0] == "|":
+            problem = "is standard input or an output pipe"
+            fix = "Name a file, or a command that ends with '|'."
+        elif value[-1] == "|" and not self._allow_pipes:
+            problem = "is a shell command"
+            fix = "If you trust this file, set allow_pipes (--allow-pipes)."
+        else:
+            return key, value
+        raise DataError(f"{value[:_SHOWN]!r} {problem}", item=fields[0], fix=fix)
 
 
 def parse_location(value: str, base: str) -> Location:

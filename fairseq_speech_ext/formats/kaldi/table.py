@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from array import array
 from collections.abc import Iterable
 
 import numpy as np
@@ -10,9 +11,10 @@ import numpy as np
 from ...problems import STRICT, DataError, PathLike, Problems
 from ..atomic import write_lines
 from ..limits import MAX_KEY_BYTES
-from ..lines import Lines, whole_numbers
 from ..table import whole_number
 from ..text import TextFile
+
+_KEYS_AT_ONCE = 10_000  # as Python objects, on their way into the column
 
 
 class KaldiTable:
@@ -23,14 +25,28 @@ class KaldiTable:
 
     def __init__(self, path: PathLike, problems: Problems = STRICT) -> None:
         self.path, self.problems = os.path.abspath(path), problems
-        blocks: list[tuple[np.ndarray, ...]] = []
-        self._text = TextFile(
-            path, in_memory=True, scan=lambda lines: blocks.append(self._scan(lines))
-        )
-        if not any(len(block[0]) for block in blocks):
-            raise DataError("is empty", path=self.path, fix="List at least one utterance.")
-        self.keys, self.lines, self._starts, self._ends = map(np.concatenate, zip(*blocks))
-        self._order = np.argsort(self.keys, kind="stable")
+        self._values = bytearray()  # each ends with LF
+        columns, keys, lines, starts = [], [], array("I"), array("q")
+        for number, line in enumerate(TextFile(path), 1):
+            if not (fields := line.split(None, 1)):
+                continue
+            try:
+                key, value = self._parse(fields)
+            except DataError as error:
+                problems.reject(error.at(self.path, number))
+                continue
+            keys.append(key)
+            lines.append(number)
+            starts.append(len(self._values))
+            self._values += f"{value}\n".encode()
+            if len(keys) == _KEYS_AT_ONCE:
+                columns.append(np.array(keys))
+                keys.clear()
+        if not lines:
+            problem = "is empty or has no usable line"
+            raise DataError(problem, path=self.path, fix="List at least one utterance.")
+        self.keys = np.concatenate([*columns, np.array(keys, "S")])
+        self.lines, self._starts = np.asarray(lines), np.asarray(starts)
         self._refuse_repeats()
 
     def __len__(self) -> int:
@@ -40,35 +56,15 @@ class KaldiTable:
         return self.keys[position].decode()
 
     def value(self, position: int) -> str:
-        return self._text.read(self._starts[position], self._ends[position]).decode()
-
-    def value_ends(self) -> tuple[np.ndarray, np.ndarray]:
-        """The first and the last byte of each value."""
-        content = np.frombuffer(self._text.content or b"", np.uint8)
-        return content[self._starts], content[self._ends - 1]
-
-    def columns(self, count: int) -> list[np.ndarray]:
-        """The values' first words, their second words and so on, in arrays like `keys`.
-
-        A word that is missing is empty, and one that is too long for a key is `?`.
-        """
-        blocks = []
-        for lines in self._text.blocks():
-            first, end = np.searchsorted(self.lines, [lines.number(0), lines.number(len(lines))])
-            rows, words = self.lines[first:end] - lines.number(0), lines.words()
-            block = []
-            for starts, ends in map(words.span, range(1, count + 1)):
-                block.append(lines.column(starts[rows], ends[rows], MAX_KEY_BYTES))
-                block[-1][(ends - starts)[rows] > MAX_KEY_BYTES] = b"?"
-            blocks.append(block)
-        return list(map(np.concatenate, zip(*blocks)))
+        start = self._starts[position]
+        return self._values[start : self._values.index(b"\n", start)].decode()
 
     def find(self, keys: np.ndarray) -> np.ndarray:
         """The position of each of another table's `keys`, or -1."""
         if np.array_equal(keys, self.keys):
             return np.arange(len(self))
-        slots = np.searchsorted(self.keys[self._order], keys)
-        positions = self._order[np.minimum(slots, len(self) - 1)]
+        order = np.argsort(self.keys, kind="stable")
+        positions = order.take(np.searchsorted(self.keys, keys, sorter=order), mode="clip")
         return np.where(self.keys[positions] == keys, positions, -1)
 
     def require(self, keys: np.ndarray, source: PathLike) -> np.ndarray:
@@ -96,35 +92,23 @@ class KaldiTable:
         if not good.any():
             raise DataError("has no usable line", path=self.path)
         if not good.all():
-            columns = (self.keys, self.lines, self._starts, self._ends)
-            self.keys, self.lines, self._starts, self._ends = (column[good] for column in columns)
-            self._order = np.argsort(self.keys, kind="stable")
+            self.keys, self.lines = self.keys[good], self.lines[good]
+            self._starts = self._starts[good]
 
-    def _scan(self, lines: Lines) -> tuple[np.ndarray, ...]:
-        """Keys, line numbers, and the offsets at which values start and end."""
-        words = lines.words()
-        keys = lines.column(*words.span(0), MAX_KEY_BYTES)
-        good = (words.counts > 1) & (keys != b"")
-        for line in np.flatnonzero(~good & (words.counts > 0)).tolist():
-            problem, fix = (
-                f"found only {lines[line].strip()[:80]!r}",
-                "Separate the two with a space.",
-            )
-            if words.counts[line] > 1:
-                problem, fix = f"found a key of more than {MAX_KEY_BYTES} bytes", "Shorten the key."
-            problem += ", expected a key and a value"
-            self.problems.reject(
-                DataError(problem, path=self.path, line=lines.number(line), fix=fix)
-            )
-        starts, ends = lines.offset + words.span(1)[0], lines.offset + words.span(-1)[1]
-        rows = np.flatnonzero(good)
-        return keys[rows], lines.number(0) + rows, starts[rows], ends[rows]
+    def _parse(self, fields: list[str]) -> tuple[bytes, str]:
+        if len(fields) < 2:
+            problem, fix = f"found only {fields[0][:80]!r}", "Separate the two with a space."
+        elif len(key := fields[0].encode()) > MAX_KEY_BYTES:
+            problem, fix = f"found a key of more than {MAX_KEY_BYTES} bytes", "Shorten the key."
+        else:
+            return key, fields[1].rstrip()
+        raise DataError(f"{problem}, expected a key and a value", fix=fix)
 
     def _refuse_repeats(self) -> None:
-        ordered = self.keys[self._order]
-        good = np.ones(len(self), bool)
+        order = np.argsort(self.keys, kind="stable")
+        ordered, good = self.keys[order], np.ones(len(self), bool)
         for slot in np.flatnonzero(ordered[1:] == ordered[:-1]).tolist():
-            first, second = self._order[slot : slot + 2]
+            first, second = order[slot : slot + 2]
             problem = f"repeats the key of line {self.lines[first]}"
             self.problems.reject(self.error(second, problem, "Keep one of the lines."))
             good[second] = False
@@ -133,9 +117,8 @@ class KaldiTable:
 
 def read_counts(table: KaldiTable) -> np.ndarray:
     """The values of a table such as `utt2num_frames`; -1 for one that was reported."""
-    words, surplus = table.columns(2)
-    counts = np.where(surplus == b"", whole_numbers(words), -1)
-    for position in np.flatnonzero(counts < 0).tolist():
+    counts = np.full(len(table), -1)
+    for position in range(len(table)):
         value = table.value(position)
         if (count := whole_number(value)) is not None and count >= 0:
             counts[position] = count

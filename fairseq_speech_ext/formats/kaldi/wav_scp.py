@@ -12,7 +12,7 @@ import numpy as np
 
 from ...problems import STRICT, DataError, PathLike, Problems
 from ..audio.clips import AudioInfo, OpenAudio
-from ..lines import whole_numbers
+from ..limits import MAX_KEY_BYTES
 from .scp import Scp, parse_location
 from .sound import open_sound
 from .table import KaldiTable, write_table
@@ -130,27 +130,17 @@ def write_segments(path: PathLike, segments: Iterable[Segment]) -> None:
 
 
 def _check_segments(table: KaldiTable) -> np.ndarray:
-    """Each row's recording. Only rows that are not plainly right are parsed one by one."""
-    recordings, first, last, channels, surplus = table.columns(5)
-    start, end = _plain_seconds(first), _plain_seconds(last)
-    good = (start >= 0) & ((last == b"-1") | (end > start)) & (surplus == b"")
-    good &= (channels == b"") | (whole_numbers(channels) >= 0)
-    for position in np.flatnonzero(~good).tolist():
+    """Leave out the bad rows, and return the recording of each other one."""
+    recordings, good = [], np.ones(len(table), bool)
+    for position in range(len(table)):
         try:
-            _parse_segment(table, position)
-            good[position] = True
+            recording = _parse_segment(table, position).recording
+            recordings.append(recording[: MAX_KEY_BYTES + 1].encode())  # a longer one is no key
         except DataError as error:
             table.problems.reject(error)
+            good[position] = False
     table.keep(good)
-    return recordings[good]
-
-
-def _plain_seconds(column: np.ndarray) -> np.ndarray:
-    """The value of each cell that is digits with at most one point, and -1 for the others."""
-    cells = column.view(np.uint8).reshape(len(column), column.itemsize)
-    digits, points = (cells - ord("0") < 10).sum(1), (cells == ord(".")).sum(1)
-    plain = (digits > 0) & (points < 2) & (digits + points == np.count_nonzero(cells, axis=1))
-    return np.where(plain, column, b"-1").astype(np.float64)
+    return np.array(recordings)
 
 
 def _parse_segment(table: KaldiTable, position: int) -> Segment:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from array import array
 from pathlib import Path
 
 import numpy as np
 
 from ...formats.folders import listed_path
-from ...formats.lines import Lines
 from ...formats.table import unquote, whole_number
 from ...formats.text import TextFile
 from ...problems import STRICT, DataError, PathLike, Problems
@@ -40,13 +40,22 @@ class ClipList:
     """A list as NumPy columns. `num_domains` bounds the speakers, unless it is 0."""
 
     def __init__(self, path: Path, num_domains: int = 0, problems: Problems = STRICT) -> None:
-        self.path, self._problems = path, problems
-        self._working = launch_directory()
+        self.path, self._working = path, launch_directory()
         self._names = bytearray()
-        limit = num_domains or _MAX_SPEAKERS
-        blocks = [np.zeros((4, 0), np.int64)]
-        TextFile(path, scan=lambda lines: blocks.append(self._scan(lines, limit)))
-        self.lines, self.speakers, self._starts, self._ends = np.concatenate(blocks, axis=1)
+        lines, speakers, ends = array("q"), array("q"), array("q", [0])
+        for number, line in enumerate(TextFile(path), 1):
+            if not line.strip().strip(_EMPTY_CELLS):
+                continue
+            try:
+                name, speaker = _parse_clip(line, num_domains or _MAX_SPEAKERS)
+            except DataError as error:
+                problems.reject(error.at(path, number))
+                continue
+            self._names += name.encode()
+            lines.append(number)
+            speakers.append(speaker)
+            ends.append(len(self._names))
+        self.lines, self.speakers, self._ends = map(np.array, (lines, speakers, ends))
         if not len(self):
             raise DataError("lists no clips", path=path, fix="Add lines of the form path|speaker.")
         self._by_speaker = np.argsort(self.speakers, kind="stable")
@@ -57,7 +66,7 @@ class ClipList:
 
     def name(self, row: int) -> str:
         """The path as it is written."""
-        return self._names[self._starts[row] : self._ends[row]].decode()
+        return self._names[self._ends[row] : self._ends[row + 1]].decode()
 
     def audio_path(self, row: int) -> str:
         """A relative path starts at the working directory or, failing that, beside the list."""
@@ -67,44 +76,16 @@ class ClipList:
         first, end = np.searchsorted(self._sorted_speakers, [speaker, speaker + 1])
         return self._by_speaker[first:end]
 
-    def _scan(self, lines: Lines, limit: int) -> np.ndarray:
-        """Line numbers, speakers and names' spans. Only unusual lines are parsed one by one."""
-        bars, behind_bars = lines.separators("|").span(-1)
-        speakers = lines.numbers(behind_bars, lines.words().span(-1)[1])
-        plain = (speakers >= 0) & (speakers < limit) & (bars > lines.starts)
-        plain &= lines.ink[lines.starts] & lines.ink[bars - 1] & (lines.data[bars - 1] != ord('"'))
-        starts, ends = len(self._names) + lines.starts, len(self._names) + bars
-        self._names += lines.raw
-        for line in np.flatnonzero(~plain).tolist():
-            speakers[line] = -1
-            if lines[line].strip().strip(_EMPTY_CELLS):
-                try:
-                    name, speakers[line] = self._parse(lines[line], lines.number(line), limit)
-                except DataError as error:
-                    self._problems.reject(error)
-                    continue
-                starts[line], ends[line] = len(self._names), len(self._names) + len(name)
-                self._names += name
-        numbers = lines.number(0) + np.arange(len(lines))
-        return np.stack([numbers, speakers, starts, ends])[:, speakers >= 0]
 
-    def _parse(self, line: str, number: int, limit: int) -> tuple[bytes, int]:
-        parts = line.rstrip(_EMPTY_CELLS).rpartition("|")
-        name, _, field = (unquote(part.strip()) for part in parts)
-        speaker = whole_number(field)
-        if not name or speaker is None:
-            raise DataError(
-                f"found {line[-120:]!r}, expected path|speaker",
-                path=self.path,
-                line=number,
-                fix="End each line with a bar and the speaker's number, counted from 0.",
-            )
-        if not 0 <= speaker < limit:
-            raise DataError(
-                f"found speaker {speaker}, expected 0 to {limit - 1}",
-                path=self.path,
-                line=number,
-                item=name[-200:],
-                fix="Number the speakers from 0, and set num_domains to their count.",
-            )
-        return name.encode(), speaker
+def _parse_clip(line: str, limit: int) -> tuple[str, int]:
+    parts = line.rstrip(_EMPTY_CELLS).rpartition("|")
+    name, _, field = map(unquote if '"' in line else str.strip, parts)
+    speaker = whole_number(field)
+    if not name or speaker is None:
+        fix = "End each line with a bar and the speaker's number, counted from 0."
+        raise DataError(f"found {line[-120:]!r}, expected path|speaker", fix=fix)
+    if not 0 <= speaker < limit:
+        problem = f"found speaker {speaker}, expected 0 to {limit - 1}"
+        fix = "Number the speakers from 0, and set num_domains to their count."
+        raise DataError(problem, item=name[-200:], fix=fix)
+    return name, speaker

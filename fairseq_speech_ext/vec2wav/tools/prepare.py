@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import kaldiio
 import numpy as np
 from tqdm import tqdm
 
@@ -15,7 +16,6 @@ from ...data.draws import keyed_generator
 from ...formats.arrays.tensors import write_npy
 from ...formats.atomic import as_utf8, atomic_folder, write_lines
 from ...formats.audio.clips import read_audio
-from ...formats.kaldi.ark import append_matrix, matrix_bytes
 from ...formats.kaldi.matrix import read_matrix
 from ...formats.kaldi.scp import Scp
 from ...formats.kaldi.table import as_key, write_table
@@ -43,6 +43,7 @@ logger = logging.getLogger(__name__)
 _GROUPS = 2
 _FITTED_FRAMES = 200_000  # over an hour of speech
 _DEVIATION_FLOOR = 1e-20
+_SPEECH_FEATURE = 2  # Kaldi's compression method with a byte for each value
 
 
 def write_kaldi_folder(
@@ -79,7 +80,7 @@ def write_kaldi_folder(
             for writer in writers.values():
                 writer.write("vqidx", writer.nearest_tokens(codebook))
         write_npy(folder / CODEBOOK_FILE, codebook)
-        (folder / "cmvn.ark").write_bytes(matrix_bytes(statistics))
+        kaldiio.save_mat(str(folder / "cmvn.ark"), statistics)
         write_lines(folder / SETTINGS_FILE, [json.dumps(extractors.settings, indent=2)])
         for writer in writers.values():
             writer.point_at_final_folder()
@@ -129,15 +130,15 @@ class _SplitWriter:
                 self._frames.append(len(mel))
                 yield (mel - mean) / deviation
 
-        self.write("mel", normalised(), compress=True)
+        self.write("mel", normalised(), _SPEECH_FEATURE)
         write_table(self.folder / "utt2num_frames", zip(self._keys, self._frames))
 
-    def write(self, kind: str, matrices: Iterable[np.ndarray], *, compress: bool = False) -> None:
+    def write(self, kind: str, matrices: Iterable[np.ndarray], method: int | None = None) -> None:
+        self._offsets[kind] = []
         with open(self.folder / f"{kind}.ark", "wb") as ark:
-            self._offsets[kind] = [
-                append_matrix(ark, key, matrix, compress=compress)
-                for matrix, key in zip(matrices, self._keys)
-            ]
+            for matrix, key in zip(matrices, self._keys):
+                self._offsets[kind].append(ark.tell() + len(f"{key} ".encode()))
+                kaldiio.save_ark(ark, {key: matrix.astype(np.float32)}, compression_method=method)
         self._write_scp(kind, Path())
 
     def point_at_final_folder(self) -> None:
