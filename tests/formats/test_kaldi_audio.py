@@ -1,6 +1,7 @@
 import io
 import tracemalloc
 
+import kaldiio
 import numpy as np
 import pytest
 import soundfile
@@ -64,7 +65,7 @@ def test_every_encoding_is_scaled_by_what_it_is(tmp_path, place, kind, subtype):
 
 
 def test_audio_that_kaldiio_wrote_is_read(tmp_path):
-    kaldiio, scp = pytest.importorskip("kaldiio"), tmp_path / "wav.scp"
+    scp = tmp_path / "wav.scp"
     for options in {}, {"write_function": "soundfile"}:
         kaldiio.save_ark(str(tmp_path / "a.ark"), {"u": (RATE, RAMP)}, str(scp), **options)
         np.testing.assert_array_equal(WavScp(scp).read(0, RATE) * 32768, RAMP)

@@ -4,6 +4,7 @@ import dataclasses
 import shutil
 from argparse import Namespace
 
+import kaldiio
 import numpy as np
 import pytest
 import soundfile
@@ -71,7 +72,7 @@ def test_mels_are_normalised_by_the_training_splits_statistics(prepared, recordi
 
 
 def test_kaldiio_reads_the_prepared_folder(prepared):
-    kaldiio, item = pytest.importorskip("kaldiio"), items(prepared, "valid")[0]
+    item = items(prepared, "valid")[0]
     for kind in "mel", "vqidx", "prompt":
         stored = kaldiio.load_scp(f"{prepared}/valid/{kind}.scp")[item["utt_id"]]
         np.testing.assert_allclose(stored[: len(item[kind])], item[kind], atol=1e-5)

@@ -4,6 +4,7 @@ import pickle
 import random
 import tracemalloc
 
+import kaldiio
 import numpy as np
 import pytest
 import soundfile
@@ -275,7 +276,7 @@ def test_segments_pipes_and_paths_of_ones_own(tmp_path):
 def test_compressed_tokens_are_rounded(tmp_path):
     folder, exact = write_split(tmp_path, [320]), tokens(320)
     ark, scp = str(folder / "cm2.ark"), str(folder / "vqidx.scp")
-    pytest.importorskip("kaldiio").save_ark(ark, {"u0": exact}, scp, compression_method=3)
+    kaldiio.save_ark(ark, {"u0": exact}, scp, compression_method=3)
     np.testing.assert_array_equal(load(tmp_path)[0]["vqidx"], exact)
 
 
