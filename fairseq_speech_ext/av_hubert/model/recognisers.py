@@ -34,7 +34,7 @@ def _target_dictionary(task: Any) -> Dictionary:
 def _encoder(config: FineTuningConfig, task: Any, classes: int | None = None) -> FineTunedEncoder:
     if config.w2v_path is None or config.w2v_args is not None:
         return FineTunedEncoder(config, task, classes)
-    with citing_checkpoint(config.w2v_path, spare=(DataError,)):
+    with citing_checkpoint(config.w2v_path, passthrough=(DataError,)):
         return FineTunedEncoder(config, task, classes)
 
 
