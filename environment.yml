@@ -16,6 +16,7 @@ dependencies:
   - tqdm
   - pip
   - pip:
+      - av>=12
       - editdistance
       - google-crc32c
       - kaldiio>=2.18
@@ -27,7 +28,6 @@ dependencies:
       - soxr
       - webencodings
       # The extras; `encoder` is transformers.
-      - av
       - h5py
       - jinja2
       - kaldi-native-fbank

@@ -27,7 +27,6 @@ _MODULES = {
     "core.show.tracks": "tools.show.tracks",
     "core.task": "training.task",
     "errors": "problems",
-    "formats.audio": "formats.audio.clips",
 }
 # A task's attribute, and the module beside the task and the name in it that stand for it.
 _BESIDE_A_TASK = {

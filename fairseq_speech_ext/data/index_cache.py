@@ -21,7 +21,7 @@ CACHE_VARIABLE = "FAIRSEQ_SPEECH_EXT_CACHE"
 UNKNOWN = 0
 """The stamp of something whose changes cannot be noticed. It is read at every start."""
 
-_VERSION = 1
+_VERSION = 2
 _BLOCK = 1 << 14  # files whose rows are Python objects at one time
 
 Columns = list[np.ndarray]

@@ -105,7 +105,7 @@ def test_audio_is_read_whole_and_refused_when_cut(tmp_path, encoding):
     path.write_bytes(content)
     expected = soundfile.read(path, audio_info(path).samples, dtype="float32")[0]
     for read in (whole, streamed, by_scp):
-        np.testing.assert_allclose(read(path), expected, atol=1e-6)
+        np.testing.assert_allclose(read(path), expected, atol=1e-5 if "MP3" in encoding else 1e-6)
     with open_clip(path) as clip:
         for start in (9000, 100):
             window = clip.read(16000, start, start + 500)

@@ -254,3 +254,12 @@ def test_a_folder_that_cannot_serve_is_refused_at_once(tmp_path):
     add_clip(tmp_path, noise(100))
     with pytest.raises(DataError, match=r"a\.flac and a\.wav share labels"):
         load(tmp_path)
+
+
+def test_any_audio_with_labels_is_a_clip_and_a_copy_or_a_source_is_not(tmp_path):
+    add_clip(tmp_path, noise(9000))
+    folder = tmp_path / "train"
+    for name in ("a.mp3", "b.mp3", "chapter.mp3"):
+        soundfile.write(folder / name, noise(9000), RATE)
+    (folder / "b_se.pth").write_bytes((folder / "a_se.pth").read_bytes())
+    assert len(load(tmp_path)) == 2

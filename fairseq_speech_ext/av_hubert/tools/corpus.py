@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...formats.audio.soundtrack import VIDEO_SUFFIXES
+from ...formats.audio.suffixes import AUDIO_SUFFIXES, choose_recordings
 from ...formats.folders import find_files
 from ...formats.table import read_table
 from ...formats.text import TextFile
 from ...problems import ConfigError, DataError, nearest_hint
-from ...tools.corpus.recordings import AUDIO_SUFFIXES
 
 _TABLE = "transcripts.tsv"
 _LRS3_TEXT = "Text:"
@@ -38,6 +38,9 @@ class Media:
         prefix = f"{subfolder}/" if self._has_folder else ""
         # Of several files with one id, the last wins, and that is the one with the usual suffix.
         names = find_files(source / prefix, suffixes)
+        if subfolder == "audio":  # outside audio/, a video file is the picture
+            sounds = (n for n in names if prefix or not n.lower().endswith(VIDEO_SUFFIXES))
+            names = choose_recordings(sounds)
         names.sort(key=lambda name: name.endswith(self._usual_suffix))
         self.paths = {name.rpartition(".")[0]: prefix + name for name in names}
 

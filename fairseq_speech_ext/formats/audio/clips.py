@@ -1,4 +1,4 @@
-"""Audio files of any encoding that libsndfile reads, as mono float32 in [-1, 1]."""
+"""Audio of any encoding, in a file or a part of a stream, as mono float32 in [-1, 1]."""
 
 from __future__ import annotations
 
@@ -8,30 +8,34 @@ import io
 import logging
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from typing import BinaryIO
 
 import numpy as np
 import soundfile
 import soxr
 
-from ...problems import PathLike
+from ...problems import DataError, PathLike
+from .. import limits
 from ..atomic import atomic_file, write_bytes
-from ..binary import reading, require_readable
-from .plain_wav import INT16_SCALE
-from .sound import AudioInfo, Sound, decoded_sound, ends_early, plain_sound
+from ..binary import REPLACE, reading, require_readable
+from .compressed import open_compressed
+from .decoder import BLOCK_VALUES, AudioInfo, Decoder, Section
+from .lossless import open_plain_wav, open_with_libsndfile
 
 logger = logging.getLogger(__name__)
 
-_BLOCK_SAMPLES = 1 << 16
+INT16_SCALE = 32768
 
 
 class OpenAudio:
     """Some samples and channels of an open recording."""
 
-    def __init__(self, sound: Sound, samples: range, channels: range) -> None:
-        self._sound, self._samples, self._channels = sound, samples, channels
+    def __init__(self, decoder: Decoder, samples: range, channels: range) -> None:
+        self._decoder, self._samples, self._channels = decoder, samples, channels
         self._resampled: dict[int, np.ndarray] = {}
-        self.info = AudioInfo(len(samples), sound.info.rate, len(channels))
+        self.info = AudioInfo(len(samples), decoder.info.rate, len(channels))
+        self.subtype = decoder.subtype
 
     def read(self, rate: int, start: int = 0, stop: int | None = None) -> np.ndarray:
         """Samples [start, stop) at `rate`; a window past the end is cut short.
@@ -42,50 +46,85 @@ class OpenAudio:
         if self.info.channels > 1:
             log_once(f"mixing audio with {self.info.channels} channels down to mono")
         if rate == self.info.rate:
-            return self._read(self._samples[start:stop], to_the_end=stop is None)
+            return mix_down(self._stored(self._samples[start:stop]))
         if rate not in self._resampled:
             log_once(f"resampling {self.info.rate} Hz audio to {rate} Hz")
             require_readable(4 * self.info.samples_at(rate))
-            whole = self._read(self._samples, to_the_end=True)
-            self._resampled[rate] = soxr.resample(whole, self.info.rate, rate)
+            self._resampled[rate] = soxr.resample(self.read(self.info.rate), self.info.rate, rate)
         return self._resampled[rate][start:stop].copy()
 
     def blocks(self) -> Iterator[np.ndarray]:
-        """All samples at their own rate, in bounded memory."""
-        for start in range(0, len(self._samples), _BLOCK_SAMPLES):
-            window = self._samples[start : start + _BLOCK_SAMPLES]
-            yield (block := self._read(window, to_the_end=True))
-            if len(block) < len(window):
-                return
+        """All samples as `Decoder.read` gives them, in bounded memory."""
+        step = BLOCK_VALUES // self._decoder.info.channels
+        for start in range(0, len(self._samples), step):
+            yield self._stored(self._samples[start : start + step])
 
     def require_end(self) -> None:
         """Decode the last sample, if nothing else shows that the file is whole."""
-        if self._sound.is_compressed:
-            self._sound.read(self._samples[-1:], self._channels)
+        if self._decoder.may_be_cut:
+            self._stored(self._samples[-1:])
 
-    def _read(self, window: range, *, to_the_end: bool) -> np.ndarray:
-        """Only a caller that wants all that there is may get fewer samples than `info` says."""
-        samples = self._sound.read(window, self._channels)
-        ends_with_file = to_the_end and self._samples.stop == self._sound.info.samples
-        if len(samples) < len(window) and not ends_with_file:
-            raise ends_early(self._sound.info.samples)
-        return samples
+    def _stored(self, window: range) -> np.ndarray:
+        if not window:
+            return np.zeros((0, 1), np.float32)
+        length, rate, channels = self._decoder.info
+        if len(window) > limits.MAX_READ_SECONDS * rate:
+            raise DataError(
+                f"needs {len(window) / rate / 3600:.1f} hours of audio in one read, and the limit "
+                f"is {limits.MAX_READ_SECONDS // 3600}",
+                fix="Cut it into shorter pieces, or store it at the task's rate and read segments.",
+            )
+        require_readable(4 * len(window) * channels)
+        block = self._decoder.read(window.start, window.stop)
+        if len(block) < len(window):
+            raise DataError(f"ends before the {length} samples that its header states", fix=REPLACE)
+        return block if len(self._channels) == channels else block[:, self._channels]
+
+
+@contextmanager
+def open_decoder(stream: BinaryIO, start: int, size: int) -> Iterator[Decoder]:
+    """The audio in the `size` bytes from `start`. Its content picks the decoder, not its name."""
+    section = Section(stream, start, size)
+    try:
+        with ExitStack() as stack:
+            decoder = (
+                open_plain_wav(section)
+                or open_with_libsndfile(section, stack)
+                or open_compressed(section, stack)
+                or open_with_libsndfile(section, stack, lossy=True)  # MP3 of a free bit rate
+            )
+            if decoder is None:
+                raise DataError(
+                    f"cannot be read as audio ({size} bytes: no known format, or no sound in it)",
+                    fix="Convert it to WAV or FLAC, or leave it out.",
+                )
+            samples, rate, channels = decoder.info
+            if not samples:
+                raise DataError(f"holds no samples ({rate} Hz, {channels} channels)", fix=REPLACE)
+            if not limits.MIN_SAMPLE_RATE <= rate <= limits.MAX_SAMPLE_RATE:
+                raise DataError(
+                    f"has a sample rate of {rate} Hz, expected {limits.MIN_SAMPLE_RATE} to "
+                    f"{limits.MAX_SAMPLE_RATE}",
+                    fix=REPLACE,
+                )
+            yield decoder
+    finally:
+        if section.failure:
+            raise section.failure
 
 
 @contextmanager
 def open_clip(path: PathLike) -> Iterator[OpenAudio]:
     """For the length and the samples from one opening. Failures become `DataError`."""
-    with reading(path, "audio", buffering=0) as stream:
-        size = stream.seek(0, os.SEEK_END)
-        if plain := plain_sound(stream, 0, size):
-            yield _whole(plain)
-        else:
-            with decoded_sound(stream, 0, size) as sound:
-                yield _whole(sound)
+    with (
+        reading(path, "audio", buffering=0) as stream,
+        open_decoder(stream, 0, stream.seek(0, os.SEEK_END)) as decoder,
+    ):
+        yield OpenAudio(decoder, range(decoder.info.samples), range(decoder.info.channels))
 
 
 def audio_info(path: PathLike) -> AudioInfo:
-    """Read the header, and see that the file is not cut short."""
+    """The true length, rate and channels of a file that is not cut short."""
     with open_clip(path) as clip:
         clip.require_end()
         return clip.info
@@ -95,6 +134,20 @@ def read_audio(path: PathLike, rate: int, *, start: int = 0, stop: int | None = 
     """See `OpenAudio.read`."""
     with open_clip(path) as clip:
         return clip.read(rate, start, stop)
+
+
+def mix_down(block: np.ndarray) -> np.ndarray:
+    """Finite float32 [T] from what `Decoder.read` gives. Integers scale as in libsndfile."""
+    mono = block.shape[1] == 1
+    if block.dtype.kind == "i":
+        samples = np.multiply(block, np.float32(2.0 ** (1 - 8 * block.itemsize)), dtype=np.float32)
+        return samples[:, 0] if mono else samples.mean(axis=1)
+    with np.errstate(over="ignore", invalid="ignore"):
+        samples = block[:, 0].astype(np.float32) if mono else block.astype(np.float32).mean(axis=1)
+    if not np.abs(samples).max(initial=0) <= limits.MAX_AMPLITUDE:
+        problem = f"holds NaN or infinite samples, or some beyond {limits.MAX_AMPLITUDE:g}"
+        raise DataError(problem, fix=REPLACE)
+    return samples
 
 
 def write_wav(path: PathLike, samples: np.ndarray, rate: int) -> None:
@@ -119,10 +172,6 @@ def open_wav(
                 yield wav
         except (soundfile.LibsndfileError, AssertionError) as error:  # the latter: a short write
             raise OSError(errno.EIO, "Could not write all samples; is the disk full?") from error
-
-
-def _whole(sound: Sound) -> OpenAudio:
-    return OpenAudio(sound, range(sound.info.samples), range(sound.info.channels))
 
 
 @functools.cache

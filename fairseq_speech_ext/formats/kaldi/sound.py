@@ -3,24 +3,18 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import BinaryIO
 
 from ...problems import DataError
-from ..audio.sound import Sound, decoded_sound, plain_sound
+from ..audio.clips import open_decoder
+from ..audio.decoder import Decoder
 from ..binary import peek
 from .scp import Location, enter_payload, require_bytes
 
 
-@contextmanager
-def open_sound(stream: BinaryIO, location: Location) -> Iterator[Sound]:
-    start, size = _extent(stream, location)
-    if plain := plain_sound(stream, start, size):
-        yield plain
-    else:
-        with decoded_sound(stream, start, size) as sound:
-            yield sound
+def open_sound(stream: BinaryIO, location: Location) -> AbstractContextManager[Decoder]:
+    return open_decoder(stream, *_extent(stream, location))
 
 
 def _extent(stream: BinaryIO, location: Location) -> tuple[int, int]:

@@ -10,10 +10,10 @@ import numpy as np
 import torch
 
 from ...formats.arrays.tensors import write_npy
+from ...formats.audio.suffixes import AUDIO_SUFFIXES, choose_recordings
 from ...formats.folders import find_files
 from ...pretrained.speech_encoder import DEFAULT_LAYER, SpeechEncoder
 from ...problems import ConfigError, DataError
-from ...tools.corpus.recordings import AUDIO_SUFFIXES
 from ...training.checkpoint import load_task_and_model
 from ..config import MaskedSetTaskConfig
 from ..data.extraction import Settings
@@ -58,7 +58,9 @@ def _list_inputs(inputs: Sequence[Path]) -> Iterator[Path]:
         if not path.is_dir():
             yield path
         # Features beside audio are taken to be that audio's.
-        elif names := find_files(path, FEATURE_SUFFIXES) or find_files(path, AUDIO_SUFFIXES):
+        elif names := find_files(path, FEATURE_SUFFIXES):
+            yield from (path / name for name in names)
+        elif names := choose_recordings(find_files(path, AUDIO_SUFFIXES)):
             yield from (path / name for name in names)
         else:
             raise DataError("holds neither features nor audio", path=path, fix="Correct the path.")

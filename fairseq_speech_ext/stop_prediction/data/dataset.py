@@ -17,6 +17,7 @@ from ...data.items import Item, LazyArray, lazy_values
 from ...data.packs import PackSpec, listing_digest
 from ...formats.arrays.pack_shard import Record
 from ...formats.audio.clips import AudioInfo, audio_info, read_audio
+from ...formats.audio.suffixes import AUDIO_SUFFIXES, choose_recordings
 from ...problems import DataError, Problems
 from ..config import StopPredictionTaskConfig
 from .features import SILENCE, log_mel, within_full_scale
@@ -35,7 +36,6 @@ _FEATURE_KEYS = (
 _LABELS = ("labels_start", "labels_end")
 _PREPARE = "Write it with `fairseq-speech prepare stop_prediction`, or correct the path."
 _LABEL_SUFFIX = "_se.pth"
-_CLIP_SUFFIXES = (".wav", ".flac")
 
 
 class StopPredictionDataset(SpeechDataset):
@@ -175,19 +175,30 @@ def _list_files(folder: str) -> set[str]:
             f"cannot be listed ({error.strerror})", path=folder, fix=_PREPARE
         ) from error
     # Hidden files are unfinished outputs, or macOS's `._NAME.wav`.
-    suffixes = (*_CLIP_SUFFIXES, _LABEL_SUFFIX)
+    suffixes = (*AUDIO_SUFFIXES, _LABEL_SUFFIX)
     return {name for name in names if name.lower().endswith(suffixes) and name[0] != "."}
 
 
 def _list_clips(folder: str, problems: Problems) -> list[str]:
     files = _list_files(folder)
     clips: dict[str, str] = {}
-    for name in sorted(name for name in files if name.lower().endswith(_CLIP_SUFFIXES)):
+    names = choose_recordings(sorted(n for n in files if n.lower().endswith(AUDIO_SUFFIXES)))
+    # Without labels, a file in another format is likely the recording that the clips came from.
+    sources = {
+        n for n in names if not n.lower().endswith((".wav", ".flac")) and label_path(n) not in files
+    }
+    if sources:
+        problems.warn(
+            f"{folder}: passing over {len(sources)} files without labels, such as {min(sources)}"
+        )
+    for name in (name for name in names if name not in sources):
         if (twin := clips.setdefault(label_path(name), name)) != name:
             raise DataError(f"{twin} and {name} share labels", path=folder, fix="Keep one of them.")
     if not clips:
         raise DataError(
-            "holds no .wav or .flac (sub-folders do not count)", path=folder, fix=_PREPARE
+            "holds no .wav, .flac or other audio with labels (sub-folders do not count)",
+            path=folder,
+            fix=_PREPARE,
         )
     missing = [labels for labels in clips if labels not in files]
     for labels in missing:

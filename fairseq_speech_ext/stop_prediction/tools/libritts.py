@@ -15,11 +15,11 @@ from tqdm import tqdm
 
 from ...formats.audio.clips import audio_info
 from ...formats.audio.stream import stream_audio
+from ...formats.audio.suffixes import AUDIO_SUFFIXES
 from ...formats.folders import find_files
 from ...formats.table import split_fields
 from ...formats.text import TextFile
 from ...problems import DataError
-from ...tools.corpus.recordings import AUDIO_SUFFIXES
 from ..config import StopPredictionTaskConfig
 from .clips import MARGIN_SECONDS, OVERSHOOT_SECONDS, Passage, write_split
 

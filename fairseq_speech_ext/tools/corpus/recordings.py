@@ -12,13 +12,13 @@ from typing import NamedTuple
 from tqdm import tqdm
 
 from ...formats.audio.clips import audio_info
+from ...formats.audio.suffixes import AUDIO_SUFFIXES, choose_recordings
 from ...formats.folders import find_files
 from ...formats.table import read_table
 from ...problems import ConfigError, DataError, PathLike, Problems, nearest_hint
 
 logger = logging.getLogger(__name__)
 
-AUDIO_SUFFIXES = (".wav", ".flac", ".ogg", ".opus", ".mp3", ".aif", ".aiff", ".sph")
 SPEAKER_TABLE = "transcripts.tsv"
 
 
@@ -41,7 +41,7 @@ def list_recordings(folder: PathLike) -> list[Recording]:
     speakers = _read_speakers(root / SPEAKER_TABLE)
     recordings: dict[str, Recording] = {}
     unlisted = []
-    for relative in find_files(root, AUDIO_SUFFIXES):
+    for relative in choose_recordings(find_files(root, AUDIO_SUFFIXES)):
         name = _without_suffix(relative)
         if name in recordings:
             raise DataError(
