@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
+import soundfile
 import torch
 from python_speech_features import logfbank
 from torch.utils.data import DataLoader
@@ -30,6 +31,7 @@ from fairseq_speech_ext.dsp.widen import widen_into
 from fairseq_speech_ext.formats.arrays.mapping import map_bytes
 from fairseq_speech_ext.formats.arrays.tensors import array_layout
 from fairseq_speech_ext.formats.arrays.tfrecord import scan_examples
+from fairseq_speech_ext.formats.audio import read_audio, write_wav
 from tests.masked_set.files import checksum, example
 
 Way = Callable[[], Any]
@@ -64,6 +66,14 @@ def _torch_rows(folder: Path) -> Ways:
         torch.load(path, mmap=True, weights_only=True).numpy().take(rows, 0, out, "clip")
 
     return ours, theirs
+
+
+@case("1 s of a mono 16-bit WAV file", "`soundfile.read`")
+def _plain_wav(folder: Path) -> Ways:
+    write_wav(path := folder / "a.wav", _floats(5 * 16000), 16000)
+    window = {"start": 16000, "stop": 32000}
+    ours = partial(read_audio, path, 16000, **window)
+    return ours, partial(soundfile.read, path, dtype="float32", **window)
 
 
 @case("Index of 10 TFRecords of 2.5 MB", "Only reading them, as protobuf must")

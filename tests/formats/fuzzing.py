@@ -29,6 +29,7 @@ from fairseq_speech_ext.formats.kaldi.scp import Scp
 from fairseq_speech_ext.formats.kaldi.wav_scp import WavScp
 from fairseq_speech_ext.formats.video.frames import read_grey_video, video_info, write_grey_video
 from fairseq_speech_ext.stop_prediction.data.labels import read_offsets
+from tests.formats.audio.encoding import encode
 from tests.formats.samples import FRAMES, SPEECH, sound_bytes, with_index_first
 from tests.masked_set.files import example, record
 
@@ -138,6 +139,8 @@ def targets(folder):
     kinds = ["WAV PCM_16", "WAV PCM_16", "WAV FLOAT", "RF64 PCM_24", "AIFF PCM_16", "W64 PCM_16"]
     kinds += ["NIST PCM_16", "AU ULAW", "FLAC PCM_16", "OGG VORBIS"]
     sounds = [sound_bytes(*kind.split(), short) for kind in kinds]
+    for kind in ("mp3 libmp3lame", "ipod aac", "webm libopus"):
+        sounds.append(encode(SPEECH[:3000], 16000, *kind.split()))
     matrices = [_ark(_VALUES, compression_method=method) for method in (None, 2, 3, 5)]
     matrices += [_ark(_VALUES, text=True), _ark(_VALUES, write_function="numpy")]
     matrices += [_ark(_VALUES[0]), _ark(np.arange(9, dtype=np.int32)), b"a 1 2 3\n"]

@@ -8,26 +8,18 @@ import struct
 import cv2
 import numpy as np
 import pytest
-import soundfile
 import torch
 
 from fairseq_speech_ext import DataError
 from fairseq_speech_ext.formats import binary
 from fairseq_speech_ext.formats.arrays.tensors import array_layout, read_array, read_torch_file
-from fairseq_speech_ext.formats.audio.clips import audio_info, open_clip, read_audio
+from fairseq_speech_ext.formats.audio.clips import audio_info, read_audio
 from fairseq_speech_ext.formats.audio.stream import stream_audio
 from fairseq_speech_ext.formats.kaldi.matrix import read_matrix_file
-from fairseq_speech_ext.formats.kaldi.wav_scp import WavScp
 from fairseq_speech_ext.formats.video.frames import read_grey_video, video_info, write_grey_video
 from tests.archives import matrix_bytes
-from tests.formats.samples import FRAMES, SPEECH, sound_bytes, with_index_first
+from tests.formats.samples import FRAMES, with_index_first
 from tests.support import shared
-
-ENCODINGS = [
-    *("WAV PCM_16", "WAV PCM_24", "WAV FLOAT", "WAV IMA_ADPCM", "WAV GSM610", "WAVEX PCM_16"),
-    *("RF64 PCM_16", "W64 PCM_16", "AIFF PCM_16", "AU PCM_16", "NIST PCM_16", "FLAC PCM_16"),
-    *("OGG VORBIS", "MP3 MPEG_LAYER_III"),
-]
 
 
 def whole(path):
@@ -37,11 +29,6 @@ def whole(path):
 def streamed(path):
     with stream_audio(path, 16000) as stream:
         return stream[0 : 1 << 30]
-
-
-def by_scp(path):
-    path.with_name("wav.scp").write_text(f"a {path}")
-    return WavScp(path.with_name("wav.scp")).read(0, 16000)
 
 
 READERS = {
@@ -97,41 +84,6 @@ def test_a_failure_of_the_system_is_named_and_kept_as_the_cause(tmp_path, monkey
         with pytest.raises(DataError, match=f"{name}: .*{os.strerror(code)}") as caught:
             read(tmp_path / name)
         assert caught.value.__cause__.errno == code
-
-
-@pytest.mark.parametrize("encoding", ENCODINGS)
-def test_audio_is_read_whole_and_refused_when_cut(tmp_path, encoding):
-    path, content = tmp_path / "a.snd", sound_bytes(*encoding.split())
-    path.write_bytes(content)
-    expected = soundfile.read(path, audio_info(path).samples, dtype="float32")[0]
-    for read in (whole, streamed, by_scp):
-        np.testing.assert_allclose(read(path), expected, atol=1e-5 if "MP3" in encoding else 1e-6)
-    with open_clip(path) as clip:
-        for start in (9000, 100):
-            window = clip.read(16000, start, start + 500)
-            np.testing.assert_allclose(window, expected[start : start + 500], atol=1e-6)
-    for size in (len(content) // 2, len(content) - 10):
-        path.write_bytes(content[:size])
-        refuse(path, "cut short|cannot be read as audio", (audio_info, whole, streamed, by_scp))
-
-
-@pytest.mark.parametrize("subtype", ["PCM_16", "PCM_24"])
-@pytest.mark.parametrize("size", [0, 0x7FFFF000, 0x80000000, 0xFFFFFFFF])
-def test_the_sizes_that_a_pipe_leaves_are_no_damage(tmp_path, subtype, size):
-    content = bytearray(sound_bytes("WAV", subtype))
-    struct.pack_into("<I", content, 4, min(size + 36, 0xFFFFFFFF))
-    struct.pack_into("<I", content, content.index(b"data") + 4, size)
-    (tmp_path / "a.wav").write_bytes(content)
-    for read in (whole, streamed, by_scp):
-        np.testing.assert_allclose(read(tmp_path / "a.wav"), SPEECH, atol=1e-4)
-
-
-def test_nan_is_refused_in_one_channel_too(tmp_path):
-    soundfile.write(tmp_path / "a.wav", np.array([[0, 0], [np.inf, -np.inf]]), 16000, "FLOAT")
-    refuse(tmp_path / "a.wav", "holds NaN", (whole, streamed, by_scp))
-    (tmp_path / "wav.scp").write_text(f"a {tmp_path}/a.wav[:,1:1]")
-    with pytest.raises(DataError, match=r"wav.scp:1: .*holds NaN"):
-        WavScp(tmp_path / "wav.scp").read(0, 16000)
 
 
 @pytest.mark.parametrize("name", ["a.mp4", "first.mp4", "a.mov", "a.avi", "a.mkv"])

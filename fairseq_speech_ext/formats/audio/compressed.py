@@ -27,12 +27,13 @@ _OPTIONS = {
     "protocol_whitelist": "none",
     "max_pixels": str(limits.MAX_FRAME_PIXELS),  # FFmpeg looks at a cover picture too
 }
-_INTEGER_SUBTYPES = {"s16": "PCM_16", "s32": "PCM_32"}
+_SUBTYPES = {"s16": "PCM_16", "s32": "PCM_32", "flt": "LOSSY"}  # others are converted to floats
 # These forget their past within seconds. AAC does not: its noise generator runs from the start.
 _SEEKABLE_CODECS = ("mp2", "mp3", "vorbis", "opus", "flac", "alac", "pcm_")
 _SEEK_POINT_SECONDS = 5
 _KEPT_VALUES = 1 << 22  # a shorter recording is decoded just once for each opening
-_SLACK_SECONDS = 0.25  # a container's duration may include the encoder's delay and padding
+_JOINED_SAMPLES = 1 << 14
+_SLACK_SECONDS = 0.6  # the longest usual packet, or an encoder's delay and padding
 
 
 class _SeekPoint(NamedTuple):
@@ -107,11 +108,11 @@ class _FFmpeg:
                     while (found := _fingerprint(packet := next(packets))) != wanted:
                         if found[0] > wanted[0]:
                             return
-                        packet.decode()
+                        _frames(packet)
                 except (av.FFmpegError, StopIteration):
                     return
                 packets = itertools.chain([packet], packets)
-            yield from _arrays(_frames(packets))
+            yield from _arrays(itertools.chain.from_iterable(map(_frames, packets)), [])
 
 
 def _open(section: Section) -> Any:
@@ -121,90 +122,97 @@ def _open(section: Section) -> Any:
 
 def _scan(section: Section) -> tuple[_Index | None, np.ndarray | None]:
     """Decode everything in bounded memory. The samples come too, if they are few."""
-    samples, end, formats = 0, 0.0, []
-    points: list[_SeekPoint] = []
-    kept: list[np.ndarray] = []
-
-    def packets() -> Iterator[Any]:
-        nonlocal end
-        position, due = None, 0
-        for packet in container.demux(track):
-            if packet.pts is not None:
-                end = max(end, float((packet.pts + (packet.duration or 0)) * track.time_base))
-                if samples >= due and packet.pos not in (None, position):  # the first in its page
-                    points.append(_SeekPoint(samples, packet.pts, _fingerprint(packet)))
-                    due = samples + _SEEK_POINT_SECONDS * track.rate
-            position = packet.pos
-            yield packet
-
     try:
         container = _open(section)
     except (av.FFmpegError, ValueError):
         return None, None
+    points: list[_SeekPoint] = []
+    last = 0
+
+    def frames() -> Iterator[Any]:
+        nonlocal last
+        position, decoded, due = None, 0, 0
+        for packet in container.demux(track):
+            if packet.pts is not None:
+                last = packet.pts
+                if decoded >= due and packet.pos not in (None, position):  # the first in its page
+                    points.append(_SeekPoint(decoded, packet.pts, _fingerprint(packet)))
+                    due = decoded + _SEEK_POINT_SECONDS * track.rate
+            position = packet.pos
+            for frame in _frames(packet):
+                decoded += frame.samples
+                yield frame
+
     with container:
         track = next(iter(container.streams.audio), None)
         if track is None or track.codec_context is None:
             return None, None
-        for block in _arrays(_frames(packets()), formats):
+        samples, kept, formats = 0, list[np.ndarray](), list[Any]()
+        for block in _arrays(frames(), formats):
             samples += len(block)
-            kept = kept if samples * block.shape[1] <= _KEPT_VALUES else []
-            kept.append(block)
+            kept = [*kept, block] if samples * block.shape[1] <= _KEPT_VALUES else [block]
         if not samples:
             return None, None
         sample_format, _, rate = formats[0]
-        _require_duration(container, track, samples / rate, end)
+        _require_duration(container, track, samples / rate, float(last * track.time_base))
         can_seek = len(formats) == 1 and track.codec_context.name.startswith(_SEEKABLE_CODECS)
     info = AudioInfo(samples, rate, kept[0].shape[1])
-    index = _Index(info, _INTEGER_SUBTYPES.get(sample_format, "LOSSY"), points if can_seek else [])
+    index = _Index(info, _SUBTYPES.get(sample_format[:3], "LOSSY"), points if can_seek else [])
     return index, np.concatenate(kept) if samples * info.channels <= _KEPT_VALUES else None
 
 
-def _frames(packets: Iterable[Any]) -> Iterator[Any]:
+def _frames(packet: Any) -> list[Any]:
     try:
-        for packet in packets:
-            try:
-                yield from packet.decode()
-            except av.InvalidDataError:  # tags lie between the frames of many MP3 files
-                if not packet.stream.codec_context.name.startswith("mp"):
-                    raise
-    except (av.FFmpegError, IndexError) as error:  # the latter: a stream that starts midway
+        return packet.decode()
+    except av.InvalidDataError:
+        if packet.stream.codec_context.name.startswith("mp"):
+            return []  # tags lie between the frames of many MP3 files
+        raise
+
+
+def _arrays(frames: Iterable[Any], formats: list[Any]) -> Iterator[np.ndarray]:
+    """[T, C] in the first frame's format. `formats` gets that, and the latest other one.
+
+    Rate and channels change where files were joined.
+    """
+    runs = itertools.groupby(frames, lambda f: (f.format.name, f.layout.name, f.rate))
+    try:
+        for found, run in runs:
+            formats[1:] = [found]
+            name, layout, rate = formats[0]
+            convert = av.AudioResampler(name if name[:3] in _SUBTYPES else "fltp", layout, rate)
+            for frame in itertools.chain(_joined(run), [None]):  # None empties the resampler
+                for each in convert.resample(frame):
+                    values = each.to_ndarray()
+                    yield values.T if each.format.is_planar else values.reshape(each.samples, -1)
+    except (av.FFmpegError, ValueError, IndexError) as error:  # the last: a track starts midway
         raise DataError(f"is cut short or damaged ({error})", fix=REPLACE) from error
 
 
-def _arrays(frames: Iterable[Any], formats: list[Any] | None = None) -> Iterator[np.ndarray]:
-    """[T, C] at the first frame's rate and channels, which change where files were joined."""
-    formats = [] if formats is None else formats
-    runs = itertools.groupby(frames, lambda f: (f.format.packed.name, f.layout.name, f.rate))
-    for found, run in runs:
-        formats[1:] = [found]  # the first and the latest
-        name, layout, rate = formats[0]
-        try:
-            resampler = av.AudioResampler(
-                name if name in _INTEGER_SUBTYPES else "flt", layout, rate
-            )
-            for frame in itertools.chain(run, [None]):  # None empties the resampler
-                for packed in resampler.resample(frame):
-                    yield packed.to_ndarray().reshape(packed.samples, -1)
-        except av.FFmpegError as error:
-            raise DataError(
-                f"has samples that FFmpeg cannot convert ({error})", fix=REPLACE
-            ) from error
+def _joined(frames: Iterable[Any]) -> Iterator[Any]:
+    """Fewer and longer frames, since converting a short one costs more than decoding it."""
+    queue = av.AudioFifo()
+    for frame in frames:
+        frame.pts = None
+        queue.write(frame)
+        if queue.samples >= _JOINED_SAMPLES:
+            yield queue.read()
+    if queue.samples:
+        yield queue.read()
 
 
-def _require_duration(container: Any, track: Any, seconds: float, end: float) -> None:
-    """Compare with the containers that state a duration; for the others FFmpeg estimates one."""
+def _require_duration(container: Any, track: Any, seconds: float, last: float) -> None:
+    """`seconds` were decoded, and the last packet starts at `last`. Other durations are guesses."""
     kind = container.format.name.partition(",")[0]
-    if kind in ("mov", "ogg") and track.duration and track.codec_context.name != "flac":
-        stated = float(track.duration * track.time_base)
+    found, expected = max(seconds, last), 0.0  # a recorder may leave gaps
+    if kind == "mov" and track.duration:
+        expected = float(track.duration * track.time_base)
     elif kind == "matroska" and len(container.streams) == 1 and not track.duration:
-        stated = (container.duration or 0) / av.time_base
-    else:
-        return
-    # A recorder may leave gaps, but a gap in Ogg is a page that failed its checksum.
-    start = float((track.start_time or 0) * track.time_base)
-    found = start + seconds if kind == "ogg" else max(seconds, end)
-    if found < stated - _SLACK_SECONDS:
-        problem = f"is cut short or damaged: found {found:.2f} s, expected {stated:.2f}"
+        expected = (container.duration or 0) / av.time_base
+    elif kind == "ogg" and track.codec_context.name != "flac":  # a gap is a page with a bad sum
+        found, expected = seconds, last - float((track.start_time or 0) * track.time_base)
+    if found < expected - _SLACK_SECONDS:
+        problem = f"is cut short or damaged: found {found:.2f} s, expected {expected:.2f}"
         raise DataError(problem, fix=REPLACE)
 
 

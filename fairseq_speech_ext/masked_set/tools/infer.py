@@ -58,9 +58,9 @@ def _list_inputs(inputs: Sequence[Path]) -> Iterator[Path]:
         if not path.is_dir():
             yield path
         # Features beside audio are taken to be that audio's.
-        elif names := find_files(path, FEATURE_SUFFIXES):
-            yield from (path / name for name in names)
-        elif names := choose_recordings(find_files(path, AUDIO_SUFFIXES)):
+        elif (names := find_files(path, FEATURE_SUFFIXES)) or (
+            names := choose_recordings(find_files(path, AUDIO_SUFFIXES))
+        ):
             yield from (path / name for name in names)
         else:
             raise DataError("holds neither features nor audio", path=path, fix="Correct the path.")

@@ -2,14 +2,10 @@
 
 import io
 from fractions import Fraction
+from types import SimpleNamespace
 
 import av
 import numpy as np
-
-
-class Pipe(io.BytesIO):
-    def seekable(self):
-        return False
 
 
 def signal(seconds, rate):
@@ -22,12 +18,14 @@ def signal(seconds, rate):
 def encode(
     samples, rate, container, codec, *, channels=1, start=0, piped=False, options=None, **settings
 ):
-    out, layout = Pipe() if piped else io.BytesIO(), ("mono", "stereo")[channels - 1]
-    with av.open(out, "w", container, container_options=options or {}) as file:
+    out, layout = io.BytesIO(), ("mono", "stereo")[channels - 1]
+    target = SimpleNamespace(write=out.write) if piped else out
+    with av.open(target, "w", container, container_options=options or {}) as file:
         track = file.add_stream(codec, rate, {"strict": "-2", **settings}, layout=layout)
         values = np.repeat(samples, channels).astype(np.float32)[None]
         frame = av.AudioFrame.from_ndarray(values, "flt", layout)
         frame.rate, frame.time_base, frame.pts = rate, Fraction(1, rate), round(start * rate)
+        file.start_encoding()  # the header comes first, when the length is not yet known
         file.mux([*track.encode(frame), *track.encode()])
     return out.getvalue()
 

@@ -6,7 +6,6 @@ from scipy.io import wavfile
 from fairseq_speech_ext import DataError
 from fairseq_speech_ext.formats.audio.clips import audio_info, read_audio
 from fairseq_speech_ext.formats.kaldi.wav_scp import WavScp
-from fairseq_speech_ext.formats.video.frames import read_grey_video
 from tests.support import shared
 
 TONE = 0.5 * np.sin(2 * np.pi * 440 * np.arange(4000) / 16000)
@@ -61,10 +60,13 @@ def test_bad_audio_is_named(tmp_path):
             read_audio(tmp_path / f"{name}.wav", 16000)
 
 
-def test_an_empty_video_is_named(tmp_path):
-    (tmp_path / "empty.mp4").touch()
-    with pytest.raises(DataError, match=r"empty.mp4: no video frame could be decoded from its 0"):
-        read_grey_video(tmp_path / "empty.mp4")
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize("subtype", ["PCM_U8", "PCM_16", "PCM_24", "PCM_32", "FLOAT", "DOUBLE"])
+def test_wav_has_the_values_of_libsndfile_bit_for_bit(tmp_path, subtype, channels):
+    samples = np.random.default_rng(0).uniform(-1, 1, (5000, channels))
+    soundfile.write(tmp_path / "a.wav", samples, 16000, subtype)
+    expected, _ = soundfile.read(tmp_path / "a.wav", dtype="float32", always_2d=True)
+    np.testing.assert_array_equal(read_audio(tmp_path / "a.wav", 16000), expected.mean(1))
 
 
 def test_a_window_of_an_mp3_is_a_slice_of_the_whole(corpus, tmp_path):
