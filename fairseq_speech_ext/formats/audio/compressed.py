@@ -204,13 +204,14 @@ def _joined(frames: Iterable[Any]) -> Iterator[Any]:
 def _require_duration(container: Any, track: Any, seconds: float, last: float) -> None:
     """`seconds` were decoded, and the last packet starts at `last`. Other durations are guesses."""
     kind = container.format.name.partition(",")[0]
-    found, expected = max(seconds, last), 0.0  # a recorder may leave gaps
+    start = float((track.start_time or 0) * track.time_base)
+    found, expected = max(start + seconds, last), 0.0  # a recorder may leave gaps
     if kind == "mov" and track.duration:
         expected = float(track.duration * track.time_base)
     elif kind == "matroska" and len(container.streams) == 1 and not track.duration:
         expected = (container.duration or 0) / av.time_base
     elif kind == "ogg" and track.codec_context.name != "flac":  # a gap is a page with a bad sum
-        found, expected = seconds, last - float((track.start_time or 0) * track.time_base)
+        found, expected = seconds, last - start
     if found < expected - _SLACK_SECONDS:
         problem = f"is cut short or damaged: found {found:.2f} s, expected {expected:.2f}"
         raise DataError(problem, fix=REPLACE)

@@ -58,12 +58,14 @@ def _list_inputs(inputs: Sequence[Path]) -> Iterator[Path]:
         if not path.is_dir():
             yield path
         # Features beside audio are taken to be that audio's.
-        elif (names := find_files(path, FEATURE_SUFFIXES)) or (
-            names := choose_recordings(find_files(path, AUDIO_SUFFIXES))
-        ):
+        elif names := find_files(path, FEATURE_SUFFIXES) or _recordings(path):
             yield from (path / name for name in names)
         else:
             raise DataError("holds neither features nor audio", path=path, fix="Correct the path.")
+
+
+def _recordings(folder: Path) -> list[str]:
+    return choose_recordings(find_files(folder, AUDIO_SUFFIXES))
 
 
 def _read_frames(path: Path, width: int, get_encoder: Callable[[], SpeechEncoder]) -> np.ndarray:
