@@ -144,7 +144,7 @@ def _scan(section: Section) -> tuple[_Index | None, np.ndarray | None]:
                 yield frame
 
     with container:
-        track = next(iter(container.streams.audio), None)
+        track: Any = next(iter(container.streams.audio), None)
         if track is None or track.codec_context is None:
             return None, None
         samples, kept, formats = 0, list[np.ndarray](), list[Any]()
