@@ -11,7 +11,7 @@ import torch
 from scipy.io import wavfile
 
 from fairseq_speech_ext import DataError, load_model
-from fairseq_speech_ext.formats.audio.soundtrack import read_soundtrack
+from fairseq_speech_ext.formats.video.soundtrack import read_soundtrack
 from tests.av_hubert.clips import Clips, random_samples, write_video
 from tests.av_hubert.commands import contents, disk_fills_at, infer, write_video_with_sound
 from tests.av_hubert.models import build

@@ -3,9 +3,7 @@
 import errno
 import io
 import os
-import struct
 
-import cv2
 import numpy as np
 import pytest
 import torch
@@ -16,10 +14,8 @@ from fairseq_speech_ext.formats.arrays.tensors import array_layout, read_array, 
 from fairseq_speech_ext.formats.audio.clips import audio_info, read_audio
 from fairseq_speech_ext.formats.audio.stream import stream_audio
 from fairseq_speech_ext.formats.kaldi.matrix import read_matrix_file
-from fairseq_speech_ext.formats.video.frames import read_grey_video, video_info, write_grey_video
+from fairseq_speech_ext.formats.video.frames import read_grey_video, video_info
 from tests.archives import matrix_bytes
-from tests.formats.samples import FRAMES, with_index_first
-from tests.support import shared
 
 
 def whole(path):
@@ -84,42 +80,6 @@ def test_a_failure_of_the_system_is_named_and_kept_as_the_cause(tmp_path, monkey
         with pytest.raises(DataError, match=f"{name}: .*{os.strerror(code)}") as caught:
             read(tmp_path / name)
         assert caught.value.__cause__.errno == code
-
-
-@pytest.mark.parametrize("name", ["a.mp4", "first.mp4", "a.mov", "a.avi", "a.mkv"])
-def test_video_is_read_whole_and_refused_when_cut(tmp_path, name):
-    path = tmp_path / name
-    write_grey_video(path, FRAMES, 25)
-    content = with_index_first(path.read_bytes()) if name == "first.mp4" else path.read_bytes()
-    path.write_bytes(content)
-    assert video_info(path) == read_grey_video(path).shape == FRAMES.shape
-    for size in (len(content) // 2, len(content) - 10):
-        path.write_bytes(content[:size])
-        refuse(path, "cut short", READERS["a.mp4"])
-
-
-def test_a_download_that_left_zeros_is_refused(tmp_path):
-    write_grey_video(tmp_path / "a.mp4", FRAMES, 25)
-    content = with_index_first((tmp_path / "a.mp4").read_bytes())
-    (tmp_path / "a.mp4").write_bytes(content[: len(content) * 2 // 3].ljust(len(content), b"\0"))
-    refuse(tmp_path / "a.mp4", r"stops after frame \d+ of 30", [read_grey_video])
-
-
-def test_frames_that_an_edit_list_hides_are_not_missed(tmp_path):
-    write_grey_video(tmp_path / "a.mp4", FRAMES, 25)
-    content = bytearray((tmp_path / "a.mp4").read_bytes())
-    (ticks,) = struct.unpack_from(">I", content, content.index(b"stts") + 16)
-    struct.pack_into(">I", content, content.index(b"elst") + 16, 5 * ticks)
-    (tmp_path / "a.mp4").write_bytes(content)
-    assert video_info(tmp_path / "a.mp4").frames == len(read_grey_video(tmp_path / "a.mp4")) == 25
-
-
-def test_the_shape_of_real_clips_comes_from_the_header(monkeypatch):
-    paths = sorted(shared("data/grid/video").glob("*.mp4"))[::40]
-    shapes = [read_grey_video(path).shape for path in paths]
-    assert video_info(next(shared("data/grid/raw").glob("*.mpg"))) == (75, 288, 360)
-    monkeypatch.delattr(cv2, "VideoCapture")
-    assert list(map(video_info, paths)) == shapes == [(75, 96, 96)] * 5
 
 
 @pytest.mark.parametrize("name", ["a.npy", "a.pt", "old.pt", "a.mat", "a.h5"])

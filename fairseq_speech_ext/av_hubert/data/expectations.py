@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 
-import cv2
-
 from ...dsp.filterbank import RATE
+from ...formats.video.container import open_video
 from ...problems import PathLike
 from ..config import VIDEO_FPS
 
@@ -40,8 +38,5 @@ def size_warning(height: int, width: int, crop: int) -> str | None:
 
 
 def _frame_rate(video: PathLike) -> float:
-    capture = cv2.VideoCapture(os.path.abspath(video), cv2.CAP_FFMPEG, [cv2.CAP_PROP_N_THREADS, 1])
-    try:
-        return capture.get(cv2.CAP_PROP_FPS)
-    finally:
-        capture.release()
+    with open_video(video) as container:
+        return float(container.streams.video[0].guessed_rate or 0)

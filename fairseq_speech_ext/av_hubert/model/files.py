@@ -14,8 +14,9 @@ from torch import Tensor
 from ...dsp.filterbank import RATE, log_filterbank
 from ...dsp.image import centre_crop, grey_level_table
 from ...formats.audio.clips import INT16_SCALE
-from ...formats.audio.soundtrack import is_video, read_soundtrack
+from ...formats.video.container import is_video
 from ...formats.video.frames import read_grey_video
+from ...formats.video.soundtrack import read_soundtrack
 from ...problems import ConfigError, DataError, PathLike
 from ...training.checkpoint import load_model
 from ...training.model import SpeechModel

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from ...formats.arrays.tensors import write_npy
-from ...formats.audio.soundtrack import is_video
+from ...formats.video.container import is_video
 from ...problems import ConfigError, DataError
 from ...tools.commands import (
     SHOW_DEFAULT,

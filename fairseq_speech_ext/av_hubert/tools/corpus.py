@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ...formats.audio.soundtrack import VIDEO_SUFFIXES
 from ...formats.audio.suffixes import AUDIO_SUFFIXES, choose_recordings
 from ...formats.folders import find_files
 from ...formats.table import read_table
 from ...formats.text import TextFile
+from ...formats.video.container import VIDEO_SUFFIXES
 from ...problems import ConfigError, DataError, nearest_hint
 
 _TABLE = "transcripts.tsv"

@@ -17,11 +17,11 @@ from tqdm import tqdm
 from ...dsp.filterbank import RATE
 from ...formats.atomic import stays_inside
 from ...formats.audio.clips import audio_info, write_wav
-from ...formats.audio.soundtrack import read_soundtrack
 from ...formats.file_set import write_file_set
 from ...formats.table import split_fields
 from ...formats.text import TextFile
 from ...formats.video.frames import video_info
+from ...formats.video.soundtrack import read_soundtrack
 from ...problems import ConfigError, DataError, Problems
 from ..config import VIDEO_FPS, AVHubertTaskConfig
 from ..data.expectations import clip_warnings

@@ -1,0 +1,63 @@
+"""Opening a video file with PyAV."""
+
+from __future__ import annotations
+
+import os
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import BinaryIO
+
+import av
+from av.container import InputContainer
+
+from ...problems import DataError, PathLike
+from ..binary import reading, require_size
+
+VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".mpg", ".mpeg")
+ENCODE_AGAIN = "Encode it again or leave it out."
+# FFmpeg gets one open file and no playlist format, so it opens no other file and no address.
+_DEMUXERS = "mov,matroska,avi,mpeg,mpegvideo,mpegts,flv,live_flv,ogg,asf,yuv4mpegpipe"
+_MP4_STARTS = (b"ftyp", b"moov", b"mdat", b"free", b"skip", b"wide")
+
+
+def is_video(path: PathLike) -> bool:
+    return os.fspath(path).lower().endswith(VIDEO_SUFFIXES)
+
+
+@contextmanager
+def open_video(path: PathLike, *, sound: bool = False) -> Iterator[InputContainer]:
+    """FFmpeg's errors in the block become a `DataError` that names the file."""
+    with reading(path, "video", buffering=0) as file:
+        head, size = file.read(256), file.seek(0, os.SEEK_END)
+        require_size(size, _stated_size(file, head, size))
+        file.seek(0)
+        options = {"fd": str(file.fileno()), "protocol_whitelist": "fd"}
+        options["format_whitelist"] = _DEMUXERS
+        if known := "mp4" if head[4:8] in _MP4_STARTS and not sound else None:
+            # Its index says all, so spare FFmpeg's parsing and trial decoding.
+            options.update(codec_whitelist="none", fflags="+noparse+nofillin")
+        problem = f"no video frame could be decoded from its {size} bytes"
+        try:
+            with av.open("fd:", "r", known, None, options, metadata_errors="ignore") as container:
+                problem = "cannot be decoded"
+                yield container
+        except av.FFmpegError as error:
+            raise DataError(f"{problem} ({error.strerror})", fix=ENCODE_AGAIN) from error
+
+
+def _stated_size(file: BinaryIO, head: bytes, size: int) -> int:
+    """FFmpeg takes a cut for the end of the file, and does not pass these lengths on."""
+    if head[8:12] == b"AVI " and head[4:8] != b"\xff" * 4:
+        return 8 + int.from_bytes(head[4:8], "little")
+    if head.startswith(b"\x1aE\xdf\xa3") and (rest := head.partition(b"\x18S\x80g")[2]):
+        width = 9 - rest[0].bit_length()  # Matroska's segment
+        length = int.from_bytes(rest[:width], "big") & (unknown := (1 << 7 * width) - 1)
+        return 0 if length == unknown else len(head) - len(rest) + width + length
+    at, stated, length = 0, 0, 8
+    while head[4:8] in _MP4_STARTS and length >= 8 and at + 8 <= size:
+        file.seek(at)
+        length, name, long_length = struct.unpack(">I4sQ", file.read(16).ljust(16, b"\0"))
+        at += (length := long_length if length == 1 else length)
+        stated = at if name in (b"moov", b"mdat", b"moof") else stated  # anything may trail them
+    return stated
