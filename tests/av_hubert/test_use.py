@@ -1,9 +1,10 @@
 """From files to features or text, and scores by row and by SNR."""
 
 import csv
+import errno
 import json
 
-import cv2
+import av
 import editdistance
 import numpy as np
 import pytest
@@ -90,9 +91,15 @@ def test_a_model_in_training_is_evaluated_and_left_as_it_was(folder):
 
 
 def test_a_read_that_fails_once_still_gives_the_item(folder, monkeypatch):
-    dataset, real, failures = Clips(folder).load(), cv2.VideoCapture, [cv2.VideoCapture()]
+    dataset, real, failures = Clips(folder).load(), av.open, [OSError(errno.ESTALE, "stale")]
     expected = dataset[0]
-    monkeypatch.setattr(cv2, "VideoCapture", lambda *a: failures.pop() if failures else real(*a))
+
+    def open_or_fail(*arguments, **options):
+        if failures:
+            raise failures.pop()
+        return real(*arguments, **options)
+
+    monkeypatch.setattr(av, "open", open_or_fail)
     assert_same(dataset[0], expected)
     assert not failures
 
