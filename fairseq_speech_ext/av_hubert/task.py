@@ -154,11 +154,11 @@ class AVHubertTask(SpeechTask):
         hypotheses = self.inference_step(generator, models, sample)
         return [as_words(self.vocabularies[0], ranked[0]["tokens"]) for ranked in hypotheses]
 
-    def valid_step(
+    def score_batch(
         self, sample: Batch, model: Any, criterion: Any
     ) -> tuple[Any, int, dict[str, Any]]:
-        loss, sample_size, log = super().valid_step(sample, model, criterion)
-        if sample and self.cfg.single_target:
+        loss, sample_size, log = super().score_batch(sample, model, criterion)
+        if self.cfg.single_target:
             greedy = {"beam": 1, "max_len_a": 1, "max_len_b": 1}
             hypotheses = self.transcribe(self.build_generator([model], greedy), [model], sample)
             references = [

@@ -49,6 +49,7 @@ class SpeechDataset(ReleasedDatasetHooks, SizedDataset):
     the same task and settings can collate it. Every batch has `id` (int64 [B]), `utt_id` (B
     strings) and `net_input`. With `on_error=skip`, a bad item has `skipped`, its error's text, in
     place of its arrays. Its batch goes without it, and has these texts in the dict `skipped`.
+    If that leaves nothing, the batch holds a good item from elsewhere, and `stand_in` is true.
     """
 
     pack_name = ""
@@ -83,6 +84,10 @@ class SpeechDataset(ReleasedDatasetHooks, SizedDataset):
         """
         raise NotImplementedError
 
+    def source_files(self, row: int) -> Mapping[str, str]:
+        """The files that `read_record` reads, by role. A pack notices when they change."""
+        return {}
+
     def scan_files(self) -> dict[str, np.ndarray]:
         """Columns by row that come from the media's headers. A pack keeps them."""
         return {}
@@ -102,12 +107,14 @@ class SpeechDataset(ReleasedDatasetHooks, SizedDataset):
     def source(self) -> Source:
         """Opened at first use."""
         if self._pack_dir is not None and self.pack_name:
-            if folder := find_pack(self._pack_dir, self.split, training=self.training):
+            if folder := find_pack(
+                self._pack_dir, self.split, self.problems, training=self.training
+            ):
                 pack = open_pack(folder, self.pack_name, self.pack_spec(), self.problems)
-                return PackSource(pack, FileSource(self.read_record))
+                return PackSource(pack, FileSource(self.read_record, self.source_files))
         elif self._pack_dir is not None and self.training:
             raise ConfigError(f"{type(self).__name__} reads no packs", fix="Leave pack_dir out.")
-        return FileSource(self.read_record, self.scan_files())
+        return FileSource(self.read_record, self.source_files, self.scan_files())
 
     @property
     def pack(self) -> Pack | None:
@@ -166,14 +173,15 @@ class SpeechDataset(ReleasedDatasetHooks, SizedDataset):
         skipped = {bad["skip_key"]: bad["skipped"] for bad in samples if "skipped" in bad}
         items = [self._complete(sample) for sample in samples if "skipped" not in sample]
         with leaving_a_worker():
-            items = items or [self._stand_in(samples[0], skipped)]
+            if is_all_bad := not items:
+                items = [self._stand_in(samples[0], skipped)]
             batch = {
                 "id": torch.tensor([item["id"] for item in items], dtype=torch.int64),
                 "utt_id": [item["utt_id"] for item in items],
                 **self.collate(items),
             }
             if skipped:
-                batch["skipped"] = skipped
+                batch.update(skipped=skipped, stand_in=is_all_bad)
                 self.problems.count(skipped)
         return batch if get_worker_info() is None else WorkerBatch(batch)
 

@@ -16,6 +16,7 @@ from .dataset import Batch, SpeechDataset
 class _CountingLoader(DataLoader):
     """Counts skipped items in the main process, where those of all workers meet."""
 
+    dataset: SpeechDataset
     problems: Problems
 
     def __iter__(self) -> Any:
@@ -25,7 +26,8 @@ class _CountingLoader(DataLoader):
     def _counted(self, batches: Iterator[Batch]) -> Iterator[Batch]:
         for batch in batches:
             self.problems.count(batch.get("skipped", {}))
-            yield batch
+            if self.dataset.training or not batch.get("stand_in"):
+                yield batch
 
 
 def build_dataloader(

@@ -3,24 +3,25 @@
 from __future__ import annotations
 
 import hashlib
-import logging
 import os
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..formats.arrays.pack import HEADER_NAME, Header, Pack, read_header
+from ..formats.arrays.pack import HEADER_NAME, SOURCES, Header, Pack, read_header
+from ..formats.arrays.pack_shard import Record
 from ..formats.binary import reading
 from ..formats.limits import MAX_LINE_BYTES
 from ..problems import DataError, PathLike, Problems
 from .index_cache import file_stamp, scan_headers
 
-logger = logging.getLogger(__name__)
-
 _HEAD_BYTES = 4096
+_BLOCKS, _BLOCK_BYTES = 16, 1 << 16
 PACK_AGAIN = "Pack again into a new folder, or leave pack_dir out."
 
 
@@ -46,6 +47,40 @@ def file_digest(path: PathLike, *, skipped_lines: int = 0) -> str:
     return digest.hexdigest()
 
 
+def fingerprint(path: str) -> int:
+    """Of a file's size and content, so that it survives a copy; 0 if it cannot be read.
+
+    Of a large file, such as an archive, blocks at even distances stand for the content.
+    """
+    return _fingerprint(path, file_stamp(path))
+
+
+@lru_cache(256)  # many rows share an archive
+def _fingerprint(path: str, stamp: int) -> int:
+    with suppress(DataError), reading(path, buffering=0) as stream:
+        size = stream.seek(0, os.SEEK_END)
+        digest = hashlib.blake2b(str(size).encode(), digest_size=7)
+        for start in range(0, size, max(_BLOCK_BYTES, size // _BLOCKS)):
+            digest.update(os.pread(stream.fileno(), _BLOCK_BYTES, start))
+        return int.from_bytes(digest.digest(), "little")
+    return 0
+
+
+def describe_sources(files: Mapping[str, str]) -> np.ndarray:
+    """A record's `SOURCES`, from paths by role."""
+    pairs = [(zlib.crc32(role.encode()), fingerprint(path)) for role, path in files.items()]
+    return np.array(pairs, "<i8").reshape(-1, 2)
+
+
+def changed_sources(record: Record, files: Mapping[str, str]) -> list[str]:
+    """The files that are here, and are not those that the stored record was made from."""
+    if SOURCES not in record:
+        return []
+    then = dict(record[SOURCES].tolist())
+    now = zip(files.values(), describe_sources(files).tolist())
+    return [path for path, (role, found) in now if found and then.get(role, found) != found]
+
+
 def listing_digest(folder: str, names: Sequence[str]) -> str | None:
     """Of the files' names, sizes and first bytes, so that it survives a copy of the folder."""
 
@@ -62,13 +97,13 @@ def listing_digest(folder: str, names: Sequence[str]) -> str | None:
     return hashlib.sha256(os.fsencode("\0".join(names)) + described).hexdigest()
 
 
-def find_pack(pack_dir: str, split: str, *, training: bool) -> Path | None:
+def find_pack(pack_dir: str, split: str, problems: Problems, *, training: bool) -> Path | None:
     """The split's folder, or None for a held-out split that was not packed."""
     folder = Path(pack_dir, split)
     if not (folder / HEADER_NAME).exists():
         packed = sorted(path.parent.name for path in Path(pack_dir).glob(f"*/{HEADER_NAME}"))
         if packed and not training:
-            logger.warning("%s has no split %r: reading its files", pack_dir, split)
+            problems.warn(f"{pack_dir} has no split {split!r}: reading its files")
             return None
         raise DataError(
             f"has no split {split!r}, only {', '.join(packed)}" if packed else "is no pack",

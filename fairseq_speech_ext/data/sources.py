@@ -6,22 +6,24 @@ A record is what one row of a split holds before any random choice: arrays by na
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any, TypeVar, Union
 
 import numpy as np
 
-from ..formats.arrays.pack import Pack
+from ..formats.arrays.pack import PROBLEM, Pack
 from ..formats.arrays.pack_shard import Record
-from ..problems import DataError
-from .packs import PACK_AGAIN
+from ..problems import DataError, PathLike
+from .packs import PACK_AGAIN, changed_sources
 
 Value = TypeVar("Value")
 OpenRecord = AbstractContextManager[Mapping[str, Any]]
 """Its fields are arrays, or `LazyArray`s that can be read while it is open."""
 ReadRecord = Callable[[int], Union[Mapping[str, Any], OpenRecord]]
 
-_SPOT_TOLERANCE = 0.01  # another machine's decoder or FFT may round differently
+# Mean relative differences. Another machine's decoder or FFT may round differently.
+_TOLERANCE, _GREY_TOLERANCE, _NEGLIGIBLE = 1e-3, 1e-2, 1e-5
+_PACK_THE_CHANGES = "Run `fairseq-speech pack` again, or leave pack_dir out."
 
 
 class Source:
@@ -41,8 +43,13 @@ class Source:
 
 
 class FileSource(Source):
-    def __init__(self, read: ReadRecord, index: Mapping[str, np.ndarray] | None = None) -> None:
-        self._read, self.index = read, dict(index or {})
+    def __init__(
+        self,
+        read: ReadRecord,
+        paths: Callable[[int], Mapping[str, str]],
+        index: Mapping[str, np.ndarray] | None = None,
+    ) -> None:
+        self._read, self.paths, self.index = read, paths, dict(index or {})
 
     def open(self, row: int) -> OpenRecord:
         record = self._read(row)
@@ -58,6 +65,16 @@ class PackSource(Source):
 
     def verify(self, rows: np.ndarray, utt_id: Callable[[int], str]) -> None:
         """The pack has every row, and a few of them still equal what their files give."""
+        self.require_rows(rows, utt_id)
+        for index in spot_checks(range(len(rows))):
+            row = int(rows[index])
+            try:
+                stored = self.pack.stored(row)
+            except DataError:  # a bad record shows when it is read
+                continue
+            require_unchanged(stored, self._files, row, utt_id(index), self.pack.folder)
+
+    def require_rows(self, rows: np.ndarray, utt_id: Callable[[int], str]) -> None:
         absent = np.flatnonzero(~np.isin(rows, self.pack.rows))
         if len(absent):
             raise DataError(
@@ -66,9 +83,6 @@ class PackSource(Source):
                 path=self.pack.folder,
                 fix="Pack again into a new folder, with training's length limits as key=value.",
             )
-        for index in spot_checks(range(len(rows))):
-            row = int(rows[index])
-            require_unchanged(self.read, self._files, row, utt_id(index), self.pack.folder)
 
 
 def spot_checks(candidates: Sequence[Value]) -> list[Value]:
@@ -77,20 +91,29 @@ def spot_checks(candidates: Sequence[Value]) -> list[Value]:
 
 
 def require_unchanged(
-    read_packed: Callable[[int], Record], files: Source, row: int, name: str, folder: Any
+    stored: Record, files: FileSource, row: int, name: str, folder: PathLike, *, decode: bool = True
 ) -> None:
-    try:
-        packed, fresh = read_packed(row), files.read(row)
-    except DataError:  # the media need not be here, and a bad record shows when it is read
+    """Compare a pack's record with its files: by fingerprint, and with `decode` by value."""
+    if PROBLEM in stored:
         return
+    fresh, changed = {}, []
+    with suppress(DataError):  # the media need not be here
+        changed = changed_sources(stored, files.paths(row))
+        fresh = files.read(row) if decode and not changed else {}
+    for path in changed:
+        problem = f"the pack is stale: the file {path} of {name!r} changed after it was packed"
+        raise DataError(problem, path=folder, fix=_PACK_THE_CHANGES)
     for field, values in fresh.items():
-        if field not in packed or not _is_close(packed[field], values):
+        if field not in stored or not _is_close(stored[field], values):
             problem = f"the pack is stale: the {field} of {name!r} changed after it was packed"
             raise DataError(problem, path=folder, fix=PACK_AGAIN)
 
 
 def _is_close(packed: np.ndarray, fresh: np.ndarray) -> bool:
+    """Each value counts alike, or faint noise would vanish beside the loudest bands."""
     if packed.shape != fresh.shape:
         return False
-    expected = fresh.astype(np.float32)
-    return bool(np.abs(packed - expected).sum() <= _SPOT_TOLERANCE * np.abs(expected).sum())
+    then, now = packed.astype(np.float32), fresh.astype(np.float32)
+    errors = np.abs(then - now) / (np.abs(then) + np.abs(now) + _NEGLIGIBLE)
+    tolerance = _GREY_TOLERANCE if packed.dtype == np.uint8 else _TOLERANCE
+    return bool(errors.sum() <= tolerance * errors.size)

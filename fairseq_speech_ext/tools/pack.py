@@ -8,16 +8,16 @@ import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from tqdm import tqdm
 
 from ..data.dataset import SpeechDataset
-from ..data.packs import why_stale
-from ..data.sources import require_unchanged, spot_checks
+from ..data.packs import changed_sources, describe_sources, why_stale
+from ..data.sources import FileSource, require_unchanged, spot_checks
 from ..formats.arrays import pack as pack_format
-from ..formats.arrays.pack import HEADER_NAME, PROBLEM, Header
+from ..formats.arrays.pack import BOOKKEEPING, CHECKSUM, HEADER_NAME, PROBLEM, SOURCES, Header
 from ..formats.arrays.pack_shard import Record, map_record, narrowest, read_offsets, write_shard
 from ..problems import ConfigError, DataError
 from .parallel import map_unordered
@@ -57,10 +57,9 @@ def write_pack(
     done = {shard for shard in own if _is_done(plans[shard.plan], shard)}
     wanted = [shard for shard in own if shard not in done]
     for shard in spot_checks([shard for shard in own if shard in done]) if done else ():
-        plan = plans[shard.plan]
-        first, index = partial(_first_record, shard, plan.header.fields), shard.items[0]
+        plan, (index, first) = plans[shard.plan], next(_stored_records(plans[shard.plan], shard))
         row, name = plan.dataset.rows[index], plan.dataset.utt_id(index)
-        require_unchanged(first, plan.dataset.source, row, name, plan.folder)
+        require_unchanged(first, cast(FileSource, plan.dataset.source), row, name, plan.folder)
     for plan in plans:
         size = _readable(plan.item_bytes * len(plan.dataset))
         logger.info("%s: %d items, about %s", plan.folder, len(plan.dataset), size)
@@ -100,7 +99,7 @@ class _ShardWriter:
                         raise dataset.problems.too_many(failed[index])
                     text = str(failed[index]).encode(errors="replace")[:_PROBLEM_BYTES]
                     read[index] = {PROBLEM: np.frombuffer(text, np.uint8)}
-                yield read[index]
+                yield {**read[index], CHECKSUM: pack_format.record_checksum(read[index], fields)}
 
         write_shard(shard.path, fields, records())
         return errors
@@ -108,7 +107,7 @@ class _ShardWriter:
 
 def _plan(dataset: SpeechDataset, folder: Path) -> _Plan:
     spec = dataset.pack_spec()
-    read = partial(_narrow_record, dataset, spec.narrow)
+    read = partial(_record_to_store, dataset, spec.narrow)
     item_bytes = _mean_item_bytes(dataset, read)
     columns = pack_format.index_columns(dataset.rows, dataset.source.index)
     full_shards = math.ceil(item_bytes * len(dataset) / _SHARD_BYTES)
@@ -117,7 +116,7 @@ def _plan(dataset: SpeechDataset, folder: Path) -> _Plan:
         dataset.pack_name,
         dict(spec.settings),
         {name: digest or "" for name, digest in spec.sources.items()},
-        [*spec.fields, PROBLEM],
+        [*spec.fields, *BOOKKEEPING],
         {name: pack_format.array_digest(column) for name, column in columns.items()},
         np.diff(np.arange(count + 1) * len(dataset) // count).tolist(),
         dataset.left_out,
@@ -127,23 +126,25 @@ def _plan(dataset: SpeechDataset, folder: Path) -> _Plan:
     if (folder / HEADER_NAME).exists():
         earlier = pack_format.read_header(folder)
         reason = why_stale(earlier, dataset.pack_name, spec)
-        if reason or (earlier.fields, earlier.columns) != (header.fields, header.columns):
+        fields = [field for field in earlier.fields if field not in BOOKKEEPING]
+        if reason or (fields, earlier.columns) != (list(spec.fields), header.columns):
             raise ConfigError(
                 f"holds another pack: {reason or 'it was made with other limits or fields'}",
                 path=folder,
                 fix="Delete it, or name a new folder.",
             )
-        header = earlier
+        header = earlier  # in its own format
     elif foreign:
         raise ConfigError("holds other files", path=folder, fix="Name a new folder with --out.")
     return _Plan(dataset, folder, header, columns, item_bytes, read)
 
 
-def _narrow_record(dataset: SpeechDataset, narrow: Mapping[str, type], index: int) -> Record:
-    return {
+def _record_to_store(dataset: SpeechDataset, narrow: Mapping[str, type], index: int) -> Record:
+    record = {
         field: narrowest(values, narrow[field]) if field in narrow else values
         for field, values in dataset.record(index).items()
     }
+    return {**record, SOURCES: describe_sources(dataset.source_files(dataset.rows[index]))}
 
 
 def _mean_item_bytes(dataset: SpeechDataset, read: Callable[[int], Record]) -> float:
@@ -169,30 +170,25 @@ def _shards(number: int, plan: _Plan) -> Iterator[_Shard]:
 
 
 def _is_done(plan: _Plan, shard: _Shard) -> bool:
-    """The shard is whole, and the items that were bad in it still are."""
+    """The shard is whole, its files are the same, and the items that were bad in it still are."""
+    dataset, bad = plan.dataset, []
     try:
-        offsets = read_offsets(shard.path, len(shard.items)).tolist()
-        bad = [
-            index
-            for index, start, stop in zip(shard.items, offsets, offsets[1:])
-            if stop - start < 2 * _PROBLEM_BYTES
-            and PROBLEM in map_record(str(shard.path), start, stop, plan.header.fields)
-        ]
+        for index, record in _stored_records(plan, shard):
+            if PROBLEM in record:
+                bad.append(index)
+            elif changed_sources(record, dataset.source_files(dataset.rows[index])):
+                return False
     except DataError:
         return False
-    repaired, errors = plan.dataset.problems.attempt(plan.read, bad, known_bad=bad)
-    plan.dataset.problems.count(
-        {plan.dataset.skip_key(n): str(error) for n, error in errors.items()}
-    )
+    repaired, errors = dataset.problems.attempt(plan.read, bad, known_bad=bad)
+    dataset.problems.count({dataset.skip_key(n): str(error) for n, error in errors.items()})
     return not repaired
 
 
-def _first_record(shard: _Shard, fields: Sequence[str], row: int) -> Record:
-    start, stop = read_offsets(shard.path, len(shard.items))[:2].tolist()
-    record = map_record(str(shard.path), start, stop, fields)
-    if PROBLEM in record:
-        raise DataError("is a bad item")
-    return record
+def _stored_records(plan: _Plan, shard: _Shard) -> Iterator[tuple[int, Record]]:
+    offsets = read_offsets(shard.path, len(shard.items)).tolist()
+    for index, start, stop in zip(shard.items, offsets, offsets[1:]):
+        yield index, map_record(str(shard.path), start, stop, plan.header.fields)
 
 
 def _remove_partial_files(wanted: Sequence[_Shard]) -> None:

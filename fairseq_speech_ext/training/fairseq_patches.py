@@ -72,7 +72,14 @@ def checkpoint_to_continue(run: Any) -> str | None:
 
 def is_on_command_line(key: str) -> bool:
     """A config does not tell a value that the user gave from one that it had anyway."""
-    return any(key in word.replace("-", "_") for word in sys.argv)
+    for word in sys.argv[1:]:
+        name, equals, _ = word.replace("-", "_").partition("=")
+        is_flag = (
+            word.startswith("--") and len(name) > 2 and key.startswith(name[2:])
+        )  # or its start
+        if is_flag or (equals and name.lstrip("+") in (f"task.{key}", f"dataset.{key}")):
+            return True
+    return False
 
 
 def set_flag_defaults(parser: Any) -> None:

@@ -187,13 +187,25 @@ class SpeechTask(ReleasedTaskHooks, FairseqTask):
     def valid_step(self, sample: Batch, model: Any, criterion: Any) -> Step:
         if not sample:  # fairseq-validate passes a short shard's empty batch on
             return 0.0, 0, {}
-        sample = fairseq_patches.in_precision_of(model, sample)
+        batch = {**fairseq_patches.in_precision_of(model, sample), "stand_in": False}
         with self.step_state(sample):
-            return self.with_skipped(sample, super().valid_step(sample, model, criterion))
+            loss, size, log = self.score_batch(batch, model, criterion)
+        if sample.get("stand_in"):  # it ran only so that all ranks log the same keys
+            loss, size, log = loss * 0, 0, {key: value * 0 for key, value in log.items()}
+        if self.problems.skips:
+            log["scored_batches"] = int(not sample.get("stand_in"))
+        return self.with_skipped(sample, (loss, size, log))
+
+    def score_batch(self, sample: Batch, model: Any, criterion: Any) -> Step:
+        """The loss, its sample size, and a log of sums, in validation."""
+        return super().valid_step(sample, model, criterion)
 
     def inference_step(self, generator: Any, models: Any, sample: Batch, **kwargs: Any) -> Any:
         if not torch.distributed.is_initialized():  # or validation is counting them
             self.problems.count(sample.get("skipped", {}))
+        if sample.get("stand_in"):
+            sample["id"] = sample["id"][:0]  # fairseq-generate prints one result for each
+            return []
         return super().inference_step(generator, models, sample, **kwargs)
 
     def with_skipped(self, sample: Batch, step: Step) -> Step:
@@ -206,7 +218,10 @@ class SpeechTask(ReleasedTaskHooks, FairseqTask):
         return step
 
     def reduce_metrics(self, logging_outputs: list[dict[str, Any]], criterion: Any) -> None:
-        super().reduce_metrics(logging_outputs, criterion)
+        if logging_outputs and not any(log.get("scored_batches", 1) for log in logging_outputs):
+            metrics.log_scalar("loss", 0, weight=0, round=3)  # criterions would divide by zero
+        else:
+            super().reduce_metrics(logging_outputs, criterion)
         if not self.problems.skips:
             return
         # Every rank sees the same sum, so all of them meet here, and all stop together.

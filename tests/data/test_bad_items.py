@@ -184,3 +184,31 @@ def test_ranks_that_find_different_items_stop_and_say_why(tmp_path):
     launch = "torchrun", "--standalone", "--nproc-per-node", 2, "--no-python", "bash", "-c", script
     output = run(*launch, tmp_path, *words, "--max-epoch", 1, status=1)
     assert re.search(r"ranks 0 and 1 found different items .*\(20 and 19\).*train03", output)
+
+
+def test_outside_training_a_good_item_comes_once():
+    dataset = Flaky([5] * 8, dict.fromkeys([0, 1, 2, 4, 5, 7], 99), training=False)
+    assert sorted(b["utt_id"] for b in build_dataloader(dataset, batch_size=1)) == [["u3"], ["u6"]]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_validation_scores_the_good_items_once_each(ranks, tmp_path):
+    scores = []
+    for name in ("dirty", "clean"):
+        corpus = write_miniature("av_hubert_pretraining", tmp_path / name)
+        for number in (0, 2, 3):
+            (corpus.data / f"audio/valid0{number}.wav").unlink()
+        for path, skip in [("valid.tsv", 1), ("valid.km", 0)] if name == "clean" else []:
+            lines = (corpus.data / path).read_text().splitlines(True)
+            (corpus.data / path).write_text(
+                "".join([*lines[:skip], lines[skip + 1], lines[skip + 4]])
+            )
+        output = forked_train(
+            *(corpus.data, "--user-dir", USER_DIR, *corpus.flags, "--no-save", "--max-update", 1),
+            *("--batch-size-valid", 1, "--on-error", "skip", "--log-format", "json"),
+            *("--num-workers", 0, "--save-dir", tmp_path),
+            ranks=ranks,
+        )
+        scores.append(logged(output, "valid_loss"))
+    assert scores[0] == scores[1] != []

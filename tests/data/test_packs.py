@@ -141,7 +141,8 @@ def test_media_made_anew_under_the_same_manifest_are_noticed(task, tmp_path):
         soundfile.write(path, samples / 2, rate)
     with pytest.raises(DataError, match=r"stale: the .* of '.*train00.*' changed"):
         corpus.load(pack_dir=out)
-    pack(corpus, out, "--split", "train", status=1)
+    pack(corpus, out, "--split", "train")
+    assert_close(batches(corpus.load(pack_dir=out)), batches(corpus.load()))
 
 
 def test_a_row_that_was_left_out_is_never_served_by_its_neighbour(miniatures, tmp_path):
@@ -339,8 +340,8 @@ def test_a_changed_header_gives_a_data_error(miniatures, small_pack, data):
 
 def test_a_later_format_asks_for_an_upgrade(miniatures, tmp_path):
     (tmp_path / "train").mkdir()
-    (tmp_path / "train" / "pack.json").write_text('{"format_version": 2}')
-    with pytest.raises(DataError, match=r"format 2.*Upgrade"):
+    (tmp_path / "train" / "pack.json").write_text('{"format_version": 3}')
+    with pytest.raises(DataError, match=r"format 3.*Upgrade"):
         miniatures("masked_set").load(pack_dir=tmp_path)
 
 

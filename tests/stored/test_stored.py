@@ -20,9 +20,8 @@ CHECKPOINTS = sorted(str(path.parent.relative_to(HERE)) for path in HERE.glob("*
 
 
 def test_the_current_formats_have_samples():
-    newest = f"checkpoint{CHECKPOINT_FORMAT}-pack{PACK_FORMAT}/"
-    assert sum(name.startswith(newest) for name in FOLDERS) == 5
-    assert sum(name.startswith(newest) for name in CHECKPOINTS) == 7
+    assert sum(f"pack{PACK_FORMAT}/" in name for name in FOLDERS) == 5
+    assert sum(name.startswith(f"checkpoint{CHECKPOINT_FORMAT}-") for name in CHECKPOINTS) == 7
 
 
 @pytest.mark.parametrize("name", FOLDERS)

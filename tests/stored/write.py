@@ -1,7 +1,7 @@
 """Writes samples of what users store: `python -m tests.stored.write tests/stored/NAME`.
 
-Run it when a format version changes. Never write over an earlier folder: later releases must open
-those files as they are.
+Run it when a format version changes; NAME is `checkpointN-packM`, or `packM` for packs alone.
+Never write over an earlier folder: later releases must open those files as they are.
 """
 
 import os
@@ -81,7 +81,7 @@ def write(out):
         expected = {"config": corpus.config, "models": {}}
         expected["batch"] = first_batch(task, Path(), corpus.config)
         for model, (own_task, own_flags) in MODELS.items():
-            if own_task == task:
+            if own_task == task and out.name.startswith("checkpoint"):
                 usual = (
                     ["--task", task, "--batch-size", "2"] if "--arch" in own_flags else corpus.flags
                 )

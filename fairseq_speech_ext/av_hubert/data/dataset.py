@@ -128,6 +128,9 @@ class AVHubertDataset(SpeechDataset):
         rows = file_digest(self.manifest.path, skipped_lines=1)  # the root may move
         return PackSpec(fields, {}, {"the manifest": rows}, {"samples": np.int16})
 
+    def source_files(self, row: int) -> dict[str, str]:
+        return {name: getattr(self.manifest[row], name) for name in self.config.modalities}
+
     def read_record(self, row: int) -> dict[str, Any]:
         """Whole frames, for any crop; unstacked rows; and the samples, for noise."""
         with self.media.citing(row):

@@ -6,8 +6,9 @@ import hashlib
 import json
 import os
 import re
+import zlib
 from bisect import bisect_right
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,10 +22,15 @@ from .mapping import allow_many_maps
 from .pack_shard import Record, map_record, read_offsets
 from .tensors import write_npy
 
-PACK_FORMAT = 1
+PACK_FORMAT = 2
 HEADER_NAME = "pack.json"
 PROBLEM = "problem"
 """The only field in the record of an item that could not be read: the error's text."""
+SOURCES = "source files"
+"""int64 [files, 2]: a hash of each file's role, and its `fingerprint`. From format 2 on."""
+CHECKSUM = "checksum"
+"""int64 [1]: the `record_checksum` of the other fields. From format 2 on."""
+BOOKKEEPING = (PROBLEM, SOURCES, CHECKSUM)
 
 _ROWS = "rows"
 _PACK_AGAIN = "Delete the pack, and run `fairseq-speech pack` again."
@@ -45,6 +51,10 @@ class Header(NamedTuple):
     problems: list[str]
     """The errors of the items that were left out while the split was indexed."""
 
+    @property
+    def format_version(self) -> int:
+        return PACK_FORMAT if CHECKSUM in self.fields else 1
+
     def shard_names(self) -> list[str]:
         """They carry a digest of the header, so that shards of two plans cannot be mixed."""
         plan = hashlib.sha256(json.dumps(self, sort_keys=True).encode()).hexdigest()[:8]
@@ -61,10 +71,30 @@ def array_digest(array: np.ndarray) -> str:
     return hashlib.sha256(described + array.tobytes()).hexdigest()
 
 
+def record_checksum(record: Record, fields: Sequence[str]) -> np.ndarray:
+    """CRC-32 of the names, types, shapes and values of the pack's `fields` that it has."""
+    crc = 0
+    for field in fields:
+        if field in record and field != CHECKSUM:
+            values = np.ascontiguousarray(record[field])
+            crc = zlib.crc32(f"{field} {values.dtype.str} {values.shape}".encode(), crc)
+            crc = zlib.crc32(values.reshape(-1).view(np.uint8).data, crc)
+    return np.array([crc], "<i8")
+
+
+def require_checksum(record: Record, fields: Sequence[str], path: PathLike, position: int) -> None:
+    if not np.array_equal(record.get(CHECKSUM, []), record_checksum(record, fields)):
+        raise DataError(
+            f"record {position + 1} fails its checksum",
+            path=path,
+            fix="Delete this file, and run `fairseq-speech pack` again.",
+        )
+
+
 def write_plan(folder: Path, header: Header, columns: Mapping[str, np.ndarray]) -> None:
     for name, column in columns.items():
         write_npy(folder / f"index-{name}.npy", column)
-    content = {"format_version": PACK_FORMAT, **header._asdict()}
+    content = {"format_version": header.format_version, **header._asdict()}
     write_lines(folder / HEADER_NAME, [json.dumps(content, indent=1)])
 
 
@@ -111,17 +141,25 @@ class Pack:
             raise DataError("its shards do not fit its index", path=folder, fix=_PACK_AGAIN)
 
     def __getitem__(self, row: int) -> Record:
-        """The record of a manifest row."""
+        """The dataset's own fields in the record of a manifest row."""
+        record = self.stored(row)
+        if PROBLEM in record:
+            problem = record[PROBLEM].tobytes().decode(errors="replace")
+            raise DataError(f"{problem} (as found when {self.folder} was packed)")
+        return {field: record[field] for field in record if field not in BOOKKEEPING}
+
+    def stored(self, row: int, *, verify: bool = False) -> Record:
+        """All its fields. To `verify` the checksum reads every byte, so training does not."""
         position = int(self.rows.searchsorted(row))
         if position == len(self.rows) or self.rows[position] != row:
             raise DataError("was left out of the pack", path=self.folder, fix=_PACK_AGAIN)
         shard = bisect_right(self._firsts, position) - 1
         position -= self._firsts[shard]
         start, stop = self._offsets[shard][position : position + 2].tolist()
-        record = map_record(self._paths[shard], start, stop, self.header.fields)
-        if PROBLEM in record:
-            problem = record[PROBLEM].tobytes().decode(errors="replace")
-            raise DataError(f"{problem} (as found when {self.folder} was packed)")
+        path, fields = self._paths[shard], self.header.fields
+        record = map_record(path, start, stop, fields)
+        if verify and CHECKSUM in fields:
+            require_checksum(record, fields, path, position)
         return record
 
     def _read_column(self, name: str) -> np.ndarray:

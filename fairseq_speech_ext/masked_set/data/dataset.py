@@ -87,6 +87,9 @@ class MaskedSetDataset(SpeechDataset):
         """Beside a pack it serves only to compare, and the pack has reported the bad files."""
         return self._open_store(Problems("collect"))
 
+    def source_files(self, row: int) -> dict[str, str]:
+        return {"features": self.store.path(row)}
+
     def read_record(self, row: int) -> dict[str, Any]:
         return {"frames": self.store.frames(row)}
 

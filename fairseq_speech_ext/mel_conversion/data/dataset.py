@@ -72,6 +72,9 @@ class MelConversionDataset(SpeechDataset):
         settings = {key: getattr(self.config, key) for key in _FEATURE_KEYS}
         return PackSpec(["energies"], settings, {"the list": file_digest(self.clips.path)})
 
+    def source_files(self, row: int) -> dict[str, str]:
+        return {"audio": self.clips.audio_path(row)}
+
     @contextmanager
     def read_record(self, row: int) -> Iterator[dict[str, Any]]:
         """The clip before the logarithm, so that crop and gain can still be drawn."""

@@ -95,6 +95,9 @@ class StopPredictionDataset(SpeechDataset):
         settings = {key: getattr(self.config, key) for key in _FEATURE_KEYS}
         return PackSpec(["mels", *_LABELS], settings, sources)
 
+    def source_files(self, row: int) -> dict[str, str]:
+        return {"audio": self.clip_path(row), "labels": label_path(self.clip_path(row))}
+
     def read_record(self, row: int) -> Record:
         """The labels are still sample offsets, so any `label_compaction` can use them."""
         config, path = self.config, self.clip_path(row)

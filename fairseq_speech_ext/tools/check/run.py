@@ -15,10 +15,12 @@ from tqdm import tqdm
 from ...data.index_cache import text_stamp
 from ...formats.atomic import atomic_folder
 from ...problems import ConfigError, DataError, PathLike, Problems
+from ...training.config import absolute_path
 from ...training.registry import task_class
 from ...training.task import SpeechTask
 from ..parallel import map_unordered
 from .inspector import Inspector, Traits
+from .packs import compare_pack
 from .report import Problem, Report, SplitSummary, counted
 
 _FORCED = {"on_error": "skip", "max_skipped": 2**53, "pack_dir": None}
@@ -37,7 +39,8 @@ def check_data(
 ) -> Report:
     """Check these splits of `config["data"]`, or all that it holds. Bad data raises nothing.
 
-    `deep` decodes every item. `clean` is a new folder for a copy without the bad rows.
+    `deep` decodes every item. `clean` is a new folder for a copy without the bad rows. With
+    `pack_dir`, the pack is compared with the files.
     """
     cls = task_class(task)
     inspector = cls.inspector or Inspector
@@ -49,6 +52,7 @@ def check_data(
         return made
 
     as_given = set_up()
+    pack_dir = absolute_path(config.get("pack_dir"))
     result = Report(task, as_given.cfg.data, deep)
     if clean is not None and Path(clean).resolve().is_relative_to(Path(result.data).resolve()):
         raise ConfigError("lies inside the corpus", path=clean, fix="Name a folder outside it.")
@@ -76,6 +80,9 @@ def check_data(
                 checked[name] = _Split(open_split(name), findings)
             if name in checked:
                 checked[name].check(deep, workers)
+                if pack_dir is not None:
+                    with findings.collecting("pack"):
+                        compare_pack(checked[name].dataset, pack_dir, deep=deep, workers=workers)
         for name, split in checked.items():
             for other in checked.values():
                 if split.dataset.training and not other.dataset.training:

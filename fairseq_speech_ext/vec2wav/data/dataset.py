@@ -17,6 +17,7 @@ from ...data.packs import PackSpec, file_digest
 from ...dsp.widen import widen_into
 from ...formats.arrays.pack_shard import Record
 from ...formats.audio.clips import INT16_SCALE, OpenAudio
+from ...formats.kaldi.scp import parse_location
 from ...formats.kaldi.wav_scp import WavScp
 from ...problems import Problems
 from ...training import fairseq_patches
@@ -105,6 +106,17 @@ class AudioMelSCPDataset(ScpDataset):
 
     def scan_files(self) -> dict[str, np.ndarray]:
         return {"lengths": self._measure(self.mels), "prompt_width": np.array([self.prompts.width])}
+
+    def source_files(self, row: int) -> dict[str, str]:
+        tokens, prompt, utterance = self._table_rows[row].tolist()
+        entries = {
+            "mel": (self.mels, row),
+            "vqidx": (self.tokens, tokens),
+            "prompt": (self.prompts, prompt),
+            "audio": (self.audio.recordings, self.audio.recording_rows[utterance]),
+        }
+        found = {role: parse_location(scp.value(n), scp.base) for role, (scp, n) in entries.items()}
+        return {role: place.path for role, place in found.items() if not place.is_command}
 
     @contextmanager
     def read_record(self, row: int) -> Iterator[dict[str, Any]]:
