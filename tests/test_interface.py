@@ -37,8 +37,8 @@ METHODS = {
     "api.Inspector": "assume check_lists probe decode conclude error write_clean problems",
     "api.Pictures": "example sounds lengths",
     "api.Problems": "report reject rejecting warn",
-    "api.SpeechDataset": "utt_id load_item collate collater pack_name pack_spec read_record source_files record "
-    "keep_rows rows draw set_epoch",
+    "api.SpeechDataset": "utt_id load_item collate collater pack_name pack_spec read_record "
+    "source_files record keep_rows rows draw set_epoch",
     "api.SpeechTask": "build_dataset find_splits state_dict load_state_dict inspector pictures "
     "commands",
 }

@@ -91,6 +91,7 @@ class AVHubertTaskConfig(SpeechTaskConfig):
     input_modality: Optional[str] = option(None, NO_EFFECT)
 
     RUN_KEYS = (*SpeechTaskConfig.RUN_KEYS, "uint8_video")  # type: ignore[assignment]
+    FOLDER_KEYS = ("label_dir",)
 
     @classmethod
     def for_reading(cls, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -109,6 +109,17 @@ class AVHubertTask(SpeechTask):
             cfg, split, self.vocabularies, training=training, problems=self.problems
         )
 
+    def require_folder_fits(self, cfg: Any) -> None:
+        """A folder without a dictionary takes ours."""
+        for name, ours in zip(cfg.labels, self.vocabularies):
+            path = os.path.join(cfg.label_folder, f"dict.{name}.txt")
+            if os.path.exists(path) and read_symbols(path) != ours.symbols:
+                raise DataError(
+                    f"differs from the dictionary of {self.cfg.label_folder}, which the model uses",
+                    path=path,
+                    fix="Give both folders one dictionary, with the symbols of both.",
+                )
+
     def find_splits(self) -> list[str]:
         tables = {path.stem for path in Path(self.cfg.data).glob("[!.]*.tsv")}
         return sorted(tables - {"transcripts", "words"})  # those belong to a corpus

@@ -40,10 +40,10 @@ def _run(args: argparse.Namespace) -> None:
     torch.set_num_threads(1)  # as in a worker
     started, task = time.perf_counter(), task_for_reading(args)
     dataset = task.open_split(args.split)
-    source = "its files" if dataset.pack is None else dataset.pack.folder
+    source = " and ".join("its files" if p.pack is None else p.pack.folder for p in dataset.parts)
     print(f"{len(dataset)} items from {source}, opened in {time.perf_counter() - started:.2f} s")
     limits = Limits(args.max_tokens, args.batch_size)
-    if not (any(limits) or dataset.limits_batches):
+    if not (any(limits) or dataset.batch_budget):
         limits = Limits(batch_size=_USUAL_BATCH_SIZE)
 
     print("\nThrough fairseq's iterator, by the wall clock:")

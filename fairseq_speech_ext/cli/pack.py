@@ -17,6 +17,7 @@ from ..tools.pack import write_pack
 from ..tools.parallel import available_cores
 from ..training.config import list_of
 from ..training.registry import task_class
+from ..training.splits import locate_split, split_names
 
 
 def _add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,10 +30,20 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _run(args: argparse.Namespace) -> None:
-    task = task_for_reading(args, pack_dir=None, **task_class(args.task).config_class.WHEN_PACKING)
+    unset = dict.fromkeys(("pack_dir", "mix_weights", "mix_alpha"))
+    task = task_for_reading(args, **unset, **task_class(args.task).config_class.WHEN_PACKING)
     splits = args.split or sorted({"train", "valid"}.intersection(task.find_splits()))
-    datasets = [task.open_split(name) for name in dict.fromkeys(splits or ["train"])]
-    write_pack(datasets, args.out, part=args.shard[0], parts=args.shard[1], workers=args.workers)
+    names = split_names(",".join(dict.fromkeys(splits or ["train"])))
+    datasets = [task.open_split(name) for name in names]
+    folders = [locate_split(task.cfg.data, name).pack_folder for name in names]
+    write_pack(
+        datasets,
+        args.out,
+        folders=folders,
+        part=args.shard[0],
+        parts=args.shard[1],
+        workers=args.workers,
+    )
 
 
 COMMAND = Command(

@@ -92,6 +92,14 @@ class SpeechDataset(ReleasedDatasetHooks, SizedDataset):
         """Columns by row that come from the media's headers. A pack keeps them."""
         return {}
 
+    def item_seconds(self, most: int) -> np.ndarray | None:
+        """The items' durations. Where they must be measured, those of an even sample of `most`."""
+        return None
+
+    def shared_traits(self) -> dict[str, Any]:
+        """What must be equal in all corpora of a mixture, such as a width, by name."""
+        return {}
+
     def seconds(self, batch: Batch) -> float | None:
         """How much speech a batch holds, padding aside."""
         return None
@@ -156,6 +164,7 @@ class SpeechDataset(ReleasedDatasetHooks, SizedDataset):
     # What loaders call.
 
     def __getitem__(self, index: int) -> dict[str, Any]:
+        self._count_reads(1)
         with leaving_a_worker():
             finished = self._load(lambda n: dict(self.load_item(n)), [range(len(self))[index]])
         return dict(finished[0])
@@ -164,6 +173,7 @@ class SpeechDataset(ReleasedDatasetHooks, SizedDataset):
         """What a `DataLoader` calls. Lazy arrays stay lazy, for `collater` to write."""
         if type(self).__getitem__ is not SpeechDataset.__getitem__:
             return [self[index] for index in indices]
+        self._count_reads(len(indices))
         with leaving_a_worker():
             return self._load(self.load_item, list(map(int, indices)))
 
@@ -190,6 +200,17 @@ class SpeechDataset(ReleasedDatasetHooks, SizedDataset):
         view = copy.copy(self)
         view.set_epoch(epoch)
         view.problems = self.problems.uncounted()
+        return view
+
+    @property
+    def parts(self) -> Sequence[SpeechDataset]:
+        """The corpora that it consists of."""
+        return [self]
+
+    def repeated(self: Dataset, repetition: tuple[int, ...], problems: Problems) -> Dataset:
+        """A passing view for a mixture. Unlike a copy, it follows this dataset's epoch."""
+        view = object.__new__(type(self))
+        view.__dict__ = {**vars(self), "repetition": repetition, "problems": problems}
         return view
 
     def skip_key(self, index: int) -> str:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import os
 from multiprocessing.context import get_spawning_popen
-from multiprocessing.sharedctypes import RawValue
+from multiprocessing.sharedctypes import RawArray
 from typing import Any
+
+_EPOCH, _READS, _WAS_NOTICED = range(3)
 
 
 class SharedEpoch:
@@ -15,16 +17,24 @@ class SharedEpoch:
     """
 
     def __init__(self, epoch: int) -> None:
-        self._cell: Any = RawValue("q", epoch)
+        self._cells: Any = RawArray("q", [epoch, 0, 0])
         self._owner = os.getpid()
 
     def get(self) -> int:
-        return self._cell.value
+        return self._cells[_EPOCH]
 
     def set(self, epoch: int) -> None:
         if self._owner != os.getpid():
-            self._cell, self._owner = RawValue("q", 0), os.getpid()
-        self._cell.value = epoch
+            self._cells, self._owner = RawArray("q", self._cells[:]), os.getpid()
+        self._cells[_EPOCH], self._cells[_READS] = epoch, 0
+
+    def is_overread(self, reads: int, limit: float) -> bool:
+        """Count reads since `set`, in all processes. True only the first time that they pass it."""
+        self._cells[_READS] += reads  # a race may lose a few
+        if self._cells[_READS] <= limit or self._cells[_WAS_NOTICED]:
+            return False
+        self._cells[_WAS_NOTICED] = True
+        return True
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Shared memory can be passed on only to a process that is being started.

@@ -15,6 +15,8 @@ from .epoch import SharedEpoch
 
 logger = logging.getLogger(__name__)
 
+_READS_OF_AN_EPOCH = 1.25  # for each item; fairseq and others read a few batches twice
+
 Dataset = TypeVar("Dataset", bound="SizedDataset")
 
 
@@ -24,8 +26,14 @@ class SizedDataset(FairseqDataset):
     sizes: np.ndarray
     """int64 [N]: what each item costs in a batch, after cropping, in the unit of `max_tokens`."""
 
-    limits_batches = False
-    """Whether `batch_by_size` has a limit of its own, and so needs neither of fairseq's."""
+    batch_budget: int | None = None
+    """A limit on the sum of a batch's sizes. With it, neither of fairseq's limits is needed."""
+
+    repetition: tuple[int, ...] | None = None
+    """In a mixture: what sets this corpus's draws, and a repeated item's, apart from the others."""
+
+    repeats_without_epoch = True
+    """Whether a training set that is read again at the same epoch deserves a warning."""
 
     def __init__(self, split: str, *, training: bool, seed: int, shuffle: bool) -> None:
         self.split, self.training, self.seed, self.shuffle = split, training, seed, shuffle
@@ -61,7 +69,7 @@ class SizedDataset(FairseqDataset):
 
     def draw_key(self, index: int) -> tuple[int, ...]:
         """What an item's random choices depend on. Outside training, all epochs share it."""
-        return self.seed, self.epoch if self.training else 0, index
+        return self.seed, self.epoch if self.training else 0, index, *(self.repetition or ())
 
     def draw(self, index: int, purpose: str) -> np.random.Generator:
         """The generator for one choice about one item."""
@@ -115,6 +123,9 @@ class SizedDataset(FairseqDataset):
     ) -> list[np.ndarray]:
         """fairseq's batches, but an item above `max_tokens` gets a batch of its own."""
         indices = np.asarray(indices, np.int64)
+        if self.batch_budget is not None:
+            limits = self.batch_budget, max_tokens, max_sentences, required_batch_size_multiple
+            return _batches_within_budget(indices, self.sizes[indices].tolist(), *limits)
         costs = self.num_tokens_vec(indices).astype(np.int64)
         if max_tokens is not None and (costs > max_tokens).any():
             oversized = self._describe(indices[costs > max_tokens].tolist())
@@ -129,6 +140,37 @@ class SizedDataset(FairseqDataset):
             required_batch_size_multiple=required_batch_size_multiple,
         )
 
+    def _count_reads(self, count: int) -> None:
+        is_watched = self.training and self.repeats_without_epoch and self.repetition is None
+        if is_watched and self._epoch.is_overread(count, _READS_OF_AN_EPOCH * len(self) + count):
+            logger.warning(
+                "the training set %r is read again at epoch %d, so its random crops, masks and "
+                "noise repeat. Call set_epoch(epoch) on the dataset or loader before each pass.",
+                *(self.split, self.epoch),
+            )
+
     def _describe(self, indices: Sequence[int]) -> str:
         examples = ", ".join(f"{self.utt_id(index)!r}: {self.size(index)}" for index in indices[:3])
         return f"{len(indices)} items of split {self.split!r} (such as {examples})"
+
+
+def _batches_within_budget(
+    indices: np.ndarray,
+    sizes: list[int],
+    budget: int,
+    max_tokens: int | None,
+    max_sentences: int | None,
+    multiple: int,
+) -> list[np.ndarray]:
+    batches, start = [], 0
+    while start < len(sizes):
+        count, total, longest = 1, sizes[start], sizes[start]
+        while start + count < len(sizes) and count != max_sentences:
+            total, longest = total + sizes[start + count], max(longest, sizes[start + count])
+            if total > budget or (max_tokens and (count + 1) * longest > max_tokens):
+                count = count - count % multiple or count
+                break
+            count += 1
+        batches.append(indices[start : start + count])
+        start += count
+    return batches

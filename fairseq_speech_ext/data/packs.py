@@ -97,10 +97,14 @@ def listing_digest(folder: str, names: Sequence[str]) -> str | None:
     return hashlib.sha256(os.fsencode("\0".join(names)) + described).hexdigest()
 
 
+def is_packed(pack_dir: str, split: str) -> bool:
+    return Path(pack_dir, split, HEADER_NAME).exists()
+
+
 def find_pack(pack_dir: str, split: str, problems: Problems, *, training: bool) -> Path | None:
     """The split's folder, or None for a held-out split that was not packed."""
     folder = Path(pack_dir, split)
-    if not (folder / HEADER_NAME).exists():
+    if not is_packed(pack_dir, split):
         packed = sorted(path.parent.name for path in Path(pack_dir).glob(f"*/{HEADER_NAME}"))
         if packed and not training:
             problems.warn(f"{pack_dir} has no split {split!r}: reading its files")

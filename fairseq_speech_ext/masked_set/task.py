@@ -41,28 +41,43 @@ class MaskedSetTask(SpeechTask):
     @property
     def feature_width(self) -> int:
         """From the checkpoint, a loaded split, or the training split."""
-        return self._width or self._training_data().width
+        return (
+            self._width or cast(MaskedSetDataset, self.open_split(self.train_split).parts[0]).width
+        )
 
     def feature_moments(self) -> tuple[np.ndarray, np.ndarray]:
         """The mean and the spread of each scaled dimension, over sets from the training split."""
-        dataset = self._training_data().at_epoch(0)  # the draws of a held-out split
+        dataset = self.open_split(self.train_split).at_epoch(0)  # the draws of a held-out split
         indices = range(0, len(dataset), -(-len(dataset) // _MOMENT_UTTERANCES))
         items = [dataset[index] for index in indices]
         frames = np.concatenate([item["x"].numpy() for item in items if "skipped" not in item])
         return frames.mean(axis=0, dtype=np.float64), frames.std(axis=0, dtype=np.float64)
 
     def build_dataset(self, split: str, *, training: bool) -> MaskedSetDataset:
-        dataset = MaskedSetDataset(self.cfg, split, training=training, problems=self.problems)
+        return MaskedSetDataset(self.cfg, split, training=training, problems=self.problems)
+
+    def open_dataset(self, split: str, *, training: bool) -> Any:
+        dataset = super().open_dataset(split, training=training)
+        first = dataset.parts[0]
         if self._width is None:
-            self._width, self.extraction = dataset.width, read_settings(Path(self.cfg.data))
-        if dataset.width != self._width:
+            self._width, self.extraction = first.width, read_settings(Path(self.cfg.data))
+        if first.width != self._width:
             raise DataError(
-                f"its features are {dataset.width} wide, expected {self._width} as in the "
+                f"its features are {first.width} wide, expected {self._width} as in the "
                 "checkpoint or the training split",
-                path=os.path.join(self.cfg.data, split),
+                path=os.path.join(first.config.data, first.split),
                 fix="Extract all features with one encoder.",
             )
         return dataset
+
+    def require_folder_fits(self, cfg: Any) -> None:
+        ours = self.extraction or read_settings(Path(self.cfg.data))
+        if ours and (theirs := read_settings(Path(cfg.data))) and theirs != ours:
+            raise DataError(
+                f"its features were made with {theirs}, and the model's with {ours}",
+                path=cfg.data,
+                fix="Extract all features with one encoder.",
+            )
 
     def find_splits(self) -> list[str]:
         return find_splits(self.cfg.data)
@@ -75,6 +90,3 @@ class MaskedSetTask(SpeechTask):
         super().load_state_dict(state_dict)
         self._width, self.extraction = state_dict.get("feature_width"), state_dict.get("extraction")
         self.is_restored = True
-
-    def _training_data(self) -> MaskedSetDataset:
-        return cast(MaskedSetDataset, self.open_split(self.train_split))

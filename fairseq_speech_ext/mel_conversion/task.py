@@ -9,10 +9,12 @@ from typing import Any
 
 from fairseq.tasks import register_task
 
+from ..problems import DataError
 from ..training.gan.task import GanTask, Network
+from ..training.splits import split_names
 from .config import MelConversionConfig
 from .data.dataset import MelConversionDataset
-from .data.lists import ClipList, list_path, read_speaker_names
+from .data.lists import SPEAKER_NAMES, ClipList, list_path, read_speaker_names
 from .model.stargan import StarGANv2VC
 from .model.weights import load_starting_weights
 from .tools.checks import MelConversionInspector
@@ -55,6 +57,23 @@ class MelConversionTask(GanTask):
     def build_dataset(self, split: str, *, training: bool) -> MelConversionDataset:
         return MelConversionDataset(self.cfg, split, training=training, problems=self.problems)
 
+    def require_folder_fits(self, cfg: Any) -> None:
+        """A speaker's number must stand for one person in all folders."""
+        ours, theirs = read_speaker_names(self.cfg.data), read_speaker_names(cfg.data)
+        fix = (
+            f"Give both folders one {SPEAKER_NAMES} that names all speakers, and number them by it."
+        )
+        if not (ours and theirs):
+            self.problems.warn(
+                f"{cfg.data} or {self.cfg.data} has no {SPEAKER_NAMES}, so speakers with the same "
+                f"number are taken for one person. {fix}"
+            )
+        elif theirs != ours[: len(theirs)]:
+            number = next(n for n, name in enumerate(theirs) if ours[n : n + 1] != [name])
+            other = repr(ours[number]) if number < len(ours) else "nobody"
+            problem = f"speaker {number} is {theirs[number]!r} here, and {other} in {self.cfg.data}"
+            raise DataError(problem, path=Path(cfg.data, SPEAKER_NAMES), fix=fix)
+
     def find_splits(self) -> list[str]:
         lists = Path(self.cfg.data).glob("[!.]*_list.txt")
         names = {path.name.removesuffix("_list.txt") for path in lists}
@@ -65,8 +84,9 @@ class MelConversionTask(GanTask):
             return super().build_model(cfg, from_checkpoint)
         self.speaker_names = read_speaker_names(self.cfg.data)
         if not self.cfg.num_domains:
-            clips = ClipList(list_path(self.cfg.data, self.train_split))
-            self.cfg.num_domains = 1 + int(clips.speakers.max())
+            places = map(self.for_split, split_names(self.train_split))
+            lists = (ClipList(list_path(task.cfg.data, split)) for task, split in places)
+            self.cfg.num_domains = 1 + max(int(clips.speakers.max()) for clips in lists)
             logger.info("the training list has %d speakers", self.cfg.num_domains)
         model = super().build_model(cfg)
         if isinstance(model, StarGANv2VC):

@@ -57,6 +57,7 @@ def epochs_of_batches(
     """As fairseq-train asks for them, epoch after epoch."""
     # A small corpus is repeated, or starting each epoch's workers would outweigh the rest.
     repeated: Any = copy.copy(dataset)
+    repeated.repeats_without_epoch = False
     repeats = -(-_FEWEST_ITEMS_IN_AN_EPOCH // len(dataset))
     repeated.ordered_indices = partial(np.tile, dataset.ordered_indices(), repeats)
     for epoch in range(1, 2**31):

@@ -48,10 +48,20 @@ class _Plan(NamedTuple):
 
 
 def write_pack(
-    datasets: Sequence[SpeechDataset], out: Path, *, part: int = 1, parts: int = 1, workers: int = 1
+    datasets: Sequence[SpeechDataset],
+    out: Path,
+    *,
+    folders: Sequence[str] = (),
+    part: int = 1,
+    parts: int = 1,
+    workers: int = 1,
 ) -> None:
-    """Write the missing shards that fall to `part` (from 1) of `parts`."""
-    plans = [_plan(dataset, out / dataset.split) for dataset in datasets]
+    """Write the missing shards that fall to `part` (from 1) of `parts`.
+
+    `folders` are where below `out` each dataset's split goes, if not at the top.
+    """
+    places = zip(datasets, folders or [""] * len(datasets))
+    plans = [_plan(dataset, out / folder / dataset.split) for dataset, folder in places]
     shards = [shard for number, plan in enumerate(plans) for shard in _shards(number, plan)]
     own = shards[part - 1 :: parts]
     done = {shard for shard in own if _is_done(plans[shard.plan], shard)}

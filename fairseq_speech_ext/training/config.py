@@ -11,7 +11,7 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, Optional, TypeVar, get_args
+from typing import Any, Optional, TypeVar, cast, get_args
 
 import numpy as np
 from fairseq.dataclass import FairseqDataclass
@@ -124,9 +124,21 @@ class SpeechTaskConfig(SpeechConfig):
     pack_dir: Optional[str] = option(
         None, "read from this result of `fairseq-speech pack`", parse=absolute_path
     )
+    mix_weights: Any = option(
+        None,
+        "how often an epoch sees each of the training splits, such as 1,0.5",
+        parse=list_of(float),
+        minimum=0,
+        maximum=10_000,
+    )
+    mix_alpha: Optional[float] = option(
+        None, "or: make each split's share its size to this power", minimum=0, maximum=10
+    )
 
     # They belong to one run, so whoever opens its checkpoint does not inherit them.
-    RUN_KEYS = ("on_error", "max_skipped", "pack_dir")
+    RUN_KEYS = ("on_error", "max_skipped", "pack_dir", "mix_weights", "mix_alpha")
+    # They name files of `data`, so they do not hold for a split in another folder.
+    FOLDER_KEYS = cast(tuple[str, ...], ())
     # Filters that `pack` lifts, because their defaults are tighter than some preset's.
     WHEN_PACKING = MappingProxyType[str, Any]({})
 

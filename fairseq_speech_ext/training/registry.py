@@ -32,5 +32,6 @@ def load_dataset(task: str, data: PathLike, split: str, **config: Any) -> Speech
     """The dataset that training would use; `config` takes any key of the task's config.
 
     A split whose name starts with `train` is augmented, and draws anew in each epoch.
+    `train,../vox2/train` is a mixture of two splits, whose paths start at `data`.
     """
     return task_class(task)({"data": data, **config}).open_split(split)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import os
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -13,11 +15,15 @@ from fairseq.tasks import FairseqTask
 
 from ..data.dataset import Batch, SpeechDataset
 from ..data.draws import keyed_global_state
+from ..data.mixing import mix, require_weights_fit
+from ..data.packs import is_packed
+from ..data.wrappers import unwrap
 from ..formats.arrays.pack import array_digest
 from ..problems import ConfigError, DataError, Problems
 from ..released import ReleasedTaskHooks
 from . import fairseq_patches
 from .config import SpeechTaskConfig
+from .splits import is_for_training, locate_split, split_names
 
 CHECKPOINT_FORMAT = 1
 
@@ -67,8 +73,48 @@ class SpeechTask(ReleasedTaskHooks, FairseqTask):
             self.load_dataset(split)
         return self.datasets[split]
 
+    def require_folder_fits(self, cfg: Any) -> None:
+        """Raise `DataError` if the labels, say, of the folder `cfg.data` mean something else."""
+
+    def for_split(self, name: str) -> tuple[Any, str]:
+        """The task that reads this one split, and the split's name in that task's folder."""
+        folder, split, pack_folder = locate_split(self.cfg.data, name)
+        if not pack_folder:
+            return self, split
+        if not os.path.isdir(folder):
+            fix = f"A split's path starts at the data folder, {self.cfg.data}."
+            raise DataError(f"no such folder, for the split {name!r}", path=folder, fix=fix)
+        packs = self.cfg.pack_dir and os.path.join(self.cfg.pack_dir, pack_folder)
+        unset = dict.fromkeys(self.cfg.FOLDER_KEYS)
+        cfg = dataclasses.replace(self.cfg, data=folder, pack_dir=packs, **unset)
+        self.require_folder_fits(cfg)
+        return self._with_config(cfg), split
+
     def open_dataset(self, split: str, *, training: bool) -> Any:
-        """`build_dataset`, with its source opened and verified."""
+        """One split or a mixture of several, with the sources opened and verified."""
+        names, cfg = split_names(split), self.cfg
+        weights, alpha = (cfg.mix_weights, cfg.mix_alpha) if training else ([], None)
+        require_weights_fit(weights, alpha, names)
+        places = [self.for_split(name) for name in names]
+        packed = [task.cfg.pack_dir and is_packed(task.cfg.pack_dir, own) for task, own in places]
+        parts = []
+        for name, (task, own), has_pack in zip(names, places, packed):
+            if cfg.pack_dir and not has_pack and (any(packed) if training else task is not self):
+                self.problems.warn(f"{cfg.pack_dir} has no split {name!r}: reading its files")
+                task = task._with_config(dataclasses.replace(task.cfg, pack_dir=None))
+            parts.append(task._open_part(own, training))
+        if len(parts) == 1 and weights in ([], [1]):
+            return parts[0]
+        mixture = mix(parts, names, weights=weights, alpha=alpha)
+        mixture.log_shares()
+        return mixture
+
+    def _with_config(self, cfg: Any) -> SpeechTask:
+        other = object.__new__(type(self))
+        other.__dict__ = {**vars(self), "cfg": cfg}
+        return other
+
+    def _open_part(self, split: str, training: bool) -> SpeechDataset:
         earlier = len(self.problems.findings)
         dataset = self.build_dataset(split, training=training)
         dataset.source.verify(dataset.rows, dataset.utt_id)
@@ -106,7 +152,7 @@ class SpeechTask(ReleasedTaskHooks, FairseqTask):
     def load_dataset(
         self, split: str, combine: bool = False, task_cfg: Any = None, **kwargs: Any
     ) -> None:
-        training = split.startswith("train")
+        training = is_for_training(split)
         if task_cfg is not None:  # only fairseq-validate and fairseq-generate pass it
             training = False
             if not fairseq_patches.is_on_command_line("pack_dir"):  # then it is the checkpoint's
@@ -123,11 +169,14 @@ class SpeechTask(ReleasedTaskHooks, FairseqTask):
                 training = False
         dataset = self.open_dataset(split, training=training)
         if self.run_config is not None and torch.distributed.is_initialized():
-            _require_same_on_all_ranks(dataset)
+            for part in dataset.parts:
+                _require_same_on_all_ranks(part)
         self.datasets[split] = dataset
 
-    def get_batch_iterator(self, dataset: SpeechDataset, *args: Any, **kwargs: Any) -> Any:
-        iterator = super().get_batch_iterator(dataset.at_epoch(dataset.epoch), *args, **kwargs)
+    def get_batch_iterator(self, dataset: Any, *args: Any, **kwargs: Any) -> Any:
+        if (own := unwrap(dataset)) is not None:
+            dataset = own.at_epoch(own.epoch)
+        iterator = super().get_batch_iterator(dataset, *args, **kwargs)
         fairseq_patches.patch_iterator(iterator)
         return iterator
 
@@ -141,6 +190,10 @@ class SpeechTask(ReleasedTaskHooks, FairseqTask):
         max_positions: Any = None,
         ignore_invalid_inputs: bool = False,
     ) -> np.ndarray:
+        if not isinstance(dataset, SpeechDataset):
+            return super().filter_indices_by_size(
+                indices, dataset, max_positions, ignore_invalid_inputs
+            )
         if ignore_invalid_inputs:
             return dataset.without_oversized(indices, max_positions)
         kept, oversized = dataset.filter_indices_by_size(indices, max_positions)

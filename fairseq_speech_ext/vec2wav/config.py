@@ -53,6 +53,8 @@ class Vec2WavTaskConfig(SpeechTaskConfig):
     length_tolerance: int = option(2, "frames by which the features may differ", minimum=0)
     prompt_fold_by_2: bool = option(True, "a prompt frame lasts as long as two mel frames")
 
+    FOLDER_KEYS = PATH_KEYS
+
     def check(self) -> None:
         if self.win_length < self.hop_size:
             raise ConfigError(

@@ -11,9 +11,11 @@ import numpy as np
 import torch
 from fairseq.tasks import register_task
 
+from ..problems import DataError
 from ..training.gan.task import GanTask, Network
+from ..training.splits import split_names
 from .config import Vec2WavTaskConfig
-from .data.codebook import read_codebook
+from .data.codebook import CODEBOOK_FILE, read_codebook
 from .data.dataset import AudioMelSCPDataset
 from .data.extractors import read_settings
 from .data.features import FeatureScp
@@ -46,8 +48,10 @@ class Vec2WavTask(GanTask):
     @cached_property
     def prompt_width(self) -> int:
         if self.cfg.pack_dir is not None:  # the archives need not be here
-            return cast(AudioMelSCPDataset, self.open_split(self.train_split)).prompts.width
-        return FeatureScp(self.cfg, "prompt_scp", self.train_split).width
+            first = self.open_split(self.train_split).parts[0]
+            return cast(AudioMelSCPDataset, first).prompts.width
+        task, split = self.for_split(split_names(self.train_split)[0])
+        return FeatureScp(task.cfg, "prompt_scp", split).width
 
     @cached_property
     def feature_settings(self) -> dict[str, Any]:
@@ -62,6 +66,18 @@ class Vec2WavTask(GanTask):
                 self.cfg, split, training=training, codebook=self.codebook, problems=self.problems
             )
         return MelSCPDataset(self.cfg, split, codebook=self.codebook, problems=self.problems)
+
+    def require_folder_fits(self, cfg: Any) -> None:
+        """A folder without a codebook takes ours."""
+        ours, path = self.codebook, os.path.join(cfg.data, CODEBOOK_FILE)
+        fix = f"Prepare it again with `fairseq-speech prepare vec2wav --like {self.cfg.data}`."
+        if os.path.exists(path) and not np.array_equal(read_codebook(cfg), ours):
+            raise DataError("is not the codebook that the model uses", path=path, fix=fix)
+        theirs = read_settings(cfg.data)
+        for key in sorted(theirs.keys() & self.feature_settings.keys() & {"encoder", "layer"}):
+            if theirs[key] != (expected := self.feature_settings[key]):
+                problem = f"its prompts have {key}={theirs[key]}, and the model's {expected}"
+                raise DataError(problem, path=cfg.data, fix=fix)
 
     def find_splits(self) -> list[str]:
         names = {"train", "valid", *(path.name for path in Path(self.cfg.data).glob("[!.]*"))}

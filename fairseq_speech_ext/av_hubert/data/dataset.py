@@ -115,6 +115,10 @@ class AVHubertDataset(SpeechDataset):
     def sort_keys(self) -> np.ndarray:
         return self._frames
 
+    def item_seconds(self, most: int) -> np.ndarray:
+        listed = self.config.sample_rate  # the default, 16000, stands for "not set"
+        return self._frames / (listed if listed <= VIDEO_FPS * _ROWS_PER_VIDEO_FRAME else VIDEO_FPS)
+
     def seconds(self, batch: Batch) -> float:
         per_second = VIDEO_FPS * _ROWS_PER_VIDEO_FRAME / self.config.stack_order_audio
         return self.padding(batch)[0] / (VIDEO_FPS if self._has_video else per_second)

@@ -10,7 +10,7 @@ from ...data.dataset import Batch
 from ...dsp import filterbank
 from ...formats.audio.clips import INT16_SCALE
 from ...tools.show.pictures import Pictures
-from ...tools.show.tracks import Example, Film, Heatmap, Labels, Lengths, Sound, Track
+from ...tools.show.tracks import Example, Film, Heatmap, Labels, Sound, Track
 from ..config import TRANSCRIPT_RATE, VIDEO_FPS
 
 _FILTERBANK_RATE = filterbank.RATE / filterbank.HOP
@@ -58,11 +58,6 @@ class AVHubertPictures(Pictures):
         hop = filterbank.HOP * self.config.stack_order_audio
         heard = samples[start * hop : (start + frames) * hop] / INT16_SCALE
         return {"audio": Sound(heard, filterbank.RATE)}
-
-    def lengths(self) -> Lengths:
-        listed = self.config.sample_rate  # the default, 16000, stands for "not set"
-        rate = listed if listed <= _FILTERBANK_RATE else VIDEO_FPS
-        return Lengths(self.dataset.sort_keys() / rate, "seconds")
 
     def _targets(self, batch: Batch, row: int) -> Iterator[tuple[str, float, list[str], int]]:
         """For each label file in the batch: name, rate, symbols, and how many are not padding."""

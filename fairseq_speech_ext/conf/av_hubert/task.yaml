@@ -7,6 +7,8 @@ task:
   on_error: raise
   max_skipped: 1000
   pack_dir: null
+  mix_weights: null
+  mix_alpha: null
   shuffle: true
   label_dir: null
   store_labels: false

@@ -6,6 +6,8 @@ task:
   on_error: raise
   max_skipped: 1000
   pack_dir: null
+  mix_weights: null
+  mix_alpha: null
   shuffle: true
   mask_type: arb_expand
   feature_scale: 10.0

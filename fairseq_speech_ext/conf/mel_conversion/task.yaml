@@ -6,6 +6,8 @@ task:
   on_error: raise
   max_skipped: 1000
   pack_dir: null
+  mix_weights: null
+  mix_alpha: null
   shuffle: true
   num_domains: 0  # as many as the training list has
   latent_dim: 16

@@ -69,6 +69,12 @@ class MaskedSetDataset(SpeechDataset):
         """All frames, unscaled: float32 [T, D]. A shard's record is tested by its checksum."""
         return self.record(index)["frames"].astype(np.float32, copy=False)
 
+    def item_seconds(self, most: int) -> np.ndarray:
+        return self.index["lengths"][self.rows] / FRAMES_PER_SECOND
+
+    def shared_traits(self) -> dict[str, Any]:
+        return {"feature width": self.width}
+
     def seconds(self, batch: Batch) -> float:
         return self.padding(batch)[0] / FRAMES_PER_SECOND
 

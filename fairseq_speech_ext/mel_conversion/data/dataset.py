@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -60,6 +60,14 @@ class MelConversionDataset(SpeechDataset):
 
     def utt_id(self, index: int) -> str:
         return self.clips.name(index)
+
+    def item_seconds(self, most: int) -> np.ndarray:
+        """The lists hold no lengths."""
+        frames = []
+        for row in range(0, len(self), -(-len(self) // most)):
+            with suppress(DataError), self.source.open(row) as record:
+                frames.append(record["energies"].shape[1])
+        return np.array(frames) * self.config.hop_length / self.config.sr
 
     def seconds(self, batch: Batch) -> float:
         return self.padding(batch)[0] * self.config.hop_length / self.config.sr

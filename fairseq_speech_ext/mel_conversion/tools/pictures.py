@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from ...data.dataset import Batch
-from ...problems import DataError
 from ...tools.show.pictures import Pictures
-from ...tools.show.tracks import Example, Heatmap, Lengths, Sound
+from ...tools.show.tracks import Example, Heatmap, Sound
 from ..data.features import synthesise
 from ..data.lists import read_speaker_names
 
 _MELS = {"mel": "source", "ref_mel": "reference", "ref2_mel": "reference 2"}
-_MOST_MEASURED = 2000
 
 
 class MelConversionPictures(Pictures):
@@ -40,18 +37,6 @@ class MelConversionPictures(Pictures):
             samples = synthesise(mel[:, :length], config.analysis(), count)
             sounds[f"{name}, by Griffin-Lim"] = Sound(samples, config.sr)
         return sounds
-
-    def lengths(self) -> Lengths:
-        """The lists hold no lengths, so a sample of the clips is measured."""
-        count, seconds = len(self.dataset), []
-        for index in range(0, count, -(-count // _MOST_MEASURED)):
-            with contextlib.suppress(DataError):  # the page says how many were measured
-                seconds.append(self._seconds(index))
-        return Lengths(np.array(seconds), "seconds")
-
-    def _seconds(self, index: int) -> float:
-        with self.dataset.open_record(index) as record:
-            return record["energies"].shape[1] * self.config.hop_length / self.config.sr
 
 
 def _mels(batch: Batch, row: int) -> Iterator[tuple[str, np.ndarray, int]]:

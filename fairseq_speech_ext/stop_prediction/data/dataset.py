@@ -55,6 +55,7 @@ class StopPredictionDataset(SpeechDataset):
     """
 
     pack_name = "stop_prediction"
+    repeats_without_epoch = False
 
     def __init__(
         self,
@@ -83,6 +84,9 @@ class StopPredictionDataset(SpeechDataset):
 
     def utt_id(self, index: int) -> str:
         return os.path.splitext(self._name(index))[0]
+
+    def item_seconds(self, most: int) -> np.ndarray:
+        return self._samples / self._rates
 
     def seconds(self, batch: Batch) -> float:
         return self.padding(batch)[0] * self.config.hop_length / self.config.sample_rate

@@ -10,7 +10,7 @@ import numpy as np
 from ...data.dataset import Batch
 from ...formats.audio.clips import read_audio
 from ...tools.show.pictures import Pictures
-from ...tools.show.tracks import Example, Heatmap, Lengths, Sound
+from ...tools.show.tracks import Example, Heatmap, Sound
 
 
 class StopPredictionPictures(Pictures):
@@ -31,6 +31,3 @@ class StopPredictionPictures(Pictures):
         path = os.path.join(dataset.folder, os.fsdecode(dataset.index["names"][batch["id"][row]]))
         stop = config.max_mel_frames * config.hop_length
         return {"clip": Sound(read_audio(path, config.sample_rate, stop=stop), config.sample_rate)}
-
-    def lengths(self) -> Lengths:
-        return Lengths(self.dataset.index["samples"] / self.dataset.index["rates"], "seconds")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
@@ -13,10 +14,12 @@ import numpy as np
 from tqdm import tqdm
 
 from ...data.index_cache import text_stamp
+from ...data.mixing import require_same_traits, require_weights_fit
 from ...formats.atomic import atomic_folder
 from ...problems import ConfigError, DataError, PathLike, Problems
 from ...training.config import absolute_path
 from ...training.registry import task_class
+from ...training.splits import is_for_training, locate_split, split_names
 from ...training.task import SpeechTask
 from ..parallel import map_unordered
 from .inspector import Inspector, Traits
@@ -24,6 +27,7 @@ from .packs import compare_pack
 from .report import Problem, Report, SplitSummary, counted
 
 _FORCED = {"on_error": "skip", "max_skipped": 2**53, "pack_dir": None}
+_FORCED |= {"mix_weights": None, "mix_alpha": None}
 _FACTS = np.dtype([("seconds", "f8"), ("id", "u8"), ("source", "u8"), ("failed", "?")])
 _CHUNK_ITEMS = 64
 
@@ -62,27 +66,40 @@ def check_data(
         fix = f"Name a data folder, as `fairseq-speech prepare {task}` writes."
         result.problems.append(Problem("error", "train", "list", f"{result.data}: {found}. {fix}"))
         return result
-    names.sort(key=lambda name: not name.startswith("train"))
+    names = sorted(split_names(",".join(names)), key=lambda name: not is_for_training(name))
+    places = {name: locate_split(result.data, name) for name in names}
+    if clean is not None and any(place.pack_folder for place in places.values()):
+        raise ConfigError("--clean copies one data folder", fix="Clean each folder on its own.")
+    if splits:
+        asked = cls.config_class.resolve(cls.config_class.for_reading(config))
+        require_weights_fit(
+            asked.mix_weights, asked.mix_alpha, list(filter(is_for_training, names))
+        )
     findings = _Findings(names[0], sink)
     with findings.collecting("list"):
         if not splits and (absent := [name for name in ("train", "valid") if name not in names]):
             sink.warn(f"{result.data}: has no split {' or '.join(map(repr, absent))}")
-        result.assumed = inspector.assume(as_given, frozenset(config), names[0])
+        first, own = as_given.for_split(names[0])
+        result.assumed = inspector.assume(first, frozenset(config), own)
     # Its errors are found again below, with the right settings.
     result.problems = [problem for problem in findings.problems if problem.severity == "warning"]
-    open_split = partial(inspector, set_up(**result.assumed))
+    assuming = set_up(**result.assumed)
     # The folder comes first, so that a bad name for it does not cost the whole check.
     with suppress(_NoCopy), nullcontext() if clean is None else atomic_folder(clean) as out:
         checked: dict[str, _Split] = {}
         by_split = {name: _Findings(name, sink) for name in names}
         for name, findings in by_split.items():
             with findings.collecting("list"):
-                checked[name] = _Split(open_split(name), findings)
+                checked[name] = _Split(inspector(*assuming.for_split(name)), findings)
             if name in checked:
                 checked[name].check(deep, workers)
                 if pack_dir is not None:
                     with findings.collecting("pack"):
-                        compare_pack(checked[name].dataset, pack_dir, deep=deep, workers=workers)
+                        packs = os.path.join(pack_dir, places[name].pack_folder)
+                        compare_pack(checked[name].dataset, packs, deep=deep, workers=workers)
+        if mixed := {name: each.dataset for name, each in checked.items() if each.dataset.training}:
+            with by_split[names[0]].collecting("list"):
+                require_same_traits(list(mixed.values()), list(mixed))
         for name, split in checked.items():
             for other in checked.values():
                 if split.dataset.training and not other.dataset.training:
@@ -150,7 +167,7 @@ class _Split:
 
     def find_shared(self, other: _Split) -> None:
         """The held-out split keeps such an item, so that its scores stay comparable."""
-        name, own, theirs = other.dataset.split, self.facts, other.facts
+        name, own, theirs = other.findings.split, self.facts, other.facts
         same_id = _matches(own["id"], theirs["id"])
         same_length = (same_id >= 0) & (own["seconds"] == theirs["seconds"][same_id])
         duplicates = np.where(same_length, same_id, _matches(own["source"], theirs["source"]))

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 
 from ...data.dataset import Batch
+from ...data.mixing import Mixture
 from ...training.task import SpeechTask
 from .tracks import Example, Heatmap, Lengths, Sound, Track, Wave
+
+_MOST_MEASURED = 2000
 
 
 class Pictures:
@@ -47,7 +53,39 @@ class Pictures:
 
     def lengths(self) -> Lengths:
         """Of the split's items, or of an even sample of them."""
+        if (seconds := self.dataset.item_seconds(_MOST_MEASURED)) is not None:
+            return Lengths(seconds, "seconds")
         return Lengths(self.dataset.sort_keys(), "size")
+
+
+class MixturePictures(Pictures):
+    """Each item is plotted by the pictures of its own corpus."""
+
+    def __init__(self, task: SpeechTask, dataset: Mixture) -> None:
+        super().__init__(task, dataset)
+        kind = task.pictures or Pictures
+        tasks = [task.for_split(name)[0] for name in dataset.names]
+        self._parts = list(map(kind, tasks, dataset.parts))
+
+    def example(self, batch: Batch, row: int) -> Example:
+        pictures, local = self._own(batch, row)
+        example = pictures.example(local, row)
+        part = self.dataset.locate(int(batch["id"][row]))[0]
+        return replace(example, facts={"split": self.dataset.names[part], **example.facts})
+
+    def sounds(self, batch: Batch, row: int) -> Mapping[str, Sound]:
+        pictures, local = self._own(batch, row)
+        return pictures.sounds(local, row)
+
+    def lengths(self) -> Lengths:
+        parts = [pictures.lengths() for pictures in self._parts]
+        return Lengths(np.concatenate([part.values for part in parts]), parts[0].unit)
+
+    def _own(self, batch: Batch, row: int) -> tuple[Pictures, Batch]:
+        part, index, repeat = self.dataset.locate(int(batch["id"][row]))
+        pictures = copy.copy(self._parts[part])
+        pictures.dataset = self.dataset.view(part, repeat)
+        return pictures, {**batch, "id": torch.full_like(batch["id"], index)}
 
 
 def named_tensors(nested: Any, name: str = "") -> Iterator[tuple[str, torch.Tensor]]:

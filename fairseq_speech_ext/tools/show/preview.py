@@ -10,10 +10,11 @@ from typing import Any
 
 from ...data.dataset import Batch
 from ...data.loaders import build_dataloader
+from ...data.mixing import Mixture
 from ...problems import ConfigError
 from ...training.config import as_dict
 from ...training.registry import task_class
-from .pictures import Pictures
+from .pictures import MixturePictures, Pictures
 from .tracks import Example
 
 logger = logging.getLogger(__name__)
@@ -83,7 +84,10 @@ def load_preview(
     place = f"batch {number} of {len(loader)}" + (f" in epoch {epoch}" if dataset.training else "")
     if len(batch["id"]) > MOST_ITEMS:
         place += f", the first {MOST_ITEMS} of its {len(batch['id'])} items"
-    pictures = (task.pictures or Pictures)(task, dataset)
+    if isinstance(dataset, Mixture):
+        pictures = MixturePictures(task, dataset)
+    else:
+        pictures = (task.pictures or Pictures)(task.for_split(split)[0], dataset)
     return Preview(name, str(config["data"]), split, place, batch, pictures)
 
 

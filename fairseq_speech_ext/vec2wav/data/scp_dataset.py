@@ -34,7 +34,7 @@ class ScpDataset(SpeechDataset):
         super().__init__(config, split, training=training, problems=problems)
         self.config = config
         self.sampling_rate = config.sampling_rate
-        self.limits_batches = config.batch_frames is not None
+        self.batch_budget = config.batch_frames
         self.tokens = TokenScp(
             config, split, read_codebook(config) if codebook is None else codebook, self.problems
         )
@@ -48,29 +48,11 @@ class ScpDataset(SpeechDataset):
             return super().ordered_indices()
         return np.argsort(-self.sizes, kind="stable")
 
-    def batch_by_size(
-        self,
-        indices: np.ndarray,
-        max_tokens: int | None = None,
-        max_sentences: int | None = None,
-        required_batch_size_multiple: int = 1,
-    ) -> list[np.ndarray]:
-        budget, multiple = self.config.batch_frames, required_batch_size_multiple
-        if budget is None:
-            return super().batch_by_size(indices, max_tokens, max_sentences, multiple)
-        indices = np.asarray(indices, np.int64)
-        sizes, batches, start = self.sizes[indices].tolist(), [], 0
-        while start < len(sizes):
-            count, total, longest = 1, sizes[start], sizes[start]
-            while start + count < len(sizes) and count != max_sentences:
-                total, longest = total + sizes[start + count], max(longest, sizes[start + count])
-                if total > budget or (max_tokens and (count + 1) * longest > max_tokens):
-                    count = count - count % multiple or count
-                    break
-                count += 1
-            batches.append(indices[start : start + count])
-            start += count
-        return batches
+    def item_seconds(self, most: int) -> np.ndarray:
+        return self.sizes * self.config.hop_size / self.sampling_rate
+
+    def shared_traits(self) -> dict[str, Any]:
+        return {"prompt width": self.prompts.width}
 
     def _measure(self, scp: FeatureScp) -> np.ndarray:
         """The lengths in `utt2num_frames`, and those of the headers for what it lacks."""

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from ...data.dataset import Batch
 from ...tools.show.pictures import Pictures
-from ...tools.show.tracks import Example, Heatmap, Labels, Lengths, Sound, Track, Wave
+from ...tools.show.tracks import Example, Heatmap, Labels, Sound, Track, Wave
 
 
 class Vec2WavPictures(Pictures):
@@ -38,6 +38,3 @@ class Vec2WavPictures(Pictures):
         whole = self.dataset[int(batch["id"][row])]["audio"]
         parts = {"target": target, "whole utterance": whole}
         return {name: Sound(part.numpy(), config.sampling_rate) for name, part in parts.items()}
-
-    def lengths(self) -> Lengths:
-        return Lengths(self.dataset.sizes / self._frame_rate, "seconds")
