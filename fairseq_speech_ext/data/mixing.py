@@ -145,7 +145,7 @@ class Mixture(SpeechDataset):
     def _measurer(self) -> SpeechDataset:
         """The first part, with the sizes that a batch's ids refer to."""
         view = self.view(0, 0)
-        vars(view)["sizes"] = self.sizes
+        view.__dict__.update(sizes=self.sizes)
         return view
 
     def _current(self) -> _Epoch:

@@ -35,7 +35,7 @@ def unwrap(dataset: Any) -> SpeechDataset | None:
 
 def _children(dataset: Any) -> list[Any]:
     for kind in (*_JOINS, *_SUBSETS, fairseq.data.ResamplingDataset):
-        if isinstance(dataset, kind) and type(dataset).__getitem__ is kind.__getitem__:
+        if issubclass(type(dataset), kind) and type(dataset).__getitem__ is kind.__getitem__:
             return dataset.datasets if kind in _JOINS else [dataset.dataset]
     return []
 

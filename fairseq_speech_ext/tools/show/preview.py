@@ -84,6 +84,7 @@ def load_preview(
     place = f"batch {number} of {len(loader)}" + (f" in epoch {epoch}" if dataset.training else "")
     if len(batch["id"]) > MOST_ITEMS:
         place += f", the first {MOST_ITEMS} of its {len(batch['id'])} items"
+    pictures: Pictures
     if isinstance(dataset, Mixture):
         pictures = MixturePictures(task, dataset)
     else:
