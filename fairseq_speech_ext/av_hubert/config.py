@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Optional
 
-from ..dsp.filterbank import BANDS
+from ..dsp.filterbank import BANDS, HOP, RATE
 from ..problems import ConfigError
 from ..training.checkpoint import known_keys
 from ..training.config import SpeechTaskConfig, absolute_path, list_of, option
@@ -86,6 +86,16 @@ class AVHubertTaskConfig(SpeechTaskConfig):
     )
     noise_num: int = option(1, "noise files averaged for one item", minimum=1)
 
+    audio_time_masks: float = option(
+        0.0, "stretches of audio zeroed in training, for each second", minimum=0, maximum=100
+    )
+    video_time_masks: float = option(0.0, "the same for video", minimum=0, maximum=100)
+    time_mask_seconds: float = option(0.4, "the longest such stretch", minimum=0, maximum=60)
+    frequency_masks: int = option(
+        0, "runs of filterbank bands zeroed in training, for each item", minimum=0, maximum=100
+    )
+    frequency_mask_bands: int = option(8, "the widest such run", minimum=0, maximum=BANDS)
+
     enable_padding: bool = option(False, NO_EFFECT)
     pdb: bool = option(False, NO_EFFECT)
     input_modality: Optional[str] = option(None, NO_EFFECT)
@@ -112,6 +122,11 @@ class AVHubertTaskConfig(SpeechTaskConfig):
     @property
     def trim_size(self) -> Optional[int]:
         return self.max_trim_sample_size or self.max_sample_size
+
+    @property
+    def frame_rate(self) -> float:
+        """Beside video, the model takes audio frames for video frames, whatever they span."""
+        return VIDEO_FPS if "video" in self.modalities else RATE / HOP / self.stack_order_audio
 
     @property
     def audio_width(self) -> int:

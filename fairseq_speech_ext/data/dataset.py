@@ -21,6 +21,7 @@ from .ordering import SizedDataset
 from .packs import PackSpec, find_pack, open_pack
 from .shared_memory import WorkerBatch
 from .sources import FileSource, OpenRecord, PackSource, Source
+from .transforms import Transform, apply_transform, find_transform
 
 Batch = dict[str, Any]
 Dataset = TypeVar("Dataset", bound="SpeechDataset")
@@ -55,6 +56,9 @@ class SpeechDataset(ReleasedDatasetHooks, SizedDataset):
     pack_name = ""
     """Tells this dataset's packs from others. It never changes, even if the class is renamed."""
 
+    _item_transform: Transform | None = None
+    """The user's change to each item, in training only."""
+
     def __init__(
         self, config: DataSettings, split: str, *, training: bool, problems: Problems | None = None
     ) -> None:
@@ -63,6 +67,9 @@ class SpeechDataset(ReleasedDatasetHooks, SizedDataset):
         self.left_out: list[str] = []  # the errors of the rows that could not be indexed
         self.dropped: dict[str, int] = {}
         self._pack_dir = config.pack_dir
+        if training and (transform := getattr(config, "item_transform", None)) is not None:
+            find_transform(transform)  # a wrong name fails now, and not in a worker
+            self._item_transform, self.repeats_without_epoch = transform, True
 
     # What a subclass writes.
 
@@ -166,7 +173,7 @@ class SpeechDataset(ReleasedDatasetHooks, SizedDataset):
     def __getitem__(self, index: int) -> dict[str, Any]:
         self._count_reads(1)
         with leaving_a_worker():
-            finished = self._load(lambda n: dict(self.load_item(n)), [range(len(self))[index]])
+            finished = self._load(lambda n: dict(self._transformed(n)), [range(len(self))[index]])
         return dict(finished[0])
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
@@ -175,7 +182,7 @@ class SpeechDataset(ReleasedDatasetHooks, SizedDataset):
             return [self[index] for index in indices]
         self._count_reads(len(indices))
         with leaving_a_worker():
-            return self._load(self.load_item, list(map(int, indices)))
+            return self._load(self._transformed, list(map(int, indices)))
 
     def collater(self, samples: Sequence[dict[str, Any]]) -> Batch:
         if not samples:  # fairseq pads short shards with empty batches
@@ -216,6 +223,13 @@ class SpeechDataset(ReleasedDatasetHooks, SizedDataset):
     def skip_key(self, index: int) -> str:
         """Tells a bad item from all others, in any worker and on any rank."""
         return f"{self.split} {index} {self.utt_id(index)}"
+
+    def _transformed(self, index: int) -> dict[str, Any]:
+        values = self.load_item(index)
+        if self._item_transform is None:
+            return values
+        item = self._identified(index, values)
+        return apply_transform(self._item_transform, item, self.draw(index, "transform"))
 
     def _load(self, load: Callable[[int], dict[str, Any]], indices: list[int]) -> list[Item]:
         skipped = self.problems.skipped

@@ -77,6 +77,18 @@ def absolute_path(value: Any) -> Optional[str]:
     )
 
 
+def _parse_transform(value: Any) -> Any:
+    """Nothing is imported here, because a checkpoint's config passes this way too."""
+    if callable(value) or value in (None, ""):
+        return value if callable(value) else None
+    place, _, name = str(value).rpartition(":")
+    is_file = place.endswith(".py")
+    words = name.split(".") + ([] if is_file else place.split("."))
+    if not all(word.isidentifier() for word in words):
+        raise ValueError("expected a function, FILE.py:FUNCTION or MODULE:FUNCTION")
+    return f"{absolute_path(place) if is_file else place}:{name}"
+
+
 @dataclasses.dataclass
 class SpeechConfig(FairseqDataclass):
     """Base of every task, model and criterion config."""
@@ -134,9 +146,14 @@ class SpeechTaskConfig(SpeechConfig):
     mix_alpha: Optional[float] = option(
         None, "or: make each split's share its size to this power", minimum=0, maximum=10
     )
+    item_transform: Any = option(
+        None,
+        "your function of (item, rng) for each training item: FILE.py:NAME or MODULE:NAME",
+        parse=_parse_transform,
+    )
 
     # They belong to one run, so whoever opens its checkpoint does not inherit them.
-    RUN_KEYS = ("on_error", "max_skipped", "pack_dir", "mix_weights", "mix_alpha")
+    RUN_KEYS = ("on_error", "max_skipped", "pack_dir", "mix_weights", "mix_alpha", "item_transform")
     # They name files of `data`, so they do not hold for a split in another folder.
     FOLDER_KEYS = cast(tuple[str, ...], ())
     # Filters that `pack` lifts, because their defaults are tighter than some preset's.

@@ -5,6 +5,7 @@ Those that must be applied before fairseq is imported are in `_fairseq_speech_ex
 
 from __future__ import annotations
 
+import inspect
 import logging
 import os
 import sys
@@ -79,6 +80,22 @@ def is_on_command_line(key: str) -> bool:
         )  # or its start
         if is_flag or (equals and name.lstrip("+") in (f"task.{key}", f"dataset.{key}")):
             return True
+    return False
+
+
+def is_from_the_user(task_config: Any, key: str) -> bool:
+    """Whether a value cannot be a checkpoint's: fairseq sets a task up from either in one way.
+
+    It is the user's if it stands on the command line, or in the config that `fairseq-train` runs.
+    """
+    typed = [word.split("=", 1)[-1].strip("'\"") for word in sys.argv[1:]]
+    if is_on_command_line(key) and str(getattr(task_config, key, None)) in typed:
+        return True
+    run, frame = run_config(task_config), inspect.currentframe()
+    while run is not None and frame is not None:
+        if getattr(frame.f_globals.get("__spec__"), "name", None) == "fairseq_cli.train":
+            return frame.f_locals.get("cfg") is run
+        frame = frame.f_back
     return False
 
 

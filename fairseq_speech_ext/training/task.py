@@ -53,6 +53,10 @@ class SpeechTask(ReleasedTaskHooks, FairseqTask):
         self.problems = Problems(self.cfg.on_error, self.cfg.max_skipped)
         self._unshared_problems: dict[str, str] = {}
         self._model_criteria: tuple[str, ...] = ()
+        self._refused_transform: str | None = None
+        is_named = isinstance(self.cfg.item_transform, str) and not isinstance(cfg, dict)
+        if is_named and not fairseq_patches.is_from_the_user(cfg, "item_transform"):
+            self._refused_transform, self.cfg.item_transform = self.cfg.item_transform, None
         if self.run_config is not None:
             fairseq_patches.patch_run_config(self.run_config)
 
@@ -95,6 +99,11 @@ class SpeechTask(ReleasedTaskHooks, FairseqTask):
         names, cfg = split_names(split), self.cfg
         weights, alpha = (cfg.mix_weights, cfg.mix_alpha) if training else ([], None)
         require_weights_fit(weights, alpha, names)
+        if training and self._refused_transform and cfg.item_transform is None:
+            self.problems.warn(
+                f"not running the transform {self._refused_transform!r}, since a checkpoint may "
+                "have named it. If you trust it, assign it to task.cfg.item_transform."
+            )
         places = [self.for_split(name) for name in names]
         packed = [task.cfg.pack_dir and is_packed(task.cfg.pack_dir, own) for task, own in places]
         parts = []

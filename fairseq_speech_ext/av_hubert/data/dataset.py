@@ -20,6 +20,7 @@ from ...dsp import filterbank
 from ...dsp.image import Crop, copy_crop, draw_crop, grey_level_table, scale_into
 from ...problems import ConfigError, Problems
 from ..config import MODALITIES, VIDEO_FPS, AVHubertTaskConfig
+from .augmentation import draw_frequency_mask, draw_time_mask, masked
 from .features import audio_frames
 from .labels import LabelFile, crop_frame_labels
 from .manifest import Manifest
@@ -43,7 +44,8 @@ class AVHubertDataset(SpeechDataset):
             source
                 audio           float32 [B, F, T]
                 video           float32 [B, 1, T, S, S]; with `uint8_video` unscaled uint8, and
-                grey_levels     float32 [256], what each level is to be scaled to
+                grey_levels     float32 [256], what each level is to be scaled to, and
+                masked_frames   bool [B, T], the frames to zero then (`video_time_masks` only)
             padding_mask        bool [B, T], true on padding
             prev_output_tokens  int64 [B, U], `target` with </s> moved to the front (`is_s2s` only)
 
@@ -120,8 +122,7 @@ class AVHubertDataset(SpeechDataset):
         return self._frames / (listed if listed <= VIDEO_FPS * _ROWS_PER_VIDEO_FRAME else VIDEO_FPS)
 
     def seconds(self, batch: Batch) -> float:
-        per_second = VIDEO_FPS * _ROWS_PER_VIDEO_FRAME / self.config.stack_order_audio
-        return self.padding(batch)[0] / (VIDEO_FPS if self._has_video else per_second)
+        return self.padding(batch)[0] / self.config.frame_rate
 
     def padding(self, batch: Batch) -> tuple[int, int]:
         mask = batch["net_input"]["padding_mask"]
@@ -157,9 +158,12 @@ class AVHubertDataset(SpeechDataset):
                 audio = self._lazy_audio(rows, None if video is None else len(video))
         self._refuse_cropped_transcript(index, len(video or audio or ()) - TOLERATED_FRAMES)
         labels = [labels[row] for labels in self._labels]
-        return Item(
+        item = Item(
             utt_id=name, fid=name, video_source=video, audio_source=audio, label_list=labels
         )
+        if self.training:
+            item.update(self._masked_audio(index, audio), **self._masked_video(index, video))
+        return item
 
     def with_noise(self, index: int, samples: np.ndarray) -> np.ndarray | None:
         """The item's samples with its noise, or None if it gets none."""
@@ -192,6 +196,9 @@ class AVHubertDataset(SpeechDataset):
             source["video"] = clips[..., 0].unsqueeze(1)
         if config.uint8_video and self._has_video:
             source["grey_levels"] = torch.tensor(self._grey_levels)
+            if any("masked_frames" in item for item in items):
+                masks = [i.get("masked_frames", np.zeros(n, bool)) for i, n in zip(items, lengths)]
+                source["masked_frames"] = pad_batch(masks, windows=windows)
         padding_mask = torch.from_numpy(np.arange(frames) >= np.array(lengths)[:, None])
         batch: Batch = {"net_input": {"source": source, "padding_mask": padding_mask}}
         if self._labels:
@@ -249,6 +256,31 @@ class AVHubertDataset(SpeechDataset):
         rng = self.draw(index, "image") if self.training and self.config.image_aug else None
         write = partial(self._write_clip, clip, draw_crop(clip.shape[1:], size, rng))
         return LazyArray((len(clip), size, size, 1), write, dtype=self._video_type)
+
+    def _time_mask(self, index: int, name: str, frames: int) -> np.ndarray | None:
+        config = self.config
+        if not (per_second := getattr(config, f"{name}_time_masks")):
+            return None
+        rng = self.draw(index, f"{name} time masks")
+        return draw_time_mask(rng, frames, config.frame_rate, per_second, config.time_mask_seconds)
+
+    def _masked_audio(self, index: int, audio: LazyArray | None) -> dict[str, Any]:
+        config, bands = self.config, None
+        if audio is None or not (config.audio_time_masks or config.frequency_masks):
+            return {}
+        if config.frequency_masks:
+            sizes = config.frequency_masks, config.frequency_mask_bands, config.stack_order_audio
+            bands = draw_frequency_mask(self.draw(index, "frequency masks"), *sizes)
+        return {"audio_source": masked(audio, self._time_mask(index, "audio", len(audio)), bands)}
+
+    def _masked_video(self, index: int, video: LazyArray | None) -> dict[str, Any]:
+        if video is None or (frames := self._time_mask(index, "video", len(video))) is None:
+            return {}
+        if not self.config.uint8_video:
+            return {"video_source": masked(video, frames)}
+        # No grey level is scaled to exactly zero, so the model is told the frames too.
+        nearest = masked(video, frames, fill=int(np.abs(self._grey_levels).argmin()))
+        return {"video_source": nearest, "masked_frames": torch.from_numpy(frames)}
 
     def _write_clip(self, clip: np.ndarray, crop: Crop, out: np.ndarray, steps: range) -> None:
         levels = out[..., 0] if out.dtype == np.uint8 else np.empty(out.shape[:3], np.uint8)

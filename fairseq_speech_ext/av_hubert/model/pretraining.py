@@ -250,7 +250,8 @@ class AVHubertModel(FileModel):
         cfg = self.cfg
         audio, video = source.get("audio"), source.get("video")
         if video is not None and (levels := source.get("grey_levels")) is not None:
-            video = scale_on_device(video, levels, padding)
+            blank = source.get("masked_frames")
+            video = scale_on_device(video, levels, padding if blank is None else padding | blank)
         masked = torch.zeros_like(padding)
         if mask and cfg.masking_type == "input":
             audio, video, masked = self._mask_inputs(audio, video, padding)

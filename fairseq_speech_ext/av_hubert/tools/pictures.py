@@ -11,21 +11,12 @@ from ...dsp import filterbank
 from ...formats.audio.clips import INT16_SCALE
 from ...tools.show.pictures import Pictures
 from ...tools.show.tracks import Example, Film, Heatmap, Labels, Sound, Track
-from ..config import TRANSCRIPT_RATE, VIDEO_FPS
-
-_FILTERBANK_RATE = filterbank.RATE / filterbank.HOP
+from ..config import TRANSCRIPT_RATE
 
 
 class AVHubertPictures(Pictures):
-    @property
-    def _frame_rate(self) -> float:
-        """Beside video, the model takes audio frames for video frames, whatever they span."""
-        config = self.config
-        has_video = "video" in config.modalities
-        return VIDEO_FPS if has_video else _FILTERBANK_RATE / config.stack_order_audio
-
     def example(self, batch: Batch, row: int) -> Example:
-        config, rate, frames = self.config, self._frame_rate, _frames(batch, row)
+        config, rate, frames = self.config, self.config.frame_rate, _frames(batch, row)
         source = batch["net_input"]["source"]
         tracks: list[Track] = []
         if source["video"] is not None:

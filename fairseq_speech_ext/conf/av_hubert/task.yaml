@@ -9,6 +9,7 @@ task:
   pack_dir: null
   mix_weights: null
   mix_alpha: null
+  item_transform: null
   shuffle: true
   label_dir: null
   store_labels: false
@@ -26,5 +27,10 @@ task:
   noise_prob: 0.0
   noise_snr: 0
   noise_num: 1
+  audio_time_masks: 0.0
+  video_time_masks: 0.0
+  time_mask_seconds: 0.4
+  frequency_masks: 0
+  frequency_mask_bands: 8
   tokenizer_bpe_name: null
   tokenizer_bpe_model: null

@@ -8,6 +8,7 @@ task:
   pack_dir: null
   mix_weights: null
   mix_alpha: null
+  item_transform: null
   shuffle: true
   mask_type: arb_expand
   feature_scale: 10.0

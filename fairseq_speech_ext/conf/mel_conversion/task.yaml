@@ -8,6 +8,7 @@ task:
   pack_dir: null
   mix_weights: null
   mix_alpha: null
+  item_transform: null
   shuffle: true
   num_domains: 0  # as many as the training list has
   latent_dim: 16

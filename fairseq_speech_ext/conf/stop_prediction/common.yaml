@@ -9,6 +9,7 @@ task:
   pack_dir: null
   mix_weights: null
   mix_alpha: null
+  item_transform: null
   shuffle: true
   label_compaction: 4
   max_mel_frames: 2000

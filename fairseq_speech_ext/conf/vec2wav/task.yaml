@@ -9,6 +9,7 @@ task:
   pack_dir: null
   mix_weights: null
   mix_alpha: null
+  item_transform: null
   shuffle: true
   wav_scp: null
   vqidx_scp: null
