@@ -145,11 +145,9 @@ def test_clips_that_the_model_does_not_expect_get_a_warning(folder, tmp_path, ca
     model.embed(**files_of(folder, 0))
     assert not caplog.text
     write_video(tmp_path / "face.mp4", 3, side=224)
-    fast = write_video_with_sound(tmp_path / "fast.mp4", random_samples(3200), fps=30)
     lip_reader = load_model(save(pretrained_state(modalities=["video"])[0], tmp_path / "lips.pt"))
     for reader, files, warning in [
         (model, {"video": tmp_path / "face.mp4"}, "224x224, so it looks uncropped"),
-        (model, {"video": fast}, "fast.mp4: it has 30 frames a second"),
         (
             model,
             {"video": folder / "0.mp4", "audio": folder / "1.wav"},

@@ -106,7 +106,7 @@ def _check_array(path):
 
 def _check_video(path):
     with suppress(DataError):
-        assert min(video_info(path)) > 0
+        assert min(video_info(path).shape) > 0
     assert len(read_grey_video(path)) == video_info(path).frames
 
 

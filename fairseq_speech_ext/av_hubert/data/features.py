@@ -9,14 +9,31 @@ import torch
 from torch import Tensor
 
 from ...dsp import filterbank
-from ...formats.audio.clips import INT16_SCALE, read_audio
+from ...formats.audio.clips import INT16_SCALE, audio_info, read_audio
+from ...formats.video.container import is_video
+from ...formats.video.soundtrack import read_soundtrack
 from ...problems import DataError, PathLike
 from ..config import AVHubertTaskConfig
 
 
 def read_samples(path: PathLike) -> np.ndarray:
     """float32 at 16 kHz, on the int16 scale."""
-    return read_audio(path, filterbank.RATE) * INT16_SCALE
+    return read_sound(path) * INT16_SCALE
+
+
+def read_sound(path: PathLike) -> np.ndarray:
+    """float32 at 16 kHz. The sound of a video file starts with its first frame."""
+    if not is_video(path):
+        return read_audio(path, filterbank.RATE)
+    samples = read_soundtrack(path, filterbank.RATE)
+    if samples is None:
+        raise DataError("has no sound track", path=path, fix="Give the audio as a file of its own.")
+    return samples
+
+
+def count_samples(path: PathLike) -> int:
+    """The length of `read_sound`, from the header where there is one to trust."""
+    return len(read_sound(path)) if is_video(path) else audio_info(path).samples_at(filterbank.RATE)
 
 
 def audio_frames(

@@ -7,9 +7,10 @@ from contextlib import contextmanager
 
 from ...dsp import filterbank
 from ...formats.arrays.pack_shard import Record
-from ...formats.video.frames import read_grey_video
+from ...formats.video.frames import read_grey_clip
 from ...problems import ConfigError, DataError, Problems
 from ..config import VIDEO_FPS, AVHubertTaskConfig
+from .expectations import SizeWarning, examine_video
 from .features import read_samples, require_crop_fits
 from .manifest import Manifest
 
@@ -20,6 +21,7 @@ _TOLERATED_SHARE = 0.2
 class Media:
     def __init__(self, manifest: Manifest, config: AVHubertTaskConfig) -> None:
         self._manifest, self._config = manifest, config
+        self.size_warning = SizeWarning(config.image_crop_size)
 
     @contextmanager
     def citing(self, row: int) -> Iterator[None]:
@@ -36,7 +38,8 @@ class Media:
         """`video` and `samples`, as far as the modalities ask for them."""
         listed, record = self._manifest[row], {}
         if "video" in self._config.modalities:
-            record["video"] = read_grey_video(listed.video)
+            record["video"], info = read_grey_clip(listed.video)
+            examine_video(listed.video, info, self._config.image_crop_size)
         if "audio" in self._config.modalities:
             record["samples"] = read_samples(listed.audio)
         self.check(row, {field: array.shape for field, array in record.items()})
@@ -52,6 +55,8 @@ class Media:
                 require_crop_fits(
                     shapes["video"], config.image_crop_size, self._manifest[row].video
                 )
+            if self.size_warning.is_due(*shapes["video"][1:]):
+                self.size_warning.give(self._manifest[row].video, *shapes["video"][1:])
             self._check_length(row, "video", shapes["video"][0], problems)
         if "audio" in config.modalities:
             (count,) = shapes["samples"]

@@ -11,17 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...dsp.filterbank import RATE, log_filterbank
+from ...dsp.filterbank import log_filterbank
 from ...dsp.image import centre_crop, grey_level_table
-from ...formats.audio.clips import INT16_SCALE
-from ...formats.video.container import is_video
-from ...formats.video.frames import read_grey_video
-from ...formats.video.soundtrack import read_soundtrack
-from ...problems import ConfigError, DataError, PathLike
+from ...formats.video.frames import read_grey_clip
+from ...problems import ConfigError, PathLike
 from ...training.checkpoint import load_model
 from ...training.model import SpeechModel
 from ..config import MODALITIES, AVHubertTaskConfig
-from ..data.expectations import clip_warnings
+from ..data.expectations import examine_video
 from ..data.features import audio_frames, read_samples, require_crop_fits
 from ..data.manifest import Row
 from ..data.vocabulary import Vocabulary
@@ -92,17 +89,16 @@ class FileModel(SpeechModel):
         if audio is None and video is None:
             raise ConfigError("give audio, video or both")
         source: dict[str, Any] = {}
-        samples = np.zeros(0) if audio is None else _read_sound(audio)
+        samples = np.zeros(0) if audio is None else read_samples(audio)
         warnings: list[str] = []
         frames = None
         if video is not None:
-            clip, size = read_grey_video(video), config.image_crop_size
+            (clip, info), size = read_grey_clip(video), config.image_crop_size
+            found = examine_video(video, info, size, len(samples))
             require_crop_fits(clip.shape, size, video)
             levels = grey_level_table(config.image_mean, config.image_std)
             source["video"], frames = levels[centre_crop(clip, size)][None], len(clip)
-            warnings += (
-                clip_warnings(video, clip.shape, len(samples), size).values() if warn else []
-            )
+            warnings += found.values() if warn else []
         if audio is not None:
             rows = audio_frames(log_filterbank(samples), config, frames)
             source["audio"], frames = rows.T, len(rows)
@@ -137,16 +133,7 @@ def load_file_model(checkpoint: PathLike) -> FileModel:
 
 
 def embed_row(model: FileModel, row: Row, layer: int | None) -> Tensor:
-    """From the modalities that the model was trained on. `prepare` has given any warnings."""
+    """From the modalities that the model was trained on. The caller gives any warnings."""
     trained = model.task_config.modalities
     audio, video = (getattr(row, name) if name in trained else None for name in MODALITIES)
     return model._embed(model._read(audio, video, warn=False), layer)
-
-
-def _read_sound(path: PathLike) -> np.ndarray:
-    if not is_video(path):
-        return read_samples(path)
-    samples = read_soundtrack(path, RATE)
-    if samples is None:
-        raise DataError("has no sound track", path=path, fix="Give the audio as a file of its own.")
-    return samples * INT16_SCALE

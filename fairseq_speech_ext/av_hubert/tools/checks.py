@@ -14,6 +14,7 @@ from ...dsp.filterbank import RATE
 from ...formats.atomic import write_lines
 from ...formats.audio.clips import audio_info
 from ...formats.text import TextFile
+from ...formats.video.container import is_video
 from ...formats.video.frames import video_info
 from ...problems import STRICT, DataError, Problems
 from ...tools.check.inspector import (
@@ -26,7 +27,8 @@ from ...tools.check.inspector import (
 )
 from ..config import MODALITIES, TRANSCRIPT_RATE, VIDEO_FPS, AVHubertTaskConfig
 from ..data.dataset import AVHubertDataset
-from ..data.expectations import size_warning
+from ..data.expectations import examine_video, size_warning
+from ..data.features import count_samples
 from ..data.labels import LabelFile
 from ..data.manifest import Manifest
 from ..data.noise import NoiseMixer
@@ -48,6 +50,7 @@ class AVHubertInspector(Inspector):
             unlabelled, split, [], training=split.startswith("train"), problems=task.problems
         )
         self.manifest: Manifest = self.dataset.manifest
+        self.dataset.media.size_warning.was_given = True  # `conclude` gives it, with a count
         self.bad_rows = set()
         self._labels: dict[str, LabelFile] = {}
         self._rates = dict(zip(self.config.labels, self.config.label_rates))
@@ -110,12 +113,16 @@ class AVHubertInspector(Inspector):
         for modality in sorted(set(self.config.modalities)):
             with self.problems.rejecting(), self.dataset.media.citing(position):
                 if modality == "video":
-                    shapes["video"] = shape = video_info(row.video)
-                    traits["video"][f"{shape.width}x{shape.height}"] += 1
+                    video = video_info(row.video)
+                    traits["video"][f"{video.width}x{video.height}"] += 1
+                    examine_video(row.video, video, self.config.image_crop_size)
+                    shapes["video"] = video.shape
                 else:
                     info = audio_info(row.audio)
-                    shapes["samples"] = (info.samples_at(RATE),)
                     traits["audio"][audio_format(info)] += 1
+                    is_track = is_video(row.audio)
+                    count = count_samples(row.audio) if is_track else info.samples_at(RATE)
+                    shapes["samples"] = (count,)
         if len(shapes) < len(set(self.config.modalities)):
             return Probe()
         with self.dataset.media.citing(position):

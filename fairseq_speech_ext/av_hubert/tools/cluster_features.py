@@ -19,9 +19,11 @@ from tqdm import tqdm
 from ...dsp.filterbank import RATE
 from ...formats.arrays.tensors import array_layout
 from ...formats.atomic import atomic_file, write_lines
-from ...formats.audio.clips import read_audio
 from ...formats.text import TextFile
 from ...problems import ConfigError, DataError, citing, import_extra
+from ..config import AVHubertTaskConfig
+from ..data.expectations import SizeWarning, examine_if_readable
+from ..data.features import read_sound
 from ..data.manifest import Manifest, Row
 from ..model.files import embed_row, load_file_model
 
@@ -46,6 +48,8 @@ class Extractor:
             for parameter in self._model.parameters():
                 weights.update(parameter.detach().cpu().numpy().tobytes())
             self.source = f"layer {layer} of the weights {weights.hexdigest()[:16]}"
+        config = self._model.task_config if self._model else AVHubertTaskConfig
+        self._size_warning = SizeWarning(config.image_crop_size)
 
     def of(self, manifest: Manifest) -> FramesOfRow:
         def frames(position: int) -> np.ndarray:
@@ -53,13 +57,14 @@ class Extractor:
                 return np.zeros((0, 0), np.float32)
             row = manifest[position]
             with citing(manifest.path, row.line, row.utt_id):
+                examine_if_readable(row.video, self._size_warning)
                 return self._compute(row)
 
         return frames
 
     def _compute(self, row: Row) -> np.ndarray:
         if self._model is None:
-            return mfcc_with_deltas(read_audio(row.audio, RATE))
+            return mfcc_with_deltas(read_sound(row.audio))
         return embed_row(self._model, row, self._layer).cpu().numpy()
 
 
@@ -113,6 +118,7 @@ class Shards:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._first: dict[str, tuple[object, Path]] = {}
+        self._size_warning = SizeWarning(AVHubertTaskConfig.image_crop_size)
 
     def of(self, manifest: Manifest) -> FramesOfRow:
         split = Path(manifest.path).stem
@@ -121,6 +127,9 @@ class Shards:
         size = len(_shard_rows(manifest, 0, shards))
 
         def frames(position: int) -> np.ndarray:
+            listed = manifest[position]
+            with citing(manifest.path, listed.line, listed.utt_id):
+                examine_if_readable(listed.video, self._size_warning)
             shard, row = divmod(position, size)
             start, stop = starts[shard][row : row + 2]
             if start == stop:

@@ -16,7 +16,7 @@ from tqdm import tqdm
 
 from ...dsp.filterbank import RATE
 from ...formats.atomic import stays_inside
-from ...formats.audio.clips import audio_info, write_wav
+from ...formats.audio.clips import write_wav
 from ...formats.file_set import write_file_set
 from ...formats.table import split_fields
 from ...formats.text import TextFile
@@ -24,7 +24,8 @@ from ...formats.video.frames import video_info
 from ...formats.video.soundtrack import read_soundtrack
 from ...problems import ConfigError, DataError, Problems
 from ..config import VIDEO_FPS, AVHubertTaskConfig
-from ..data.expectations import clip_warnings
+from ..data.expectations import examine_video
+from ..data.features import count_samples
 from .corpus import Clip, Corpus
 
 logger = logging.getLogger(__name__)
@@ -122,14 +123,14 @@ class _Measurer:
                 fix="Rename it, without tabs, line breaks, or spaces or quotes at its ends.",
             )
         if self._has_audio_files:
-            samples = audio_info(corpus.folder / audio).samples_at(RATE)
+            samples = count_samples(corpus.folder / audio)
         else:
             audio, samples = self._extract_sound(utt_id, corpus.folder / video)
         frames, warnings = -(-samples * VIDEO_FPS // RATE), {}
         if self._has_video:
-            shape = video_info(corpus.folder / video)
-            frames, crop = shape.frames, AVHubertTaskConfig.image_crop_size
-            warnings = clip_warnings(corpus.folder / video, shape, samples, crop)
+            info = video_info(corpus.folder / video)
+            frames, crop = info.frames, AVHubertTaskConfig.image_crop_size
+            warnings = examine_video(corpus.folder / video, info, crop, samples)
             if not samples:
                 warnings["silent"] = f"{video}: it has no sound. Train with modalities=[video]."
         return _Measured(f"{utt_id}\t{video}\t{audio}\t{frames}\t{samples}", warnings)

@@ -10,11 +10,13 @@ from typing import BinaryIO
 
 import av
 from av.container import InputContainer
+from av.stream import Disposition
 
 from ...problems import DataError, PathLike
 from ..binary import reading, require_size
 
-VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".mpg", ".mpeg")
+VIDEO_SUFFIXES: tuple[str, ...] = (".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".mpg", ".mpeg")
+VIDEO_SUFFIXES += (".ts", ".mts", ".m2ts", ".flv", ".wmv", ".ogv")
 ENCODE_AGAIN = "Encode it again or leave it out."
 # FFmpeg gets one open file and no playlist format, so it opens no other file and no address.
 _DEMUXERS = "mov,matroska,avi,mpeg,mpegvideo,mpegts,flv,live_flv,ogg,asf,yuv4mpegpipe"
@@ -44,6 +46,12 @@ def open_video(path: PathLike, *, sound: bool = False) -> Iterator[InputContaine
                 yield container
         except av.FFmpegError as error:
             raise DataError(f"{problem} ({error.strerror})", fix=ENCODE_AGAIN) from error
+
+
+def picture_track(container: InputContainer) -> av.VideoStream | None:
+    """The first that is not a cover picture."""
+    tracks = container.streams.video
+    return next((each for each in tracks if not each.disposition & Disposition.attached_pic), None)
 
 
 def _stated_size(file: BinaryIO, head: bytes, size: int) -> int:

@@ -1,137 +1,132 @@
-"""Video files as grey frames."""
+"""Video files as frames, turned and mirrored as a player shows them."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import av
 import cv2
 import numpy as np
-from av.container import InputContainer
-from av.sidedata.sidedata import SideDataContainer
-from av.video.plane import VideoPlane
-from av.video.reformatter import Interpolation, VideoReformatter
 
 from ...problems import DataError, PathLike
-from .. import limits
 from ..atomic import atomic_file
 from ..binary import require_readable
-from .container import ENCODE_AGAIN, open_video
+from .container import ENCODE_AGAIN
+from .decoder import Decoder, decoding
 
-# As OpenCV converts, so that grey levels are the original's. Threads cost more than they give.
-_TO_BGR: dict[str, Any] = {"format": "bgr24", "interpolation": int(Interpolation.BICUBIC)}
-_TO_BGR.update({"threads": 1} if int(av.__version__.split(".")[0]) >= 17 else {})
-_BATCH_PIXELS = 250_000  # decoded in one go, which keeps the decoder in the cache
+_TRUSTED_BYTES = 64 << 20  # set aside on a header's word
+_ROUNDING_SECONDS = 1e-6  # so that floats do not decide a tie
 
 
 class VideoInfo(NamedTuple):
     frames: int
     height: int
     width: int
+    seconds: np.ndarray
+    """When each frame is shown, from the first."""
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.frames, self.height, self.width
+
+
+class TimedFrame(NamedTuple):
+    seconds: float
+    """From the first frame, where `read_soundtrack` starts too."""
+    duration: float
+    """What the file states, or 0."""
+    bgr: np.ndarray
+    """uint8 [H, W, 3]."""
 
 
 def video_info(path: PathLike) -> VideoInfo:
-    """The shape that `read_grey_video` gives. Of an ordinary MP4 file, one frame is decoded."""
-    with open_video(path) as container:
-        decoder = _Decoder(container)
-        first = next(iter(decoder))
-        if count := decoder.promised():
-            shape = _oriented(np.empty((0, first.height, first.width)), first).shape
-            return VideoInfo(count, *shape[1:])
-    return VideoInfo(*read_grey_video(path).shape)
+    """What `read_grey_clip` gives. An ordinary MP4 file is not decoded to its end."""
+    with decoding(path) as decoder:
+        if times := decoder.listed_times():
+            return _info(decoder, times)
+    with decoding(path) as decoder:
+        return _info(decoder, [frame.pts for frame in decoder])
+
+
+def read_grey_clip(path: PathLike) -> tuple[np.ndarray, VideoInfo]:
+    """Every frame as uint8 [T, H, W], with OpenCV's RGB-to-grey weights."""
+    with decoding(path) as decoder:
+        size, pixels, times = (decoder.height, decoder.width), decoder.height * decoder.width, []
+        grey = np.empty((min(decoder.track.frames, _TRUSTED_BYTES // pixels), *size), np.uint8)
+        for number, frame in enumerate(decoder):
+            require_readable((number + 1) * pixels)
+            if number == len(grey):
+                grey.resize((number + 1 + number // 8, *size), refcheck=False)
+            cv2.cvtColor(decoder.bgr(frame), cv2.COLOR_BGR2GRAY, grey[number])
+            times.append(frame.pts)
+        return decoder.oriented(grey[: len(times)]), _info(decoder, times)
 
 
 def read_grey_video(path: PathLike) -> np.ndarray:
-    """Every frame as uint8 [T, H, W], with OpenCV's RGB-to-grey weights."""
-    with open_video(path) as container:
-        frames, convert = iter(_Decoder(container)), VideoReformatter().reformat
-        first = next(frames)
-        height, width = first.height, first.width
-        listed = min(container.streams.video[0].frames, (64 << 20) // (height * width))
-        grey = np.empty((listed, height, width), np.uint8)
-        for number, frame in enumerate(itertools.chain([first], frames)):
-            if number == len(grey):
-                require_readable((number + 1) * height * width)
-                grey.resize((number + 1 + number // 8, height, width), refcheck=False)
-            plane: Any = VideoPlane(convert(frame, width, height, **_TO_BGR), 0)
-            colour = np.ndarray((height, width, 3), "u1", plane, 0, (plane.line_size, 3, 1))
-            cv2.cvtColor(colour, cv2.COLOR_BGR2GRAY, grey[number])
-        return _oriented(grey[: number + 1], first)
+    return read_grey_clip(path)[0]
+
+
+def stream_frames(path: PathLike) -> Iterator[TimedFrame]:
+    """The frames of a file of any length, one at a time."""
+    with decoding(path) as decoder:
+        latest = 0.0
+        for frame in decoder:
+            seconds = (frame.pts - decoder.first.pts) * decoder.tick
+            if seconds < latest - 1:
+                raise DataError(f"its frames jump back in time at {latest:.2f} s", fix=ENCODE_AGAIN)
+            latest, duration = max(latest, seconds), getattr(frame, "duration", 0) * decoder.tick
+            yield TimedFrame(latest, duration, decoder.oriented(decoder.bgr(frame)[None])[0])
+
+
+def at_rate(frames: Iterable[TimedFrame], fps: float) -> Iterator[np.ndarray]:
+    """Picture n is the frame nearest to n / `fps` seconds, as with FFmpeg's filter `fps`.
+
+    A frame stays until the next one is due. Repeats are the same array.
+    """
+    count, held, step = 0, None, 1 / fps
+    for frame in frames:
+        if held is not None:
+            step = frame.seconds - held.seconds
+            while count + 0.5 <= (frame.seconds + _ROUNDING_SECONDS) * fps:
+                yield held.bgr
+                count += 1
+        held = frame
+    if held is not None:
+        end = held.seconds + (held.duration or step) + _ROUNDING_SECONDS
+        yield from itertools.repeat(held.bgr, max(int(end * fps + 0.5), 1) - count)
+
+
+def write_video(
+    path: PathLike,
+    pictures: Iterable[np.ndarray],
+    fps: int,
+    *,
+    codec: str = "libx264",
+    pixels: str = "yuv444p",
+) -> None:
+    """Write grey [H, W] or BGR [H, W, 3] pictures as they come. The defaults are AV-HuBERT's."""
+    quality = {"crf": "20"} if codec == "libx264" else {"qmax": "3"}
+    with atomic_file(path) as partial, av.open(partial, "w") as container:
+        track: Any = None
+        for picture in pictures:
+            if track is None:
+                track = container.add_stream(codec, fps, {**quality, "threads": "1"})
+                (track.height, track.width), track.pix_fmt = picture.shape[:2], pixels
+            frame = av.VideoFrame.from_ndarray(picture, "gray" if picture.ndim == 2 else "bgr24")
+            container.mux(track.encode(frame))
+        if track is None:
+            raise DataError("would hold no frame", path=path)
+        container.mux(track.encode())
 
 
 def write_grey_video(path: PathLike, frames: np.ndarray, fps: int) -> None:
     """Write uint8 [T, H, W] as MPEG-4, which every build of FFmpeg can encode."""
-    with atomic_file(path) as partial, av.open(partial, "w") as container:
-        stream = container.add_stream("mpeg4", fps, {"qmax": "3"})
-        stream.height, stream.width = frames.shape[1:]
-        for frame in frames:
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "gray")))
-        container.mux(stream.encode())
+    write_video(path, frames, fps, codec="mpeg4", pixels="yuv420p")
 
 
-class _Decoder:
-    """Iterates over the frames, of which there is at least one."""
-
-    def __init__(self, container: InputContainer) -> None:
-        if not container.streams.video or container.streams.video[0].codec_context is None:
-            raise DataError("no video frame could be decoded: it has no track in a known codec")
-        self._stream, self._is_mp4 = container.streams.video[0], "mp4" in container.format.name
-        self._packets, self._shown = container.demux(self._stream), 0
-
-    def __iter__(self) -> Iterator[av.VideoFrame]:
-        codec, count, has_failed, is_damaged = self._stream.codec_context, 0, False, False
-        codec.thread_count = 1  # workers fill the cores
-        while not is_damaged and (packets := self._take(_BATCH_PIXELS // _pixels(codec) or 1)):
-            frames: list[av.VideoFrame] = []
-            for packet in packets:
-                try:
-                    decoded = codec.decode(packet)
-                except av.InvalidDataError:  # harmless before the first key frame and at the end
-                    has_failed |= bool(count or frames or packet.is_keyframe)
-                    continue
-                if is_damaged := has_failed and bool(decoded):
-                    break
-                frames += decoded
-            _pixels(codec)
-            count += len(frames)
-            yield from frames
-        if not count:
-            raise DataError("no video frame could be decoded", fix=ENCODE_AGAIN)
-        if count < (promised := self.promised()) or is_damaged:
-            total = f" of {promised}" if promised else ""
-            problem = f"is damaged: decoding stops after frame {count}{total}"
-            raise DataError(problem, fix=ENCODE_AGAIN)
-
-    def promised(self) -> int:
-        """Ends the decoding. The frames that an MP4 file lists, or 0 if an edit list hides some."""
-        while self._is_mp4 and self._take(16):
-            pass
-        return self._shown if self._is_mp4 and self._shown == self._stream.frames else 0
-
-    def _take(self, count: int) -> list[av.Packet]:
-        packets = list(itertools.islice(self._packets, count))
-        self._shown += len([None for packet in packets if packet.size and not packet.is_discard])
-        return packets
-
-
-def _pixels(codec: av.VideoCodecContext) -> int:
-    if codec.height * codec.width > limits.MAX_FRAME_PIXELS:
-        raise DataError(
-            f"has frames of {codec.width}x{codec.height}, and the limit is "
-            f"{limits.MAX_FRAME_PIXELS} pixels",
-            fix="Crop it or scale it down.",
-        )
-    return codec.height * codec.width or limits.MAX_FRAME_PIXELS
-
-
-def _oriented(pictures: np.ndarray, first: av.VideoFrame) -> np.ndarray:
-    """[..., H, W] as a player turns and mirrors it."""
-    # `first.side_data` would make a cycle, and keep the decoder's memory until it is collected.
-    if (matrix := SideDataContainer(first).get("DISPLAYMATRIX")) is None:  # type: ignore[call-arg]
-        return pictures
-    across, x_to_y, _, y_to_x, down = np.frombuffer(matrix, np.int32)[:5].tolist()
-    if abs(x_to_y) > abs(across):
-        pictures, across, down = pictures.swapaxes(-1, -2), y_to_x, x_to_y
-    return pictures[..., :: -1 if down < 0 else 1, :: -1 if across < 0 else 1].copy()
+def _info(decoder: Decoder, times: list[int]) -> VideoInfo:
+    _, height, width = decoder.oriented(np.empty((0, decoder.height, decoder.width))).shape
+    times.sort()  # some writers stamp frames in the order of decoding
+    return VideoInfo(len(times), height, width, (np.array(times, float) - times[0]) * decoder.tick)

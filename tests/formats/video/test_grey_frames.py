@@ -30,7 +30,7 @@ def by_opencv(path):
 
 def assert_read_as(path, expected):
     np.testing.assert_array_equal(read_grey_video(path), expected)
-    assert video_info(path)[:3] == expected.shape
+    assert video_info(path).shape == expected.shape
 
 
 def refuse(path, cause, readers=(video_info, read_grey_video)):
