@@ -16,7 +16,7 @@ dependencies:
   - tqdm
   - pip
   - pip:
-      - av>=12
+      - av>=15
       - editdistance
       - google-crc32c
       - kaldiio>=2.18

@@ -72,7 +72,7 @@ class _Runs:
 
     def __call__(self, frame: av.AudioFrame) -> tuple[int, float | None]:
         found = frame.format.name, frame.layout.name, frame.rate
-        seconds = None if self._origin is None or frame.pts is None else frame.time - self._origin
+        seconds = None if self._origin is None or frame.time is None else frame.time - self._origin
         if seconds is not None and abs(seconds - self._end) > _JITTER_SECONDS:
             self._run, self._end = (self._run[0] + 1, seconds), seconds
         elif found != self._format:
