@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import csv
+import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from ..problems import DataError, PathLike
+from .atomic import write_lines
 from .text import TextFile
 
 _WHOLE_NUMBER = re.compile(r"[+-]?[0-9]{1,15}(\.00?|(\.[0-9]{1,20})?[eE]\+?0?[0-9])?")
+_BREAKS = re.compile("[\t\n\v\f\r\x1c-\x1e\x85\u2028\u2029]+")
+# What a spreadsheet computes. Apostrophes in front count too, so that adding one can be undone.
+_FORMULA = re.compile(r"(?!-[0-9]+(\.[0-9]+)?$)'*[=+@-]")
 
 
 def read_table(path: PathLike, required: Sequence[str]) -> Iterator[tuple[int, dict[str, str]]]:
@@ -43,10 +48,34 @@ def read_table(path: PathLike, required: Sequence[str]) -> Iterator[tuple[int, d
         yield number, dict(zip(columns, fields))
 
 
+def write_table(path: PathLike, columns: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
+    """Write a table that `read_table`, CSV readers and spreadsheets all take for the same text."""
+    write_lines(path, table_lines(columns, rows))
+
+
+def table_lines(columns: Sequence[str], rows: Iterable[Iterable[object]]) -> Iterator[str]:
+    yield join_fields(columns)
+    yield from map(join_fields, rows)
+
+
+def join_fields(fields: Iterable[object]) -> str:
+    """One line for `split_fields`. Tabs and line breaks become spaces.
+
+    Quotation marks are escaped as in CSV, and what looks like a formula gets an apostrophe.
+    """
+    texts = (_BREAKS.sub(" ", str(field)).strip() for field in fields)
+    line = io.StringIO()
+    writer = csv.writer(line, delimiter="\t", lineterminator="")
+    writer.writerow(f"'{text}" if _FORMULA.match(text) else text for text in texts)
+    return line.getvalue()
+
+
 def split_fields(line: str) -> list[str]:
-    """The tab-separated fields, without spaces or a spreadsheet's quotes around them."""
-    fields = line.split("\t")
-    return list(map(unquote if '"' in line else str.strip, fields))
+    """The tab-separated fields, without spaces, quotes or a formula's apostrophe around them."""
+    fields = list(map(unquote if '"' in line else str.strip, line.split("\t")))
+    if "'" in line:
+        return [text.removeprefix("'") if _FORMULA.match(text) else text for text in fields]
+    return fields
 
 
 def unquote(field: str) -> str:

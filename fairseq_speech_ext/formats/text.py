@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import os
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 from functools import partial
 
@@ -82,6 +83,11 @@ class TextFile:
             fix = "Restart the run, and leave the file alone while it lasts."
             raise DataError("has changed since it was indexed", fix=fix)
         self._stamp = stamp
+
+
+def composed(text: str) -> str:
+    """The form in which text is compared, NFC. macOS writes an accent as a character of its own."""
+    return unicodedata.normalize("NFC", text)
 
 
 def split_lines(block: str) -> list[str]:

@@ -9,6 +9,7 @@ from tqdm import trange
 from ...data.draws import keyed_generator
 from ...formats.atomic import atomic_folder, write_lines
 from ...formats.audio.clips import write_wav
+from ...formats.table import write_table
 from ...formats.video.frames import write_grey_video
 from ...problems import PathLike
 from .voice import FPS, RATE, VOCABULARY, VOICES, speak
@@ -28,7 +29,7 @@ words.tsv        id, word, start, end: exact boundaries in seconds"""
 def write_sample_corpus(out: PathLike, *, utterances: int = 240, seed: int = 1) -> None:
     """Write sentences of three to five made-up words; each voice speaks an equal share."""
     speakers = list(VOICES)
-    transcripts, boundaries = ["id\tspeaker\ttext"], ["id\tword\tstart\tend"]
+    transcripts, boundaries = [], []
     with atomic_folder(out) as folder:
         for index in trange(utterances, desc="synthesising", unit="clip", disable=None):
             rng = keyed_generator(seed, index, "sample")
@@ -38,12 +39,12 @@ def write_sample_corpus(out: PathLike, *, utterances: int = 240, seed: int = 1) 
             samples, frames, spans = speak(words, VOICES[speaker], rng)
             write_wav(folder / "audio" / f"{name}.wav", samples, RATE)
             write_grey_video(folder / "video" / f"{name}.mp4", frames, FPS)
-            transcripts.append(f"{name}\t{speaker}\t{' '.join(words)}")
+            transcripts.append((name, speaker, " ".join(words)))
             boundaries += [
-                f"{name}\t{word.text}\t{word.start / RATE:.3f}\t{word.end / RATE:.3f}"
+                (name, word.text, f"{word.start / RATE:.3f}", f"{word.end / RATE:.3f}")
                 for word in spans
             ]
-        write_lines(folder / "transcripts.tsv", transcripts)
-        write_lines(folder / "words.tsv", boundaries)
+        write_table(folder / "transcripts.tsv", ("id", "speaker", "text"), transcripts)
+        write_table(folder / "words.tsv", ("id", "word", "start", "end"), boundaries)
         write_lines(folder / "README.txt", [_README])
     logger.info("wrote %d synthetic utterances to %s", utterances, out)
