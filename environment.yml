@@ -22,6 +22,7 @@ dependencies:
       - kaldiio>=2.18
       - opencv-python-headless>=4.7
       - python_speech_features
+      - sacrebleu>=2
       - scipy
       - sentencepiece
       - soundfile

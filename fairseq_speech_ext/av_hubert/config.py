@@ -1,7 +1,7 @@
 """The config of the task `av_hubert_pretraining`, with the original's names and defaults."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, Optional
 
 from ..dsp.filterbank import BANDS, HOP, RATE
@@ -13,6 +13,15 @@ MODALITIES = ("audio", "video")
 VIDEO_FPS = 25
 TRANSCRIPT_RATE = -1
 NO_EFFECT = "accepted for the original's configs; has no effect"
+_MASK_KEYS = ("audio_time_masks", "video_time_masks", "frequency_masks")
+_NOISE_DRAW_KEYS = ("noise_snr", "noise_num")
+NOISE_KEYS = ("noise_wav", "noise_prob", *_NOISE_DRAW_KEYS)
+
+
+def retired_keys(config: Any) -> dict[str, str]:
+    """The keys that never have an effect, for `warn_of_unused`."""
+    names = (field.name for field in fields(config) if field.metadata.get("help") == NO_EFFECT)
+    return dict.fromkeys(names, "here; it is accepted for the original's configs")
 
 
 def _parse_modalities(value: Any) -> list[str]:
@@ -141,6 +150,17 @@ class AVHubertTaskConfig(SpeechTaskConfig):
         if any(not (rate > 0 or rate == TRANSCRIPT_RATE) for rate in self.label_rate):
             raise ConfigError(f"label_rate is {self.label_rate}, expected positive rates or -1")
 
+    def unused_keys(self, *, training: bool) -> dict[str, str]:
+        """The keys that have no effect beside the others, each with the reason."""
+        cases = [
+            (not training, "in decoding", ("shuffle", "image_aug", "random_crop", *_MASK_KEYS)),
+            (not self.is_s2s, "without is_s2s", ("tokenizer_bpe_name", "tokenizer_bpe_model")),
+            (not self.noise_prob, "while noise_prob is 0", ("noise_wav", *_NOISE_DRAW_KEYS)),
+            ("audio" not in self.modalities, "without audio in modalities", NOISE_KEYS),
+        ]
+        unused = {key: reason for applies, reason, keys in cases if applies for key in keys}
+        return {**retired_keys(self), **unused}
+
     def check_for_loading(self) -> None:
         """What only matters once data is read; a checkpoint must open without it."""
         transcripts = self.label_rates[:1] == [TRANSCRIPT_RATE]
@@ -172,10 +192,7 @@ _TRAINING_ONLY_KEYS = (
     "max_sample_size",
     "min_sample_size",
     "max_trim_sample_size",
-    "noise_wav",
-    "noise_prob",
-    "noise_snr",
-    "noise_num",
+    *NOISE_KEYS,
 )
 
 

@@ -6,6 +6,7 @@ import dataclasses
 import logging
 import os
 from collections.abc import Mapping, Sequence
+from itertools import chain, repeat
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -18,13 +19,14 @@ from ..data.dataset import Batch
 from ..problems import ConfigError, DataError, nearest_hint
 from ..training import fairseq_patches
 from ..training.checkpoint import citing_checkpoint, read_checkpoint
-from ..training.config import as_dict
+from ..training.config import as_dict, warn_of_unused
 from ..training.task import SpeechTask
 from .config import AVHubertTaskConfig, decoding_config
 from .data.dataset import AVHubertDataset
 from .data.vocabulary import Vocabulary, read_symbols, read_tokenizer
 from .model import scoring
-from .model.decoding import BeamSearch, GreedyCtcSearch, as_words
+from .model.config import warn_of_unused_model_keys
+from .model.decoding import LENGTH_LIMIT, BeamSearch, GreedyCtcSearch, as_words
 from .model.files import FileModel
 from .model.published import pickled_vocabularies
 from .tools.checks import AVHubertInspector
@@ -56,11 +58,14 @@ class AVHubertTask(SpeechTask):
             with citing_checkpoint(checkpoint):
                 self.load_state_dict(state.get("task_state") or {})
             self.labels_are_optional = True
+            warn_of_unused(self.cfg.unused_keys(training=False), given)
+        elif self.run_config is not None:
+            warn_of_unused(self.cfg.unused_keys(training=True), self.cfg.changed_keys())
 
     @classmethod
     def add_args(cls, parser: Any) -> None:
         super().add_args(parser)
-        parser.set_defaults(scoring="wer", max_len_a=1, max_len_b=0)
+        parser.set_defaults(scoring="wer", **LENGTH_LIMIT)
 
     @property
     def vocabularies(self) -> list[Vocabulary]:
@@ -76,6 +81,7 @@ class AVHubertTask(SpeechTask):
                 Vocabulary(
                     read_symbols(os.path.join(cfg.label_folder, f"dict.{name}.txt")),
                     None if position else tokenizer,
+                    name,
                 )
                 for position, name in enumerate(cfg.labels)
             ]
@@ -132,6 +138,8 @@ class AVHubertTask(SpeechTask):
             self._vocabularies = [Vocabulary([]) for _ in self.cfg.labels]
         model = super().build_model(cfg, from_checkpoint)
         if isinstance(model, FileModel):
+            if not from_checkpoint:
+                warn_of_unused_model_keys(model.config_class.resolve(cfg, ignore_unknown=True))
             model.task_config = self.cfg
             model.vocabulary = None if self.target_dictionary is None else self.vocabularies[0]
         if not from_checkpoint and (
@@ -149,11 +157,17 @@ class AVHubertTask(SpeechTask):
     def build_generator(self, models: Sequence[Any], args: Any, **kwargs: Any) -> Any:
         if hasattr(models[0], "decoder"):
             settings = SimpleNamespace(**as_dict(args))
+            if bool(getattr(settings, "lm_path", None)) != bool(getattr(settings, "lm_weight", 0)):
+                logger.warning("--lm-path and --lm-weight have no effect without each other")
             return super().build_generator(
                 models, settings, **{**kwargs, "seq_gen_cls": BeamSearch}
             )
         if self.target_dictionary is None:
             raise ConfigError("a pre-trained model cannot transcribe", fix="Fine-tune it first.")
+        if isinstance(args, DictConfig):  # from fairseq-generate
+            if unused := GreedyCtcSearch.unused_flags(as_dict(args)):
+                logger.warning("no effect, as CTC is decoded greedily: %s", ", ".join(unused))
+            args.beam = 1  # which it prints beside the score
         return GreedyCtcSearch(self.target_dictionary)
 
     def build_bpe(self, args: Any) -> Any:
@@ -189,7 +203,12 @@ class AVHubertTask(SpeechTask):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         super().load_state_dict(state_dict)
-        self._vocabularies = _stored_vocabularies(state_dict) or self._vocabularies
+        if stored := _stored_vocabularies(state_dict):
+            labels = chain(self.cfg.labels, repeat("wrd"))
+            self._vocabularies = [
+                Vocabulary(each.symbols, each.tokenizer, label)
+                for each, label in zip(stored, labels)
+            ]
 
     def _require_vocabularies_of(self, checkpoint: str) -> None:
         with citing_checkpoint(checkpoint):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import unicodedata
 from collections.abc import Iterator, Sequence
 
 from ..problems import DataError, PathLike
@@ -18,7 +19,7 @@ def find_files(folder: PathLike, suffixes: tuple[str, ...]) -> list[str]:
 
 def base_folder(names: Sequence[str], working: str, listing: PathLike) -> str:
     """Where a list's paths start: the working directory if any is there, else beside the list."""
-    if any(os.path.exists(os.path.join(working, name)) for name in names):
+    if any(os.path.exists(as_stored(os.path.join(working, name))) for name in names):
         return working
     return os.path.dirname(listing)
 
@@ -26,8 +27,26 @@ def base_folder(names: Sequence[str], working: str, listing: PathLike) -> str:
 def listed_path(name: str, working: str, listing: PathLike) -> str:
     """The file that a list names."""
     if os.path.isabs(name):
-        return name
-    return os.path.join(base_folder([name], working, listing), name)
+        return as_stored(name)
+    return as_stored(os.path.join(base_folder([name], working, listing), name))
+
+
+def where_paths_start(working: str, listing: PathLike) -> str:
+    """A `fix` for a relative path that `base_folder` found in neither place."""
+    return (
+        f"Relative paths start at the working directory, {working}, or else at the list's folder, "
+        f"{os.path.abspath(os.path.dirname(listing))}. Run from the right folder, or correct them."
+    )
+
+
+def as_stored(path: str) -> str:
+    """The path in the Unicode form that its names have on the disk, if there is such a file."""
+    if path.isascii() or os.path.lexists(path):
+        return path
+    parent, name = os.path.split(path)
+    parent = as_stored(parent)
+    forms = name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)
+    return next(filter(os.path.lexists, (os.path.join(parent, form) for form in forms)), path)
 
 
 def _walk(

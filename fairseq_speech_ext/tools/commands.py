@@ -6,6 +6,7 @@ A task's attribute `commands` maps `prepare` and `infer` to a `Command`.
 from __future__ import annotations
 
 import argparse
+import logging
 import re
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -15,6 +16,8 @@ import torch
 from ..problems import ConfigError
 from ..training.registry import speech_tasks, task_class
 from ..training.task import SpeechTask
+
+logger = logging.getLogger(__name__)
 
 SHOW_DEFAULT = " (default: %(default)s)"
 
@@ -56,6 +59,13 @@ def parse_overrides(pairs: Iterable[str]) -> dict[str, Any]:
             raise ConfigError(f"expected key=value, found {pair!r}")
         overrides[key] = None if value == "null" else value
     return overrides
+
+
+def warn_of_unused_options(args: argparse.Namespace, reason: str, *options: str) -> None:
+    """Of those that are not at their defaults. `reason` ends "--option has no effect"."""
+    for option in options:
+        if getattr(args, option) != args.parser.get_default(option):
+            logger.warning("--%s has no effect %s", option.replace("_", "-"), reason)
 
 
 def add_device_argument(parser: argparse.ArgumentParser) -> None:

@@ -7,9 +7,10 @@ Annotate lists as `Any` and give them a `parse`, so that `a,b` and `[a, b]` both
 import argparse
 import contextlib
 import dataclasses
+import logging
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Optional, TypeVar, cast, get_args
 
@@ -19,6 +20,8 @@ from omegaconf import II, MISSING, DictConfig, ListConfig, OmegaConf
 
 from ..problems import ConfigError, nearest_hint
 from . import fairseq_patches
+
+logger = logging.getLogger(__name__)
 
 Config = TypeVar("Config", bound="SpeechConfig")
 Element = TypeVar("Element")
@@ -96,6 +99,16 @@ class SpeechConfig(FairseqDataclass):
     def check(self) -> None:
         """Raise `ConfigError` for keys at odds with each other."""
 
+    def changed_keys(self) -> list[str]:
+        """Those of a resolved config that are not at their defaults."""
+        usual = type(self)()
+        return [
+            field.name
+            for field in dataclasses.fields(self)
+            if (default := getattr(usual, field.name)) == MISSING
+            or getattr(self, field.name) != _parse(field, default)
+        ]
+
     @classmethod
     def resolve(cls: type[Config], given: Any, *, ignore_unknown: bool = False) -> Config:
         """A plain, checked instance from a mapping, a `DictConfig` or another instance."""
@@ -163,6 +176,13 @@ class SpeechTaskConfig(SpeechConfig):
     def for_reading(cls, given: Mapping[str, Any]) -> dict[str, Any]:
         """The keys of a command that reads data for no model, from those that the user gave."""
         return dict(given)
+
+
+def warn_of_unused(reasons: Mapping[str, str], given: Container[str]) -> None:
+    """`reasons` has, for each key that does nothing, the end of "KEY has no effect"."""
+    for key, reason in reasons.items():
+        if key in given:
+            logger.warning("%s has no effect %s", key, reason)
 
 
 def as_dict(config: Any) -> dict[str, Any]:

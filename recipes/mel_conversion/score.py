@@ -16,11 +16,12 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from fairseq_speech_ext.formats.atomic import atomic_file, write_lines
+from fairseq_speech_ext.formats.atomic import write_lines
 from fairseq_speech_ext.mel_conversion.config import SILENCE
 from fairseq_speech_ext.mel_conversion.data.features import with_unit_peak
 from fairseq_speech_ext.mel_conversion.data.lists import ClipList, list_path
 from fairseq_speech_ext.mel_conversion.tools.infer import Converter
+from fairseq_speech_ext.tools.results import Origin, result_folder
 
 _CONTENT_PARTS = 8
 _PLOTTED_SPEAKERS = 6
@@ -72,7 +73,8 @@ def _percent(found: np.ndarray, wanted: list[Any]) -> float:
 def _read(converter: Converter, data: Path, split: str, content: str) -> list[Clip]:
     rows, clips = ClipList(list_path(data, split)), []
     for row, speaker in enumerate(rows.speakers.tolist()):
-        samples = with_unit_peak(converter.read(rows.audio_path(row)))
+        with rows.citing(row) as path:
+            samples = with_unit_peak(converter.read(path))
         said = re.search(content, Path(rows.name(row)).name)
         mel = converter.mel(samples).numpy()
         clips.append(Clip(speaker, said[0] if said else "", len(samples), mel))
@@ -112,8 +114,7 @@ def _plot(converter: Converter, clips: list[Clip], path: Path) -> None:
         for axes, (title, mel) in zip(row, mels.items()):
             axes.imshow(mel, origin="lower", aspect="auto", vmin=SILENCE, vmax=3.5)
             axes.set(title=title, xticks=[], yticks=[])
-    with atomic_file(path) as partial:
-        figure.savefig(partial)
+    figure.savefig(path)
 
 
 def main() -> None:
@@ -131,8 +132,9 @@ def main() -> None:
     judges = Judges(train)
     groups = {"real, own speaker": valid, **_convert(converter, valid, train)}
     scores = {name: judges.score(clips) for name, clips in groups.items()}
-    write_lines(args.out / "scores.json", [json.dumps(scores, indent=2)])
-    _plot(converter, valid, args.out / "mels.png")
+    with result_folder(args.out, Origin.of_command(args)) as folder:
+        write_lines(folder / "scores.json", [json.dumps(scores, indent=2)])
+        _plot(converter, valid, folder / "mels.png")
     print("Percent named correctly:")
     for name, score in scores.items():
         print(f"{name:<28}", *(f"{key} {value:5}" for key, value in score.items()), sep="  ")

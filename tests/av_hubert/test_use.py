@@ -2,12 +2,15 @@
 
 import csv
 import errno
+import hashlib
 import json
+import re
 
 import av
 import editdistance
 import numpy as np
 import pytest
+import sacrebleu
 import torch
 from scipy.io import wavfile
 
@@ -224,7 +227,7 @@ def test_every_row_is_scored_even_if_it_is_empty_or_skipped(folder, clips, capsy
     assert hypotheses(out / "short")["utt_id"] == ["u0", "u2"]
 
 
-def test_no_score_outlives_its_hypotheses_and_a_full_disk_changes_nothing(folder, clips, capsys):
+def test_neither_a_full_disk_nor_other_data_changes_earlier_results(folder, clips, capsys):
     out = clips.folder / "out"
     assert decode(folder, out) == 0
     before = contents(out)
@@ -232,5 +235,65 @@ def test_no_score_outlives_its_hypotheses_and_a_full_disk_changes_nothing(folder
         assert decode(folder, out) == 1
     assert contents(out) == before and "File too large" in capsys.readouterr().err
     clips.text("train.tsv", (folder / "train.tsv").read_text().splitlines())
-    assert decode(folder, out, data=clips.folder) == 0
-    assert [path.suffix for path in out.iterdir()] == [".json"]
+    assert decode(folder, out, data=clips.folder) == 0  # other data, without references
+    assert before.items() < contents(out).items()
+    assert sorted(path.name[:4] for path in contents(out).keys() - before) == ["hypo", "orig"]
+
+
+def test_two_checkpoints_in_one_folder_are_both_kept_and_named(folder, tmp_path):
+    path, out, digests = tmp_path / "last.pt", tmp_path / "out", set()
+    for head in ("ctc", "seq2seq", "seq2seq"):  # as training overwrites its last checkpoint
+        path.write_bytes((folder / f"{head}.pt").read_bytes())
+        digests.add(hashlib.sha256(path.read_bytes()).hexdigest())
+        assert infer(folder, path, "--split", "train", "--out", out, "--beam", 1) == 0
+    assert len(list(out.iterdir())) == 8
+    for summary in out.glob("wer.*"):
+        origin = hypotheses(out, f"origin-{summary.suffix[1:]}.json")
+        assert f"{path} (SHA-256 {origin['sha256']})" in summary.read_text()
+        digests.remove(origin["sha256"])
+    assert not digests
+
+
+def test_cer_and_bleu_of_text_that_a_spreadsheet_would_compute(folder, clips, capsys):
+    heard = load_model(folder / "ctc.pt").transcribe(**files_of(folder, 1))
+    header, _, row, _ = (folder / "train.tsv").read_text().splitlines()
+    clips.text("train.tsv", [header, row, row, row])
+    clips.text("train.wrd", [f'" {heard}', f"=1 {heard}", f"{heard} e\u0301"])
+    assert decode(folder, clips.folder, "--bleu", data=clips.folder) == 0
+    references = [f'" {heard}', f"=1 {heard}", f"{heard} \xe9"]
+    bleu = sacrebleu.corpus_bleu([heard] * 3, [references]).score
+    cer = 100 * 7 / (3 * len(heard) + 7)
+    assert bleu > 0 and f"CER {cer:.2f}%, BLEU {bleu:.2f};" in capsys.readouterr().out
+    assert f"BLEU: {bleu:.2f} (nrefs:1" in next(clips.folder.glob("wer.*")).read_text()
+    rows = table(clips.folder, "rows-*.tsv")
+    assert [row["ref"] for row in rows] == [references[0], f"'=1 {heard}", references[2]]
+    assert rows[1]["cer"] == f"{300 / (len(heard) + 3):.2f}"
+
+
+def test_bad_rows_in_batches_of_their_own_do_not_count_a_good_row_twice(folder, clips):
+    header, *rows = (folder / "train.tsv").read_text().splitlines()
+    clips.text("train.tsv", [header, *rows, *(f"x{n}\tx.mp4\tx.wav\t30\t19200" for n in range(2))])
+    clips.text("train.wrd", ["a b c", "b", "c c a a", "a", "b b"])
+    assert decode(folder, clips.folder, "on_error=skip", "--max-tokens", 30, data=clips.folder) == 0
+    assert decode(folder, clips.folder / "good", "--max-tokens", 30) == 0
+    assert hypotheses(clips.folder)["hypo"] == [*hypotheses(clips.folder / "good")["hypo"], "", ""]
+    assert " errors in 11 words" in next(clips.folder.glob("wer.*")).read_text()
+
+
+def test_options_without_effect_say_so(folder, tmp_path, capsys):
+    assert decode(folder, tmp_path) == 0
+    assert "no effect" not in capsys.readouterr().err
+    keys = "modalities=video", f"noise_wav={folder / 'noise'}", "image_aug=true", "pdb=true"
+    assert decode(folder, tmp_path, "--beam", 7, "--bleu-tokenizer", "zh", *keys) == 0
+    unused = re.findall(r"(\S+) has no effect", capsys.readouterr().err)
+    assert sorted(unused) == ["--beam", "--bleu-tokenizer", "image_aug", "noise_wav", "pdb"]
+
+
+def test_model_keys_without_effect_say_so_in_training_only(folder, caplog):
+    load_model(folder / "base.pt")
+    assert "no effect" not in caplog.text
+    build({"_name": "av_hubert_tiny", "skip_masked": True, "decoder_layers": 2}, label_rate=25)
+    assert sorted(re.findall(r"(\S+) has no effect", caplog.text)) == [
+        "decoder_layers",
+        "skip_masked",
+    ]

@@ -84,7 +84,7 @@ class LabelFile:
         tokens = [
             (row, token) for row in rows for token in self.vocabulary.tokenize(self.text(row))
         ]
-        unknown = [pair for pair in tokens if pair[1] not in self.vocabulary.dictionary]
+        unknown = [pair for pair in tokens if pair[1] not in self.vocabulary]
         if unknown:
             row, token = unknown[0]
             problems.note(

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...formats.folders import base_folder
+from ...formats.folders import as_stored, base_folder, where_paths_start
 from ...formats.table import split_fields, whole_number
 from ...formats.text import TextFile
 from ...problems import STRICT, DataError, Problems
@@ -55,7 +55,8 @@ class Manifest:
                 problems.reject(error.at(self.path, number))
                 bad_lines.append(number)
         self.lines, self.frames, self.bad_lines = map(np.array, (lines, frames, bad_lines))
-        self.root = self._locate(os.path.expanduser(root or ""))
+        self._listed_root = os.path.expanduser(root or "")
+        self.root = self._locate(self._listed_root)
 
     def __len__(self) -> int:
         return len(self.frames)
@@ -67,8 +68,20 @@ class Manifest:
     def text(self, row: int) -> str:
         return self._text[self.lines[row] - 1]
 
+    def cite(self, error: DataError, row: int) -> DataError:
+        """The error as met in this row. For a missing file, it says where paths start."""
+        listed = self[row]
+        names = zip((listed.video, listed.audio), split_fields(self.text(row))[1:3])
+        relative = [path for path, name in names if not os.path.isabs(name)]
+        if error.path in relative and not os.path.lexists(error.path):
+            fix = f"Correct the path, which starts at the first line's root, {self._listed_root!r}."
+            if not os.path.isabs(self._listed_root):
+                fix += f" {where_paths_start(launch_directory(), self.path)}"
+            error = DataError(error.cause, path=error.path, fix=fix)
+        return error.at(self.path, listed.line, listed.utt_id)
+
     def _below_root(self, path: str) -> str:
-        return path if path.startswith("/") else self.root + path  # os.path.join is slow
+        return as_stored(path if path.startswith("/") else self.root + path)  # os.path.join is slow
 
     def _locate(self, root: str) -> str:
         """The absolute root, with a final slash."""

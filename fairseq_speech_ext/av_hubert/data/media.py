@@ -31,8 +31,7 @@ class Media:
         except DataError as error:
             if isinstance(error, ConfigError):
                 raise
-            listed = self._manifest[row]  # only now, because it costs a read
-            raise error.at(self._manifest.path, listed.line, listed.utt_id) from error
+            raise self._manifest.cite(error, row) from error
 
     def decode(self, row: int) -> Record:
         """`video` and `samples`, as far as the modalities ask for them."""

@@ -13,7 +13,7 @@ import numpy as np
 from ...dsp.filterbank import RATE
 from ...dsp.noise import add_noise, average_noises
 from ...formats.audio.clips import INT16_SCALE, audio_info, log_once, read_audio
-from ...formats.folders import listed_path
+from ...formats.folders import listed_path, where_paths_start
 from ...formats.table import split_fields
 from ...formats.text import TextFile
 from ...problems import DataError, Problems, citing
@@ -94,9 +94,12 @@ class NoiseMixer:
         path = listed_path(name, self._working, self._text.path)
         if os.path.isfile(path) and not any(others):
             return path
+        fix = "Put one path on each line, with no root line and no other fields."
+        if not (os.path.isabs(name) or any(others)):
+            fix += f" {where_paths_start(self._working, self._text.path)}"
         raise DataError(
             f"no such noise file: {line.strip()[:200]!r}",
             path=self._text.path,
             line=number,
-            fix="Put one path on each line, with no root line and no other fields.",
+            fix=fix,
         )

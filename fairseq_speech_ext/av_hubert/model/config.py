@@ -7,8 +7,8 @@ from typing import Any, Optional
 import yaml
 
 from ...problems import ConfigError
-from ...training.config import SpeechConfig, absolute_path, list_of, option
-from ..config import NO_EFFECT
+from ...training.config import SpeechConfig, absolute_path, list_of, option, warn_of_unused
+from ..config import NO_EFFECT, retired_keys
 
 _SPAN_LENGTHS = ("static", "uniform", "normal", "poisson")
 
@@ -180,3 +180,11 @@ class FineTuningConfig(MaskConfig):
 @dataclass
 class AVHubertSeq2SeqConfig(DecoderConfig, FineTuningConfig):
     pass
+
+
+def warn_of_unused_model_keys(config: SpeechConfig) -> None:
+    unused = retired_keys(config)
+    unused.pop("data", None)  # fairseq-train copies it from the task
+    if isinstance(config, AVHubertConfig):
+        unused |= dict.fromkeys(vars(DecoderConfig()).keys() - {"_name"}, "in pre-training")
+    warn_of_unused(unused, config.changed_keys())

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from fairseq.data import Dictionary
+from fairseq.dataclass.configs import GenerationConfig
 from fairseq.sequence_generator import SequenceGenerator
 
 from ...data.dataset import Batch
 from ..data.vocabulary import Vocabulary
 
 Hypotheses = list[list[dict[str, Any]]]
+
+LENGTH_LIMIT = {"max_len_a": 1, "max_len_b": 0}  # a token for each frame
+# fairseq-generate acts on these itself, whatever the search.
+_OUTSIDE_THE_SEARCH = ("_name", "no_seed_provided", "replace_unk", "retain_dropout", "sacrebleu")
 
 
 def as_words(vocabulary: Vocabulary, tokens: torch.Tensor, *, escape_unk: bool = False) -> str:
@@ -38,6 +43,16 @@ class GreedyCtcSearch:
     def __init__(self, dictionary: Dictionary) -> None:
         self.blank = dictionary.bos()
         self.eos = dictionary.eos()
+
+    @staticmethod
+    def unused_flags(generation: Mapping[str, Any]) -> list[str]:
+        """Those of fairseq-generate's search that are not at their defaults."""
+        usual = {**vars(GenerationConfig()), **LENGTH_LIMIT}
+        return [
+            f"--{key.replace('_', '-')}"
+            for key, value in generation.items()
+            if value != usual.get(key, value) and not key.startswith(_OUTSIDE_THE_SEARCH)
+        ]
 
     def generate(self, models: Sequence[Any], sample: Batch, **_: Any) -> Hypotheses:
         net_input = sample["net_input"]

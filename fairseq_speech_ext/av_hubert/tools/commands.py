@@ -19,9 +19,12 @@ from ...tools.commands import (
     add_shard_argument,
     parse_overrides,
     positive_int,
+    warn_of_unused_options,
 )
+from ...tools.results import Origin, write_origin_beside
 from ...training.config import list_of
 from ..model.files import load_file_model
+from ..model.scoring import BLEU_TOKENIZERS
 from .cluster_features import Extractor, Shards, write_shard
 from .clusters import write_cluster_labels
 from .infer import Transcriber
@@ -30,6 +33,7 @@ from .prepare import write_manifests
 
 _PREPARE = "fairseq-speech prepare av_hubert_pretraining"
 _INFER = "fairseq-speech infer av_hubert_pretraining"
+_GREEDY = "on CTC, which is decoded greedily"
 
 
 def _add_manifests_arguments(parser: ArgumentParser) -> None:
@@ -159,6 +163,13 @@ def _add_infer_arguments(parser: ArgumentParser) -> None:
     add("--split", default="valid", help="the split to transcribe" + SHOW_DEFAULT)
     add("--snrs", type=list_of(float), help="with noise_wav=DIR, a table of WER: --snrs=-5,0,5")
     add("--max-tokens", type=positive_int, default=1000, help="frames in a batch" + SHOW_DEFAULT)
+    add("--bleu", action="store_true", help="report sacreBLEU as well as WER and CER")
+    add(
+        "--bleu-tokenizer",
+        choices=BLEU_TOKENIZERS,
+        default="13a",
+        help="sacreBLEU's" + SHOW_DEFAULT,
+    )
     add = parser.add_argument_group("for a file, whose text is printed").add_argument
     add("--audio", type=Path, help="a video's sound; may be the video itself")
     add("--features", type=Path, help="write float32 [T, D] to this .npy file instead")
@@ -177,13 +188,21 @@ def _infer_split(args: Namespace) -> None:
         raise ConfigError("a data folder needs --out")
     options = {name: getattr(args, name) for name in ("beam", "lenpen", "max_tokens", "device")}
     overrides = parse_overrides(args.overrides)
+    if args.bleu:
+        options["bleu"] = args.bleu_tokenizer
+    else:
+        warn_of_unused_options(args, "without --bleu", "bleu_tokenizer")
     transcriber = Transcriber(args.checkpoint, args.data, overrides=overrides, **options)
+    if transcriber.is_greedy:
+        warn_of_unused_options(args, _GREEDY, "beam", "lenpen")
     if args.snrs:
         table = transcriber.tabulate(args.split, args.out, args.snrs)
         print(f"{table.read_text('utf-8')}this table is in {table}")
     else:
         result = transcriber.transcribe(args.split, args.out)
         score = "no references" if result.wer is None else f"WER {result.wer:.2f}%"
+        score += "" if result.cer is None else f", CER {result.cer:.2f}%"
+        score += "" if result.bleu is None else f", BLEU {result.bleu:.2f}"
         print(f"{score}; hypotheses are in {result.hypotheses}")
 
 
@@ -194,6 +213,7 @@ def _infer_file(args: Namespace) -> None:
             fix="Name a video's sound with --audio. For task keys, decode a data folder.",
         )
     _refuse(args, "for one file", "out", "snrs")
+    warn_of_unused_options(args, "for one file", "split", "max_tokens", "bleu", "bleu_tokenizer")
     files = {"video": args.data, "audio": args.audio}
     if not is_video(args.data):
         _refuse(args, "for an audio file", "audio")
@@ -204,10 +224,14 @@ def _infer_file(args: Namespace) -> None:
         raise ConfigError(f"--features is {args.features}, expected a name that ends in .npy")
     model = load_file_model(args.checkpoint).to(args.device)
     if args.features is None:
+        if not hasattr(model, "decoder"):
+            warn_of_unused_options(args, _GREEDY, "beam", "lenpen")
         print(model.transcribe(**files, beam=args.beam, lenpen=args.lenpen))
     else:
+        warn_of_unused_options(args, "with --features", "beam", "lenpen")
         features = model.embed(**files, layer=args.layer).cpu().numpy()
         write_npy(args.features, features)
+        write_origin_beside(args.features, Origin.of_command(args))
         print(f"wrote {list(features.shape)} to {args.features}")
 
 

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...formats.audio.suffixes import AUDIO_SUFFIXES, choose_recordings
-from ...formats.folders import find_files
+from ...formats.folders import as_stored, find_files
 from ...formats.table import read_table
-from ...formats.text import TextFile
+from ...formats.text import TextFile, composed
 from ...formats.video.container import VIDEO_SUFFIXES
 from ...problems import ConfigError, DataError, nearest_hint
 
@@ -42,7 +42,7 @@ class Media:
             sounds = (n for n in names if prefix or not n.lower().endswith(VIDEO_SUFFIXES))
             names = choose_recordings(sounds)
         names.sort(key=lambda name: name.endswith(self._usual_suffix))
-        self.paths = {name.rpartition(".")[0]: prefix + name for name in names}
+        self.paths = {composed(name.rpartition(".")[0]): prefix + name for name in names}
 
     def covers(self, clips: Sequence[Clip]) -> bool:
         """Whether these clips are meant to have such files."""
@@ -54,7 +54,7 @@ class Media:
 
 
 class Corpus:
-    """`clips` is sorted by id.
+    """`clips` is sorted by id. Ids, speakers and texts are composed, whatever their form on disk.
 
     They are listed in `transcripts.tsv`, or in the original's `file.list` and `label.list`.
     Otherwise they are all that there is, each with its transcript, if any, in `ID.txt`.
@@ -107,7 +107,8 @@ class Corpus:
     def _table_clips(self, *, with_speakers: bool) -> Iterator[Clip]:
         table = self.folder / _TABLE
         for line, row in read_table(table, ["id", "text", *["speaker"] * with_speakers]):
-            yield Clip(row["id"], _plain(row["text"]), row.get("speaker", ""), table, line)
+            utt_id, speaker = composed(row["id"]), composed(row.get("speaker", ""))
+            yield Clip(utt_id, _plain(row["text"]), speaker, table, line)
 
     def _list_clips(self) -> Iterator[Clip]:
         listing, labels = self.folder / "file.list", TextFile(self.folder / "label.list")
@@ -121,11 +122,13 @@ class Corpus:
                 fix="Give every clip one line, in the same order.",
             )
         for (line, utt_id), text in zip(ids, texts):
-            yield _clip(utt_id.strip(), _plain(text))._replace(listed_in=listing, line=line)
+            clip = _clip(composed(utt_id.strip()), _plain(text))
+            yield clip._replace(listed_in=listing, line=line)
 
     def _select(
         self, clips: list[Clip], speakers: Sequence[str], subsets: Sequence[str]
     ) -> list[Clip]:
+        speakers, subsets = list(map(composed, speakers)), list(map(composed, subsets))
         present = {_subset(clip) for clip in clips}
         if self._is_lrs3 and not subsets and "short-pretrain" in present:
             subsets = sorted(present - {"pretrain"})  # the same talks, before they were cut
@@ -154,7 +157,7 @@ class Corpus:
 
     def _text_file(self, utt_id: str) -> str | None:
         places = (f"{self.folder}/{parent}{utt_id}.txt" for parent in ("", "video/", "audio/"))
-        return next(filter(os.path.isfile, places), None)
+        return next(filter(os.path.isfile, map(as_stored, places)), None)
 
 
 def _clip(utt_id: str, text: str | None) -> Clip:
@@ -167,7 +170,7 @@ def _subset(clip: Clip) -> str:
 
 
 def _plain(text: str) -> str:
-    return " ".join(text.lower().split())
+    return " ".join(composed(text.lower()).split())
 
 
 def _without_repeats(clips: Sequence[Clip]) -> list[Clip]:
@@ -187,7 +190,7 @@ def _without_repeats(clips: Sequence[Clip]) -> list[Clip]:
 def _read_ids(path: Path, known: set[str]) -> set[str]:
     ids = set()
     for number, line in TextFile(path).numbered():
-        if (utt_id := line.strip()) not in known:
+        if (utt_id := composed(line.strip())) not in known:
             raise DataError(
                 "is not among the chosen training clips",
                 path=path,

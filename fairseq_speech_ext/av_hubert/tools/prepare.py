@@ -18,7 +18,7 @@ from ...dsp.filterbank import RATE
 from ...formats.atomic import stays_inside
 from ...formats.audio.clips import write_wav
 from ...formats.file_set import write_file_set
-from ...formats.table import split_fields
+from ...formats.table import join_fields, split_fields
 from ...formats.text import TextFile
 from ...formats.video.frames import video_info
 from ...formats.video.soundtrack import read_soundtrack
@@ -133,7 +133,9 @@ class _Measurer:
             warnings = examine_video(corpus.folder / video, info, crop, samples)
             if not samples:
                 warnings["silent"] = f"{video}: it has no sound. Train with modalities=[video]."
-        return _Measured(f"{utt_id}\t{video}\t{audio}\t{frames}\t{samples}", warnings)
+        # The original opens a path as it is written, so none may need a formula's apostrophe.
+        paths = (f"./{p}" if join_fields([p]) == f"'{p}" else p for p in (video, audio))
+        return _Measured(join_fields([utt_id, *paths, frames, samples]), warnings)
 
     def _extract_sound(self, utt_id: str, video: Path) -> tuple[str, int]:
         if not stays_inside(utt_id):
@@ -155,6 +157,8 @@ def _label_files(splits: Mapping[str, Sequence[Clip]], subwords: int | None) -> 
     }
     if subwords and not texts.get("train"):
         raise ConfigError("--subwords needs training clips with transcripts")
+    if barred := sum("|" in line for lines in texts.values() for line in lines):
+        logger.warning("%d transcripts hold '|', which only the word labels can keep", barred)
     files: dict[str, Any] = {}
     for split, lines in texts.items():
         if lines:
@@ -168,7 +172,7 @@ def _label_files(splits: Mapping[str, Sequence[Clip]], subwords: int | None) -> 
 
 
 def _spell(text: str) -> str:
-    return " ".join("".join(f"{word}|" for word in text.split()))
+    return " ".join("".join(f"{word}|" for word in text.replace("|", " ").split()))
 
 
 def _count_symbols(lines: Sequence[str]) -> list[str]:

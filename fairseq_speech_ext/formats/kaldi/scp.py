@@ -10,6 +10,7 @@ from typing import BinaryIO, NamedTuple, Optional
 
 from ...problems import STRICT, ConfigError, DataError, PathLike, Problems
 from ..binary import OUT_OF_MEMORY, REPLACE, open_regular
+from ..folders import as_stored
 from .command_output import command_output
 from .table import KaldiTable
 
@@ -104,7 +105,7 @@ def parse_location(value: str, base: str) -> Location:
         value, (rows, columns) = ranged[1], _parse_range(ranged[2])
     whole = os.path.join(base, value)
     path, colon, tail = whole.rpartition(":")
-    if not colon or os.path.isfile(whole):
+    if not colon or os.path.isfile(as_stored(whole)):
         return Location(whole, rows=rows, columns=columns)
     if tail.isdecimal() and len(tail) < 19 and not path.lower().endswith(_HDF5_SUFFIXES):
         return Location(path, int(tail), rows=rows, columns=columns)
@@ -170,6 +171,6 @@ def _fit(span: Span, count: int, spare: int, unit: str) -> tuple[int, int]:
 
 def _seek(location: Location) -> BinaryIO:
     # Each access opens the file anew, so forked workers never share a file position.
-    stream = open_regular(location.path)
+    stream = open_regular(as_stored(location.path))
     stream.seek(location.offset)
     return stream

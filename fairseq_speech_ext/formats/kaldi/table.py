@@ -12,7 +12,7 @@ from ...problems import STRICT, DataError, PathLike, Problems
 from ..atomic import write_lines
 from ..limits import MAX_KEY_BYTES
 from ..table import whole_number
-from ..text import TextFile
+from ..text import TextFile, composed
 
 _KEYS_AT_ONCE = 10_000  # as Python objects, on their way into the column
 
@@ -63,9 +63,11 @@ class KaldiTable:
         """The position of each of another table's `keys`, or -1."""
         if np.array_equal(keys, self.keys):
             return np.arange(len(self))
-        order = np.argsort(self.keys, kind="stable")
-        positions = order.take(np.searchsorted(self.keys, keys, sorter=order), mode="clip")
-        return np.where(self.keys[positions] == keys, positions, -1)
+        positions = _positions(keys, self.keys)
+        others = [n for n in np.flatnonzero(positions < 0) if not keys[n].isascii()]
+        if others:  # they may be here in another Unicode form
+            positions[others] = _positions(_composed(keys[others]), _composed(self.keys))
+        return positions
 
     def require(self, keys: np.ndarray, source: PathLike) -> np.ndarray:
         """`find`, for keys from the file `source` that must all be here."""
@@ -113,6 +115,16 @@ class KaldiTable:
             self.problems.reject(self.error(second, problem, "Keep one of the lines."))
             good[second] = False
         self.keep(good)
+
+
+def _positions(keys: np.ndarray, among: np.ndarray) -> np.ndarray:
+    order = np.argsort(among, kind="stable")
+    positions = order.take(np.searchsorted(among, keys, sorter=order), mode="clip")
+    return np.where(among[positions] == keys, positions, -1)
+
+
+def _composed(keys: np.ndarray) -> np.ndarray:
+    return np.array([composed(key.decode()).encode() for key in keys])
 
 
 def read_counts(table: KaldiTable) -> np.ndarray:

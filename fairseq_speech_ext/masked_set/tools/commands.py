@@ -9,6 +9,7 @@ from ...pretrained.speech_encoder import SpeechEncoder, add_encoder_arguments
 from ...problems import ConfigError
 from ...tools.commands import SHOW_DEFAULT, Command, add_device_argument, positive_int
 from ...tools.corpus.recordings import list_recordings, split_recordings
+from ...tools.results import Origin, write_origin_beside
 from ...training.config import list_of
 from .infer import expand_files
 from .prepare import write_features
@@ -67,6 +68,7 @@ def _infer(args: Namespace) -> None:
         layer=args.layer,
         device=args.device,
     )
+    write_origin_beside(args.out, Origin.of_command(args))
     print(f"wrote {args.count} new frames, drawn from {given} real ones, to {args.out}")
 
 

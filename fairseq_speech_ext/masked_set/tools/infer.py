@@ -15,6 +15,7 @@ from ...formats.folders import find_files
 from ...pretrained.speech_encoder import DEFAULT_LAYER, SpeechEncoder
 from ...problems import ConfigError, DataError
 from ...training.checkpoint import load_task_and_model
+from ...training.config import warn_of_unused
 from ..config import MaskedSetTaskConfig
 from ..data.extraction import Settings
 from ..data.index import FEATURE_SUFFIXES
@@ -46,6 +47,9 @@ def expand_files(
     # Feature files need no encoder, and one takes long to load.
     get_encoder = functools.cache(lambda: _load_encoder(task.extraction, encoder, layer, device))
     frames = np.concatenate([_read_frames(path, model.width, get_encoder) for path in paths])
+    if not get_encoder.cache_info().currsize:
+        given = [name for name, value in (("--encoder", encoder), ("--layer", layer)) if value]
+        warn_of_unused(dict.fromkeys(given, "on feature files"), given)
     new = model.to(device).expand(torch.from_numpy(frames), count, seed=seed)
     write_npy(out, new.cpu().numpy())
     return len(frames)

@@ -15,7 +15,7 @@ from ...data.dataset import Batch, SpeechDataset
 from ...data.items import Item, LazyArray, lazy_values, read_steps
 from ...data.packs import PackSpec, file_digest
 from ...formats.audio.clips import open_clip
-from ...problems import DataError, Problems, citing
+from ...problems import DataError, Problems
 from ..config import MelConversionConfig
 from .features import normalise
 from .lists import ClipList, list_path
@@ -86,11 +86,8 @@ class MelConversionDataset(SpeechDataset):
     @contextmanager
     def read_record(self, row: int) -> Iterator[dict[str, Any]]:
         """The clip before the logarithm, so that crop and gain can still be drawn."""
-        path, rate = self.clips.audio_path(row), self.config.sr
-        with (
-            citing(self.clips.path, self.clips.lines[row], self.utt_id(row)),
-            open_clip(path) as clip,
-        ):
+        rate = self.config.sr
+        with self.clips.citing(row) as path, open_clip(path) as clip:
             if not (length := clip.info.samples_at(rate)):
                 raise DataError(f"has no sample at {rate} Hz", fix="Leave it out.")
             clip.require_end()

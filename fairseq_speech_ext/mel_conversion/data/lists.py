@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import os
 from array import array
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 
-from ...formats.folders import listed_path
+from ...formats.folders import listed_path, where_paths_start
 from ...formats.table import unquote, whole_number
 from ...formats.text import TextFile
-from ...problems import STRICT, DataError, PathLike, Problems
+from ...problems import STRICT, DataError, PathLike, Problems, citing
 from ...training.fairseq_patches import launch_directory
 
 SPEAKER_NAMES = "speakers.txt"
@@ -71,6 +74,16 @@ class ClipList:
     def audio_path(self, row: int) -> str:
         """A relative path starts at the working directory or, failing that, beside the list."""
         return listed_path(self.name(row), self._working, self.path)
+
+    @contextmanager
+    def citing(self, row: int) -> Iterator[str]:
+        """Yield the audio's path. Errors in the block name the row."""
+        name, path = self.name(row), self.audio_path(row)
+        with citing(self.path, self.lines[row], name):
+            if not (os.path.isabs(name) or os.path.lexists(path)):
+                fix = where_paths_start(self._working, self.path)
+                raise DataError("no such audio file", path=path, fix=fix)
+            yield path
 
     def rows_of(self, speaker: int) -> np.ndarray:
         first, end = np.searchsorted(self._sorted_speakers, [speaker, speaker + 1])

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...formats.atomic import write_lines
 from ...formats.audio.clips import audio_info
-from ...problems import DataError, citing
+from ...problems import DataError
 from ...tools.check.inspector import (
     Inspector,
     Probe,
@@ -52,8 +52,8 @@ class MelConversionInspector(Inspector):
 
     def probe(self, index: int, traits: Traits) -> Probe:
         clips = self.dataset.clips
-        with citing(clips.path, clips.lines[index], clips.name(index)):
-            info = audio_info(path := clips.audio_path(index))
+        with clips.citing(index) as path:
+            info = audio_info(path)
         traits["audio"][audio_format(info)] += 1
         traits["speakers"][str(self.dataset.clips.speakers[index])] += 1
         return Probe(info.samples / info.rate, file_identity(path))

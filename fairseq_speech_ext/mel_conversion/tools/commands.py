@@ -5,7 +5,8 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from ...tools.commands import Command, add_device_argument, positive_int
+from ...tools.commands import Command, add_device_argument, positive_int, warn_of_unused_options
+from ...tools.results import Origin
 from .infer import Converter, convert_files
 from .prepare import write_lists
 
@@ -38,6 +39,8 @@ def _add_infer_arguments(parser: ArgumentParser) -> None:
 
 
 def _infer(args: Namespace) -> None:
+    if args.reference:
+        warn_of_unused_options(args, "with --reference", "seed")
     count = convert_files(
         Converter(args.checkpoint, f0_path=args.F0_path, device=args.device),
         args.sources,
@@ -46,6 +49,7 @@ def _infer(args: Namespace) -> None:
         reference=args.reference,
         seed=args.seed,
         wav=not args.mel_only,
+        origin=Origin.of_command(args),
     )
     print(f"converted {count} recordings into {args.out}")
 

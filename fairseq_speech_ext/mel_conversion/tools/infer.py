@@ -11,10 +11,12 @@ import torch
 from tqdm import tqdm
 
 from ...formats.arrays.tensors import read_torch_file, write_npy
-from ...formats.atomic import atomic_folder, write_lines
+from ...formats.atomic import write_lines
 from ...formats.audio.clips import audio_info, read_audio, write_wav
+from ...formats.text import composed
 from ...problems import ConfigError, DataError, PathLike, nearest_hint
 from ...tools.corpus.recordings import list_recordings
+from ...tools.results import Origin, result_folder
 from ...training.checkpoint import load_task_and_model
 from ..config import MelConversionConfig
 from ..data import features
@@ -46,8 +48,8 @@ class Converter:
         """By name or, where no speaker has that name, by number."""
         count = self.model.num_domains
         known = {str(index): index for index in range(count)}
-        known.update(zip(self.speaker_names, range(count)))
-        if speaker not in known:
+        known.update(zip(map(composed, self.speaker_names), range(count)))
+        if (speaker := composed(speaker)) not in known:
             raise ConfigError(f"there is no speaker {speaker!r}", fix=nearest_hint(speaker, known))
         return known[speaker]
 
@@ -81,6 +83,7 @@ def convert_files(
     reference: Path | None = None,
     seed: int = 1,
     wav: bool = True,
+    origin: Origin | None = None,
 ) -> int:
     """Write `NAME.npy` [T, 80] and `NAME.wav` for each recording, and `features.json`."""
     index, named = converter.speaker_index(speaker), _by_name(sources)
@@ -91,7 +94,7 @@ def convert_files(
     style = None if reference is None else converter.mel(converter.read(reference))
     for path in named.values():
         audio_info(path)  # a file that is no audio fails now, not hours later
-    with atomic_folder(out, merge=True) as folder:
+    with result_folder(out, origin) as folder:
         for name, path in tqdm(named.items(), desc="converting", unit="clip", disable=None):
             samples = converter.read(path)
             mel = converter.convert(samples, index, style, seed)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import posixpath
-import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +14,7 @@ from ...formats.audio.clips import audio_info
 from ...formats.audio.suffixes import AUDIO_SUFFIXES, choose_recordings
 from ...formats.folders import find_files
 from ...formats.table import read_table
+from ...formats.text import composed
 from ...problems import ConfigError, DataError, PathLike, Problems, nearest_hint
 
 logger = logging.getLogger(__name__)
@@ -49,9 +49,9 @@ def list_recordings(folder: PathLike) -> list[Recording]:
                 path=root / relative,
                 fix="Keep one of them, or rename one.",
             )
-        speaker = speakers.get(key := _composed(name)) or speakers.get(posixpath.basename(key))
+        speaker = speakers.get(key := composed(name)) or speakers.get(posixpath.basename(key))
         if speaker is None:
-            speaker = name.partition("/")[0] if "/" in name else root.name
+            speaker = composed(name.partition("/")[0] if "/" in name else root.name)
             unlisted.append(relative)
         recordings[name] = Recording(name, speaker, root / relative)
     if not recordings:
@@ -84,6 +84,7 @@ def split_recordings(
     counted speaker by speaker so that each gives an equal share.
     """
     speakers = {recording.speaker for recording in recordings}
+    valid_speakers = list(map(composed, valid_speakers))
     for unknown in sorted(set(valid_speakers) - speakers):
         raise ConfigError(f"there is no speaker {unknown!r}", fix=nearest_hint(unknown, speakers))
     if valid_speakers:
@@ -118,8 +119,8 @@ def _read_speakers(table: Path) -> dict[str, str]:
             logger.warning("%s lacks the column speaker, or both path and id; not using it", table)
             return speakers
         given = row["path"] if "path" in row else row["id"]
-        key = _composed(_without_suffix(posixpath.normpath(given.replace("\\", "/"))))
-        speaker = _composed(row["speaker"])
+        key = composed(_without_suffix(posixpath.normpath(given.replace("\\", "/"))))
+        speaker = composed(row["speaker"])
         if not speaker:
             raise DataError("has no speaker", path=table, line=line, item=given, fix="Name one.")
         if speakers.setdefault(key, speaker) != speaker:
@@ -133,11 +134,6 @@ def _read_speakers(table: Path) -> dict[str, str]:
     if not speakers:
         logger.warning("%s has no rows; folders stand in for the speakers", table)
     return speakers
-
-
-def _composed(name: str) -> str:
-    """macOS writes an accent as a character of its own, and editors do not."""
-    return unicodedata.normalize("NFC", name)
 
 
 def _without_suffix(path: str) -> str:

@@ -14,6 +14,7 @@ from ...tools.commands import (
     parse_overrides,
     positive_int,
 )
+from ...tools.results import Origin, write_origin_beside
 from ...training.config import list_of
 from .infer import convert, resynthesize
 from .prepare import write_kaldi_folder
@@ -80,6 +81,7 @@ def _infer(args: Namespace) -> None:
     if args.mode == "convert":
         settings = {key: getattr(args, key) for key in _SETTINGS if getattr(args, key)}
         convert(args.checkpoint, args.source, args.reference, args.out, settings, args.device)
+        write_origin_beside(args.out, Origin.of_command(args))
         print(f"wrote {args.out}")
         return
     overrides = parse_overrides(args.overrides)

@@ -12,15 +12,19 @@ import torch
 from torch.nn.utils import parametrize
 from tqdm import trange
 
-from ...formats.atomic import atomic_folder, stays_inside
+from ...formats.atomic import stays_inside
 from ...formats.audio.clips import write_wav
 from ...pretrained.speech_encoder import DEFAULT_ENCODER, DEFAULT_LAYER
 from ...problems import ConfigError, DataError
+from ...tools.results import Origin, result_folder
 from ...training.checkpoint import read_checkpoint, restore
+from ...training.config import warn_of_unused
 from ...training.registry import task_takes
 from ..config import PATH_KEYS, Vec2WavTaskConfig
 from ..data.extractors import Extractors, read_speech
 from ..data.scp_dataset import MelSCPDataset
+
+_UNREAD_KEYS = ("wav_scp", "mel_scp", "segments", "shuffle", "seed", "batch_frames")
 
 
 def resynthesize(
@@ -28,6 +32,7 @@ def resynthesize(
 ) -> tuple[int, float]:
     """Write `out/KEY.wav` for each utterance; return their count and the mean real-time factor."""
     task, model = _load(checkpoint, {"data": data, **overrides}, device)
+    warn_of_unused(dict.fromkeys(_UNREAD_KEYS, "in resynthesis"), overrides)
     dataset = MelSCPDataset(task.cfg, split, codebook=task.codebook)
     if dataset.prompts.width != task.prompt_width:
         problem = f"is {dataset.prompts.width} wide, the model's prompts {task.prompt_width}"
@@ -40,7 +45,8 @@ def resynthesize(
                 "Use a key with no '..', '.' or empty part between slashes.",
             )
     factors = []
-    with atomic_folder(out, merge=True) as folder:
+    origin = Origin.of(checkpoint, data=data, split=split, overrides=overrides, device=device)
+    with result_folder(out, origin) as folder:
         for index in trange(len(dataset), desc="decoding", unit="utterance", disable=None):
             item, started = dataset[index], time.perf_counter()
             audio = _synthesize(model, item["vqidx"], item["prompt"], checkpoint)
