@@ -15,14 +15,16 @@
 #   --test-speakers LIST        for sentences: score on these (on valid)
 #   --repeats N                 for sentences: perturbed uses of each in training (30)
 #   --held-out-repeats N        for sentences: uses of each in valid and test (1)
-#   --recording FILE            what stage 4 cuts (the first held-out clip)
+#   --recording PATH            the file or folder that stage 4 cuts (the first held-out clip)
+#   --target-seconds MIN,MAX    the clip lengths that stage 4 aims at (single sentences)
 
 # shellcheck source=recipes/lib.sh
 source "$(dirname "${BASH_SOURCE[0]}")/../lib.sh"
 
 size=tiny source=sentences chapters='' valid_speakers='' test_speakers='' recording=''
-repeats=30 held_out_repeats=1
+repeats=30 held_out_repeats=1 target_seconds=''
 options=(size source chapters valid_speakers test_speakers repeats held_out_repeats recording)
+options+=(target_seconds)
 parse_arguments 2 "$@"
 require_choice size tiny full
 require_choice source sentences segments libritts
@@ -78,7 +80,10 @@ fi
 
 if in_stage 4 "cutting"; then
     recording=${recording:-$data/$held_out/000000.wav}
-    sentences=$work/sentences/$(basename "${recording%.*}")
-    is_kept "$sentences" || fairseq-speech infer stop_prediction "$recording" \
-        --checkpoint "$checkpoint" --out "$sentences"
+    name=$(basename "$recording")
+    [[ -d $recording ]] || name=${name%.*}
+    sentences=$work/sentences/$name
+    flags=(--checkpoint "$checkpoint" --out "$sentences")
+    [[ -z $target_seconds ]] || flags+=(--target-seconds "${target_seconds%,*}" "${target_seconds#*,}")
+    is_kept "$sentences" || fairseq-speech infer stop_prediction "$recording" "${flags[@]}"
 fi

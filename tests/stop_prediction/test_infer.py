@@ -1,5 +1,9 @@
 """Windows and cuts, with a network whose answers are known. test_training runs a real one."""
 
+import csv
+import hashlib
+import json
+import os
 import tracemalloc
 
 import numpy as np
@@ -9,11 +13,16 @@ import torch
 import torch.nn.functional as F
 
 from fairseq_speech_ext import DataError
+from fairseq_speech_ext.cli.main import main
 from fairseq_speech_ext.formats.kaldi.wav_scp import WavScp
+from fairseq_speech_ext.formats.table import read_table
 from fairseq_speech_ext.problems import ConfigError
 from fairseq_speech_ext.stop_prediction.config import StopPredictionTaskConfig
 from fairseq_speech_ext.stop_prediction.task import StopPredictionTask
 from fairseq_speech_ext.stop_prediction.tools import infer
+from fairseq_speech_ext.stop_prediction.tools.cutting.plan import CutOptions, plan_clips
+from fairseq_speech_ext.stop_prediction.tools.cutting.scan import scan_recording
+from tests.support import shared
 
 SPANS = [(0.5, 4.0), (5.0, 17.4), (18.0, 23.3), (24.0, 52.0), (53.0, 59.5)]
 
@@ -46,17 +55,47 @@ def record(path, spans, seconds, rate=22050, channels=1, subtype="PCM_16"):
     return path
 
 
+def find_sentences(model, config, path):
+    return plan_clips(scan_recording(model, config, path), 0.5, CutOptions(margin=0))
+
+
+def rows(path):
+    return [row for _, row in read_table(path, [])]
+
+
 @pytest.fixture
-def cut(monkeypatch, tmp_path):
+def edges(monkeypatch, tmp_path_factory):
+    """A file that loads as `Edges`."""
     task = StopPredictionTask({"data": "unused"})
     monkeypatch.setattr(infer, "load_task_and_model", lambda path: (task, Edges()))
-    return lambda path, **options: infer.cut_recording("edges", path, tmp_path / "out", **options)
+    path = tmp_path_factory.mktemp("model") / "edges.pt"
+    path.write_bytes(b"edges")
+    return path
+
+
+@pytest.fixture
+def cut(edges, tmp_path):
+    def run(path, threshold=None, **options):
+        arguments = edges, path, tmp_path / "out", CutOptions(**options)
+        return infer.cut_recordings(*arguments, threshold=threshold).clips
+
+    return run
+
+
+@pytest.fixture
+def command(edges, tmp_path, capsys):
+    def run(source, *flags, status=0, out=tmp_path / "out"):
+        words = "infer", "stop_prediction", source, "--checkpoint", edges, "--out", out, *flags
+        assert main(list(map(str, words))) == status
+        return "".join(capsys.readouterr())
+
+    return run
 
 
 @pytest.mark.parametrize("frames", [2000, 402, 40])
 def test_boundaries_land_on_their_samples_in_every_window(tmp_path, frames):
     model, path = Edges(), record(tmp_path / "a.wav", SPANS, 60)
-    found = infer.find_sentences(model, config(max_mel_frames=frames), path)
+    found = find_sentences(model, config(max_mel_frames=frames), path)
     np.testing.assert_allclose(found, SPANS, atol=0.07)
     assert (
         len(model.windows) > 3 and min(model.windows) > frames - 4 and max(model.windows) == frames
@@ -67,13 +106,13 @@ def test_boundaries_land_on_their_samples_in_every_window(tmp_path, frames):
 def test_the_last_sentence_reaches_the_end(tmp_path, samples):
     seconds = samples / 22050
     path = record(tmp_path / "a.wav", [(0, seconds)], seconds)
-    assert infer.find_sentences(Edges(), config(), path) == [(0, seconds)]
+    assert find_sentences(Edges(), config(), path) == [(0, seconds)]
 
 
 def test_resampling_does_not_fold_high_tones_into_the_bands(tmp_path):
     tone = 0.5 * np.sin(2 * np.pi * 20000 * np.arange(88200) / 44100) * np.hanning(88200)
     soundfile.write(tmp_path / "a.wav", tone, 44100)
-    assert infer.find_sentences(Edges(), config(), tmp_path / "a.wav") == []
+    assert not (scan_recording(Edges(), config(), tmp_path / "a.wav").scores > 0.5).any()
 
 
 @pytest.mark.parametrize(
@@ -103,28 +142,119 @@ def test_margins_stop_in_the_middle_of_a_pause(tmp_path, cut):
     np.testing.assert_allclose([s[2:4] for s in segments], [(0, 2.5), (2.5, 5)], atol=0.05)
 
 
-def test_sentences_left_out_for_their_length_are_counted(tmp_path, cut, caplog):
-    segments = cut(record(tmp_path / "a.wav", SPANS[:3], 25), min_seconds=4.6, max_seconds=10)
-    assert [round(segment.start) for segment in segments] == [18]
-    assert "left out 2 sentences" in caplog.text
+def test_sentences_left_out_for_their_length_are_accounted_for(tmp_path, command):
+    path = record(tmp_path / "a.wav", SPANS[:3], 25)
+    report = command(path, "--min-seconds", 4.6, "--max-seconds", 10)
+    assert (tmp_path / "out/segments").read_text().startswith("a-00000 a 17.9")
+    assert "under --min-seconds: 1 piece, 3.7 s" in report and "--target-seconds" in report
+    left_out = rows(tmp_path / "out/left_out.tsv")
+    assert [row["reason"] for row in left_out] == ["under --min-seconds", "over --max-seconds"]
+    times = [(float(row["start"]), float(row["end"])) for row in left_out]
+    np.testing.assert_allclose(times, SPANS[:2], atol=0.12)
 
 
-def test_finding_nothing_is_said(tmp_path, cut, caplog):
-    assert cut(record(tmp_path / "a.wav", SPANS[:1], 5), threshold=1) == []
-    assert (tmp_path / "out" / "segments").read_text() == "" and "found no boundary" in caplog.text
+def test_a_target_range_keeps_what_the_filter_drops(tmp_path, command):
+    path = record(tmp_path / "a.wav", SPANS, 60)
+    flags = "--target-seconds", 4.6, 18.6, "--min-seconds", 4.6, "--max-seconds", 18.6
+    assert "within 4.6 to 18.6 s: 5;" in command(path, *flags)
+    clips = [soundfile.read(wav)[0] for wav in sorted(tmp_path.glob("out/*.wav"))]
+    kept, whole = np.concatenate(clips), soundfile.read(path)[0]
+    assert np.array_equal(kept[kept != 0], whole[whole != 0])
+
+
+def test_without_a_boundary_the_speech_is_one_clip_and_that_is_said(tmp_path, cut, caplog):
+    (clip,) = cut(record(tmp_path / "a.wav", [(0.5, 2), (3, 4)], 5), threshold=1)
+    assert clip[2:4] == pytest.approx((0.5, 4), abs=0.12) and "found no boundary" in caplog.text
+
+
+@pytest.mark.parametrize(("noise", "is_said"), [(0.003, False), (0.04, True)])
+def test_noise_that_could_hide_soft_words_is_said(tmp_path, cut, caplog, noise, is_said):
+    samples, rate = soundfile.read(record(tmp_path / "a.wav", [(1, 2)], 6))
+    samples += np.random.default_rng(1).normal(0, noise, len(samples))
+    soundfile.write(tmp_path / "a.wav", samples, rate)
+    assert len(cut(tmp_path / "a.wav")) == 1
+    assert ("noise may hide soft words" in caplog.text) == is_said
+
+
+def test_finding_no_speech_is_said(tmp_path, command):
+    assert "found no speech: 1 recording (a)" in command(record(tmp_path / "a.wav", [], 5))
+    assert (tmp_path / "out/segments").read_text() == ""
+
+
+def test_the_result_names_its_origin_and_overwrites_no_other(tmp_path, command, edges):
+    path = record(tmp_path / "a.wav", SPANS[:1], 5)
+    command(path, "--threshold", 0.3, "--speaker", "Ann Lee")
+    assert "already exists" in command(path, status=2)
+    origin = json.loads(next(tmp_path.glob("out/origin-*.json")).read_text())
+    assert origin["checkpoint"] == str(edges)
+    assert origin["sha256"] == hashlib.sha256(b"edges").hexdigest()
+    assert (
+        origin["settings"].items()
+        >= {"threshold": 0.3, "margin": 0.05, "max_seconds": None}.items()
+    )
+    assert (tmp_path / "out/utt2spk").read_text() == "Ann_Lee-a-00000 Ann_Lee\n"
+
+
+def test_a_folder_is_cut_despite_bad_files_and_every_file_is_accounted_for(tmp_path, command):
+    books = tmp_path / "books"
+    for folder in "ann", "bob", "ann/x":
+        (books / folder).mkdir(parents=True)
+    good = ["ann/x y.wav", "ann/x_y.wav", "ann/X_Y.flac", "ann/x_y.flac", "ann/x/1.wav"]
+    for name in *good, "ann/x-1.wav", "bob/=1.wav":
+        record(books / name, [(0.2, 0.8)], 1, rate=8000)
+    record(books / "bob/2.mp3", [(0.2, 0.8), (1.5, 2)], 3, subtype=None)
+    soundfile.write(books / "ann/nan.wav", [0.1, np.nan] * 999, 8000, "FLOAT")
+    for name in "ann/empty.wav", "ann/x y.mp3", "notes.txt":
+        (books / name).touch()
+    os.link(books / "bob/=1.wav", books / "bob/\udcff.wav")
+    (books / "transcripts.tsv").write_text("path\tspeaker\nbob/2.mp3\t=cy\n")
+
+    report = command(books, status=1, out=books / "cut")
+    assert "used: 8 recordings" in report and "3 of 11 recordings could not be cut" in report
+    assert "nan.wav: holds NaN" in report and "no audio suffix: 1 file (notes.txt)" in report
+    with open(books / "cut/files.tsv", newline="") as table:
+        files = list(csv.DictReader(table, delimiter="\t"))
+    assert [row["status"] for row in files] == ["cut"] * 8 + ["passed over"] * 2 + ["failed"] * 3
+    assert not any(field.startswith("=") for row in files for field in row.values())
+
+    kaldi = WavScp(books / "cut/wav.scp", books / "cut/segments")
+    pairs = [line.split() for line in (books / "cut/utt2spk").read_text().splitlines()]
+    assert [kaldi.segment(row).utterance for row in range(len(kaldi))] == [key for key, _ in pairs]
+    assert [speaker for _, speaker in pairs] == ["=cy"] * 2 + ["ann"] * 6 + ["bob"]
+    assert len({wav.name.lower() for wav in books.glob("cut/*.wav")}) == 9
+    assert (books / "cut/spk2utt").read_text().startswith("=cy =cy-bob-2-00000 =cy-bob-2-00001\n")
+
+    again = command(books, status=1)
+    assert "used: 8 recordings" in again and "part of an earlier result" in again
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("threshold", [None, 0.9])
+def test_a_sentence_whose_start_and_end_the_model_misses_is_kept(tmp_path, threshold):
+    paths = shared("cases/stop_checkpoint.pt"), shared("cases/joined_sentences.flac")
+    clips = infer.cut_recordings(*paths, tmp_path / "out", CutOptions(), threshold=threshold).clips
+    assert any(clip.start < 24.8 and clip.end > 29 for clip in clips)
 
 
 def test_a_failure_leaves_no_output(tmp_path, cut):
     soundfile.write(tmp_path / "a.wav", np.r_[np.zeros(900000), np.nan], 22050, "FLOAT")
     with pytest.raises(DataError, match=r"a\.wav: holds NaN"):
         cut(tmp_path / "a.wav")
-    for options in ({"threshold": 2}, {"margin": -1}, {"min_seconds": 3, "max_seconds": 2}):
+    for options in (
+        {"threshold": 2},
+        {"margin": -1},
+        {"min_seconds": 3, "max_seconds": 2},
+        {"max_pause": 0},
+        {"target_seconds": (3, 2)},
+        {"target_seconds": (0, 0.1)},
+    ):
         with pytest.raises(ConfigError):
             cut(tmp_path / "a.wav", **options)
     assert [path.name for path in tmp_path.iterdir()] == ["a.wav"]
 
 
-def test_memory_does_not_grow_with_the_recording(tmp_path, cut):
+@pytest.mark.slow
+def test_memory_does_not_hold_the_recording(tmp_path, cut):
     peaks = []
     for seconds in (100, 500):
         path = record(tmp_path / "a.wav", [(1, seconds - 1)], seconds, rate=16000)

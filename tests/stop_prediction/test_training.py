@@ -27,7 +27,7 @@ def recipe(corpus, tmp_path_factory):
     work = tmp_path_factory.mktemp("stop") / "my work"
     speakers = "--valid-speakers", "alto", "--test-speakers", "tenor", "--repeats", 10
     schedule = "optimization.max_update=120", "lr_scheduler.warmup_updates=10"
-    return work, run(RECIPE, corpus, work, *speakers, WINDOW, *schedule)
+    return work, run(RECIPE, corpus, work, *speakers, "--target-seconds", "1,5", WINDOW, *schedule)
 
 
 def test_the_recipe_learns_the_boundaries_of_a_new_speaker(recipe):
@@ -37,6 +37,7 @@ def test_the_recipe_learns_the_boundaries_of_a_new_speaker(recipe):
     assert all(logged(output, f"valid_{score}") for score in ("precision", "recall", "f1"))
     assert soundfile.info(work / "data/train/000000.wav").frames == 600 * 256
     assert (work / "sentences/000000/000000-00000.wav").exists()
+    assert "within 1 to 5 s: " in output
 
 
 def test_the_quality_benchmark_agrees_with_validation(recipe, capsys):

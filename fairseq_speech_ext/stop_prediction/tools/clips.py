@@ -11,9 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ...data.draws import keyed_generator
-from ...formats.atomic import atomic_folder, write_lines
+from ...formats.atomic import atomic_folder
 from ...formats.audio.clips import write_wav
 from ...formats.audio.stream import AudioStream
+from ...formats.table import write_table
 from ...problems import DataError, PathLike
 from ..config import StopPredictionTaskConfig
 from ..data.features import within_full_scale
@@ -60,7 +61,7 @@ class ClipWriter:
 
     def __init__(self, folder: Path, config: StopPredictionTaskConfig) -> None:
         self.folder, self.config = folder, config
-        self.origins: list[str] = []
+        self.origins: list[tuple[str, str, str]] = []
         self.samples = 0
 
     def add(
@@ -87,7 +88,7 @@ class ClipWriter:
                 starts[(starts >= 0) & (starts < len(samples))],
                 ends[(ends > 0) & (ends <= len(samples))],
             )
-            self.origins.append(f"{path.stem}\t{' '.join(name.split())}\t{begin / rate:.3f}")
+            self.origins.append((path.stem, " ".join(name.split()), f"{begin / rate:.3f}"))
             self.samples += len(samples)
 
 
@@ -101,6 +102,6 @@ def write_split(
         yield writer
         if not writer.origins:
             raise DataError("holds no sentence with times", path=source, fix="Correct the path.")
-        write_lines(partial / "clips.tsv", ["id\tsource\tstart", *writer.origins])
+        write_table(partial / "clips.tsv", ["id", "source", "start"], writer.origins)
     minutes = writer.samples / config.sample_rate / 60
     logger.info("%s: %d clips, %.1f minutes", folder.name, len(writer.origins), minutes)

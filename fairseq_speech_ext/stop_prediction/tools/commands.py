@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from argparse import ArgumentParser, Namespace
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 from ...formats.atomic import stays_inside
-from ...problems import ConfigError
+from ...problems import ConfigError, DataError
 from ...tools.commands import (
     SHOW_DEFAULT,
     Command,
@@ -19,7 +19,8 @@ from ...tools.commands import (
 )
 from ...training.config import list_of
 from ..config import StopPredictionTaskConfig
-from .infer import cut_recording
+from .cutting.plan import CutOptions
+from .infer import cut_recordings
 from .joining import JoinOptions, write_joined_corpus
 from .libritts import write_libritts_split
 from .segments import write_segments_split
@@ -105,30 +106,46 @@ def _prepare(args: Namespace) -> None:
 
 
 def _add_infer_arguments(parser: ArgumentParser) -> None:
-    add = parser.add_argument
-    add("recording", type=Path, help="an audio file of any length")
+    add, usual = parser.add_argument, CutOptions()
+    add("recording", type=Path, help="an audio file of any length, or a folder of them")
     add("--checkpoint", type=Path, required=True, help="a trained model")
-    add("--out", type=Path, required=True, help="a new folder for the wavs, segments and wav.scp")
+    add("--out", type=Path, required=True, help="a new folder for the wavs and Kaldi's lists")
     add("--threshold", type=float, help="for a boundary (default: the model's boundary_threshold)")
-    add("--margin", type=float, default=0.05, help="seconds kept around a sentence" + SHOW_DEFAULT)
-    add("--min-seconds", type=float, default=0.0, help="leave out shorter sentences")
-    add("--max-seconds", type=float, default=math.inf, help="leave out longer sentences")
+    add("--margin", type=float, default=usual.margin, help="seconds around a clip" + SHOW_DEFAULT)
+    add(
+        "--max-pause",
+        type=float,
+        default=usual.max_pause,
+        help="always cut at a pause of more seconds" + SHOW_DEFAULT,
+    )
+    add(
+        "--target-seconds",
+        type=float,
+        nargs=2,
+        metavar=("MIN", "MAX"),
+        help="merge and split sentences to reach these lengths; nothing is left out",
+    )
+    add("--min-seconds", type=float, default=usual.min_seconds, help="leave out shorter clips")
+    add("--max-seconds", type=float, default=usual.max_seconds, help="leave out longer clips")
+    add("--speaker", help="of all clips (default: from transcripts.tsv, or the first folder)")
     add_device_argument(parser)
 
 
 def _infer(args: Namespace) -> None:
-    segments = cut_recording(
+    options = CutOptions(**{field.name: getattr(args, field.name) for field in fields(CutOptions)})
+    account = cut_recordings(
         args.checkpoint,
         args.recording,
         args.out,
+        options,
         threshold=args.threshold,
-        margin=args.margin,
-        min_seconds=args.min_seconds,
-        max_seconds=args.max_seconds,
+        speaker=args.speaker,
         device=args.device,
     )
-    seconds = sum(segment.end - segment.start for segment in segments)
-    print(f"{len(segments)} sentences, {seconds:.1f} s in all, are in {args.out}")
+    print(*account.summary(options, args.out), sep="\n")
+    if account.failed:
+        total = len(account.failed) + len(account.cut)
+        raise DataError(f"{len(account.failed)} of {total} recordings could not be cut")
 
 
 COMMANDS = {
@@ -139,7 +156,7 @@ COMMANDS = {
         _prepare,
     ),
     "infer": Command(
-        "cut a recording into sentences",
+        "cut a recording, or a folder of them, into sentences",
         "fairseq-speech infer stop_prediction chapter.mp3 --checkpoint model.pt --out cut",
         _add_infer_arguments,
         _infer,

@@ -38,22 +38,29 @@ def list_recordings(folder: PathLike) -> list[Recording]:
     of the name, as in LibriSpeech and VCTK, and for files at the top it is `folder`'s own name.
     """
     root = Path(folder).resolve()
-    speakers = _read_speakers(root / SPEAKER_TABLE)
-    recordings: dict[str, Recording] = {}
-    unlisted = []
-    for relative in choose_recordings(find_files(root, AUDIO_SUFFIXES)):
-        name = _without_suffix(relative)
-        if name in recordings:
+    recordings = name_recordings(root, choose_recordings(find_files(root, AUDIO_SUFFIXES)))
+    first: dict[str, Path] = {}
+    for name, _, path in recordings:
+        if first.setdefault(name, path) != path:
             raise DataError(
-                f"differs from {recordings[name].path.name} only in its suffix",
-                path=root / relative,
+                f"differs from {first[name].name} only in its suffix",
+                path=path,
                 fix="Keep one of them, or rename one.",
             )
+    return sorted(recordings)
+
+
+def name_recordings(root: Path, files: Sequence[str]) -> list[Recording]:
+    """As `list_recordings`, for these paths below `root` and in their order. Names may repeat."""
+    speakers = _read_speakers(root / SPEAKER_TABLE)
+    recordings, unlisted = [], []
+    for relative in files:
+        name = _without_suffix(relative)
         speaker = speakers.get(key := composed(name)) or speakers.get(posixpath.basename(key))
         if speaker is None:
             speaker = composed(name.partition("/")[0] if "/" in name else root.name)
             unlisted.append(relative)
-        recordings[name] = Recording(name, speaker, root / relative)
+        recordings.append(Recording(name, speaker, root / relative))
     if not recordings:
         raise DataError(
             f"holds no audio ({', '.join(AUDIO_SUFFIXES)})", path=root, fix="Correct the path."
@@ -63,7 +70,7 @@ def list_recordings(folder: PathLike) -> list[Recording]:
             "%s lacks %d recordings, such as %s; their folders stand in for their speakers",
             *(root / SPEAKER_TABLE, len(unlisted), unlisted[0]),
         )
-    return sorted(recordings.values())
+    return recordings
 
 
 def require_readable(recordings: Sequence[Recording]) -> None:
