@@ -27,6 +27,10 @@ from tests.support import CHECKOUT, USER_DIR
 
 PINNED = Path(__file__).with_name("interface.txt")
 OF_THE_MACHINE = ("--device", "--workers")  # their defaults
+AV_HUBERT_METHODS = (
+    "embed embed_segments transcribe transcribe_segments forward forward_features extract_features "
+    "extract_finetune"
+)
 METHODS = {
     "set_expander": "expand",
     "stargan_v2_vc": "convert",
@@ -46,7 +50,7 @@ METHODS = {
 
 def signatures():
     public = {name: getattr(fairseq_speech_ext, name) for name in fairseq_speech_ext.__all__}
-    for method in ("embed", "transcribe", "extract_features"):
+    for method in AV_HUBERT_METHODS.split():
         public[f"AVHubertModel.{method}"] = getattr(MODEL_REGISTRY["av_hubert"], method)
     del public["api"]
     public |= {f"api.{name}": getattr(api, name) for name in api.__all__ if name != "Batch"}

@@ -28,7 +28,8 @@ from .model import scoring
 from .model.config import warn_of_unused_model_keys
 from .model.decoding import LENGTH_LIMIT, BeamSearch, GreedyCtcSearch, as_words
 from .model.files import FileModel
-from .model.published import pickled_vocabularies
+from .model.published import fairseq_tokenizer, pickled_vocabularies
+from .saved_config import TASK_NAME, origin_of
 from .tools.checks import AVHubertInspector
 from .tools.commands import COMMANDS
 from .tools.pictures import AVHubertPictures
@@ -38,7 +39,7 @@ logger = logging.getLogger(__name__)
 _PREPARE = "Name a data folder, as `fairseq-speech prepare av_hubert_pretraining manifests` writes."
 
 
-@register_task("av_hubert_pretraining", dataclass=AVHubertTaskConfig)
+@register_task(TASK_NAME, dataclass=AVHubertTaskConfig)
 class AVHubertTask(SpeechTask):
     config_class = AVHubertTaskConfig
     inspector = AVHubertInspector
@@ -47,9 +48,15 @@ class AVHubertTask(SpeechTask):
     cfg: AVHubertTaskConfig
 
     def __init__(self, cfg: Any) -> None:
-        super().__init__(cfg)
+        self._origin = origin_of(cfg)
+        # The rest of a checkpoint's config describes a run that is over. No dict: that is trusted.
+        super().__init__(cfg if self._origin is None else SimpleNamespace(**as_dict(cfg)))
         self._vocabularies: list[Vocabulary] | None = None
-        self.labels_are_optional = False
+        self._has_model = self.labels_are_optional = False
+        if self._origin is not None:
+            fairseq_patches.silence_repeated_warnings()
+            if self._origin.config.labels == self.cfg.labels:
+                self.load_state_dict(self._origin.task_state)
         if checkpoint := fairseq_patches.checkpoint_to_generate_from(self.run_config):
             state = read_checkpoint(checkpoint)
             defaults = as_dict(AVHubertTaskConfig())
@@ -96,6 +103,26 @@ class AVHubertTask(SpeechTask):
         recognises = self.cfg.fine_tuning or self.cfg.single_target
         return self.dictionaries[0] if recognises and self.vocabularies else None
 
+    @property
+    def s2s_tokenizer(self) -> Any:
+        """fairseq's `SentencepieceBPE`, or None if the labels are not subwords."""
+        model = self.vocabularies[0].tokenizer if self.vocabularies else None
+        return fairseq_tokenizer(model) if model else None
+
+    def load_dataset(
+        self, split: str, combine: bool = False, task_cfg: Any = None, **kwargs: Any
+    ) -> None:
+        """Scripts assign to `cfg` after set-up, in any form that a config file may have."""
+        assigned = wanted = self.cfg
+        # A script that decodes sets up a second task. fairseq-validate keeps the first.
+        if task_cfg is not None and self._origin is not None and not self._has_model:
+            wanted = self._origin.for_decoding(assigned)
+        self.cfg = type(assigned).resolve(wanted, ignore_unknown=True)
+        try:
+            super().load_dataset(split, combine, task_cfg, **kwargs)
+        finally:
+            self.cfg = assigned
+
     def build_dataset(self, split: str, *, training: bool) -> AVHubertDataset:
         cfg = self.cfg
         if not os.path.lexists(manifest := os.path.join(cfg.data, f"{split}.tsv")):
@@ -132,16 +159,16 @@ class AVHubertTask(SpeechTask):
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
         if from_checkpoint and self._vocabularies is None and self.run_config is None:
-            # label_dir names the disk that the file was trained on.
-            if self.cfg.single_target:
-                raise DataError("holds no dictionary", fix="Use a file that has its task_state.")
-            self._vocabularies = [Vocabulary([]) for _ in self.cfg.labels]
+            self._do_without_stored_vocabularies()
         model = super().build_model(cfg, from_checkpoint)
-        if isinstance(model, FileModel):
-            if not from_checkpoint:
-                warn_of_unused_model_keys(model.config_class.resolve(cfg, ignore_unknown=True))
-            model.task_config = self.cfg
-            model.vocabulary = None if self.target_dictionary is None else self.vocabularies[0]
+        if isinstance(model, FileModel) and not from_checkpoint:
+            warn_of_unused_model_keys(model.config_class.resolve(cfg, ignore_unknown=True))
+        self._has_model = True
+        for part in model.modules():
+            if isinstance(part, FileModel):
+                recognises = part is model and self.target_dictionary is not None
+                part.task_config, part.awaits_checkpoint = self.cfg, from_checkpoint
+                part.vocabulary = self.vocabularies[0] if recognises else None
         if not from_checkpoint and (
             earlier := fairseq_patches.checkpoint_to_continue(self.run_config)
         ):
@@ -209,6 +236,15 @@ class AVHubertTask(SpeechTask):
                 Vocabulary(each.symbols, each.tokenizer, label)
                 for each, label in zip(stored, labels)
             ]
+
+    def _do_without_stored_vocabularies(self) -> None:
+        """label_dir names the disk that the file was trained on. Only fairseq's loader may look."""
+        paths = [os.path.join(self.cfg.label_folder, f"dict.{n}.txt") for n in self.cfg.labels]
+        if self._origin is not None and all(map(os.path.exists, paths)):
+            return
+        if self.cfg.single_target:
+            raise DataError("holds no dictionary", fix="Use a file that has its task_state.")
+        self._vocabularies = [Vocabulary([]) for _ in self.cfg.labels]
 
     def _require_vocabularies_of(self, checkpoint: str) -> None:
         with citing_checkpoint(checkpoint):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from fairseq.models import MODEL_DATACLASS_REGISTRY, MODEL_REGISTRY
@@ -13,6 +13,7 @@ from torch import nn
 
 from ..formats.arrays.tensors import read_torch_file
 from ..problems import ConfigError, DataError, PathLike
+from .fairseq_patches import CONFIG_ERRORS
 from .registry import speech_tasks
 from .task import SpeechTask
 
@@ -96,6 +97,35 @@ def known_keys(config_class: Any, saved: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in saved.items() if key in fields and key not in unset}
 
 
+def resolve_references(config: Mapping[str, Any]) -> dict[str, Any]:
+    """A saved config whose task and model hold values in place of `${task.max_sample_size}`.
+
+    A whole config within the model's, such as that of its pre-training, refers to itself.
+    """
+    sections = {name: dict(config[name]) for name in ("task", "model") if _is_dict(config, name)}
+    task_class = speech_tasks().get(sections.get("task", {}).get("_name", ""))
+    defaults = vars(task_class.config_class()) if task_class else {}
+    root = None
+    for name, section in sections.items():
+        for key, value in section.items():
+            if _is_dict(value, "task") and _is_dict(value, "model"):
+                section[key] = resolve_references(value)
+            elif isinstance(value, (str, list)) and "${" in str(value):
+                if root is None:
+                    task = {**defaults, **sections.get("task", {})}
+                    root = OmegaConf.create({**config, "task": task})
+                # What leads nowhere stays as text, for the key's own check to refuse.
+                with suppress(KeyError, RecursionError, *CONFIG_ERRORS):
+                    found = root[name][key]
+                    is_node = OmegaConf.is_config(found)
+                    section[key] = OmegaConf.to_container(found, resolve=True) if is_node else found
+    return {**config, **sections}
+
+
+def _is_dict(parent: Any, key: str) -> bool:
+    return isinstance(parent, Mapping) and isinstance(parent.get(key), Mapping)
+
+
 @contextmanager
 def citing_checkpoint(
     path: PathLike, passthrough: tuple[type[Exception], ...] = ()
@@ -137,7 +167,8 @@ def _checked_layout(contents: Any, path: PathLike) -> dict[str, Any]:
     config = require(contents, "cfg", dict)
     for section in ("cfg.task", "cfg.model"):
         require(require(config, section, dict), f"{section}._name", str)
-    return contents
+    with citing_checkpoint(path):
+        return {**contents, "cfg": resolve_references(config)}
 
 
 def _recognise_original(contents: Any, path: PathLike) -> Original | None:

@@ -10,7 +10,7 @@ import logging
 import os
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing
 from typing import Any
 
@@ -69,6 +69,17 @@ def checkpoint_to_continue(run: Any) -> str | None:
     if saving.restore_file == "checkpoint_last.pt":
         candidates = [last, saving.get("continue_once"), saving.finetune_from_model]
     return next((path for path in candidates if path and os.path.isfile(path)), None)
+
+
+def upgrade_checkpoints_with(upgrade: Callable[[dict[str, Any]], None]) -> None:
+    """Let `upgrade` edit each file that fairseq opens, before it refuses a retired task key."""
+    earlier = checkpoint_utils._upgrade_state_dict
+
+    def upgraded(state: dict[str, Any]) -> dict[str, Any]:
+        upgrade(state := earlier(state))
+        return state
+
+    checkpoint_utils._upgrade_state_dict = upgraded
 
 
 def is_on_command_line(key: str) -> bool:

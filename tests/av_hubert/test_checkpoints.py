@@ -104,7 +104,6 @@ def test_the_decoder_attends_to_a_wider_encoder(subword_data, tmp_path):
 
 def test_fairseqs_own_loader_finds_the_pickled_tokenizer(subword_data, tmp_path):
     state = fine_tuned_state(subword_data)
-    del state["cfg"]["task"]["retired_key"], state["cfg"]["model"]["data"]  # fairseq refuses them
     _, _, task = load_model_ensemble_and_task([str(save(state, tmp_path / "tuned.pt"))])
     processor = sentencepiece.SentencePieceProcessor(str(subword_data / "tokenizer.model"))
     assert list(task.vocabularies[0].encode("ma mi")) == processor.encode("ma mi")

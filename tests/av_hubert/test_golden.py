@@ -58,10 +58,17 @@ def golden_model(spec, key):
 def test_pretrained_features_and_logits(spec, check):
     _, model = golden_model(spec, "pretrain")
     both = inputs()
-    audio, video = both["source"].values()
-    check("pretrain.resnet", model.feature_extractor_video.resnet(video))
-    check("pretrain.audio_stream", model.feature_extractor_audio(audio))
-    check("pretrain.video_stream", model.feature_extractor_video(video))
+    video = both["source"]["video"]
+    check("pretrain.resnet", model.feature_extractor_video.resnet(video).mT)
+    for name, source in both["source"].items():
+        check(f"pretrain.{name}_stream", getattr(model, f"feature_extractor_{name}")(source).mT)
+        check(f"pretrain.{name}_stream", model.forward_features(source, name).mT)
+    check("pretrain.both.features", model(**both, mask=False, features_only=True)["x"])
+    check("pretrain.both.layer0", model(both["source"], None, None, False, True)["features"])
+    for name, found in zip(
+        ("layer2", "features", "layer1"), model.extract_layers(**both, layers=[2, None, 1])
+    ):
+        check(f"pretrain.both.{name}", found)
     check("pretrain.both.layer0", model.extract_features(both["source"], ret_conv=True)[0])
     for layer in (1, 2):
         check(f"pretrain.both.layer{layer}", model.extract_finetune(**both, output_layer=layer)[0])

@@ -22,6 +22,7 @@ from ...problems import ConfigError, Problems
 from ..config import MODALITIES, VIDEO_FPS, AVHubertTaskConfig
 from .augmentation import draw_frequency_mask, draw_time_mask, masked
 from .features import audio_frames
+from .label_processor import LabelProcessor
 from .labels import LabelFile, crop_frame_labels
 from .manifest import Manifest
 from .media import TOLERATED_FRAMES, Media
@@ -88,6 +89,7 @@ class AVHubertDataset(SpeechDataset):
             )
             for name, rate, vocabulary in zip(config.labels, config.label_rates, vocabularies)
         ]
+        self.label_processors = [LabelProcessor(each, config.is_s2s) for each in vocabularies]
         self._has_transcripts = any(labels.is_transcript for labels in self._labels)
         self._select_rows()
         self._frames = self.manifest.frames[self.rows]

@@ -10,6 +10,7 @@ from ...problems import ConfigError
 from ...training.config import SpeechConfig, absolute_path, list_of, option, warn_of_unused
 from ..config import NO_EFFECT, retired_keys
 
+_RECOMPUTE = "save memory in training: compute activations again in the backward pass"
 _SPAN_LENGTHS = ("static", "uniform", "normal", "poisson")
 
 
@@ -100,6 +101,7 @@ class AVHubertConfig(DecoderConfig, MaskConfig):
     modality_dropout: float = _share(0.0, "chance that a batch loses one modality")
     audio_dropout: float = _share(0.0, "chance that the lost one is audio")
     feature_grad_mult: float = option(1.0, "scales the front ends' gradient", minimum=0)
+    checkpoint_activations: bool = option(False, _RECOMPUTE)
 
     masking_type: str = option("input", "what is masked", choices=["input", "feature"])
     selection_type: str = option(
@@ -168,6 +170,7 @@ class FineTuningConfig(MaskConfig):
     layerdrop: float = _share(0.0, "chance of skipping one of its layers")
     feature_grad_mult: float = option(0.0, "scales the front ends' gradient", minimum=0)
     final_dropout: float = _share(0.0, "dropout on the encoder's output")
+    checkpoint_activations: bool = option(False, _RECOMPUTE)
 
     apply_mask: bool = option(False, "mask spans in training, as pre-training did")
     mask_prob: float = option(0.5, "about the share of frames masked", minimum=0)

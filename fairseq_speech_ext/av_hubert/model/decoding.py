@@ -43,6 +43,7 @@ class GreedyCtcSearch:
     def __init__(self, dictionary: Dictionary) -> None:
         self.blank = dictionary.bos()
         self.eos = dictionary.eos()
+        self.symbols_to_strip_from_output = {self.eos}
 
     @staticmethod
     def unused_flags(generation: Mapping[str, Any]) -> list[str]:

@@ -24,6 +24,7 @@ _REPLACED_KEYS = (
     "activation_dropout",
     "dropout_input",
     "feature_grad_mult",
+    "checkpoint_activations",
 )
 _PRETRAINING_HEAD = ("final_proj.", "target_glu.")
 

@@ -1,117 +1,163 @@
-"""From one clip's files to features or text: methods that all three models have."""
+"""From recordings to features or text: methods that all three models have."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ...dsp.filterbank import log_filterbank
-from ...dsp.image import centre_crop, grey_level_table
-from ...formats.video.frames import read_grey_clip
-from ...problems import ConfigError, PathLike
+from ...dsp.filterbank import RATE
+from ...problems import ConfigError, DataError, PathLike
 from ...training.checkpoint import load_model
 from ...training.model import SpeechModel
 from ..config import MODALITIES, AVHubertTaskConfig
-from ..data.expectations import examine_video
-from ..data.features import audio_frames, read_samples, require_crop_fits
 from ..data.manifest import Row
 from ..data.vocabulary import Vocabulary
-from .decoding import BeamSearch, GreedyCtcSearch, as_words
+from .decoding import BeamSearch, as_words
+from .recordings import Clip, Media, Recording
+from .windows import Features, Text, Window, cut_windows, join_paths, join_texts
 
 logger = logging.getLogger(__name__)
 
+_USUAL_SECONDS = 20  # the published recognisers' limit, for a model that names none
+_LEAST_DEFAULT_SECONDS = 2
+_LEAST_FRAMES = 8
+_ALL_FRAMES = 1 << 40
+
 
 class FileModel(SpeechModel):
-    """`audio` is a sound file, or a video file with a sound track. `video` is a mouth crop.
+    """The model gets `audio`, `video` or both. It runs in evaluation mode, on its own device.
 
-    The model gets what is given: either, or both. It runs in evaluation mode, on its own device.
+    `audio` is a sound file, a video file with a sound track, or samples at `sample_rate`. `video`
+    is a mouth crop: a file, or uint8 frames. A recording longer than `window_seconds` (by default
+    the longest clip of training) is read and run in overlapping windows; `math.inf` keeps it whole.
     """
 
-    # The task sets these two as it builds the model.
+    # The task sets these as it builds the model.
     task_config: AVHubertTaskConfig
     vocabulary: Vocabulary | None
+    awaits_checkpoint = False
 
     def embed(
         self,
         *,
-        audio: PathLike | None = None,
-        video: PathLike | None = None,
-        layer: int | None = None,
-    ) -> Tensor:
-        """Features [T, D], 25 a second.
+        audio: Media | Sequence[Media | None] | None = None,
+        video: Media | Sequence[Media | None] | None = None,
+        layer: int | Sequence[int | None] | None = None,
+        sample_rate: int = RATE,
+        window_seconds: float | None = None,
+    ) -> Any:
+        """Features [T, D], 25 a second; [L, T, D] for a list of layers; a list for a list of clips.
 
         Layer 0 is the transformer's input, n the output of its nth layer, and None the encoder's
         output, after any closing norm.
         """
-        return self._embed(self._read(audio, video), layer)
+
+        def of(clip: Clip) -> Tensor:
+            parts = self._embed(self._windows(clip, window_seconds), layer)
+            return torch.cat([part.features for part in parts], dim=-2)
+
+        return _for_each(of, Clip(audio, video, sample_rate))  # type: ignore[arg-type]
+
+    def embed_segments(
+        self,
+        *,
+        audio: Media | None = None,
+        video: Media | None = None,
+        layer: int | Sequence[int | None] | None = None,
+        sample_rate: int = RATE,
+        window_seconds: float | None = None,
+    ) -> Iterator[Features]:
+        """`embed` of one recording as (start, end, features), one window at a time."""
+        return self._embed(self._windows(Clip(audio, video, sample_rate), window_seconds), layer)
 
     def transcribe(
         self,
         *,
-        audio: PathLike | None = None,
-        video: PathLike | None = None,
+        audio: Media | Sequence[Media | None] | None = None,
+        video: Media | Sequence[Media | None] | None = None,
         beam: int = 50,
         lenpen: float = 1.0,
-    ) -> str:
-        """The words. `beam` and `lenpen` are fairseq's; CTC is decoded greedily."""
-        if self.vocabulary is None:
-            raise ConfigError("a pre-trained model cannot transcribe", fix="Fine-tune it first.")
-        if beam < 1:
-            raise ConfigError(f"beam is {beam}, expected at least 1")
-        net_input, dictionary = self._read(audio, video), self.vocabulary.dictionary
-        with self._evaluating():
-            search: Any = GreedyCtcSearch(dictionary)
-            if hasattr(self, "decoder"):
-                limits = {"max_len_a": 1, "max_len_b": 0}
-                search = BeamSearch([self], dictionary, beam, len_penalty=lenpen, **limits)
-            best = search.generate([self], {"net_input": net_input})[0][0]
-        return as_words(self.vocabulary, best["tokens"])
+        sample_rate: int = RATE,
+        window_seconds: float | None = None,
+    ) -> Any:
+        """The words, or a list for a list of clips. CTC is decoded greedily, without `beam`."""
+
+        def of(clip: Clip) -> str:
+            parts = self._transcribe(self._windows(clip, window_seconds), beam, lenpen)
+            return " ".join(part.text for part in parts)
+
+        return _for_each(of, Clip(audio, video, sample_rate))  # type: ignore[arg-type]
+
+    def transcribe_segments(
+        self,
+        *,
+        audio: Media | None = None,
+        video: Media | None = None,
+        beam: int = 50,
+        lenpen: float = 1.0,
+        sample_rate: int = RATE,
+        window_seconds: float | None = None,
+    ) -> Iterator[Text]:
+        """`transcribe` of one recording as (start, end, text), for each window that has words."""
+        windows = self._windows(Clip(audio, video, sample_rate), window_seconds)
+        return self._transcribe(windows, beam, lenpen)
 
     def _pretrained_encoder(self) -> Any:
         raise NotImplementedError
 
-    def _embed(self, net_input: dict[str, Any], layer: int | None) -> Tensor:
-        with self._evaluating():
-            encoder = self._pretrained_encoder()
-            return encoder.extract_features(**net_input, output_layer=layer)[0][0]
+    def _windows(self, clip: Clip, seconds: float | None, warn: bool = True) -> Iterator[Window]:
+        with ExitStack() as stack:
+            recording = Recording(clip, self.task_config, stack)
+            rate = recording.frame_rate
+            if seconds is None:
+                trained = self.task_config.trim_size or _USUAL_SECONDS * rate
+                size = max(trained, _LEAST_DEFAULT_SECONDS * rate, _LEAST_FRAMES)
+            elif not (size := seconds * rate) >= _LEAST_FRAMES:
+                raise ConfigError(
+                    f"the window is {seconds} s, expected at least {_LEAST_FRAMES / rate:g}"
+                )
+            device = next(self.parameters()).device
+            yield from cut_windows(recording, round(min(size, _ALL_FRAMES)), device)
+            for warning in recording.finish() if warn else ():
+                logger.warning("%s", warning)
 
-    def _read(
-        self, audio: PathLike | None, video: PathLike | None, *, warn: bool = True
-    ) -> dict[str, Any]:
-        """The `net_input` that the dataset gives for this clip alone, outside training."""
-        config, device = self.task_config, next(self.parameters()).device
-        if audio is None and video is None:
-            raise ConfigError("give audio, video or both")
-        source: dict[str, Any] = {}
-        samples = np.zeros(0) if audio is None else read_samples(audio)
-        warnings: list[str] = []
-        frames = None
-        if video is not None:
-            (clip, info), size = read_grey_clip(video), config.image_crop_size
-            found = examine_video(video, info, size, len(samples))
-            require_crop_fits(clip.shape, size, video)
-            levels = grey_level_table(config.image_mean, config.image_std)
-            source["video"], frames = levels[centre_crop(clip, size)][None], len(clip)
-            warnings += found.values() if warn else []
-        if audio is not None:
-            rows = audio_frames(log_filterbank(samples), config, frames)
-            source["audio"], frames = rows.T, len(rows)
-        for unknown in sorted(source.keys() - config.modalities):
-            warnings.append(
-                f"this model was trained without {unknown}, and may do better without it"
-            )
-        for warning in warnings:
-            logger.warning("%s", warning)
-        return {
-            "source": {name: torch.tensor(x[None], device=device) for name, x in source.items()},
-            "padding_mask": torch.zeros(1, frames or 0, dtype=torch.bool, device=device),
-        }
+    def _embed(self, windows: Iterator[Window], layer: Any) -> Iterator[Features]:
+        several = np.ndim(layer) > 0
+        if not (layers := list(layer) if several else [layer]):
+            raise ConfigError("the list of layers is empty")
+        for window in windows:
+            with self._evaluating():
+                found = self._pretrained_encoder().extract_layers(**window.net_input, layers=layers)
+            features = torch.stack([each[0, window.own] for each in found])
+            yield Features(*window.seconds, features if several else features[0])
+
+    def _transcribe(self, windows: Iterator[Window], beam: int, lenpen: float) -> Iterator[Text]:
+        if (vocabulary := self.vocabulary) is None:
+            raise ConfigError("a pre-trained model cannot transcribe", fix="Fine-tune it first.")
+        if beam < 1:
+            raise ConfigError(f"beam is {beam}, expected at least 1")
+
+        def best_path(window: Window) -> tuple[Window, Tensor]:
+            with self._evaluating():
+                return window, self(**window.net_input)["encoder_out"][:, 0].argmax(-1)
+
+        def best_text(window: Window) -> tuple[Window, str]:
+            settings = {"len_penalty": lenpen, "max_len_a": 1, "max_len_b": 0}
+            with self._evaluating():
+                search = BeamSearch([self], vocabulary.dictionary, beam, **settings)
+                best = search.generate([self], {"net_input": window.net_input})[0][0]
+            return window, as_words(vocabulary, best["tokens"])
+
+        if hasattr(self, "decoder"):
+            return join_texts(map(best_text, windows))
+        return join_paths(map(best_path, windows), vocabulary)
 
     @contextmanager
     def _evaluating(self) -> Iterator[None]:
@@ -125,6 +171,27 @@ class FileModel(SpeechModel):
                 module.training = training
 
 
+def _for_each(work: Callable[[Clip], Any], given: Clip) -> Any:
+    """`work` on one clip, or on each if `given` holds lists."""
+    media: list[Any] = [each for each in (given.audio, given.video) if each is not None]
+    counts = {len(each) if isinstance(each, (list, tuple)) else None for each in media}
+    if len(counts) > 1:
+        raise ConfigError(
+            "audio and video must both be one clip, or lists of equal length",
+            fix="In a list, put None for a clip that lacks the modality.",
+        )
+    if (count := next(iter(counts), None)) is None:
+        return work(given)
+    audio, video = (each or [None] * count for each in given[:2])
+    results = []
+    for index, pair in enumerate(zip(audio, video)):  # type: ignore[arg-type]
+        try:
+            results.append(work(given._replace(audio=pair[0], video=pair[1])))
+        except DataError as error:
+            raise error.at(item=f"clip {index}") from None
+    return results
+
+
 def load_file_model(checkpoint: PathLike) -> FileModel:
     model = load_model(checkpoint)
     if not isinstance(model, FileModel):
@@ -133,7 +200,8 @@ def load_file_model(checkpoint: PathLike) -> FileModel:
 
 
 def embed_row(model: FileModel, row: Row, layer: int | None) -> Tensor:
-    """From the modalities that the model was trained on. The caller gives any warnings."""
+    """Whole, from the modalities that the model was trained on. The caller gives any warnings."""
     trained = model.task_config.modalities
     audio, video = (getattr(row, name) if name in trained else None for name in MODALITIES)
-    return model._embed(model._read(audio, video, warn=False), layer)
+    (whole,) = model._embed(model._windows(Clip(audio, video), math.inf, warn=False), layer)
+    return whole.features

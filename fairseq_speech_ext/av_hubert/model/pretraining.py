@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping, Sequence
-from types import SimpleNamespace
+from numbers import Integral
 from typing import Any, NamedTuple, Optional
 
 import numpy as np
@@ -12,19 +11,19 @@ import torch
 import torch.nn.functional as F
 from fairseq.data import Dictionary
 from fairseq.models import register_model
-from fairseq.models.wav2vec.wav2vec2 import TransformerEncoder
 from fairseq.modules import GradMultiply, LayerNorm
 from torch import Tensor, nn
 
 from ...dsp.filterbank import HOP, RATE
 from ...problems import ConfigError, DataError
 from ...training.model import register_presets
-from ..config import TRANSCRIPT_RATE
+from ..config import MODALITIES, TRANSCRIPT_RATE
 from ..data.features import scale_on_device
 from . import masking
 from .config import AVHubertConfig
 from .files import FileModel
 from .resnet import VideoResNet
+from .streams import Stream, build_transformer
 
 Source = Mapping[str, Optional[Tensor]]
 _PAD = Dictionary().pad()
@@ -43,34 +42,6 @@ class Fused(NamedTuple):
     masked: Tensor
 
 
-def _transformer(cfg: AVHubertConfig, layers: int) -> TransformerEncoder:
-    fixed = {
-        "layer_type": "transformer",
-        "checkpoint_activations": False,
-        "required_seq_len_multiple": 1,
-    }
-    settings = SimpleNamespace(**{**vars(cfg), **fixed, "encoder_layers": layers})
-    with warnings.catch_warnings():
-        # The published parameter names are those of torch's older weight norm.
-        warnings.filterwarnings("ignore", ".*weight_norm` is deprecated", FutureWarning)
-        return TransformerEncoder(settings)
-
-
-class Stream(nn.Module):
-    """One modality as [B, T, D]."""
-
-    def __init__(self, cfg: AVHubertConfig, resnet: VideoResNet | None) -> None:
-        super().__init__()
-        self.resnet = resnet
-        width = cfg.audio_feat_dim if resnet is None else resnet.output_width
-        self.proj = nn.Linear(width, cfg.encoder_embed_dim)
-        self.encoder = _transformer(cfg, cfg.sub_encoder_layers) if cfg.sub_encoder_layers else None
-
-    def forward(self, source: Tensor) -> Tensor:
-        x = self.proj(source.transpose(1, 2) if self.resnet is None else self.resnet(source))
-        return x if self.encoder is None else self.encoder(x)[0]
-
-
 @register_model("av_hubert", dataclass=AVHubertConfig)
 class AVHubertModel(FileModel):
     """`source` is {"audio": [B, F, T], "video": [B, 1, T, H, W]}; either may be None or absent."""
@@ -82,6 +53,7 @@ class AVHubertModel(FileModel):
         super().__init__()
         self.cfg = cfg
         self.label_sets = list(label_sets)
+        self.encoder_embed_dim, self.modality_fuse = cfg.encoder_embed_dim, cfg.modality_fuse
         width, final_width = cfg.encoder_embed_dim, cfg.final_dim or cfg.encoder_embed_dim
         resnet = VideoResNet(cfg.resnet_width, cfg.resnet_relu_type, cfg.resnet_input_pool)
         self.feature_extractor_audio = Stream(cfg, None)
@@ -90,7 +62,7 @@ class AVHubertModel(FileModel):
         self.layer_norm = LayerNorm(2 * width if concat else width)
         self.post_extract_proj = nn.Linear(2 * width, width) if concat else nn.Identity()
         self.dropout_input = nn.Dropout(cfg.dropout_input)
-        self.encoder = _transformer(cfg, cfg.encoder_layers)
+        self.encoder = build_transformer(cfg, cfg.encoder_layers)
         mask_width = cfg.audio_feat_dim if cfg.masking_type == "input" else width
         self.mask_emb = nn.Parameter(torch.rand(mask_width))
         rows = sum(labels.size for labels in label_sets)
@@ -130,16 +102,17 @@ class AVHubertModel(FileModel):
 
     def remove_pretraining_modules(self) -> None:
         for name in ("final_proj", "target_glu"):
-            self._modules.pop(name, None)
+            setattr(self, name, None)
 
     def _pretrained_encoder(self) -> AVHubertModel:
         return self
 
     def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *args: Any) -> None:
         # The file knows its number of classes. Only training must keep to the dictionary's.
-        own = self.label_embs_concat
+        own, trains = self.label_embs_concat, self.training and not self.awaits_checkpoint
+        self.awaits_checkpoint = False
         stored = state_dict.get(f"{prefix}label_embs_concat", own)
-        if len(stored) != len(own) and len(self.label_sets) == 1 and not self.training:
+        if len(stored) != len(own) and len(self.label_sets) == 1 and not trains:
             own.data = own.new_empty(len(stored), own.shape[1])
             self.label_sets = [self.label_sets[0]._replace(size=len(stored))]
         super()._load_from_state_dict(state_dict, prefix, *args)
@@ -150,14 +123,23 @@ class AVHubertModel(FileModel):
         target_list: Sequence[Tensor] | None = None,
         padding_mask: Tensor | None = None,
         mask: bool = True,
+        features_only: bool = False,
+        output_layer: int | None = None,
     ) -> dict[str, Any]:
-        """Logits and targets of the masked (`_m_`) and unmasked (`_u_`) frames, per label set."""
-        if target_list is None:
-            raise ConfigError(
-                "pre-training needs target_list", fix="For features, call extract_features."
-            )
+        """Logits and targets of the masked (`_m_`) and unmasked (`_u_`) frames, per label set.
+
+        With `features_only`: the output `x` and the transformer's input `features`, both [B, T, D].
+        """
         padding = self._checked_padding(source, padding_mask)
         fused = self._fuse(source, padding, mask=mask, drop_modality=self.training)
+        if features_only:
+            (x,) = self._encode(fused.features, padding, [output_layer])
+            return {"x": x, "padding_mask": padding_mask, "features": fused.features}
+        if target_list is None or self.final_proj is None:
+            raise ConfigError(
+                "pre-training needs target_list, and a model with its pre-training modules",
+                fix="For features, pass features_only=True or call extract_features.",
+            )
         frames = padding.shape[1]
         for target, labels in zip(target_list, self.label_sets):
             if frames * labels.per_frame > target.shape[1]:
@@ -167,7 +149,7 @@ class AVHubertModel(FileModel):
         output: dict[str, Any] = {
             f"{kind}_{part}_list": [] for kind in ("logit", "target") for part in "mu"
         }
-        all_logits = self.compute_logits(self._encode(features, padding, None))
+        all_logits = self.compute_logits(self._encode(features, padding, [output_layer])[0])
         for logits, target, labels in zip(all_logits, target_list, self.label_sets):
             target = target[:, (np.arange(frames) * labels.per_frame).astype(np.int64)]
             # Labels may end a little before the frames do.
@@ -204,25 +186,43 @@ class AVHubertModel(FileModel):
         `output_layer` counts from 1 and skips the closing norm. Layer 0, which `ret_conv` selects
         too, is the transformer's input.
         """
-        if output_layer is not None and not 0 <= output_layer <= self.cfg.encoder_layers:
-            raise ConfigError(
-                f"output_layer is {output_layer}, expected 0 to {self.cfg.encoder_layers}"
-            )
-        padding = self._checked_padding(source, padding_mask)
-        features = self._fuse(source, padding, mask=mask, drop_modality=False).features
-        if ret_conv or output_layer == 0:
-            return features, padding_mask
-        return self._encode(features, padding, output_layer), padding_mask
+        layers = [0 if ret_conv else output_layer]
+        return self.extract_layers(source, padding_mask, layers, mask=mask)[0], padding_mask
 
     def extract_finetune(
         self,
         source: Source,
         padding_mask: Tensor | None = None,
         mask: bool = False,
+        ret_conv: bool = False,
         output_layer: int | None = None,
     ) -> tuple[Tensor, Tensor | None]:
-        """The original's other name for `extract_features`."""
+        """As `extract_features`, but `ret_conv` has no effect, as in the original."""
+        if output_layer is None and isinstance(ret_conv, Integral) and type(ret_conv) is not bool:
+            output_layer = int(ret_conv)  # the first release had the layer in this place
         return self.extract_features(source, padding_mask, mask, output_layer=output_layer)
+
+    def extract_layers(
+        self,
+        source: Source,
+        padding_mask: Tensor | None,
+        layers: Sequence[int | None],
+        mask: bool = False,
+    ) -> list[Tensor]:
+        """What `extract_features` gives for each of `layers`, from one pass."""
+        padding = self._checked_padding(source, padding_mask)
+        features = self._fuse(source, padding, mask=mask, drop_modality=False).features
+        return self._encode(features, padding, layers)
+
+    def forward_features(self, source: Tensor, modality: str) -> Tensor:
+        """One modality's front end, as [B, D, T], with its gradient scaled."""
+        if modality not in MODALITIES:
+            raise ConfigError(f"modality is {modality!r}, expected audio or video")
+        scale = self.cfg.feature_grad_mult
+        with torch.set_grad_enabled(torch.is_grad_enabled() and scale > 0):
+            # fairseq-generate and fairseq-validate halve the model, but not the batch.
+            x = getattr(self, f"feature_extractor_{modality}")(source.to(self.mask_emb.dtype))
+        return x if scale in (0, 1) else GradMultiply.apply(x, scale)
 
     def _checked_padding(self, source: Source, padding_mask: Tensor | None) -> Tensor:
         audio, video, width = source.get("audio"), source.get("video"), self.cfg.audio_feat_dim
@@ -255,10 +255,7 @@ class AVHubertModel(FileModel):
         masked = torch.zeros_like(padding)
         if mask and cfg.masking_type == "input":
             audio, video, masked = self._mask_inputs(audio, video, padding)
-        pair = [
-            self._run_stream(self.feature_extractor_audio, audio, padding),
-            self._run_stream(self.feature_extractor_video, video, padding),
-        ]
+        pair = [self._run_stream(name, x, padding) for name, x in zip(MODALITIES, (audio, video))]
         both = audio is not None and video is not None
         if drop_modality and both and np.random.random() < cfg.modality_dropout:
             lost = 0 if np.random.random() < cfg.audio_dropout else 1
@@ -288,19 +285,28 @@ class AVHubertModel(FileModel):
             union = union | spans
         return audio, video, union
 
-    def _run_stream(self, stream: Stream, source: Tensor | None, padding: Tensor) -> Tensor:
+    def _run_stream(self, modality: str, source: Tensor | None, padding: Tensor) -> Tensor:
         if source is None:  # zeros after the projection, which differs from a zero input
             return self.mask_emb.new_zeros(*padding.shape, self.cfg.encoder_embed_dim)
-        scale = self.cfg.feature_grad_mult
-        with torch.set_grad_enabled(torch.is_grad_enabled() and scale > 0):
-            # fairseq-generate and fairseq-validate halve the model, but not the batch.
-            x = stream(source.to(self.mask_emb.dtype))
-        return x if scale in (0, 1) else GradMultiply.apply(x, scale)
+        return self.forward_features(source, modality).transpose(1, 2)
 
-    def _encode(self, features: Tensor, padding: Tensor, output_layer: int | None) -> Tensor:
-        layer = None if output_layer is None else output_layer - 1
-        # fairseq's encoder zeroes the padding in place.
-        return self.encoder(features.clone(), padding_mask=padding, layer=layer)[0]
+    def _encode(
+        self, features: Tensor, padding: Tensor, layers: Sequence[int | None]
+    ) -> list[Tensor]:
+        for layer in layers:
+            if layer is not None and layer not in range(self.cfg.encoder_layers + 1):
+                raise ConfigError(
+                    f"output_layer is {layer!r}, expected 0 to {self.cfg.encoder_layers}"
+                )
+        found: dict[int | None, Tensor] = {0: features}
+        deepest = None if None in layers else max(layer or 0 for layer in layers)
+        if deepest != 0:
+            last = None if deepest is None else deepest - 1
+            # fairseq's encoder zeroes the padding in place.
+            x, results = self.encoder(features.clone(), padding_mask=padding, layer=last)
+            found.update({n: result[0].transpose(0, 1) for n, result in enumerate(results, 1)})
+            found[deepest if deepest is None else int(deepest)] = x
+        return [found[layer if layer is None else int(layer)] for layer in layers]
 
 
 def fit_audio_width(config: AVHubertConfig, data: Any) -> None:

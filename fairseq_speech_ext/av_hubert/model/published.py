@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
+import sentencepiece
 import torch
 from fairseq.data import Dictionary
+from fairseq.data.encoders.sentencepiece_bpe import SentencepieceBPE
 
 from ..data.vocabulary import Vocabulary
 
 
 class _Processor:
+    def __getstate__(self) -> bytes:
+        return self.model
+
     def __setstate__(self, state: Any) -> None:
         # The model's bytes; a recent SentencePiece wraps them in a dict.
-        self.model = state["model_proto"] if isinstance(state, dict) else state
+        self.model: bytes = state["model_proto"] if isinstance(state, dict) else state
 
 
 class _Tokenizer:
@@ -38,3 +44,12 @@ def pickled_vocabularies(task_state: Mapping[str, Any]) -> list[Vocabulary]:
     dictionaries = task_state.get("dictionaries") or [] if target is None else [target]
     tokenizer = None if bpe is None else bpe.sp.model
     return [Vocabulary(known.symbols[known.nspecial :], tokenizer) for known in dictionaries]
+
+
+@functools.lru_cache(maxsize=4)
+def fairseq_tokenizer(model: bytes) -> SentencepieceBPE:
+    """From a SentencePiece model's bytes; fairseq's constructor takes only a path."""
+    tokenizer = SentencepieceBPE.__new__(SentencepieceBPE)
+    tokenizer.sp = sentencepiece.SentencePieceProcessor(model_proto=model)
+    tokenizer.enable_sampling, tokenizer.alpha = False, None
+    return tokenizer

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
 import torch
@@ -18,6 +19,7 @@ from .config import AVHubertSeq2SeqConfig, DecoderConfig, FineTuningConfig
 from .encoder import FineTunedEncoder
 from .files import FileModel
 from .pretraining import AVHubertModel, Source
+from .recomputing import recompute_in_backward
 
 _DEVICE_MARKER = "embed_positions._float_tensor"
 
@@ -56,6 +58,13 @@ class AVHubertCtc(FileModel):
             raise ConfigError("CTC targets have no </s>", fix="Set is_s2s=false.")
         classes = len(_target_dictionary(task))
         return cls(_encoder(cls.config_class.resolve(cfg), task, classes))
+
+    @property
+    def encoder(self) -> FineTunedEncoder:
+        """`w2v_encoder` without its last projection: features, as `av_hubert_seq2seq` gives."""
+        view = copy.copy(self.w2v_encoder)
+        view._modules = {**view._modules, "proj": nn.Identity()}
+        return view
 
     def _pretrained_encoder(self) -> AVHubertModel:
         return self.w2v_encoder.w2v_model
@@ -151,7 +160,10 @@ class AVHubertSeq2Seq(FileModel, FairseqEncoderDecoderModel):
     def build_model(cls, cfg: Any, task: Any) -> AVHubertSeq2Seq:
         config, dictionary = cls.config_class.resolve(cfg), _target_dictionary(task)
         encoder = _encoder(config, task)
-        return cls(encoder, Decoder(config, dictionary, encoder.width))
+        decoder = Decoder(config, dictionary, encoder.width)
+        if config.checkpoint_activations:
+            recompute_in_backward(*decoder.layers.children())
+        return cls(encoder, decoder)
 
     def _pretrained_encoder(self) -> AVHubertModel:
         return self.encoder.w2v_model

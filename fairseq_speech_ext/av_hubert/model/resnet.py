@@ -39,8 +39,16 @@ class ResidualBlock(nn.Module):
         return self.relu2(branch + self.downsample(x))
 
 
+class FramePool(nn.Module):
+    """Halves each frame of [B, C, T, H, W], and leaves the memory in the order the trunk reads."""
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        pooled = F.max_pool2d(x.transpose(1, 2).flatten(0, 1), 3, stride=2, padding=1)
+        return pooled.unflatten(0, (len(x), -1)).transpose(1, 2)
+
+
 class VideoResNet(nn.Module):
-    """[B, 1, T, H, W] to [B, T, 8 x width]."""
+    """[B, 1, T, H, W] to [B, 8 x width, T]."""
 
     def __init__(self, width: int, activation: str, input_pool: int) -> None:
         super().__init__()
@@ -50,6 +58,7 @@ class VideoResNet(nn.Module):
             nn.Conv3d(1, width, (5, 7, 7), stride=(1, 2, 2), padding=(2, 3, 3), bias=False),
             nn.BatchNorm3d(width),
             _activation(activation, width),
+            FramePool(),
         )
         self.trunk = nn.Sequential()
         for stage in range(4):
@@ -64,6 +73,5 @@ class VideoResNet(nn.Module):
         batch, _, frames = video.shape[:3]
         if self.input_pool > 1:
             video = F.avg_pool2d(video[:, 0], self.input_pool).unsqueeze(1)
-        x = self.frontend3D(video).transpose(1, 2).flatten(0, 1)
-        x = self.trunk(F.max_pool2d(x, 3, stride=2, padding=1))
-        return x.mean((2, 3)).view(batch, frames, -1)
+        x = self.trunk(self.frontend3D(video).transpose(1, 2).flatten(0, 1))
+        return x.mean((2, 3)).view(batch, frames, -1).transpose(1, 2)

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ...formats.arrays.tensors import write_npy
+from ...formats.arrays.tensors import write_npy_rows
 from ...formats.video.container import is_video
 from ...problems import ConfigError, DataError
 from ...tools.commands import (
@@ -174,6 +174,8 @@ def _add_infer_arguments(parser: ArgumentParser) -> None:
     add("--audio", type=Path, help="a video's sound; may be the video itself")
     add("--features", type=Path, help="write float32 [T, D] to this .npy file instead")
     add("--layer", type=int, help="of the features, from 0 (default: the encoder's output)")
+    add("--times", action="store_true", default=None, help="print lines of start, end and text")
+    add("--window-seconds", type=float, help="for a long file (default: the longest of training)")
 
 
 def _infer(args: Namespace) -> None:
@@ -183,7 +185,7 @@ def _infer(args: Namespace) -> None:
 
 
 def _infer_split(args: Namespace) -> None:
-    _refuse(args, "for a data folder", "audio", "features", "layer")
+    _refuse(args, "for a data folder", "audio", "features", "layer", "times", "window_seconds")
     if args.out is None:
         raise ConfigError("a data folder needs --out")
     options = {name: getattr(args, name) for name in ("beam", "lenpen", "max_tokens", "device")}
@@ -214,7 +216,7 @@ def _infer_file(args: Namespace) -> None:
         )
     _refuse(args, "for one file", "out", "snrs")
     warn_of_unused_options(args, "for one file", "split", "max_tokens", "bleu", "bleu_tokenizer")
-    files = {"video": args.data, "audio": args.audio}
+    files: dict[str, Any] = {"video": args.data, "audio": args.audio}
     if not is_video(args.data):
         _refuse(args, "for an audio file", "audio")
         files = {"audio": args.data}
@@ -222,23 +224,29 @@ def _infer_file(args: Namespace) -> None:
         _refuse(args, "without --features", "layer")
     elif args.features.suffix != ".npy":
         raise ConfigError(f"--features is {args.features}, expected a name that ends in .npy")
-    model = load_file_model(args.checkpoint).to(args.device)
-    if args.features is None:
-        if not hasattr(model, "decoder"):
-            warn_of_unused_options(args, _GREEDY, "beam", "lenpen")
-        print(model.transcribe(**files, beam=args.beam, lenpen=args.lenpen))
     else:
-        warn_of_unused_options(args, "with --features", "beam", "lenpen")
-        features = model.embed(**files, layer=args.layer).cpu().numpy()
-        write_npy(args.features, features)
+        _refuse(args, "with --features", "times")
+    model = load_file_model(args.checkpoint).to(args.device)
+    given = {**files, "window_seconds": args.window_seconds}
+    if args.features is not None or not hasattr(model, "decoder"):
+        where = _GREEDY if args.features is None else "with --features"
+        warn_of_unused_options(args, where, "beam", "lenpen")
+    if args.features is not None:
+        parts = model.embed_segments(**given, layer=args.layer)
+        shape = write_npy_rows(args.features, (part.features.cpu().numpy() for part in parts))
         write_origin_beside(args.features, Origin.of_command(args))
-        print(f"wrote {list(features.shape)} to {args.features}")
+        print(f"wrote {list(shape)} to {args.features}")
+    elif args.times:
+        for part in model.transcribe_segments(**given, beam=args.beam, lenpen=args.lenpen):
+            print(f"{part.start:.2f}\t{part.end:.2f}\t{part.text}", flush=True)
+    else:
+        print(model.transcribe(**given, beam=args.beam, lenpen=args.lenpen))
 
 
 def _refuse(args: Namespace, where: str, *options: str) -> None:
     for option in options:
         if getattr(args, option) is not None:
-            raise ConfigError(f"--{option} has no meaning {where}")
+            raise ConfigError(f"--{option.replace('_', '-')} has no meaning {where}")
 
 
 COMMANDS = {

@@ -10,6 +10,7 @@ import pickle
 import struct
 import warnings
 import zipfile
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, BinaryIO, NamedTuple
 
@@ -17,7 +18,7 @@ import numpy as np
 import torch
 
 from ...problems import DataError, PathLike
-from ..atomic import write_bytes
+from ..atomic import atomic_file, write_bytes
 from ..binary import reading, require_plausible, require_readable, require_size
 from .npy import extent, read_npy_header
 
@@ -69,6 +70,20 @@ def write_npy(path: PathLike, array: np.ndarray) -> None:
     content = io.BytesIO()  # given a file, NumPy reports a full disk without its cause
     np.save(content, array, allow_pickle=False)
     write_bytes(path, content.getbuffer())
+
+
+def write_npy_rows(path: PathLike, blocks: Iterable[np.ndarray]) -> tuple[int, int]:
+    """Write blocks [n, D] as one float32 array, holding one at a time. Returns its shape."""
+    shape = (0, 0)
+    header = {"descr": "<f4", "fortran_order": False}  # 128 bytes for any shape of two numbers
+    with atomic_file(path) as partial, open(partial, "wb") as stream:
+        np.lib.format.write_array_header_1_0(stream, {**header, "shape": shape})
+        for block in blocks:
+            stream.write(block.astype("<f4", copy=False).tobytes())
+            shape = shape[0] + len(block), block.shape[1]
+        stream.seek(0)
+        np.lib.format.write_array_header_1_0(stream, {**header, "shape": shape})
+    return shape
 
 
 def storage_dtype(dtype: str) -> np.dtype:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 
 import av
 import numpy as np
@@ -22,22 +22,31 @@ def read_soundtrack(path: PathLike, rate: int) -> np.ndarray | None:
 
     Sample 0 belongs to the first frame. Earlier sound is cut; a late start and gaps are silence.
     """
+    pieces, count = [], 0
+    for piece in stream_soundtrack(path, rate):
+        require_readable(4 * (count := count + len(piece)))
+        pieces.append(piece)
+    return np.concatenate(pieces) if count else None
+
+
+def stream_soundtrack(path: PathLike, rate: int) -> Generator[np.ndarray, None, None]:
+    """What `read_soundtrack` gives, in pieces, for a file of any length."""
     with open_video(path, sound=True) as container:
         if not container.streams.audio:
-            return None
-        origin = _first_frame_seconds(path) if picture_track(container) else None
-        pieces, count = [], 0
+            return
+        origin, count = _first_frame_seconds(path) if picture_track(container) else None, 0
         for start, piece in _pieces(container.decode(audio=0), origin, rate):
-            require_readable(4 * (start + len(piece)))
             if count and start < count - rate:
                 problem = f"its sound jumps back in time at {count / rate:.2f} s"
                 raise DataError(problem, fix=ENCODE_AGAIN)
             if not np.isfinite(piece).all():
                 raise DataError("its sound holds NaN or infinite samples", fix=ENCODE_AGAIN)
+            if start > count:
+                require_readable(4 * (start - count + len(piece)))
+                yield np.broadcast_to(np.float32(0), start - count)
             if start + len(piece) > count:
-                pieces += [np.zeros(max(start - count, 0), "f4"), piece[max(count - start, 0) :]]
+                yield piece[max(count - start, 0) :]
                 count = start + len(piece)
-        return np.concatenate(pieces) if count else None
 
 
 def _first_frame_seconds(path: PathLike) -> float:

@@ -1,0 +1,169 @@
+"""A recording's files or arrays as the model's input, read front to back in bounded memory."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from typing import Any, NamedTuple, Union
+
+import cv2
+import numpy as np
+import soxr
+import torch
+
+from ...dsp.filterbank import BANDS, HOP, RATE, log_filterbank
+from ...dsp.image import centre_crop, grey_level_table
+from ...formats import limits
+from ...formats.audio.clips import INT16_SCALE, mix_down
+from ...formats.audio.decoder import AudioStream
+from ...formats.audio.stream import stream_audio
+from ...formats.video.container import is_video
+from ...formats.video.frames import VideoInfo, stream_frames, video_info
+from ...formats.video.soundtrack import stream_soundtrack
+from ...problems import ConfigError, DataError, PathLike
+from ..config import VIDEO_FPS, AVHubertTaskConfig
+from ..data.expectations import examine_video
+from ..data.features import audio_frames, require_crop_fits
+
+Media = Union[PathLike, np.ndarray, torch.Tensor]
+
+_SAMPLES_PAST_HOP = 240  # a filterbank frame is this much longer than its hop
+_MOST_CHANNELS = 8
+_LOUDEST = 16  # decoders overshoot 1, but beyond this the floats are on an integer's scale
+_NEVER = 1 << 62
+_VIDEO_ARRAY = "the video array"
+
+
+class Clip(NamedTuple):
+    audio: Media | None
+    video: Media | None
+    sample_rate: int = RATE
+    """Of an audio array."""
+
+
+class Recording:
+    """An open clip. Its files close with `stack`."""
+
+    def __init__(self, clip: Clip, config: AVHubertTaskConfig, stack: ExitStack) -> None:
+        if clip.audio is None and clip.video is None:
+            raise ConfigError("give audio, video or both")
+        self._config, self._pictures, self._samples = config, None, None
+        self.frame_rate = RATE / HOP / config.stack_order_audio
+        if clip.audio is not None:
+            self._samples = _open_audio(clip.audio, clip.sample_rate, stack)
+        if clip.video is not None:
+            self._name: Any = clip.video if _is_path(clip.video) else _VIDEO_ARRAY
+            self._info, pictures = _open_video(clip.video, stack)
+            self._examine(samples=0)
+            require_crop_fits(self._info.shape, config.image_crop_size, self._name)
+            crops = (centre_crop(picture[None], config.image_crop_size) for picture in pictures)
+            self._pictures, self.frame_rate = AudioStream(crops), VIDEO_FPS
+
+    def read(self, start: int, stop: int) -> dict[str, np.ndarray]:
+        """These frames of the dataset's `audio` [F, T] and `video` [1, T, S, S], or all up to the
+        end. `start` may not decrease between reads."""
+        config, source, frames = self._config, {}, None
+        if self._pictures is not None:
+            crops = self._pictures[start:stop]
+            levels = grey_level_table(config.image_mean, config.image_std)
+            source["video"], frames = levels[crops][None], len(crops)
+        if self._samples is not None:
+            first, last = start * config.stack_order_audio, stop * config.stack_order_audio
+            lead = min(first, 1)  # pre-emphasis needs the sample before
+            samples = self._samples[(first - lead) * HOP : last * HOP + _SAMPLES_PAST_HOP]
+            rows = log_filterbank(samples * INT16_SCALE)[lead:]
+            rows = rows if len(rows) else np.zeros((1, BANDS), np.float32)  # the video goes on
+            source["audio"] = audio_frames(rows, config, frames).T
+        return source
+
+    def finish(self) -> list[str]:
+        """Ends the reading, and gives the signs that this is not what the model expects."""
+        warnings, samples = list[str](), 0
+        if self._pictures is not None:
+            if self._samples is not None:
+                self._samples[_NEVER:_NEVER]  # only the end shows the length
+                samples = self._samples.decoded
+            warnings += self._examine(samples).values()
+        for name, stream in (("audio", self._samples), ("video", self._pictures)):
+            if stream is not None and name not in self._config.modalities:
+                warnings.append(
+                    f"this model was trained without {name}, and may do better without it"
+                )
+        return warnings
+
+    def _examine(self, samples: int) -> dict[str, str]:
+        return examine_video(self._name, self._info, self._config.image_crop_size, samples)
+
+
+def _is_path(media: Any) -> bool:
+    return isinstance(media, (str, os.PathLike))
+
+
+def _as_array(media: Any, modality: str) -> np.ndarray:
+    if isinstance(media, torch.Tensor):
+        media = (media.float() if media.is_floating_point() else media).detach().cpu().numpy()
+    if not isinstance(media, np.ndarray):
+        raise ConfigError(
+            f"{modality} is of type {type(media).__name__}, expected a path, an array or a tensor"
+        )
+    return media
+
+
+def _open_audio(audio: Any, rate: int, stack: ExitStack) -> AudioStream:
+    """Mono float32 at 16 kHz."""
+    if not _is_path(audio):
+        samples = _samples_of(_as_array(audio, "audio"), rate)
+        blocks = (samples[start : start + RATE] for start in range(0, len(samples), RATE))
+        return AudioStream(blocks)
+    if not is_video(audio):
+        return stack.enter_context(stream_audio(audio, RATE))
+    stream = AudioStream(stack.enter_context(closing(stream_soundtrack(audio, RATE))))
+    if not len(stream[0:1]):
+        raise DataError(
+            "has no sound track", path=audio, fix="Give the audio as a file of its own."
+        )
+    return stream
+
+
+def _samples_of(array: np.ndarray, rate: int) -> np.ndarray:
+    found = f"the audio array is {array.dtype} {list(array.shape)}"
+    if not limits.MIN_SAMPLE_RATE <= rate <= limits.MAX_SAMPLE_RATE:
+        raise ConfigError(f"sample_rate is {rate}, expected a rate in Hz such as {RATE}")
+    block = array[:, None] if array.ndim == 1 else array
+    if block.ndim == 2 and len(block) < block.shape[1]:
+        block = block.T
+    if block.ndim != 2 or not 0 < block.shape[1] <= _MOST_CHANNELS or not len(block):
+        raise DataError(
+            f"{found}, expected the samples of one clip: [N], [N, channels] or [channels, N]",
+            fix="Give several clips as a list, and filterbanks to extract_features.",
+        )
+    if not (array.dtype.kind == "f" or array.dtype in (np.int16, np.int32)):
+        raise DataError(f"{found}, expected floats, int16 or int32")
+    if array.dtype.kind == "f" and not (peak := np.abs(array).max()) <= _LOUDEST:
+        raise DataError(
+            f"{found} and reaches {peak:g}, expected finite values in [-1, 1]",
+            fix=f"Divide samples on the 16-bit scale by {INT16_SCALE}.",
+        )
+    samples = mix_down(block)
+    return samples if rate == RATE else soxr.resample(samples, rate, RATE)
+
+
+def _open_video(video: Any, stack: ExitStack) -> tuple[VideoInfo, Iterator[np.ndarray]]:
+    """Grey uint8 [H, W] pictures."""
+    if _is_path(video):
+        frames: Any = stream_frames(video)
+        stack.callback(frames.close)
+        return video_info(video), (cv2.cvtColor(each.bgr, cv2.COLOR_BGR2GRAY) for each in frames)
+    array = _as_array(video, "video")
+    shape = array.shape
+    if array.dtype != np.uint8 or len(shape) < 3 or shape[3:] not in ((), (1,), (3,)) or 0 in shape:
+        raise DataError(
+            f"{_VIDEO_ARRAY} is {array.dtype} {list(shape)}, expected uint8 frames: grey "
+            "[T, H, W] or RGB [T, H, W, 3]",
+            fix="Give several clips as a list, and scaled frames to extract_features.",
+        )
+    info = VideoInfo(shape[0], shape[1], shape[2], np.arange(shape[0]) / VIDEO_FPS)
+    if shape[3:] == (3,):
+        return info, (cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY) for picture in array)
+    return info, iter(array.reshape(shape[:3]))

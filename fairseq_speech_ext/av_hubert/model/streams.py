@@ -1,0 +1,48 @@
+"""The front end of each modality, and the transformer."""
+
+from __future__ import annotations
+
+import warnings
+from types import SimpleNamespace
+
+from fairseq.models.wav2vec.wav2vec2 import TransformerEncoder
+from torch import Tensor, nn
+
+from .config import AVHubertConfig
+from .recomputing import recompute_in_backward
+from .resnet import VideoResNet
+
+
+def build_transformer(cfg: AVHubertConfig, layers: int) -> TransformerEncoder:
+    fixed = {
+        "layer_type": "transformer",
+        "checkpoint_activations": False,
+        "required_seq_len_multiple": 1,
+    }
+    settings = SimpleNamespace(**{**vars(cfg), **fixed, "encoder_layers": layers})
+    with warnings.catch_warnings():
+        # The published parameter names are those of torch's older weight norm.
+        warnings.filterwarnings("ignore", ".*weight_norm` is deprecated", FutureWarning)
+        transformer = TransformerEncoder(settings)
+    if cfg.checkpoint_activations:
+        recompute_in_backward(*transformer.layers)
+    return transformer
+
+
+class Stream(nn.Module):
+    """One modality as [B, D, T]."""
+
+    def __init__(self, cfg: AVHubertConfig, resnet: VideoResNet | None) -> None:
+        super().__init__()
+        self.resnet = resnet
+        width = cfg.audio_feat_dim if resnet is None else resnet.output_width
+        self.proj = nn.Linear(width, cfg.encoder_embed_dim)
+        layers = cfg.sub_encoder_layers
+        self.encoder = build_transformer(cfg, layers) if layers else None
+        if resnet is not None and cfg.checkpoint_activations:
+            blocks = [block for stage in resnet.trunk.children() for block in stage.children()]
+            recompute_in_backward(resnet.frontend3D, *blocks)
+
+    def forward(self, source: Tensor) -> Tensor:
+        x = self.proj((source if self.resnet is None else self.resnet(source)).transpose(1, 2))
+        return (x if self.encoder is None else self.encoder(x)[0]).transpose(1, 2)
