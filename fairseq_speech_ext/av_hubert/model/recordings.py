@@ -53,7 +53,8 @@ class Recording:
         if clip.audio is not None:
             self._samples = _open_audio(clip.audio, clip.sample_rate, stack)
         if clip.video is not None:
-            self._name: Any = clip.video if _is_path(clip.video) else _VIDEO_ARRAY
+            video: Any = clip.video
+            self._name = os.fspath(video) if _is_path(video) else _VIDEO_ARRAY
             self._info, pictures = _open_video(clip.video, stack)
             self._examine(samples=0)
             require_crop_fits(self._info.shape, config.image_crop_size, self._name)
