@@ -1,5 +1,5 @@
 # @package _global_
-# BASE on LRS3. The published run used 32 GPUs.
+# The published BASE pre-training on LRS3, round 5, without noise. It used 32 GPUs.
 defaults:
   - _self_
   - common/run

@@ -1,5 +1,5 @@
 # @package _global_
-# LARGE on LRS3 and VoxCeleb2. The published run used 64 GPUs.
+# The published LARGE pre-training on LRS3 and VoxCeleb2, round 5, without noise. It used 64 GPUs.
 defaults:
   - _self_
   - common/run

@@ -1,5 +1,7 @@
 # @package _global_
-# LARGE on 30 hours of transcripts. The published run used 8 GPUs.
+# The published 30 h lip-reading recipe (8 GPUs) for a LARGE pre-trained on LRS3 and VoxCeleb2, but
+# with audio too, and with the best checkpoint chosen by WER. docs/presets.md has the overrides
+# that make it that recipe, and those for the others.
 defaults:
   - _self_
   - common/run

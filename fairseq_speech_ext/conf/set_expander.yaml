@@ -1,5 +1,5 @@
 # @package _global_
-# Phoneme Hallucinator's published setup, for one GPU.
+# Phoneme Hallucinator's published setup (speech_XXL_cond) on LibriSpeech, for one GPU.
 defaults:
   - _self_
   - common/run

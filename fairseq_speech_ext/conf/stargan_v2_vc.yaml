@@ -1,5 +1,6 @@
 # @package _global_
-# The published recipe. Set model.F0_path and model.ASR_path for all of its losses.
+# StarGANv2-VC's published recipe, for 20 VCTK speakers.
+# Set model.F0_path and model.ASR_path for all of its losses.
 defaults:
   - _self_
   - common/run

@@ -1,5 +1,5 @@
 # @package _global_
-# The published recipe, for LibriTTS on GPUs.
+# vec2wav 2.0's published recipe, for LibriTTS on GPUs.
 defaults:
   - _self_
   - common/run
