@@ -18,7 +18,7 @@ from fairseq.models import MODEL_REGISTRY
 from fairseq.optim import OPTIMIZER_DATACLASS_REGISTRY
 
 import fairseq_speech_ext
-from fairseq_speech_ext import api
+from fairseq_speech_ext import api, originals
 from fairseq_speech_ext.cli.main import build_parser, main
 from fairseq_speech_ext.training.model import CONFIG_DIR
 from fairseq_speech_ext.training.registry import speech_tasks
@@ -35,6 +35,9 @@ METHODS = {
     "set_expander": "expand",
     "stargan_v2_vc": "convert",
     "vec2wav": "synthesize",
+    "originals.av_hubert.AVHubertDataset": "sizes names get_label get_labels collater size "
+    "num_tokens ordered_indices",
+    "originals.masked_set.Dataset": "initialize next_batch generate_mask",
     "api.DataError": "at",
     "api.GanCriterion": "phases phase_loss validation_loss",
     "api.GanTask": "after_update",
@@ -54,6 +57,9 @@ def signatures():
         public[f"AVHubertModel.{method}"] = getattr(MODEL_REGISTRY["av_hubert"], method)
     del public["api"]
     public |= {f"api.{name}": getattr(api, name) for name in api.__all__ if name != "Batch"}
+    for system in originals.__all__:
+        module = getattr(originals, system)
+        public |= {f"originals.{system}.{name}": getattr(module, name) for name in module.__all__}
     for owner, methods in METHODS.items():
         found = MODEL_REGISTRY.get(owner) or public[owner]
         public |= {f"{owner}.{method}": getattr(found, method) for method in methods.split()}

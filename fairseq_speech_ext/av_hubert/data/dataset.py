@@ -26,7 +26,7 @@ from .label_processor import LabelProcessor
 from .labels import LabelFile, crop_frame_labels
 from .manifest import Manifest
 from .media import TOLERATED_FRAMES, Media
-from .noise import NoiseMixer
+from .noise import NoiseMixer, noise_list_path
 from .vocabulary import Vocabulary
 
 _ROWS_PER_VIDEO_FRAME = filterbank.RATE // filterbank.HOP // VIDEO_FPS
@@ -61,6 +61,7 @@ class AVHubertDataset(SpeechDataset):
     """
 
     pack_name = "av_hubert"
+    _label_file = LabelFile
 
     def __init__(
         self,
@@ -75,11 +76,12 @@ class AVHubertDataset(SpeechDataset):
         config.check_for_loading()
         self.config = config
         self._has_audio, self._has_video = (name in config.modalities for name in MODALITIES)
-        self.manifest = Manifest(os.path.join(config.data, f"{split}.tsv"), self.problems)
+        manifest_path, label_paths, noise_path = self._list_paths()
+        self.manifest = Manifest(manifest_path, self.problems)
         self.media = Media(self.manifest, config)
         self._labels = [
-            LabelFile(
-                os.path.join(config.label_folder, f"{split}.{name}"),
+            self._label_file(
+                path,
                 self.manifest,
                 vocabulary,
                 rate=rate,
@@ -87,7 +89,7 @@ class AVHubertDataset(SpeechDataset):
                 in_memory=config.store_labels,
                 problems=self.problems,
             )
-            for name, rate, vocabulary in zip(config.labels, config.label_rates, vocabularies)
+            for path, rate, vocabulary in zip(label_paths, config.label_rates, vocabularies)
         ]
         self.label_processors = [LabelProcessor(each, config.is_s2s) for each in vocabularies]
         self._has_transcripts = any(labels.is_transcript for labels in self._labels)
@@ -97,7 +99,7 @@ class AVHubertDataset(SpeechDataset):
         self._refuse_cropped_transcript(longest, self._frames[longest])
         self.sizes = np.minimum(self._frames, config.trim_size or self._frames[longest])
         noisy = config.noise_prob > 0 and self._has_audio
-        self._noise = NoiseMixer(config, split, self.problems) if noisy else None
+        self._noise = NoiseMixer(config, noise_path, self.problems) if noisy else None
         self._video_type: type = np.uint8 if config.uint8_video else np.float32
         self._grey_levels = grey_level_table(config.image_mean, config.image_std)
         has_both = self._has_audio and self._has_video
@@ -209,6 +211,12 @@ class AVHubertDataset(SpeechDataset):
             batch["target"] = None  # fairseq-generate looks for the key
         return batch
 
+    def _list_paths(self) -> tuple[str, list[str], str]:
+        """Of the manifest, the label files and the noise list."""
+        config, split = self.config, self.split
+        labels = [os.path.join(config.label_folder, f"{split}.{name}") for name in config.labels]
+        return os.path.join(config.data, f"{split}.tsv"), labels, noise_list_path(config, split)
+
     def _select_rows(self) -> None:
         config, frames = self.config, self.manifest.frames
         drop = {"with no frames": frames == 0}
@@ -302,11 +310,10 @@ class AVHubertDataset(SpeechDataset):
                 rows = crop_frame_labels(
                     rows, starts, frames, per_frame=per_frame, equal_length=equal
                 )
-            pad = labels.vocabulary.dictionary.pad()
-            targets.append(pad_batch(rows, fill=pad))
+            targets.append(pad_batch(rows, fill=labels.pad))
             lengths.append(lengths_of(rows))
             if config.is_s2s and position == 0:
-                shifted = collate_tokens(rows, pad, move_eos_to_beginning=True)
+                shifted = collate_tokens(rows, labels.pad, labels.eos, move_eos_to_beginning=True)
                 batch["net_input"]["prev_output_tokens"] = shifted
         counts = [int(row_lengths.sum()) for row_lengths in lengths]
         if config.single_target:

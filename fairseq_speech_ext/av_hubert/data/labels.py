@@ -35,7 +35,8 @@ class LabelFile:
         self.path = self._text.path
         self.vocabulary = vocabulary
         self.rate = rate
-        self._closing = vocabulary.dictionary.eos() if append_eos else None
+        self.pad, self.eos = vocabulary.dictionary.pad(), vocabulary.dictionary.eos()
+        self._closing = self.eos if append_eos else None
         counts = np.concatenate([np.zeros(0, np.int32), *map(count_tokens, self._text.blocks())])
         self._positions = self._match_rows(counts, manifest)
         if len(manifest.bad_lines):

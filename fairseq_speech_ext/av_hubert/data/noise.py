@@ -24,10 +24,14 @@ _FILES_CHECKED_AT_START = 10_000
 _REPLACEMENTS = 100
 
 
+def noise_list_path(config: AVHubertTaskConfig, split: str) -> str:
+    return os.path.join(config.noise_wav or "", f"{split}.tsv")
+
+
 class NoiseMixer:
-    def __init__(self, config: AVHubertTaskConfig, split: str, problems: Problems) -> None:
+    def __init__(self, config: AVHubertTaskConfig, path: str, problems: Problems) -> None:
         self._config = config
-        self._text = TextFile(os.path.join(config.noise_wav or "", f"{split}.tsv"))
+        self._text = TextFile(path)
         self._working = launch_directory()
         lines = array("q")
         found: set[str] = set()

@@ -31,7 +31,7 @@ from ..data.expectations import examine_video, size_warning
 from ..data.features import count_samples
 from ..data.labels import LabelFile
 from ..data.manifest import Manifest
-from ..data.noise import NoiseMixer
+from ..data.noise import NoiseMixer, noise_list_path
 from ..data.vocabulary import Vocabulary, read_symbols, read_tokenizer
 from .prepare import TOKENIZER_FILE
 
@@ -102,7 +102,8 @@ class AVHubertInspector(Inspector):
                 )
                 self._check_lengths(self._labels[name])
         if config.noise_wav and (is_needed or Path(config.noise_wav, f"{split}.tsv").exists()):
-            NoiseMixer(config, split, self.problems).check_files(self.problems)
+            path = noise_list_path(config, split)
+            NoiseMixer(config, path, self.problems).check_files(self.problems)
 
     def probe(self, index: int, traits: Traits) -> Probe:
         position = int(self.dataset.rows[index])

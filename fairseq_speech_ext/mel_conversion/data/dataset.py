@@ -54,7 +54,7 @@ class MelConversionDataset(SpeechDataset):
     ) -> None:
         super().__init__(config, split, training=training, problems=problems)
         self.config = config
-        self.clips = ClipList(list_path(config.data, split), config.num_domains, self.problems)
+        self.clips = self._open_list()
         self.sizes = np.full(len(self.clips), config.max_mel_length, np.int64)
         self._analysis = config.analysis()
 
@@ -125,6 +125,10 @@ class MelConversionDataset(SpeechDataset):
         for key in _LATENTS:
             inputs[key] = torch.stack(lazy_values(items, key))
         return {"net_input": inputs}
+
+    def _open_list(self) -> ClipList:
+        config = self.config
+        return ClipList(list_path(config.data, self.split), config.num_domains, self.problems)
 
     def _draw_clip(
         self, rows: range | np.ndarray, good: int, rng: np.random.Generator, drawn: list[float]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -40,13 +40,22 @@ def read_speaker_names(data: PathLike, problems: Problems = STRICT) -> list[str]
 
 
 class ClipList:
-    """A list as NumPy columns. `num_domains` bounds the speakers, unless it is 0."""
+    """A list as NumPy columns. `num_domains` bounds the speakers, unless it is 0.
 
-    def __init__(self, path: Path, num_domains: int = 0, problems: Problems = STRICT) -> None:
+    With `texts`, the list's lines, `path` is only its name.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        num_domains: int = 0,
+        problems: Problems = STRICT,
+        texts: Iterable[str] | None = None,
+    ) -> None:
         self.path, self._working = path, launch_directory()
         self._names = bytearray()
         lines, speakers, ends = array("q"), array("q"), array("q", [0])
-        for number, line in enumerate(TextFile(path), 1):
+        for number, line in enumerate(TextFile(path) if texts is None else texts, 1):
             if not line.strip().strip(_EMPTY_CELLS):
                 continue
             try:

@@ -58,6 +58,7 @@ class AudioMelSCPDataset(ScpDataset):
     """
 
     pack_name = "vec2wav"
+    _shortest = MIN_FRAMES
 
     def __init__(
         self,
@@ -165,13 +166,13 @@ class AudioMelSCPDataset(ScpDataset):
         self._audio_start(row, samples, mel, self._common_length(row, mel, tokens, prompt))
 
     def _select(self, lengths: np.ndarray, bad: np.ndarray) -> np.ndarray:
-        config = self.config
+        config, least = self.config, self._shortest
         limits = {
             "bad": bad,
             f"below min_num_frames={config.min_num_frames}": lengths < (config.min_num_frames or 0),
             f"above max_num_frames={config.max_num_frames}": lengths
             > (config.max_num_frames or np.inf),
-            f"below the {MIN_FRAMES} frames that a prompt and a target need": lengths < MIN_FRAMES,
+            f"below the {least} frames that a prompt and a target need": lengths < least,
         }
         if self.training and config.batch_frames:
             limits[f"above batch_frames={config.batch_frames}"] = lengths > config.batch_frames
@@ -196,7 +197,9 @@ class AudioMelSCPDataset(ScpDataset):
     def _common_length(self, row: int, mel: int, tokens: int, prompt: int) -> int:
         lengths, tolerance = (mel, tokens, self.fold * prompt), self.config.length_tolerance
         listed = self.index["lengths"][row]
-        if max(lengths) - min(lengths) > tolerance or min(lengths) < 4 * self.fold:
+        if max(lengths) - min(lengths) > tolerance or min(lengths) < min(
+            4 * self.fold, self._shortest
+        ):
             raise self.mels.error(
                 row,
                 f"has {mel} mel frames, {tokens} token frames and {self.fold} x {prompt} prompt "

@@ -129,7 +129,7 @@ class FeatureScp(Scp):
 
 
 class TokenScp(FeatureScp):
-    """Indices into a codebook, however they are stored, as int64."""
+    """Indices into a codebook, however they are stored, as int64. Without one, any will do."""
 
     dtype = np.int64
 
@@ -137,15 +137,16 @@ class TokenScp(FeatureScp):
         self,
         config: Vec2WavTaskConfig,
         split: str,
-        codebook: np.ndarray,
+        codebook: np.ndarray | None,
         problems: Problems = STRICT,
     ) -> None:
-        groups, self.entries, _ = codebook.shape
+        groups, self.entries = (None, 2**31) if codebook is None else codebook.shape[:2]
         super().__init__(config, "vqidx_scp", split, groups, problems)
-        self._width_fix = (
-            f"The codebook is {list(codebook.shape)}, read as [groups, entries, width]: it needs a "
-            "group for each column of the tokens. Repeat a shared table for each group."
-        )
+        if codebook is not None:
+            self._width_fix = (
+                f"The codebook is {list(codebook.shape)}, read as [groups, entries, width]: it "
+                "needs a group for each column of the tokens. Repeat a shared table for each group."
+            )
 
     def require_codebook_fits(self) -> None:
         """So that it shows at the start, and not as one bad item after another."""

@@ -35,9 +35,7 @@ class ScpDataset(SpeechDataset):
         self.config = config
         self.sampling_rate = config.sampling_rate
         self.batch_budget = config.batch_frames
-        self.tokens = TokenScp(
-            config, split, read_codebook(config) if codebook is None else codebook, self.problems
-        )
+        self.tokens = self._open_tokens(codebook)
         self.prompts = FeatureScp(config, "prompt_scp", split, problems=self.problems)
 
     def utt_id(self, index: int) -> str:
@@ -53,6 +51,10 @@ class ScpDataset(SpeechDataset):
 
     def shared_traits(self) -> dict[str, Any]:
         return {"prompt width": self.prompts.width}
+
+    def _open_tokens(self, codebook: np.ndarray | None) -> TokenScp:
+        codebook = read_codebook(self.config) if codebook is None else codebook
+        return TokenScp(self.config, self.split, codebook, self.problems)
 
     def _measure(self, scp: FeatureScp) -> np.ndarray:
         """The lengths in `utt2num_frames`, and those of the headers for what it lacks."""

@@ -1,0 +1,8 @@
+"""The original projects' dataset modules, with their own signatures, over our datasets.
+
+A script that was written for one of them changes only its import. See docs/migrating.md.
+"""
+
+from . import av_hubert, masked_set, mel_conversion, stop_prediction, vec2wav
+
+__all__ = ["av_hubert", "masked_set", "mel_conversion", "stop_prediction", "vec2wav"]

@@ -1,0 +1,21 @@
+"""The originals know no epoch, so their scripts never set one."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ..data.ordering import SizedDataset
+
+
+class FreshDraws(SizedDataset):
+    """In training, each draw is keyed by NumPy's global generator. Validation stays fixed.
+
+    Scripts and fairseq seed that generator, and a `DataLoader` seeds it anew in each worker.
+    """
+
+    repeats_without_epoch = False
+
+    def draw_key(self, index: int) -> tuple[int, ...]:
+        if not self.training:
+            return super().draw_key(index)
+        return int(np.random.randint(2**63, dtype=np.int64)), index
