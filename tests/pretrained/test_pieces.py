@@ -1,0 +1,42 @@
+import numpy as np
+import pytest
+import torch
+
+from fairseq_speech_ext.pretrained.pieces import in_pieces
+
+
+def test_a_network_that_sees_no_further_than_the_context_gives_what_one_run_gives():
+    rng = np.random.default_rng(0)
+    network = torch.nn.ConvTranspose1d(2, 3, 15, stride=3, padding=6)
+    for _ in range(200):
+        frames, longest = rng.integers(1, 150), rng.integers(14, 40)
+        fade, multiple = rng.integers(0, 5), rng.integers(1, 5)
+        x, parts = torch.tensor(rng.normal(size=(2, frames))).float(), []
+
+        def run(part, x=x, parts=parts):
+            parts.append(part)
+            return network(x[:, part]).T
+
+        found = in_pieces(
+            run, frames, longest=longest, context=2, fade=fade, scale=3, multiple=multiple
+        )
+        np.testing.assert_allclose(found, network(x).T.detach(), atol=1e-5)
+        assert all(p.stop - p.start <= longest and p.start % multiple == 0 for p in parts)
+        assert (len(parts) == 1) == (frames <= longest)
+
+
+def test_pieces_that_disagree_are_joined_without_a_step():
+    levels = iter([0.0, 1.0, 0.0])
+
+    def run(part):
+        return np.full((part.stop - part.start) * 100, next(levels))
+
+    joined = in_pieces(run, 100, longest=40, context=3, fade=2, scale=100)
+    assert joined.max() == 1 and np.abs(np.diff(joined)).max() < 0.01
+
+
+def test_a_wrong_scale_and_an_overlap_as_long_as_a_piece_are_refused():
+    with pytest.raises(ValueError, match="5 frames gave 7 rows"):
+        in_pieces(lambda part: np.zeros(7), 5, longest=10, context=1)
+    with pytest.raises(ValueError, match="too short"):
+        in_pieces(lambda part: np.zeros(5), 5, longest=10, context=5)
