@@ -132,7 +132,7 @@ trains_on_cpu() {
 explain_failure() {
     local log
     log=$(sed '/torch.distributed.elastic/,$d')  # torchrun's own report only says which rank died
-    sed -n -E 's/^.*errors\.(Data|Config)Error: //p' <<<"$log" | sort -u | grep . ||
+    sed -n -E 's/^.*problems\.(Data|Config)Error: //p' <<<"$log" | sort -u | grep . ||
         tail -n 12 <<<"$log"
 }
 

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import ctypes
+import mmap
 import os
 from multiprocessing.context import get_spawning_popen
-from multiprocessing.sharedctypes import RawArray
+from multiprocessing.sharedctypes import RawValue
 from typing import Any
 
-_EPOCH, _READS, _WAS_NOTICED = range(3)
+
+class _Cells(ctypes.Structure):
+    _fields_ = [(name, ctypes.c_int64) for name in ("epoch", "reads", "was_noticed")]
 
 
 class SharedEpoch:
@@ -17,26 +21,35 @@ class SharedEpoch:
     """
 
     def __init__(self, epoch: int) -> None:
-        self._cells: Any = RawArray("q", [epoch, 0, 0])
-        self._owner = os.getpid()
+        self._allocate()
+        self.set(epoch)
 
     def get(self) -> int:
-        return self._cells[_EPOCH]
+        return self._copies[-1].epoch
 
     def set(self, epoch: int) -> None:
         if self._owner != os.getpid():
-            self._cells, self._owner = RawArray("q", self._cells[:]), os.getpid()
-        self._cells[_EPOCH], self._cells[_READS] = epoch, 0
+            self._allocate()
+        for cells in self._copies:
+            cells.epoch, cells.reads = epoch, 0
 
     def is_overread(self, reads: int, limit: float) -> bool:
         """Count reads since `set`, in all processes. True only the first time that they pass it."""
-        self._cells[_READS] += reads  # a race may lose a few
-        if self._cells[_READS] <= limit or self._cells[_WAS_NOTICED]:
+        cells = self._copies[-1]
+        cells.reads += reads  # a race may lose a few
+        if cells.reads <= limit or cells.was_noticed:
             return False
-        self._cells[_WAS_NOTICED] = True
+        cells.was_noticed = True
         return True
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # Shared memory can be passed on only to a process that is being started.
-        shared = vars(self) if get_spawning_popen() else None
-        return SharedEpoch, (self.get(),), shared
+        if not get_spawning_popen():
+            return SharedEpoch, (self.get(),)
+        # Only a spawned process needs memory with a file behind it, which takes room in /dev/shm.
+        if len(self._copies) == 1:
+            self._copies.append(RawValue(_Cells, self.get()))
+        return SharedEpoch, (0,), {"_copies": self._copies[-1:], "_owner": self._owner}
+
+    def _allocate(self) -> None:
+        self._copies: list[Any] = [_Cells.from_buffer(mmap.mmap(-1, ctypes.sizeof(_Cells)))]
+        self._owner = os.getpid()

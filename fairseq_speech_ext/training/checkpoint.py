@@ -136,6 +136,8 @@ def citing_checkpoint(
     except passthrough:
         raise
     except DataError as error:
+        if error.path == os.fspath(path):
+            raise
         cited = error.at(path)  # even a bad setting is the file's fault, and not the user's
         raise DataError(cited.cause, path=path, item=cited.item, fix=cited.fix) from error
     except Exception as error:  # odd contents can trip fairseq and torch in nearly any way

@@ -111,9 +111,9 @@ def test_another_sample_rate_is_resampled(clips):
     torch.testing.assert_close(*features, atol=0.05, rtol=0)
 
 
-def test_an_empty_wav_is_named_with_its_format(clips):
+def test_an_empty_wav_is_named_with_its_rate(clips):
     clips.write(5).wav("0.wav", np.zeros(0, np.int16))
-    with pytest.raises(DataError, match=r"0.wav: holds no samples \(WAV, PCM_16, 16000 Hz"):
+    with pytest.raises(DataError, match=r"0.wav: holds no samples \(16000 Hz, 1 channel"):
         clips.load()[0]
 
 

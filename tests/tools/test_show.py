@@ -15,7 +15,6 @@ from python_speech_features import logfbank
 from fairseq_speech_ext import build_dataloader, load_dataset
 from fairseq_speech_ext.av_hubert.task import AVHubertTask
 from fairseq_speech_ext.cli.main import main
-from fairseq_speech_ext.tools.show import preview
 from fairseq_speech_ext.tools.show.plots import plot_items
 from fairseq_speech_ext.tools.show.preview import load_preview
 from fairseq_speech_ext.tools.show.tracks import Example, Film, Heatmap, Labels, Wave
@@ -169,7 +168,7 @@ def test_av_needs_no_keys_and_takes_one_modality(tmp_path, show, capsys, modalit
 
 def test_a_derived_task_is_drawn_as_its_parent():
     derived = type("Derived", (AVHubertTask,), {"__module__": "elsewhere"})
-    assert preview._pictures_of(derived).__name__ == "AVHubertPictures"
+    assert derived.pictures.__name__ == "AVHubertPictures"
 
 
 def test_ids_transcripts_and_paths_stay_text(tmp_path, show):

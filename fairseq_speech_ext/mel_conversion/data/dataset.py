@@ -67,7 +67,7 @@ class MelConversionDataset(SpeechDataset):
         for row in range(0, len(self), -(-len(self) // most)):
             with suppress(DataError), self.source.open(row) as record:
                 frames.append(record["energies"].shape[1])
-        return np.array(frames) * self.config.hop_length / self.config.sr
+        return (np.array(frames) - 1) * self.config.hop_length / self.config.sr
 
     def seconds(self, batch: Batch) -> float:
         return self.padding(batch)[0] * self.config.hop_length / self.config.sr
