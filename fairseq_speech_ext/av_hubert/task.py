@@ -16,13 +16,15 @@ from fairseq.tasks import register_task
 from omegaconf import DictConfig, OmegaConf, open_dict
 
 from ..data.dataset import Batch
+from ..data.origin import Origin
 from ..problems import ConfigError, DataError, nearest_hint
 from ..training import fairseq_patches
 from ..training.checkpoint import citing_checkpoint, read_checkpoint
 from ..training.config import as_dict, warn_of_unused
 from ..training.task import SpeechTask
-from .config import AVHubertTaskConfig, decoding_config
+from .config import TRANSCRIPT_RATE, AVHubertTaskConfig, decoding_config
 from .data.dataset import AVHubertDataset
+from .data.label_origin import CENTROIDS_FIX, label_origins
 from .data.vocabulary import Vocabulary, read_symbols, read_tokenizer
 from .model import scoring
 from .model.config import warn_of_unused_model_keys
@@ -45,6 +47,7 @@ class AVHubertTask(SpeechTask):
     inspector = AVHubertInspector
     pictures = AVHubertPictures
     commands = COMMANDS
+    origin_fix = CENTROIDS_FIX
     cfg: AVHubertTaskConfig
 
     def __init__(self, cfg: Any) -> None:
@@ -142,8 +145,18 @@ class AVHubertTask(SpeechTask):
             cfg, split, self.vocabularies, training=training, problems=self.problems
         )
 
+    def origins_of(self, split: str) -> list[Origin]:
+        return list(label_origins(self.cfg, split))
+
     def require_folder_fits(self, cfg: Any) -> None:
         """A folder without a dictionary takes ours."""
+        self.require_origins(*label_origins(self.cfg), *label_origins(cfg))
+        are_frames = any(rate != TRANSCRIPT_RATE for rate in cfg.label_rates)
+        if are_frames and not all(list(label_origins(each)) for each in (self.cfg, cfg)):
+            self.problems.note(
+                f"cannot tell whether one k-means labelled {self.cfg.data} and {cfg.data}, because "
+                f"they have not both saved their centroids. {CENTROIDS_FIX}"
+            )
         for name, ours in zip(cfg.labels, self.vocabularies):
             path = os.path.join(cfg.label_folder, f"dict.{name}.txt")
             if os.path.exists(path) and read_symbols(path) != ours.symbols:

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
 from fairseq.tasks import register_task
 
+from ..data.origin import ORIGIN_FILE, Facts, Origin, encoder_facts, read_origin
 from ..problems import DataError
 from ..training.task import SpeechTask
 from .config import MaskedSetTaskConfig
 from .data.dataset import MaskedSetDataset
-from .data.extraction import Settings, read_settings
+from .data.extraction import Settings, folder_origin, read_settings
 from .data.index import find_splits
 from .tools.checks import MaskedSetInspector
 from .tools.commands import COMMANDS
@@ -30,6 +32,7 @@ class MaskedSetTask(SpeechTask):
     inspector = MaskedSetInspector
     pictures = MaskedSetPictures
     commands = COMMANDS
+    origin_fix = "Extract all features with one --encoder and --layer."
     cfg: MaskedSetTaskConfig
 
     def __init__(self, cfg: Any) -> None:
@@ -70,14 +73,15 @@ class MaskedSetTask(SpeechTask):
             )
         return dataset
 
+    def origins_of(self, split: str) -> list[Origin]:
+        data = Path(self.cfg.data)
+        return [folder_origin(data), read_origin(data / split / ORIGIN_FILE)]
+
+    def stored_origin(self, state: Mapping[str, Any]) -> Facts:
+        return {**encoder_facts(state.get("extraction")), **super().stored_origin(state)}
+
     def require_folder_fits(self, cfg: Any) -> None:
-        ours = self.extraction or read_settings(Path(self.cfg.data))
-        if ours and (theirs := read_settings(Path(cfg.data))) and theirs != ours:
-            raise DataError(
-                f"its features were made with {theirs}, and the model's with {ours}",
-                path=cfg.data,
-                fix="Extract all features with one encoder.",
-            )
+        self.require_origins(*(folder_origin(Path(each.data)) for each in (self.cfg, cfg)))
 
     def find_splits(self) -> list[str]:
         return find_splits(self.cfg.data)

@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 import os
 from argparse import ArgumentParser
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 
+from ..data.origin import digest
 from ..formats.audio.clips import read_audio
 from ..problems import ConfigError, DataError, PathLike, citing, import_extra
 from ..tools.commands import positive_int
@@ -52,6 +54,12 @@ class SpeechEncoder:
         self._device = device
         self._model.encoder.layers = self._model.encoder.layers[:layer]
         self._model.to(device).eval()
+
+    @cached_property
+    def weights_digest(self) -> str:
+        """Of the layers that are run. Some other weights are drawn anew whenever a model loads."""
+        weights = sorted(self._model.encoder.layers.state_dict().items())
+        return digest(*(values.cpu().numpy() for _, values in weights))
 
     def encode_file(self, path: PathLike) -> np.ndarray:
         """`encode` for an audio file of any rate."""

@@ -68,6 +68,18 @@ def warn_of_unused_options(args: argparse.Namespace, reason: str, *options: str)
             logger.warning("--%s has no effect %s", option.replace("_", "-"), reason)
 
 
+def note_given_options(parser: argparse.ArgumentParser) -> None:
+    """Of the options that are added after this, `args.given` names those that the user typed."""
+    parser.register("action", None, _StoreAndNote)
+    parser.set_defaults(given=frozenset())
+
+
+class _StoreAndNote(argparse.Action):
+    def __call__(self, parser: Any, args: Any, values: Any, option_string: Any = None) -> None:
+        setattr(args, self.dest, values)
+        args.given |= {self.dest}
+
+
 def add_device_argument(parser: argparse.ArgumentParser) -> None:
     default = "cuda" if torch.cuda.is_available() else "cpu"
     parser.add_argument(

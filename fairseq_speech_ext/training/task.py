@@ -16,6 +16,7 @@ from fairseq.tasks import FairseqTask
 from ..data.dataset import Batch, SpeechDataset
 from ..data.draws import keyed_global_state
 from ..data.mixing import mix, require_weights_fit
+from ..data.origin import Facts, Origin
 from ..data.packs import is_packed
 from ..data.wrappers import unwrap
 from ..formats.arrays.pack import array_digest
@@ -23,6 +24,7 @@ from ..problems import ConfigError, DataError, Problems
 from ..released import ReleasedTaskHooks
 from . import fairseq_patches
 from .config import SpeechTaskConfig
+from .origins import OriginLedger
 from .splits import is_for_training, locate_split, split_names
 
 CHECKPOINT_FORMAT = 1
@@ -47,6 +49,9 @@ class SpeechTask(ReleasedTaskHooks, FairseqTask):
     commands: ClassVar[Mapping[str, Any]] = {}
     """A `Command` under `prepare`, under `infer`, or under both."""
 
+    origin_fix: ClassVar[str] = "Prepare all the data in one way."
+    """What to do when two results of `origins_of` disagree."""
+
     def __init__(self, cfg: Any) -> None:
         super().__init__(self.config_class.resolve(cfg))
         self.run_config = fairseq_patches.run_config(cfg)
@@ -57,6 +62,7 @@ class SpeechTask(ReleasedTaskHooks, FairseqTask):
         is_named = isinstance(self.cfg.item_transform, str) and not isinstance(cfg, dict)
         if is_named and not fairseq_patches.is_from_the_user(cfg, "item_transform"):
             self._refused_transform, self.cfg.item_transform = self.cfg.item_transform, None
+        self._origins = OriginLedger(self.run_config, self.stored_origin)
         if self.run_config is not None:
             fairseq_patches.patch_run_config(self.run_config)
 
@@ -79,6 +85,18 @@ class SpeechTask(ReleasedTaskHooks, FairseqTask):
 
     def require_folder_fits(self, cfg: Any) -> None:
         """Raise `DataError` if the labels, say, of the folder `cfg.data` mean something else."""
+
+    def origins_of(self, split: str) -> list[Origin]:
+        """What the files of a split in `cfg.data` say of what made them."""
+        return []
+
+    def stored_origin(self, state: Mapping[str, Any]) -> Facts:
+        """What a checkpoint's `state_dict` says of the data that it was trained on."""
+        return dict(state.get("origin", {}))
+
+    def require_origins(self, *origins: Origin) -> None:
+        """They must agree with the checkpoint, and with all the data that was opened before."""
+        self._origins.add(origins, self.origin_fix)
 
     def for_split(self, name: str) -> tuple[Any, str]:
         """The task that reads this one split, and the split's name in that task's folder."""
@@ -124,6 +142,8 @@ class SpeechTask(ReleasedTaskHooks, FairseqTask):
         return other
 
     def _open_part(self, split: str, training: bool) -> SpeechDataset:
+        with self.problems.rejecting():
+            self.require_origins(*self.origins_of(split))
         earlier = len(self.problems.findings)
         dataset = self.build_dataset(split, training=training)
         dataset.source.verify(dataset.rows, dataset.utt_id)
@@ -301,7 +321,8 @@ class SpeechTask(ReleasedTaskHooks, FairseqTask):
 
     def state_dict(self) -> dict[str, Any]:
         """Plain data and tensors only, so that torch's safe loading opens the checkpoint."""
-        return {"format_version": CHECKPOINT_FORMAT}
+        origin = self._origins.facts()
+        return {"format_version": CHECKPOINT_FORMAT, **({"origin": origin} if origin else {})}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         version = state_dict.get("format_version", CHECKPOINT_FORMAT)
@@ -310,6 +331,7 @@ class SpeechTask(ReleasedTaskHooks, FairseqTask):
                 f"the checkpoint has format {version}; we read up to {CHECKPOINT_FORMAT}",
                 fix="Upgrade fairseq_speech_ext.",
             )
+        self._origins.restore(state_dict)
 
 
 def _require_same_on_all_ranks(dataset: SpeechDataset) -> None:

@@ -1,6 +1,7 @@
 """The keys of the task `vec2wav`. The defaults are those of the original's dataset."""
 
 import os
+import re
 from dataclasses import dataclass
 from typing import Optional
 
@@ -15,13 +16,31 @@ _FILE_NAMES = {
     "segments": "segments",
     "utt2num_frames": "utt2num_frames",
 }
+# Where the original's recipe keeps them, from the folder that holds its `data` and `feats`.
+_ORIGINAL_PLACES = {
+    "wav_scp": "data/{split}/wav.scp",
+    "vqidx_scp": "feats/vqidx/{split}/feats.scp",
+    "mel_scp": "feats/normed_fbank/{split}/feats.scp",
+    "prompt_scp": "feats/wavlm_l6/{split}/feats.scp",
+    "segments": "data/{split}/segments",
+    "utt2num_frames": "data/{split}/utt2num_frames",
+    "vq_codebook": "feats/vqidx/codebook.npy",
+}
+CODEBOOK_FILE = "codebook.npy"
 TABLE_KEYS = tuple(_FILE_NAMES)
 PATH_KEYS = (*TABLE_KEYS, "vq_codebook")
 
 
 def _file(key: str, what: str) -> Optional[str]:
-    default = f"DATA/{{split}}/{_FILE_NAMES[key]}"
-    return option(None, f"{what}, in place of {default}; may hold {{split}}", parse=absolute_path)
+    help = f"{what}, in place of DATA/SPLIT/{_FILE_NAMES[key]}; may hold SPLIT or {{split}}"
+    return option(None, help, parse=absolute_path)
+
+
+def with_split(path: str, split: str) -> str:
+    """`SPLIT` is the form that hydra's command line takes without quotes."""
+    if "{split}" in path or os.path.lexists(path):
+        return path.replace("{split}", split)
+    return re.sub(r"(?<![^\W_])SPLIT(?![^\W_])", lambda _: split, path)
 
 
 @dataclass
@@ -66,11 +85,15 @@ class Vec2WavTaskConfig(SpeechTaskConfig):
                 f"({self.max_num_frames})"
             )
 
-    def file(self, key: str, split: str) -> str:
-        given = getattr(self, key)
-        if given is None:
-            return os.path.join(self.data, split, _FILE_NAMES[key])
-        return given.replace("{split}", split)
+    def file(self, key: str, split: str = "") -> str:
+        """The path in one of the `PATH_KEYS`, or else in our layout, or else in the original's."""
+        if (given := getattr(self, key)) is not None:
+            return with_split(given, split)
+        name = CODEBOOK_FILE if key == "vq_codebook" else os.path.join(split, _FILE_NAMES[key])
+        ours = os.path.join(self.data, name)
+        root = self.data.removesuffix(f"{os.sep}data")
+        theirs = os.path.join(root, _ORIGINAL_PLACES[key].format(split=split))
+        return theirs if os.path.lexists(theirs) and not os.path.lexists(ours) else ours
 
     def optional_file(self, key: str, split: str) -> Optional[str]:
         """A file that was asked for by name must exist."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
@@ -11,14 +12,15 @@ import numpy as np
 import torch
 from fairseq.tasks import register_task
 
-from ..problems import DataError
+from ..data.origin import Facts, Origin
 from ..training.gan.task import GanTask, Network
 from ..training.splits import split_names
-from .config import Vec2WavTaskConfig
-from .data.codebook import CODEBOOK_FILE, read_codebook
+from .config import PATH_KEYS, Vec2WavTaskConfig
+from .data.codebook import read_codebook
 from .data.dataset import AudioMelSCPDataset
 from .data.extractors import read_settings
 from .data.features import FeatureScp
+from .data.provenance import LIKE_FIX, Provenance, folder_origins, read_statistics, split_origins
 from .data.scp_dataset import MelSCPDataset
 from .tools.checks import Vec2WavInspector
 from .tools.commands import COMMANDS
@@ -35,6 +37,7 @@ class Vec2WavTask(GanTask):
     inspector = Vec2WavInspector
     pictures = Vec2WavPictures
     commands = COMMANDS
+    origin_fix = LIKE_FIX
     cfg: Vec2WavTaskConfig
     networks = tuple(
         Network(name, 2e-4, adam_betas=(0.5, 0.9), lr_milestones=_MILESTONES)
@@ -58,6 +61,11 @@ class Vec2WavTask(GanTask):
         """How `prepare` made the tokens and prompts; empty for a folder from elsewhere."""
         return read_settings(self.cfg.data)
 
+    @cached_property
+    def statistics(self) -> np.ndarray | None:
+        """What `prepare` normalised the mels by."""
+        return read_statistics(self.cfg.data)
+
     def build_dataset(self, split: str, *, training: bool) -> AudioMelSCPDataset | MelSCPDataset:
         """Outside fairseq's commands, a held-out split without mels is one to decode."""
         has_mels = self.cfg.mel_scp or os.path.lexists(self.cfg.file("mel_scp", split))
@@ -67,24 +75,27 @@ class Vec2WavTask(GanTask):
             )
         return MelSCPDataset(self.cfg, split, codebook=self.codebook, problems=self.problems)
 
+    def origins_of(self, split: str) -> list[Origin]:
+        return split_origins(self.cfg, split, mels=os.path.lexists(self.cfg.file("mel_scp", split)))
+
+    def stored_origin(self, state: Mapping[str, Any]) -> Facts:
+        return {**Provenance.of_state(state, "").origin.facts, **super().stored_origin(state)}
+
     def require_folder_fits(self, cfg: Any) -> None:
         """A folder without a codebook takes ours."""
-        ours, path = self.codebook, os.path.join(cfg.data, CODEBOOK_FILE)
-        fix = f"Prepare it again with `fairseq-speech prepare vec2wav --like {self.cfg.data}`."
-        if os.path.exists(path) and not np.array_equal(read_codebook(cfg), ours):
-            raise DataError("is not the codebook that the model uses", path=path, fix=fix)
-        theirs = read_settings(cfg.data)
-        for key in sorted(theirs.keys() & self.feature_settings.keys() & {"encoder", "layer"}):
-            if theirs[key] != (expected := self.feature_settings[key]):
-                problem = f"its prompts have {key}={theirs[key]}, and the model's {expected}"
-                raise DataError(problem, path=cfg.data, fix=fix)
+        self.codebook = self.codebook  # read now, so that the other folder's task inherits it
+        self.require_origins(*folder_origins(self.cfg), *folder_origins(cfg))
 
     def find_splits(self) -> list[str]:
-        names = {"train", "valid", *(path.name for path in Path(self.cfg.data).glob("[!.]*"))}
+        data = Path(self.cfg.data)
+        folders = [*data.glob("[!.]*"), *data.glob("data/[!.]*")]
+        names = {"train", "valid", *(path.name for path in folders)}
         return sorted(name for name in names if os.path.isfile(self.cfg.file("vqidx_scp", name)))
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
         self.state_dict()  # a bad file should stop the run now, and not at its first checkpoint
+        if not from_checkpoint:  # before weights of another size fail to load
+            self.require_origins(*folder_origins(self.cfg))
         return super().build_model(cfg, from_checkpoint)
 
     def state_dict(self) -> dict[str, Any]:
@@ -93,6 +104,9 @@ class Vec2WavTask(GanTask):
             "codebook": torch.from_numpy(self.codebook),
             "prompt_width": self.prompt_width,
             "feature_settings": self.feature_settings,
+            # The saved config has them as they were typed, from a working directory that is lost.
+            "paths": {key: getattr(self.cfg, key) for key in ("data", *PATH_KEYS)},
+            "statistics": None if self.statistics is None else torch.from_numpy(self.statistics),
         }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -100,3 +114,4 @@ class Vec2WavTask(GanTask):
         self.codebook = state_dict["codebook"].numpy().copy()
         self.prompt_width = state_dict["prompt_width"]
         self.feature_settings = state_dict["feature_settings"]
+        self.statistics = Provenance.of_state(state_dict, "").statistics

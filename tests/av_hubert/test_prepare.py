@@ -133,7 +133,7 @@ def test_a_full_disk_leaves_the_earlier_manifests_and_labels(corpus, data, tmp_p
     before = contents(tmp_path)
     with disk_fills_at(1000):
         assert prepare("manifests", corpus, "--out", tmp_path / "plain", "--valid-every", 3) == 1
-        assert prepare("clusters", tmp_path / "data", "--clusters", 2, "--splits", "valid") == 1
+        assert prepare("clusters", tmp_path / "data", "--clusters", 2) == 1
         assert prepare("features", data, "--out", tmp_path / "shards") == 1
     assert contents(tmp_path) == before and capsys.readouterr().err.count("File too large") == 3
 

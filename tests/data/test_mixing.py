@@ -159,7 +159,7 @@ def _name_speakers(folder):
         (
             "vec2wav",
             lambda folder: np.save(folder / "codebook.npy", np.ones((2, 8, 4), np.float32)),
-            "second/codebook.npy: is not the codebook",
+            "second/codebook.npy: does not have the codebook",
         ),
     ],
 )

@@ -22,6 +22,7 @@ from ...problems import ConfigError, Problems
 from ..config import MODALITIES, VIDEO_FPS, AVHubertTaskConfig
 from .augmentation import draw_frequency_mask, draw_time_mask, masked
 from .features import audio_frames
+from .label_origin import mislabelled_rows
 from .label_processor import LabelProcessor
 from .labels import LabelFile, crop_frame_labels
 from .manifest import Manifest
@@ -30,6 +31,7 @@ from .noise import NoiseMixer, noise_list_path
 from .vocabulary import Vocabulary
 
 _ROWS_PER_VIDEO_FRAME = filterbank.RATE // filterbank.HOP // VIDEO_FPS
+_COMPARED_ROWS = 2000  # with the record of their labels; `check` compares all
 
 
 class AVHubertDataset(SpeechDataset):
@@ -92,6 +94,9 @@ class AVHubertDataset(SpeechDataset):
             for path, rate, vocabulary in zip(label_paths, config.label_rates, vocabularies)
         ]
         self.label_processors = [LabelProcessor(each, config.is_s2s) for each in vocabularies]
+        for labels in self._labels:
+            for _, error in mislabelled_rows(labels, self.manifest, self.problems, _COMPARED_ROWS):
+                self.problems.reject(error)
         self._has_transcripts = any(labels.is_transcript for labels in self._labels)
         self._select_rows()
         self._frames = self.manifest.frames[self.rows]

@@ -29,6 +29,7 @@ from ..config import MODALITIES, TRANSCRIPT_RATE, VIDEO_FPS, AVHubertTaskConfig
 from ..data.dataset import AVHubertDataset
 from ..data.expectations import examine_video, size_warning
 from ..data.features import count_samples
+from ..data.label_origin import centroids_name, mislabelled_rows, record_path
 from ..data.labels import LabelFile
 from ..data.manifest import Manifest
 from ..data.noise import NoiseMixer, noise_list_path
@@ -43,6 +44,8 @@ class AVHubertInspector(Inspector):
 
     def __init__(self, task: Any, split: str) -> None:
         self.config: AVHubertTaskConfig = task.cfg
+        with task.problems.rejecting():
+            task.require_origins(*task.origins_of(split))
         unlabelled = dataclasses.replace(self.config, labels=[])
         unlabelled.check_for_loading()
         unlabelled.noise_prob = 0.0
@@ -101,6 +104,11 @@ class AVHubertInspector(Inspector):
                     path, self.manifest, vocabulary, rate=rate, problems=self.problems
                 )
                 self._check_lengths(self._labels[name])
+                for row, error in mislabelled_rows(
+                    self._labels[name], self.manifest, self.problems
+                ):
+                    self.bad_rows.add(row)
+                    self.problems.reject(error)
         if config.noise_wav and (is_needed or Path(config.noise_wav, f"{split}.tsv").exists()):
             path = noise_list_path(config, split)
             NoiseMixer(config, path, self.problems).check_files(self.problems)
@@ -161,6 +169,8 @@ class AVHubertInspector(Inspector):
             _read_vocabulary(config, name)  # raises now: leaving a line out would renumber the rest
             write_lines(out / f"{split}.{name}", map(self._labels[name].text, rows))
             copy_into(out, _dictionary_path(config, name), config.tokenizer_bpe_model or "")
+            centroids = os.path.join(config.label_folder, centroids_name(name))
+            copy_into(out, centroids, record_path(self._labels[name].path))
 
     def _check_lengths(self, labels: LabelFile) -> None:
         config, frames = self.config, self.manifest.frames

@@ -141,6 +141,11 @@ class Shards:
 
         return frames
 
+    @property
+    def source(self) -> str:
+        """Empty for the original's shards, and before any is opened."""
+        return str(self._first.get("source", [""])[0])
+
     def _count(self, split: str) -> int:
         pattern = re.compile(rf"{re.escape(split)}_\d+_([1-9]\d{{0,5}})\.npy")
         names = [path.name for path in self._folder.glob("*.npy")]

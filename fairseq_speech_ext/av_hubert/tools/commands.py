@@ -93,9 +93,11 @@ def _features(args: Namespace) -> None:
 
 
 def _add_clusters_arguments(parser: ArgumentParser) -> None:
+    parser.set_defaults(parser=parser)  # the step's own, which knows its defaults
     _add_extractor_arguments(parser)
     add = parser.add_argument
     add("--features", type=Path, help="read the frames from the shards in this folder")
+    add("--centroids", type=Path, help="label with this centroids.LABEL.npz, and fit nothing")
     add("--clusters", type=positive_int, default=100, help="how many" + SHOW_DEFAULT)
     add("--label", default="km", help="extension of the label files" + SHOW_DEFAULT)
     add("--seed", type=int, default=1, help="of the k-means" + SHOW_DEFAULT)
@@ -108,7 +110,9 @@ def _clusters(args: Namespace) -> None:
         features = Shards(args.features)
     else:
         features = Extractor(args.checkpoint, args.layer, args.device)
-    options = ("clusters", "label", "splits", "seed")
+    if args.centroids:
+        warn_of_unused_options(args, "with --centroids", "clusters", "seed")
+    options = ("clusters", "label", "splits", "seed", "centroids")
     write_cluster_labels(args.data, features, **{name: getattr(args, name) for name in options})
 
 

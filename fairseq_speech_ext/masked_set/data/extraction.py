@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ...data.origin import ORIGIN_FILE, Origin, encoder_facts, read_origin
 from ...formats.text import TextFile
 from ...pretrained.speech_encoder import SpeechEncoder
 from ...problems import DataError
@@ -17,7 +19,22 @@ _TYPES = {"encoder": str, "layer": int, "normalize": bool}
 
 
 def settings_of(encoder: SpeechEncoder) -> Settings:
-    return {"encoder": encoder.name, "layer": encoder.layer, "normalize": encoder.normalize}
+    settings = {"encoder": encoder.name, "layer": encoder.layer, "normalize": encoder.normalize}
+    return {**settings, "encoder_digest": encoder.weights_digest}
+
+
+def folder_origin(data: Path) -> Origin:
+    return Origin(str(data / SETTINGS_FILE), encoder_facts(read_settings(data)))
+
+
+def file_origin(features: Path) -> Origin:
+    """That of the split or the data folder which a feature file lies in, if any."""
+    for folder in features.resolve().parents:
+        with suppress(DataError):  # other programs use these file names too
+            for origin in read_origin(folder / ORIGIN_FILE), folder_origin(folder):
+                if origin.facts:
+                    return origin
+    return Origin(str(features), {})
 
 
 def read_settings(data: Path) -> Settings | None:
@@ -34,4 +51,4 @@ def read_settings(data: Path) -> Settings | None:
     for key, kind in _TYPES.items():
         if not (isinstance(settings, dict) and isinstance(settings.get(key), kind)):
             raise DataError(f"expected {key!r} with a {kind.__name__} value", path=path, fix=fix)
-    return {key: settings[key] for key in _TYPES}
+    return encoder_facts(settings)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
+from ...data.origin import ORIGIN_FILE
 from ...problems import DataError
 from ...tools.check.inspector import Inspector, Probe, Traits, copy_into, file_identity, link_to
 from ..data.dataset import FRAMES_PER_SECOND
@@ -29,6 +30,7 @@ class MaskedSetInspector(Inspector):
             if store.widths[row] == store.width:
                 link_to(store.path(row), out / os.path.relpath(store.path(row), data))
         copy_into(out, Path(data, SETTINGS_FILE))
+        copy_into(out / self.dataset.split, Path(data, self.dataset.split, ORIGIN_FILE))
 
     @property
     def _is_sharded(self) -> bool:

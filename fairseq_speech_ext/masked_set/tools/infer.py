@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from ...data.origin import Origin, encoder_facts, require_encoder
 from ...formats.arrays.tensors import write_npy
 from ...formats.audio.suffixes import AUDIO_SUFFIXES, choose_recordings
 from ...formats.folders import find_files
@@ -17,7 +18,7 @@ from ...problems import ConfigError, DataError
 from ...training.checkpoint import load_task_and_model
 from ...training.config import warn_of_unused
 from ..config import MaskedSetTaskConfig
-from ..data.extraction import Settings
+from ..data.extraction import Settings, file_origin, settings_of
 from ..data.index import FEATURE_SUFFIXES
 from ..data.store import read_features
 
@@ -44,6 +45,8 @@ def expand_files(
         raise DataError(
             "was not trained on the task masked_set", path=checkpoint, fix="Name a set_expander."
         )
+    features = {path.parent: path for path in paths if path.suffix.lower() in FEATURE_SUFFIXES}
+    task.require_origins(*map(file_origin, features.values()))
     # Feature files need no encoder, and one takes long to load.
     get_encoder = functools.cache(lambda: _load_encoder(task.extraction, encoder, layer, device))
     frames = np.concatenate([_read_frames(path, model.width, get_encoder) for path in paths])
@@ -96,9 +99,11 @@ def _load_encoder(
             fix="Pass --encoder and --layer, or give .pt or .npy features instead of audio.",
         )
     settings = trained or {"layer": DEFAULT_LAYER, "normalize": None}
-    return SpeechEncoder(
+    encoder = SpeechEncoder(
         name or settings["encoder"],
         layer or settings["layer"],
         normalize=settings["normalize"],
         device=device,
     )
+    require_encoder(settings_of(encoder), Origin("the checkpoint", encoder_facts(trained)))
+    return encoder

@@ -10,13 +10,14 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
+from ...data.origin import ORIGIN_FILE, Origin, encoder_facts, origin_bytes
 from ...formats.arrays.tensors import array_layout, write_npy
-from ...formats.atomic import write_lines
+from ...formats.atomic import write_bytes, write_lines
 from ...formats.folders import find_files
 from ...pretrained.speech_encoder import SpeechEncoder
 from ...problems import ConfigError, DataError
 from ...tools.corpus.recordings import Recording
-from ..data.extraction import SETTINGS_FILE, read_settings, settings_of
+from ..data.extraction import SETTINGS_FILE, folder_origin, read_settings, settings_of
 from ..data.index import FEATURE_SUFFIXES
 
 logger = logging.getLogger(__name__)
@@ -51,6 +52,8 @@ def write_features(
             failures.append(str(error))
         if progress.disable and count % -(-len(todo) // _PROGRESS_LINES) == 0:  # in a log file
             logger.info("encoded %d of %d", count, len(todo))
+    for folder in folders.values():
+        write_bytes(folder / ORIGIN_FILE, origin_bytes(encoder_facts(settings_of(encoder))))
     for split, folder in folders.items():
         folder.rename(out / split)
     if failures:
@@ -69,12 +72,9 @@ def _record_settings(out: Path, encoder: SpeechEncoder) -> None:
             path=out,
             fix="Name another --out.",
         )
-    if earlier not in (None, settings):
-        raise ConfigError(
-            f"holds features made with {earlier}, not {settings}",
-            path=out,
-            fix="Use the same settings, or name another --out.",
-        )
+    fix = "Use the same settings, or name another --out."
+    asked = Origin("this command", encoder_facts(settings))
+    folder_origin(out).require_same(asked, fix, ConfigError)
     write_lines(out / SETTINGS_FILE, [json.dumps(settings, indent=2)])
 
 

@@ -10,12 +10,10 @@ from ...formats.arrays.tensors import read_array
 from ...problems import DataError
 from ..config import Vec2WavTaskConfig
 
-CODEBOOK_FILE = "codebook.npy"
-
 
 def read_codebook(config: Vec2WavTaskConfig) -> np.ndarray:
     """float32 [groups, entries, width]."""
-    path = config.vq_codebook or os.path.join(config.data, CODEBOOK_FILE)
+    path = config.file("vq_codebook")
     if not os.path.isfile(path):
         raise DataError(
             "no such codebook",

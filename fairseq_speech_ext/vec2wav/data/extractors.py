@@ -62,6 +62,8 @@ class Extractors:
             "layer": settings["layer"],
             "vq_wav2vec": quantiser and os.path.abspath(quantiser),
         }
+        if self._encoder is not None:
+            self.settings["encoder_digest"] = self._encoder.weights_digest
 
     def prompt(self, samples: np.ndarray) -> np.ndarray:
         """float32 [P,D], 50 frames a second."""
@@ -103,10 +105,14 @@ def read_settings(data: PathLike) -> dict[str, Any]:
     try:
         saved = json.loads(text)
         quantiser = saved["vq_wav2vec"] and str(saved["vq_wav2vec"])
+        digest = (
+            {"encoder_digest": str(saved["encoder_digest"])} if "encoder_digest" in saved else {}
+        )
         return {
             "encoder": str(saved["encoder"]),
             "layer": int(saved["layer"]),
             "vq_wav2vec": quantiser,
+            **digest,
         }
     except (ValueError, LookupError, TypeError) as error:
         raise DataError(

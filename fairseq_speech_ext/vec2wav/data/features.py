@@ -46,6 +46,7 @@ class FeatureScp(Scp):
         )
         self._skips = config.on_error == "skip"
         self._width_fix = "Set num_mels." if key == "mel_scp" else "Use one encoder for all."
+        self._given_width = width
         if width is not None:
             self.width = width
 
@@ -88,7 +89,7 @@ class FeatureScp(Scp):
         with open_matrix(self, position) as matrix:
             if math.prod(matrix.shape[1:]) != self.width:
                 problem = f"has the shape {list(matrix.shape)}, expected [frames, {self.width}]"
-                raise self.error(position, problem, self._width_fix)
+                raise self.error(position, problem, self._shape_fix(matrix.shape))
             yield matrix
 
     def length(self, position: int) -> int:
@@ -111,6 +112,21 @@ class FeatureScp(Scp):
         """The first frames of an open matrix."""
         read = partial(self.window, position, matrix)
         return LazyArray.reading((frames, self.width), read, dtype=self.dtype)
+
+    def _shape_fix(self, shape: tuple[int, ...]) -> str:
+        sizes = [size for size in shape if size != 1]
+        if len(sizes) == 2 and sizes[1] == self.width:
+            return f"Drop the axis of size 1, and save it as {sizes}."
+        if self.width in (shape[0], *sizes[:1]):
+            frames = math.prod(shape) // self.width
+            return f"Frames come first: transpose it to [{frames}, {self.width}]."
+        if not self._given_width and shape[0] == self._typical_height():
+            return f"{self._width_fix} If {shape[0]} is their width, transpose the matrices."
+        return self._width_fix
+
+    def _typical_height(self) -> int:
+        with open_matrix(self, self.typical()) as matrix:
+            return matrix.shape[0]
 
     def _width_of(self, position: int) -> int:
         with open_matrix(self, position) as matrix:

@@ -20,10 +20,12 @@ from ...tools.check.inspector import (
     copy_into,
     file_identity,
 )
-from ..data.codebook import CODEBOOK_FILE, read_codebook
+from ..config import CODEBOOK_FILE
+from ..data.codebook import read_codebook
 from ..data.dataset import AudioMelSCPDataset
 from ..data.extractors import SETTINGS_FILE
 from ..data.features import FeatureScp
+from ..data.provenance import STATISTICS_FILE
 
 
 class Vec2WavInspector(Inspector):
@@ -31,7 +33,7 @@ class Vec2WavInspector(Inspector):
 
     def __init__(self, task: Any, split: str) -> None:
         try:
-            task.codebook = read_codebook(task.cfg)
+            task.codebook = task.codebook  # read it now
         except DataError as error:  # go on with one that any tokens fit
             task.problems.reject(error)
             groups = FeatureScp(task.cfg, "vqidx_scp", split, problems=task.problems).width
@@ -104,7 +106,8 @@ class Vec2WavInspector(Inspector):
             counts = zip(map(self._primary.key, rows), dataset.index["lengths"][rows])
             write_lines(folder / "utt2num_frames", (f"{key} {count}" for key, count in counts))
         write_npy(out / CODEBOOK_FILE, read_codebook(dataset.config))
-        copy_into(out, *(Path(dataset.config.data, name) for name in (SETTINGS_FILE, "cmvn.ark")))
+        data = Path(dataset.config.data)
+        copy_into(out, data / SETTINGS_FILE, data / STATISTICS_FILE)
 
     def _source(self, row: int) -> str:
         audio = self.dataset.audio

@@ -6,18 +6,22 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from ...pretrained.speech_encoder import add_encoder_arguments
+from ...problems import ConfigError
 from ...tools.commands import (
     SHOW_DEFAULT,
     Command,
     add_device_argument,
     add_override_argument,
+    note_given_options,
     parse_overrides,
     positive_int,
+    warn_of_unused_options,
 )
+from ...tools.corpus.recordings import list_recordings, split_recordings
 from ...tools.results import Origin, write_origin_beside
 from ...training.config import list_of
 from .infer import convert, resynthesize
-from .prepare import write_kaldi_folder
+from .prepare import read_provenance, write_kaldi_folder
 
 _SETTINGS = ("encoder", "layer", "vq_wav2vec")
 _RESYNTHESIZE = "fairseq-speech infer vec2wav resynthesize data --checkpoint model.pt --out wavs"
@@ -25,9 +29,16 @@ _CONVERT = "fairseq-speech infer vec2wav convert a.wav b.wav --checkpoint model.
 
 
 def _add_prepare_arguments(parser: ArgumentParser) -> None:
+    note_given_options(parser)
     add = parser.add_argument
     add("source", type=Path, help="a folder of audio, at any depth")
     add("--out", type=Path, required=True, help="the data folder to write: new or empty")
+    add(
+        "--like",
+        type=Path,
+        help="reuse this folder's or checkpoint's codebook, statistics, encoder",
+    )
+    add("--split", help="put all files in this one split; with --like, --out may have other splits")
     add_encoder_arguments(parser)
     add("--vq-wav2vec", help="a fairseq checkpoint for the tokens; without one, k-means makes them")
     add("--clusters", type=positive_int, default=320, help="k-means centres a group" + SHOW_DEFAULT)
@@ -40,16 +51,23 @@ def _add_prepare_arguments(parser: ArgumentParser) -> None:
 
 
 def _prepare(args: Namespace) -> None:
-    write_kaldi_folder(
-        args.source,
-        args.out,
-        {key: getattr(args, key) for key in _SETTINGS},
-        clusters=args.clusters,
-        valid_every=args.valid_every,
-        valid_speakers=args.valid_speakers,
-        seed=args.seed,
-        device=args.device,
-    )
+    recordings = list_recordings(args.source)
+    if args.split is None:
+        splits = split_recordings(
+            recordings, valid_every=args.valid_every, valid_speakers=args.valid_speakers
+        )
+    elif args.split[:1] in ("", ".") or Path(args.split).name != args.split:
+        raise ConfigError(f"--split {args.split!r} is not a folder name", fix="Use one like test.")
+    else:
+        splits = {args.split: recordings}
+        warn_of_unused_options(args, "with --split", "valid_every", "valid_speakers")
+    like = args.like and read_provenance(args.like)
+    settings = {key: getattr(args, key) for key in _SETTINGS}
+    if like:
+        settings = {key: value for key, value in settings.items() if value and key in args.given}
+        warn_of_unused_options(args, "with --like", "clusters", "seed")
+    options = {"like": like, "clusters": args.clusters, "seed": args.seed, "device": args.device}
+    write_kaldi_folder(splits, args.out, settings, **options)
 
 
 def _add_infer_arguments(parser: ArgumentParser) -> None:
@@ -94,7 +112,8 @@ def _infer(args: Namespace) -> None:
 COMMANDS = {
     "prepare": Command(
         "a Kaldi folder of mels, prompts and tokens from audio; '--encoder mel' needs no download",
-        "fairseq-speech prepare vec2wav corpus --out data",
+        "fairseq-speech prepare vec2wav corpus --out data\n"
+        "  fairseq-speech prepare vec2wav more --out data --like data --split test",
         _add_prepare_arguments,
         _prepare,
     ),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import logging
+import os
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,15 +16,17 @@ from tqdm import trange
 
 from ...formats.atomic import stays_inside
 from ...formats.audio.clips import write_wav
-from ...pretrained.speech_encoder import DEFAULT_ENCODER, DEFAULT_LAYER
 from ...problems import ConfigError, DataError
 from ...tools.results import Origin, result_folder
 from ...training.checkpoint import read_checkpoint, restore
 from ...training.config import warn_of_unused
 from ...training.registry import task_takes
-from ..config import PATH_KEYS, Vec2WavTaskConfig
-from ..data.extractors import Extractors, read_speech
+from ..config import PATH_KEYS, Vec2WavTaskConfig, with_split
+from ..data.extractors import read_speech
+from ..data.provenance import Provenance, split_origins
 from ..data.scp_dataset import MelSCPDataset
+
+logger = logging.getLogger(__name__)
 
 _UNREAD_KEYS = ("wav_scp", "mel_scp", "segments", "shuffle", "seed", "batch_frames")
 
@@ -31,8 +35,12 @@ def resynthesize(
     checkpoint: Path, data: Path, split: str, out: Path, overrides: Mapping[str, Any], device: str
 ) -> tuple[int, float]:
     """Write `out/KEY.wav` for each utterance; return their count and the mean real-time factor."""
-    task, model = _load(checkpoint, {"data": data, **overrides}, device)
     warn_of_unused(dict.fromkeys(_UNREAD_KEYS, "in resynthesis"), overrides)
+    state = read_vec2wav_checkpoint(checkpoint)
+    saved = (state.get("task_state") or {}).get("paths") or state["cfg"]["task"]
+    paths = _paths_as_in_training(saved, data, split, overrides)
+    task, model = _load(state, checkpoint, {"data": data, **paths, **overrides}, device)
+    task.require_origins(*split_origins(task.cfg, split, mels=False))
     dataset = MelSCPDataset(task.cfg, split, codebook=task.codebook)
     if dataset.prompts.width != task.prompt_width:
         problem = f"is {dataset.prompts.width} wide, the model's prompts {task.prompt_width}"
@@ -70,32 +78,46 @@ def convert(
     if out.resolve() in (source.resolve(), reference.resolve()):
         raise ConfigError("is an input too", path=out, fix="Name another file with --out.")
     words, voice = read_speech(source), read_speech(reference)
-    task, model = _load(checkpoint, {}, device)
-    if not (task.feature_settings or settings.get("vq_wav2vec")):
-        raise ConfigError(
-            "does not say how its tokens were made, because its data did not come from `prepare`",
-            path=checkpoint,
-            fix="Pass --vq-wav2vec, and --encoder and --layer unless they are WavLM-Large's 6th.",
-        )
-    defaults = {"encoder": DEFAULT_ENCODER, "layer": DEFAULT_LAYER}
-    extractors = Extractors({**defaults, **task.feature_settings, **settings}, device)
-    if extractors.quantiser is not None:
-        theirs, ours = extractors.quantiser.codebook, task.codebook
-        if theirs.shape != ours.shape or not np.allclose(theirs, ours, atol=1e-3):
-            raise ConfigError(
-                "has another codebook than the one that the model was trained with",
-                path=extractors.settings["vq_wav2vec"],
-                fix="Name the vq-wav2vec checkpoint that made the training tokens.",
-            )
+    task, model = _load(read_vec2wav_checkpoint(checkpoint), checkpoint, {}, device)
+    trained = Provenance(str(checkpoint), task.codebook, None, task.feature_settings)
+    extractors = trained.extractors(settings, device)
     tokens = torch.from_numpy(extractors.tokens(words, task.codebook))
     audio = _synthesize(model, tokens, torch.from_numpy(extractors.prompt(voice)), checkpoint)
     write_wav(out, audio, model.sampling_rate)
 
 
-def _load(checkpoint: Path, overrides: Mapping[str, Any], device: str) -> tuple[Any, Any]:
-    state = read_checkpoint(checkpoint)
+def read_vec2wav_checkpoint(path: Path) -> dict[str, Any]:
+    state = read_checkpoint(path)
     if not task_takes(name := state["cfg"]["task"]["_name"], Vec2WavTaskConfig):
-        raise DataError(f"was trained for the task {name!r}, expected 'vec2wav'", path=checkpoint)
+        raise DataError(f"was trained for the task {name!r}, expected 'vec2wav'", path=path)
+    return state
+
+
+def _paths_as_in_training(
+    saved: Mapping[str, Any], data: Path, split: str, overrides: Mapping[str, Any]
+) -> dict[str, str]:
+    """The files that lie to `data` as the training run's lay to its own data folder."""
+    usual, paths = Vec2WavTaskConfig.resolve({"data": data}), {}
+    for key in sorted({"vqidx_scp", "prompt_scp", "vq_codebook"} - overrides.keys()):
+        if not (saved.get(key) and saved.get("data")):
+            continue
+        then, folder = (os.path.abspath(str(saved[name])) for name in (key, "data"))
+        pattern = os.path.normpath(os.path.join(usual.data, os.path.relpath(then, folder)))
+        path = with_split(pattern, split)
+        if path == pattern and key != "vq_codebook":  # the list of one split
+            continue
+        is_other_corpus = usual.data != folder and (
+            pattern == then or os.path.exists(usual.file(key, split))
+        )
+        if os.path.exists(path) and not is_other_corpus:
+            logger.info("%s is %s, as in training", key, path)
+            paths[key] = path
+    return paths
+
+
+def _load(
+    state: Mapping[str, Any], checkpoint: Path, overrides: Mapping[str, Any], device: str
+) -> tuple[Any, Any]:
     # Neither the training run's files nor its trust in their commands carry over.
     fresh = {**dict.fromkeys(PATH_KEYS), "allow_pipes": False}
     task, model = restore(state, checkpoint, {**fresh, **overrides})

@@ -13,21 +13,18 @@ import numpy as np
 from tqdm import tqdm
 
 from ...data.draws import keyed_generator
+from ...data.origin import ORIGIN_FILE, origin_bytes, read_origin
 from ...formats.arrays.tensors import write_npy
-from ...formats.atomic import as_utf8, atomic_folder, write_lines
+from ...formats.atomic import as_utf8, atomic_folder, write_bytes, write_lines
 from ...formats.audio.clips import read_audio
 from ...formats.kaldi.matrix import read_matrix
 from ...formats.kaldi.scp import Scp
 from ...formats.kaldi.table import as_key, write_table
 from ...formats.kaldi.wav_scp import write_wav_scp
-from ...problems import ConfigError, import_extra
-from ...tools.corpus.recordings import (
-    Recording,
-    list_recordings,
-    require_readable,
-    split_recordings,
-)
-from ..data.codebook import CODEBOOK_FILE
+from ...problems import ConfigError, DataError, import_extra
+from ...tools.corpus.recordings import Recording, require_readable
+from ...training.checkpoint import citing_checkpoint
+from ..config import CODEBOOK_FILE, Vec2WavTaskConfig
 from ..data.extractors import (
     SETTINGS_FILE,
     TARGET_MEL,
@@ -37,6 +34,8 @@ from ..data.extractors import (
     read_speech,
     target_mel,
 )
+from ..data.provenance import STATISTICS_FILE, Provenance
+from .infer import read_vec2wav_checkpoint
 
 logger = logging.getLogger(__name__)
 
@@ -47,45 +46,88 @@ _SPEECH_FEATURE = 2  # Kaldi's compression method with a byte for each value
 
 
 def write_kaldi_folder(
-    source: Path,
+    splits: Mapping[str, Sequence[Recording]],
     out: Path,
     settings: Mapping[str, Any],
     *,
+    like: Provenance | None = None,
     clusters: int = 320,
-    valid_every: int = 8,
-    valid_speakers: Sequence[str] = (),
     seed: int = 1,
     device: str = "cpu",
 ) -> None:
-    """Write `train` and `valid`. Statistics and k-means centres come from `train` alone."""
-    recordings = list_recordings(source)
-    splits = split_recordings(recordings, valid_every=valid_every, valid_speakers=valid_speakers)
-    with atomic_folder(out) as folder:
-        require_readable(recordings)
-        writers = {
-            name: _SplitWriter(members, folder / name, out.resolve() / name)
+    """Statistics and k-means centres come from the first split alone, or from `like`.
+
+    With `like`, `settings` only name extractors that have moved, and `out` may be a data folder of
+    the same origin, which gains the splits.
+    """
+    extends = (out / CODEBOOK_FILE).exists()
+    if extends:
+        like = _extended(out, splits, like)
+    with atomic_folder(out, merge=extends) as folder:
+        require_readable([each for members in splits.values() for each in members])
+        writers = [
+            _SplitWriter(members, folder / name, out.resolve() / name)
             for name, members in splits.items()
-        }
-        extractors = Extractors(settings, device)
-        statistics = _mel_statistics(writers["train"].mels("measuring"))
-        for writer in writers.values():
+        ]
+        extractors = like.extractors(settings, device) if like else Extractors(settings, device)
+        codebook, statistics = (like.codebook, like.statistics) if like else (None, None)
+        if statistics is None:
+            if like:
+                logger.warning(
+                    "%s holds no mel statistics, so this corpus gets its own. To fine-tune, give "
+                    "--like the model's data folder if you have it.",
+                    like.where,
+                )
+            statistics = _mel_statistics(writers[0].mels("measuring"))
+        for writer in writers:
             writer.write_mels(statistics)
             writer.write("prompt", map(extractors.prompt, writer.speech("prompts")))
-        if quantiser := extractors.quantiser:
-            codebook = quantiser.codebook
-            for writer in writers.values():
+        quantiser = extractors.quantiser
+        if codebook is None:
+            codebook = (
+                quantiser.codebook if quantiser else _fit_codebook(writers[0], clusters, seed)
+            )
+        origin = Provenance(str(out), codebook, statistics, extractors.settings).origin
+        for writer in writers:
+            if quantiser:
                 writer.write("vqidx", map(quantiser.tokens, writer.speech("tokens")))
-        else:
-            codebook = _fit_codebook(writers["train"], clusters, seed)
-            for writer in writers.values():
+            else:
                 writer.write("vqidx", writer.nearest_tokens(codebook))
-        write_npy(folder / CODEBOOK_FILE, codebook)
-        kaldiio.save_mat(str(folder / "cmvn.ark"), statistics)
-        write_lines(folder / SETTINGS_FILE, [json.dumps(extractors.settings, indent=2)])
-        for writer in writers.values():
+            write_bytes(writer.folder / ORIGIN_FILE, origin_bytes(origin.facts))
             writer.point_at_final_folder()
+        if not extends:
+            write_npy(folder / CODEBOOK_FILE, codebook)
+            kaldiio.save_mat(str(folder / STATISTICS_FILE), statistics)
+            write_lines(folder / SETTINGS_FILE, [json.dumps(extractors.settings, indent=2)])
     counts = " and ".join(f"{len(members)} {name}" for name, members in splits.items())
     logger.info("wrote %s utterances to %s", counts, out)
+
+
+def read_provenance(path: Path) -> Provenance:
+    """Of a checkpoint, or of a data folder whose splits agree with it."""
+    if not path.exists():
+        raise DataError("no such data folder or checkpoint", path=path, fix="Correct the path.")
+    if not path.is_dir():
+        state = read_vec2wav_checkpoint(path)
+        with citing_checkpoint(path):
+            return Provenance.of_state(state["task_state"], str(path))
+    found = Provenance.of_folder(Vec2WavTaskConfig.resolve({"data": path}))
+    for record in sorted(path.glob(f"[!.]*/{ORIGIN_FILE}")):
+        read_origin(record).require_same(found.origin, "Put the folder's own files back.")
+    return found
+
+
+def _extended(out: Path, splits: Iterable[str], like: Provenance | None) -> Provenance:
+    """What new splits of an existing data folder are made with."""
+    fix = f"Name a new or empty folder, or add a split to this one with --like {out} --split NAME."
+    for path in (out / name for name in splits) if like else ():
+        if path.exists():
+            raise ConfigError("already exists", path=path, fix=fix)
+    if like is None:
+        raise ConfigError("already exists", path=out, fix=fix)
+    own = read_provenance(out)
+    own.origin.require_same(like.origin, fix)
+    return like if own.statistics is None else like._replace(statistics=own.statistics)
 
 
 class _SplitWriter:
