@@ -6,7 +6,7 @@ import ctypes
 import mmap
 import os
 from multiprocessing.context import get_spawning_popen
-from multiprocessing.sharedctypes import RawValue
+from multiprocessing.heap import BufferWrapper
 from typing import Any
 
 
@@ -19,6 +19,10 @@ class SharedEpoch:
 
     It flows one way: a process that sets it, other than the one that made it, gets its own.
     """
+
+    _block: BufferWrapper | None
+    _copies: list[_Cells]
+    _owner: int
 
     def __init__(self, epoch: int) -> None:
         self._allocate()
@@ -46,10 +50,16 @@ class SharedEpoch:
         if not get_spawning_popen():
             return SharedEpoch, (self.get(),)
         # Only a spawned process needs memory with a file behind it, which takes room in /dev/shm.
-        if len(self._copies) == 1:
-            self._copies.append(RawValue(_Cells, self.get()))
-        return SharedEpoch, (0,), {"_copies": self._copies[-1:], "_owner": self._owner}
+        if self._block is None:
+            epoch, self._block = self.get(), BufferWrapper(ctypes.sizeof(_Cells))
+            self._copies.append(cells := _Cells.from_buffer(self._block.create_memoryview()))
+            cells.epoch, cells.reads, cells.was_noticed = epoch, 0, False
+        return SharedEpoch, (0,), (self._block, self._owner)
+
+    def __setstate__(self, state: tuple[BufferWrapper, int]) -> None:
+        self._block, self._owner = state
+        self._copies = [_Cells.from_buffer(state[0].create_memoryview())]
 
     def _allocate(self) -> None:
-        self._copies: list[Any] = [_Cells.from_buffer(mmap.mmap(-1, ctypes.sizeof(_Cells)))]
-        self._owner = os.getpid()
+        self._copies = [_Cells.from_buffer(mmap.mmap(-1, ctypes.sizeof(_Cells)))]
+        self._block, self._owner = None, os.getpid()
