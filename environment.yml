@@ -20,7 +20,7 @@ dependencies:
       - editdistance
       - google-crc32c
       - kaldiio>=2.18
-      - opencv-python-headless>=4.7
+      - opencv-python-headless>=4.8
       - python_speech_features
       - sacrebleu>=2
       - scipy

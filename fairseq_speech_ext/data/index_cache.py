@@ -56,7 +56,7 @@ def scan_headers(
     A bad file is reported and not remembered; the rows that it gave before failing are kept.
     """
     current = np.fromiter(stamps, np.uint64)
-    path = _cache_folder() / f"{hashlib.sha256(os.fsencode(name)).hexdigest()[:32]}-{_VERSION}.npz"
+    path = cache_folder() / f"{hashlib.sha256(os.fsencode(name)).hexdigest()[:32]}-{_VERSION}.npz"
     parts = _still_valid(path, current)
     wanted = np.setdiff1d(np.arange(len(current)), parts[0][0] if parts else [])
     remembered = current.copy()
@@ -95,7 +95,7 @@ def _read_block(
     return [row for rows in found.values() for row in rows], errors
 
 
-def _cache_folder() -> Path:
+def cache_folder() -> Path:
     usual = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
     return Path(os.environ.get(CACHE_VARIABLE) or usual / "fairseq_speech_ext")
 

@@ -21,8 +21,11 @@ from ...tools.commands import (
     positive_int,
     warn_of_unused_options,
 )
+from ...tools.parallel import available_cores
 from ...tools.results import Origin, write_origin_beside
 from ...training.config import list_of
+from ..crops.corpus import write_crops
+from ..crops.cropper import CropSettings
 from ..model.files import load_file_model
 from ..model.scoring import BLEU_TOKENIZERS
 from .cluster_features import Extractor, Shards, write_shard
@@ -30,10 +33,33 @@ from .clusters import write_cluster_labels
 from .infer import Transcriber
 from .noise_lists import write_noise_lists
 from .prepare import write_manifests
+from .raw_videos import find_raw_videos
 
 _PREPARE = "fairseq-speech prepare av_hubert_pretraining"
 _INFER = "fairseq-speech infer av_hubert_pretraining"
 _GREEDY = "on CTC, which is decoded greedily"
+_FACE_MODELS_HELP = "has MediaPipe's wheel or its two face models (default: pip fetches them once)"
+
+
+def _add_crops_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("source", type=Path, help="a folder of face videos, with their transcripts if any")
+    add("--out", type=Path, required=True, help="the corpus to write or to complete")
+    choose = parser.add_mutually_exclusive_group().add_argument
+    choose("--landmarks", type=Path, metavar="DIR", help="use the 68 points in DIR/ID.pkl or .npy")
+    choose("--face-models", type=Path, metavar="DIR", help=_FACE_MODELS_HELP)
+    every = "find the face in every Nth frame, which is faster"
+    add("--track-every", type=positive_int, default=1, metavar="N", help=every + SHOW_DEFAULT)
+    add("--max-seconds", type=positive_int, metavar="S", help="cut talks until no piece is longer")
+    add("--keep-faceless", action="store_true", help="shrink a clip with no face, and keep it")
+    add("--workers", type=positive_int, default=available_cores(), help="(default: all cores)")
+    add_shard_argument(parser)
+
+
+def _crops(args: Namespace) -> None:
+    settings = CropSettings(args.landmarks, args.track_every, args.max_seconds, args.keep_faceless)
+    options = {name: getattr(args, name) for name in ("face_models", "workers", "shard")}
+    write_crops(find_raw_videos(args.source, args.out), args.out, settings, **options)
 
 
 def _add_manifests_arguments(parser: ArgumentParser) -> None:
@@ -117,6 +143,12 @@ def _clusters(args: Namespace) -> None:
 
 
 _STEPS = {
+    "crops": Command(
+        "write mouth crops, wavs and transcripts from videos of whole faces",
+        "faces --out corpus",
+        _add_crops_arguments,
+        _crops,
+    ),
     "manifests": Command(
         "write manifests, transcripts and dictionaries",
         "corpus --out data --subwords 1000",
@@ -255,7 +287,7 @@ def _refuse(args: Namespace, where: str, *options: str) -> None:
 
 COMMANDS = {
     "prepare": Command(
-        "manifests, labels and noise lists from mouth clips, wavs and transcripts",
+        "mouth crops, manifests, labels and noise lists from recordings and transcripts",
         f"{_PREPARE} manifests corpus --out data",
         _add_prepare_arguments,
         lambda args: _STEPS[args.step].run(args),

@@ -74,7 +74,8 @@ class Corpus:
             clips = [_clip(utt_id, None) for utt_id in self.video.paths or self.audio.paths]
         if not clips:
             raise DataError("holds no clips", path=folder, fix="Correct the path.")
-        self._is_lrs3 = not has_table and {_subset(clip) for clip in clips} <= _LRS3_SUBSETS
+        has_own_ids = has_table and not (self.folder / "crops.tsv").exists()  # `crops` keeps them
+        self._is_lrs3 = not has_own_ids and {_subset(clip) for clip in clips} <= _LRS3_SUBSETS
         self.clips = _without_repeats(self._select(clips, speakers, subsets))
         if not (has_table or has_lists):
             self._read_text_files()

@@ -1,0 +1,1 @@
+"""From face video to the mouth crops that AV-HuBERT reads."""

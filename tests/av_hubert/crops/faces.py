@@ -1,0 +1,71 @@
+"""Face videos: a real portrait for the face models, and a dot with landmarks for all else."""
+
+import functools
+import pickle
+from fractions import Fraction
+
+import av
+import cv2
+import numpy as np
+from matplotlib import cbook
+
+from fairseq_speech_ext.formats.table import read_table
+from fairseq_speech_ext.formats.video.frames import read_grey_video
+
+MOUTH = 266 + 279j
+"""In the portrait; model-labelled."""
+
+
+@functools.cache
+def portrait():
+    """Grace Hopper, in the public domain, as matplotlib ships it."""
+    return cv2.imread(str(cbook.get_sample_data("grace_hopper.jpg", asfileobj=False)))
+
+
+def scene(mouth=160 + 150j, scale=0.5, degrees=0, size=(320, 240)):
+    """The portrait, with its mouth at this place."""
+    matrix = cv2.getRotationMatrix2D((MOUTH.real, MOUTH.imag), degrees, scale)
+    matrix[:, 2] += (mouth - MOUTH).real, (mouth - MOUTH).imag
+    return cv2.warpAffine(cv2.blur(portrait(), (round(1 / scale),) * 2), matrix, size)
+
+
+def landmarks(x=80, y=110):
+    """68 points of an upright face of the canvas's own size, with the mouth at x, y."""
+    points = np.tile(np.array([x, y], np.int32), (68, 1))
+    points[[33, 36, 39, 42, 45]] += [(0, -21), (-36, -64), (-16, -63), (17, -63), (38, -64)]
+    return points
+
+
+def dot(x=80, y=110, level=255):
+    return cv2.circle(np.zeros((160, 160, 3), np.uint8), (x, y), 9, (level,) * 3, -1)
+
+
+def save_video(path, pictures, samples=None, fps=25, rate=16000):
+    """With int16 samples [C, N] or [N], kept without loss."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with av.open(str(path), "w") as container:
+        video = container.add_stream("mpeg4", Fraction(fps), {"qmax": "2", "threads": "1"})
+        video.height, video.width = pictures[0].shape[:2]
+        if samples is not None:
+            layout = ["mono", "stereo"][samples.ndim - 1]
+            audio = container.add_stream("alac", rate, layout=layout)
+            sound = av.AudioFrame.from_ndarray(np.atleast_2d(samples), "s16p", layout)
+            sound.sample_rate, sound.pts = rate, 0
+            container.mux([*audio.encode(sound), *audio.encode()])
+        for picture in pictures:
+            container.mux(video.encode(av.VideoFrame.from_ndarray(picture, "bgr24")))
+        container.mux(video.encode())
+    return path
+
+
+def save_pickle(path, value, protocol=4):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(pickle.dumps(value, protocol))
+
+
+def crops_of(out, utt_id):
+    return read_grey_video(out / "video" / f"{utt_id}.mp4")
+
+
+def table(path):
+    return {row["id"]: row for _, row in read_table(path, ["id"])}

@@ -1,0 +1,181 @@
+"""`prepare av_hubert_pretraining crops`, from landmarks, so that no face model is needed."""
+
+import os
+
+import cv2
+import numpy as np
+import pytest
+import soundfile
+
+from fairseq_speech_ext.av_hubert.crops import face_video
+from tests.av_hubert.commands import contents, disk_fills_at, prepare
+from tests.av_hubert.crops.faces import crops_of, dot, landmarks, save_pickle, save_video, table
+
+NOISE = np.random.default_rng(0).integers(-9000, 9000, 16 * 16000, np.int16)
+STILL = [landmarks()] * 5
+
+
+@pytest.fixture
+def raw(tmp_path):
+    return tmp_path / "raw"
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
+@pytest.fixture
+def crop(raw, out, tmp_path):
+    (tmp_path / "points").mkdir()
+    fixed = (raw, "--landmarks", tmp_path / "points", "--workers", 1)
+    return lambda *options, out=out: prepare("crops", *fixed, "--out", out, *options)
+
+
+@pytest.fixture
+def add(raw, tmp_path):
+    def add(utt_id, shapes=STILL, text="Say it"):
+        save_video(raw / f"{utt_id}.mp4", [dot()] * len(shapes), NOISE[: 640 * len(shapes)])
+        save_pickle(tmp_path / f"points/{utt_id}.pkl", list(shapes))
+        (raw / f"{utt_id}.txt").write_text(text)
+
+    return add
+
+
+def centres(crops):
+    return np.array([np.argwhere(crop > 128).mean(axis=0) for crop in crops])
+
+
+def test_the_crop_follows_the_mouth_also_across_a_gap(crop, raw, out, tmp_path, capsys):
+    xs = range(50, 110, 3)
+    save_video(raw / "a.mp4", [dot(x) for x in xs])
+    save_pickle(tmp_path / "points/a.pkl", [None if 55 < x < 90 else landmarks(x) for x in xs])
+    assert crop() == 0
+    assert abs(centres(crops_of(out, "a")) - 48).max() < 1
+    row = table(out / "crops.tsv")["a"]
+    assert (row["frames"], row["frames_with_face"], row["longest_gap"]) == ("20", "8", "12")
+    assert row["notes"] == "no face for over 0.4 s; no sound"
+    assert "no face for over 0.4 s: 1 of 1 clips, such as a" in capsys.readouterr().err
+    assert cv2.imread(str(out / "contact_sheet.png"))[-48, 48::96].min() > 200
+
+
+@pytest.mark.parametrize("fps", [15, 30, 60])
+def test_any_rate_becomes_25_fps_with_the_sound_in_step(crop, raw, out, tmp_path, fps):
+    """The dot moves all the time. It and the sound both come on at 0.4 s."""
+    xs, tone = [50 + 60 * n // fps for n in range(fps)], 9000 * np.sin(np.arange(44100) / 9)
+    tone[:17640] = 0
+    pictures = [dot(x, level=255 * (n >= 0.4 * fps)) for n, x in enumerate(xs)]
+    save_video(raw / "a.mp4", pictures, np.int16([tone, tone]), fps, 44100)
+    np.save(tmp_path / "points/a.npy", np.float32([landmarks(x) for x in xs]))
+    assert crop() == 0
+    crops, (sound, rate) = crops_of(out, "a"), soundfile.read(out / "audio/a.wav")
+    assert (crops[:, 48, 48] > 128).tolist() == [False] * 10 + [True] * 15
+    assert abs(centres(crops[10:]) - 48).max() < 1
+    assert (rate, sound.shape) == (16000, (16000,)) and abs(np.argmax(sound > 0.05) - 6400) < 4
+
+
+@pytest.mark.parametrize("stored", ["whole", "pieces", "talk"])
+def test_a_long_talk_is_cut_with_its_sound(crop, raw, out, tmp_path, monkeypatch, stored):
+    monkeypatch.setattr(face_video, "_KEPT_BYTES", 200_000)  # so that it is decoded twice
+    name, spans = "pretrain/T/a_1", [(0, 10), (10, 25), (25, 40)]
+    save_video(raw / f"{name}.mp4", [dot(level=6 * n) for n in range(40)], NOISE[: 640 * 40])
+    rows = "WORD START END ASDSCORE\nA 0 0.1 1\nB 0.7 0.75 1\nC 1.25 1.5 1\n"
+    (raw / f"{name}.txt").write_text(f"Text: A B C\nConf: 4\n\n{rows}")
+    shapes = [None if 10 <= n < 25 else landmarks() for n in range(40)]
+    pieces = {f"a_1_{n}": shapes[first:end] for n, (first, end) in enumerate(spans)}
+    files = {
+        "whole": {name: shapes},
+        "pieces": {f"short-pretrain/T/{key}": value for key, value in pieces.items()},
+        "talk": {"pretrain/T": {**pieces, "a_1_1": []}},
+    }
+    for key, value in files[stored].items():
+        save_pickle(tmp_path / f"points/{key}.pkl", value)
+    assert crop("--max-seconds", 1) == 0
+    texts = {key: row["text"] for key, row in table(out / "transcripts.tsv").items()}
+    assert texts == {f"{name}_0": "a", f"{name}_2": "c"}
+    for utt_id, (first, end) in zip(texts, spans[::2]):
+        assert abs(crops_of(out, utt_id)[:, 48, 48] - 6 * np.arange(first, end)).max() < 6
+        sound, _ = soundfile.read(out / f"audio/{utt_id}.wav", dtype="int16")
+        assert np.array_equal(sound, NOISE[640 * first : 640 * end])
+
+
+def test_manifests_takes_the_result_and_keeps_lrs3s_test_set_apart(add, crop, out, tmp_path):
+    for utt_id in ("test/T/1", "trainval/U/1", "trainval/U/2"):
+        add(utt_id, text='Text:  "SO" IT IS\nConf: 4')
+    assert crop() == 0
+    assert prepare("manifests", out, "--out", tmp_path / "data", "--valid-every", 2) == 0
+    for split, utt_id in {"test": "test/T/1", "train": "trainval/U/1"}.items():
+        rows = (tmp_path / f"data/{split}.tsv").read_text().splitlines()[1:]
+        assert rows == [f"{utt_id}\tvideo/{utt_id}.mp4\taudio/{utt_id}.wav\t5\t3200"]
+    assert (tmp_path / "data/test.wrd").read_text() == '"so" it is\n'
+
+
+def test_a_second_run_does_only_what_is_missing_or_has_changed(add, crop, out, capsys):
+    for utt_id in "abc":
+        add(utt_id)
+    assert crop() == 0
+    before, written = contents(out), (out / "video/a.mp4").stat().st_mtime_ns
+    (out / "audio/b.wav").unlink()
+    assert crop() == 0 and contents(out) == before
+    add("c", [None] * 5)
+    assert crop() == 0 and capsys.readouterr().err.count("1 done now, 2 done earlier") == 2
+    assert (out / "video/a.mp4").stat().st_mtime_ns == written
+    assert not (out / "video/c.mp4").exists() and list(table(out / "transcripts.tsv")) == ["a", "b"]
+    assert crop("--keep-faceless") == 0
+    assert abs(centres(crops_of(out, "c")) - (66, 48)).max() < 1  # 160 pixels shrunk to 96
+
+
+def test_shards_give_what_one_job_does_and_a_bad_file_costs_only_itself(
+    add, crop, raw, out, capsys
+):
+    for utt_id in "abcd":
+        add(utt_id)
+    (raw / "a.mp4").write_text("no video")
+    assert crop("--shard", "1/2") == 1 and "a.mp4: no video frame" in capsys.readouterr().err
+    assert not (out / "transcripts.tsv").exists()
+    assert crop("--shard", "2/2") == 0 and "lack 1 videos that failed" in capsys.readouterr().err
+    assert list(table(out / "transcripts.tsv")) == ["b", "c", "d"]
+    assert crop("--workers", 2, out=out.with_name("one")) == 1
+    assert sorted(contents(out).values()) == sorted(contents(out.with_name("one")).values())
+
+
+def test_a_full_disk_leaves_nothing_that_counts_as_done(add, crop, out):
+    add("a")
+    with disk_fills_at(1000):
+        assert crop() == 1
+    assert not contents(out)
+    assert crop() == 0 and len(crops_of(out, "a")) == 5
+
+
+def test_other_peoples_files_are_not_overwritten(add, crop, raw, out, capsys):
+    add("a")
+    (out / "video").mkdir(parents=True)
+    assert crop() == 2 and "did not write" in capsys.readouterr().err
+    assert crop(out=raw / "crops") == 2 and "Name a folder outside" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("protocol", [2, 3, 4, 5])
+def test_landmarks_load_from_every_pickle_protocol(add, crop, out, tmp_path, protocol):
+    add("a")
+    shapes = [landmarks(), np.zeros((68, 2)), np.full((68, 2), np.nan), landmarks().tolist()]
+    save_pickle(tmp_path / "points/a.pkl", shapes, protocol)
+    assert crop() == 0 and table(out / "crops.tsv")["a"]["frames_with_face"] == "2"
+
+
+@pytest.mark.parametrize(
+    ("value", "message"),
+    [
+        (os.getcwd, "getcwd, which could run code"),
+        (np.array([None] * 5), "an array of object"),
+        ([landmarks()] * 9, "has landmarks for 9 frames, but the video has 5"),
+        ([landmarks()[:5]] * 5, "frame 0 has the shape [5, 2]"),
+        (["left"] * 5, "frame 0 holds no numbers"),
+        (7, "holds one int"),
+        ({"b": []}, "item 'a': has no landmarks"),
+    ],
+)
+def test_bad_landmarks_are_named(add, crop, tmp_path, capsys, value, message):
+    add("a")
+    save_pickle(tmp_path / "points/a.pkl", value)
+    assert crop() == 1
+    assert message in (printed := capsys.readouterr().err) and "a.pkl" in printed
