@@ -18,11 +18,11 @@ from ...formats.atomic import write_bytes
 from ...formats.audio.clips import read_audio, write_wav
 from ...formats.video.frames import video_info, write_video
 from ...formats.video.soundtrack import read_soundtrack
-from ...problems import DataError
+from ...problems import DataError, citing
 from ..config import VIDEO_FPS
 from .alignment import FaceTrack
 from .face_models import FaceModels
-from .face_video import FaceVideo, crop_mouths
+from .face_video import FaceVideo, crop_mouths, track_face
 from .landmarks import landmark_files, read_landmarks
 from .networks import FaceNetworks
 from .talks import Piece, cut_talk, read_word_times
@@ -139,7 +139,8 @@ class Cropper:
     ) -> tuple[FaceTrack, bool]:
         if folder := self._settings.landmarks:
             return read_landmarks(folder, raw.utt_id, pieces, video), False
-        return video.track(self._networks, self._settings.track_every)
+        with citing(raw.path):
+            return track_face(video, self._networks, self._settings.track_every)
 
     @cached_property
     def _networks(self) -> FaceNetworks:

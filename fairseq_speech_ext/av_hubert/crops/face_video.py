@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 
 import cv2
 import numpy as np
 
 from ...formats.video.frames import at_rate, stream_frames
-from ...problems import DataError, PathLike
+from ...problems import DataError, PathLike, citing
 from ..config import VIDEO_FPS
 from .alignment import CROP_SIZE, FaceTrack, align
 from .networks import FaceNetworks
@@ -41,29 +41,49 @@ class FaceVideo:
             yield picture
         self._kept = kept
 
-    def track(self, networks: FaceNetworks, every: int = 1) -> tuple[FaceTrack, bool]:
-        """The track of one face, and whether there were others."""
-        tracker = FaceTracker(networks)
-        return tracker.track(map(self._uncropped, self), every), tracker.saw_several
-
     def frame_numbers(self) -> tuple[int, np.ndarray]:
         """How many frames the file has, and which of them each picture is."""
         frames = enumerate(stream_frames(self.path))
         numbers = [frame._replace(bgr=np.array(number)) for number, frame in frames]
         return len(numbers), np.array(list(at_rate(numbers, VIDEO_FPS)))
 
-    def _uncropped(self, picture: np.ndarray) -> np.ndarray:
-        height, width = picture.shape[:2]
-        if max(height, width) <= _LARGEST_CROP:
-            raise DataError(
-                f"its frames are {width}x{height}, so it looks like a mouth crop already",
-                path=self.path,
-                fix="Use it without cropping or, if it shows a whole face, enlarge it.",
-            )
-        return picture
+
+def track_face(
+    pictures: Iterable[np.ndarray], networks: FaceNetworks, every: int = 1
+) -> tuple[FaceTrack, bool]:
+    """The track of one face, and whether there were others."""
+    tracker = FaceTracker(networks)
+    return tracker.track(map(_uncropped, pictures), every), tracker.saw_several
 
 
-def crop_mouths(pictures: Iterable[np.ndarray], track: FaceTrack) -> Iterator[np.ndarray]:
+def _uncropped(picture: np.ndarray) -> np.ndarray:
+    height, width = picture.shape[:2]
+    if max(height, width) <= _LARGEST_CROP:
+        raise DataError(
+            f"its frames are {width}x{height}, so it looks like a mouth crop already",
+            fix="Use it without cropping or, if it shows a whole face, enlarge it.",
+        )
+    return picture
+
+
+def find_mouths(
+    pictures: Iterable[np.ndarray], networks: FaceNetworks, name: PathLike
+) -> tuple[int, Generator[np.ndarray, None, None]]:
+    """The number of crops, and the crops. It goes through `pictures` twice, and logs warnings."""
+    with citing(name):
+        track, saw_several = track_face(pictures, networks)
+        if track.is_empty:
+            raise DataError("no frame shows a face", fix="Check the video, or use its audio alone.")
+    if track.longest_gap > LONG_GAP_FRAMES:
+        logger.warning("%s: no face for %.2f s at a time", name, track.longest_gap / VIDEO_FPS)
+    if saw_several:
+        logger.warning("%s: it shows several faces, and the one taken may not be the speaker", name)
+    return len(track.points), crop_mouths(pictures, track)
+
+
+def crop_mouths(
+    pictures: Iterable[np.ndarray], track: FaceTrack
+) -> Generator[np.ndarray, None, None]:
     """Takes one picture for each frame of the track. Without a face, whole pictures are shrunk."""
     alignment = None if track.is_empty else align(track)
     for frame, picture in zip(range(len(track.points)), pictures):

@@ -21,12 +21,16 @@ _TOLERATED_SECONDS = 0.2
 _TOLERATED_DRIFT = 1.5 / VIDEO_FPS  # one dropped frame passes
 _TOLERATED_FPS = 0.5
 _STEADY_SECONDS = 0.002
+_CROP_IT = (
+    "Crop the mouth: for one clip with --crop-mouth (in Python, crop_mouth=True), and for a corpus "
+    "with 'fairseq-speech prepare av_hubert_pretraining crops'."
+)
 
 
 def examine_video(path: PathLike, info: VideoInfo, crop: int, samples: int = 0) -> dict[str, str]:
     """Raise for a wrong frame rate, and return warnings by kind. `samples` is 0 without audio."""
-    _require_frame_rate(path, info.seconds)
     warnings = {"size": warning} if (warning := size_warning(info.height, info.width, crop)) else {}
+    _require_frame_rate(path, info.seconds, is_uncropped="size" in warnings)
     if samples and abs(info.frames / VIDEO_FPS - samples / RATE) > _TOLERATED_SECONDS:
         warnings["length"] = (
             f"it lasts {info.frames / VIDEO_FPS:.2f} s and its audio {samples / RATE:.2f} s. Check "
@@ -40,7 +44,7 @@ def size_warning(height: int, width: int, crop: int) -> str | None:
         return None
     return (
         f"its frames are {width}x{height}, so it looks uncropped. The model sees only the "
-        f"central {crop}x{crop} pixels, and expects a mouth there. Crop the mouth first."
+        f"central {crop}x{crop} pixels, and expects a mouth there. {_CROP_IT}"
     )
 
 
@@ -69,7 +73,7 @@ def examine_if_readable(path: PathLike, warning: SizeWarning) -> None:
         warning.give(path, info.height, info.width)
 
 
-def _require_frame_rate(path: PathLike, seconds: np.ndarray) -> None:
+def _require_frame_rate(path: PathLike, seconds: np.ndarray, *, is_uncropped: bool) -> None:
     """Frame n must be shown at n / 25 s, since that is the sound that it is paired with."""
     if len(seconds) < 2:
         return
@@ -87,6 +91,12 @@ def _require_frame_rate(path: PathLike, seconds: np.ndarray) -> None:
         problem = (
             f"has a variable frame rate{mean}, expected a steady {VIDEO_FPS}: frames are up to "
             f"{drift:.2f} s out of step"
+        )
+    if is_uncropped:
+        raise DataError(
+            f"{problem}, and it looks uncropped",
+            path=path,
+            fix=f"{_CROP_IT} Both convert the rate.",
         )
     source = os.path.abspath(path)  # so that ffmpeg takes it for no option or protocol
     target = f"{os.path.splitext(source)[0]}.{VIDEO_FPS}fps.mp4"

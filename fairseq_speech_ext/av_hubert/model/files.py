@@ -17,6 +17,8 @@ from ...problems import ConfigError, DataError, PathLike
 from ...training.checkpoint import load_model
 from ...training.model import SpeechModel
 from ..config import MODALITIES, AVHubertTaskConfig
+from ..crops.face_models import load_face_models
+from ..crops.networks import FaceNetworks
 from ..data.manifest import Row
 from ..data.vocabulary import Vocabulary
 from .decoding import BeamSearch, as_words
@@ -37,6 +39,9 @@ class FileModel(SpeechModel):
     `audio` is a sound file, a video file with a sound track, or samples at `sample_rate`. `video`
     is a mouth crop: a file, or uint8 frames. A recording longer than `window_seconds` (by default
     the longest clip of training) is read and run in overlapping windows; `math.inf` keeps it whole.
+
+    With `crop_mouth`, `video` shows a whole face, and a file may have any frame rate. The models
+    that find the face are fetched on first use, or come from the folder `face_models`.
     """
 
     # The task sets these as it builds the model.
@@ -52,6 +57,8 @@ class FileModel(SpeechModel):
         layer: int | Sequence[int | None] | None = None,
         sample_rate: int = RATE,
         window_seconds: float | None = None,
+        crop_mouth: bool = False,
+        face_models: PathLike | None = None,
     ) -> Any:
         """Features [T, D], 25 a second; [L, T, D] for a list of layers; a list for a list of clips.
 
@@ -63,7 +70,7 @@ class FileModel(SpeechModel):
             parts = self._embed(self._windows(clip, window_seconds), layer)
             return torch.cat([part.features for part in parts], dim=-2)
 
-        return _for_each(of, Clip(audio, video, sample_rate))  # type: ignore[arg-type]
+        return _for_each(of, _clip(audio, video, sample_rate, crop_mouth, face_models))
 
     def embed_segments(
         self,
@@ -73,9 +80,16 @@ class FileModel(SpeechModel):
         layer: int | Sequence[int | None] | None = None,
         sample_rate: int = RATE,
         window_seconds: float | None = None,
+        crop_mouth: bool = False,
+        face_models: PathLike | None = None,
     ) -> Iterator[Features]:
         """`embed` of one recording as (start, end, features), one window at a time."""
-        return self._embed(self._windows(Clip(audio, video, sample_rate), window_seconds), layer)
+        return self._embed(
+            self._windows(
+                _clip(audio, video, sample_rate, crop_mouth, face_models), window_seconds
+            ),
+            layer,
+        )
 
     def transcribe(
         self,
@@ -86,6 +100,8 @@ class FileModel(SpeechModel):
         lenpen: float = 1.0,
         sample_rate: int = RATE,
         window_seconds: float | None = None,
+        crop_mouth: bool = False,
+        face_models: PathLike | None = None,
     ) -> Any:
         """The words, or a list for a list of clips. CTC is decoded greedily, without `beam`."""
 
@@ -93,7 +109,7 @@ class FileModel(SpeechModel):
             parts = self._transcribe(self._windows(clip, window_seconds), beam, lenpen)
             return " ".join(part.text for part in parts)
 
-        return _for_each(of, Clip(audio, video, sample_rate))  # type: ignore[arg-type]
+        return _for_each(of, _clip(audio, video, sample_rate, crop_mouth, face_models))
 
     def transcribe_segments(
         self,
@@ -104,9 +120,13 @@ class FileModel(SpeechModel):
         lenpen: float = 1.0,
         sample_rate: int = RATE,
         window_seconds: float | None = None,
+        crop_mouth: bool = False,
+        face_models: PathLike | None = None,
     ) -> Iterator[Text]:
         """`transcribe` of one recording as (start, end, text), for each window that has words."""
-        windows = self._windows(Clip(audio, video, sample_rate), window_seconds)
+        windows = self._windows(
+            _clip(audio, video, sample_rate, crop_mouth, face_models), window_seconds
+        )
         return self._transcribe(windows, beam, lenpen)
 
     def _pretrained_encoder(self) -> Any:
@@ -169,6 +189,17 @@ class FileModel(SpeechModel):
         finally:
             for module, training in modes:
                 module.training = training
+
+
+def _clip(
+    audio: Any, video: Any, rate: int, crop_mouth: bool, face_models: PathLike | None
+) -> Clip:
+    if face_models is not None and not crop_mouth:
+        raise ConfigError("face_models has no meaning without crop_mouth")
+    wants_faces = crop_mouth and video is not None
+    return Clip(
+        audio, video, rate, FaceNetworks(load_face_models(face_models)) if wants_faces else None
+    )
 
 
 def _for_each(work: Callable[[Clip], Any], given: Clip) -> Any:

@@ -23,6 +23,9 @@ from ...formats.video.frames import VideoInfo, stream_frames, video_info
 from ...formats.video.soundtrack import stream_soundtrack
 from ...problems import ConfigError, DataError, PathLike
 from ..config import VIDEO_FPS, AVHubertTaskConfig
+from ..crops.alignment import CROP_SIZE
+from ..crops.face_video import FaceVideo, find_mouths
+from ..crops.networks import FaceNetworks
 from ..data.expectations import examine_video
 from ..data.features import audio_frames, require_crop_fits
 
@@ -40,6 +43,8 @@ class Clip(NamedTuple):
     video: Media | None
     sample_rate: int = RATE
     """Of an audio array."""
+    face_networks: FaceNetworks | None = None
+    """With them, `video` shows a whole face."""
 
 
 class Recording:
@@ -55,7 +60,10 @@ class Recording:
         if clip.video is not None:
             video: Any = clip.video
             self._name = os.fspath(video) if _is_path(video) else _VIDEO_ARRAY
-            self._info, pictures = _open_video(clip.video, stack)
+            if clip.face_networks:
+                self._info, pictures = _open_face_video(video, clip.face_networks, stack)
+            else:
+                self._info, pictures = _open_video(video, stack)
             self._examine(samples=0)
             require_crop_fits(self._info.shape, config.image_crop_size, self._name)
             crops = (centre_crop(picture[None], config.image_crop_size) for picture in pictures)
@@ -156,6 +164,31 @@ def _open_video(video: Any, stack: ExitStack) -> tuple[VideoInfo, Iterator[np.nd
         frames: Any = stream_frames(video)
         stack.callback(frames.close)
         return video_info(video), (cv2.cvtColor(each.bgr, cv2.COLOR_BGR2GRAY) for each in frames)
+    array = _frames_of(video)
+    shape = array.shape
+    info = VideoInfo(shape[0], shape[1], shape[2], np.arange(shape[0]) / VIDEO_FPS)
+    if shape[3:] == (3,):
+        return info, (cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY) for picture in array)
+    return info, iter(array.reshape(shape[:3]))
+
+
+def _open_face_video(
+    video: Any, networks: FaceNetworks, stack: ExitStack
+) -> tuple[VideoInfo, Iterator[np.ndarray]]:
+    """The same for the mouth in it, at 25 frames a second."""
+    if _is_path(video):
+        frames, crops = find_mouths(FaceVideo(video), networks, video)
+    else:
+        array = _frames_of(video)
+        size = array.shape[:3]
+        bgr = np.broadcast_to(array.reshape(*size, -1)[..., ::-1], (*size, 3))
+        frames, crops = find_mouths(bgr, networks, _VIDEO_ARRAY)
+    stack.callback(crops.close)
+    info = VideoInfo(frames, CROP_SIZE, CROP_SIZE, np.arange(frames) / VIDEO_FPS)
+    return info, (cv2.cvtColor(crop, cv2.COLOR_BGR2GRAY) for crop in crops)
+
+
+def _frames_of(video: Any) -> np.ndarray:
     array = _as_array(video, "video")
     shape = array.shape
     if array.dtype != np.uint8 or len(shape) < 3 or shape[3:] not in ((), (1,), (3,)) or 0 in shape:
@@ -164,7 +197,4 @@ def _open_video(video: Any, stack: ExitStack) -> tuple[VideoInfo, Iterator[np.nd
             "[T, H, W] or RGB [T, H, W, 3]",
             fix="Give several clips as a list, and scaled frames to extract_features.",
         )
-    info = VideoInfo(shape[0], shape[1], shape[2], np.arange(shape[0]) / VIDEO_FPS)
-    if shape[3:] == (3,):
-        return info, (cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY) for picture in array)
-    return info, iter(array.reshape(shape[:3]))
+    return array

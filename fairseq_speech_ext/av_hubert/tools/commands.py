@@ -208,6 +208,8 @@ def _add_infer_arguments(parser: ArgumentParser) -> None:
     )
     add = parser.add_argument_group("for a file, whose text is printed").add_argument
     add("--audio", type=Path, help="a video's sound; may be the video itself")
+    add("--crop-mouth", action="store_true", default=None, help="the video shows a whole face")
+    add("--face-models", type=Path, metavar="DIR", help=_FACE_MODELS_HELP)
     add("--features", type=Path, help="write float32 [T, D] to this .npy file instead")
     add("--layer", type=int, help="of the features, from 0 (default: the encoder's output)")
     add("--times", action="store_true", default=None, help="print lines of start, end and text")
@@ -222,6 +224,7 @@ def _infer(args: Namespace) -> None:
 
 def _infer_split(args: Namespace) -> None:
     _refuse(args, "for a data folder", "audio", "features", "layer", "times", "window_seconds")
+    _refuse(args, "for a data folder; see the step `crops`", "crop_mouth", "face_models")
     if args.out is None:
         raise ConfigError("a data folder needs --out")
     options = {name: getattr(args, name) for name in ("beam", "lenpen", "max_tokens", "device")}
@@ -254,8 +257,12 @@ def _infer_file(args: Namespace) -> None:
     warn_of_unused_options(args, "for one file", "split", "max_tokens", "bleu", "bleu_tokenizer")
     files: dict[str, Any] = {"video": args.data, "audio": args.audio}
     if not is_video(args.data):
-        _refuse(args, "for an audio file", "audio")
+        _refuse(args, "for an audio file", "audio", "crop_mouth")
         files = {"audio": args.data}
+    if args.crop_mouth:
+        files.update(crop_mouth=True, face_models=args.face_models)
+    else:
+        _refuse(args, "without --crop-mouth", "face_models")
     if args.features is None:
         _refuse(args, "without --features", "layer")
     elif args.features.suffix != ".npy":
@@ -297,6 +304,7 @@ COMMANDS = {
         f"{_INFER} data --checkpoint tuned.pt --out decoded modalities=video\n"
         f"  {_INFER} data --checkpoint tuned.pt --out decoded --snrs=-5,0,5 noise_wav=noise\n"
         f"  {_INFER} mouth.mp4 --audio speech.wav --checkpoint tuned.pt\n"
+        f"  {_INFER} face.mp4 --crop-mouth --audio face.mp4 --checkpoint tuned.pt\n"
         f"  {_INFER} speech.wav --checkpoint base.pt --layer 9 --features speech.npy",
         _add_infer_arguments,
         _infer,

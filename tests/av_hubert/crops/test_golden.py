@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from fairseq_speech_ext.av_hubert.crops.alignment import align
-from fairseq_speech_ext.av_hubert.crops.face_video import FaceVideo, crop_mouths
+from fairseq_speech_ext.av_hubert.crops.face_video import FaceVideo, crop_mouths, track_face
 from fairseq_speech_ext.av_hubert.crops.landmarks import read_landmarks
 from tests.support import shared
 
@@ -30,7 +30,7 @@ def test_the_originals_landmarks_give_its_crops(golden):
 @pytest.mark.parametrize("every", [1, 5])
 def test_the_face_models_align_nearly_as_the_original(golden, networks, every):
     video, track, _ = golden
-    ours, theirs = align(video.track(networks, every)[0]), align(track)
+    ours, theirs = align(track_face(video, networks, every)[0]), align(track)
     ratio = theirs.scale / ours.scale
     assert abs(ratio * (ours.mouth - ours.shift) + theirs.shift - theirs.mouth).mean() < 1.5
     assert abs(abs(ratio) - 1).mean() < 0.02

@@ -8,7 +8,7 @@ import pytest
 
 from fairseq_speech_ext.av_hubert.crops.alignment import align
 from fairseq_speech_ext.av_hubert.crops.face_models import load_face_models
-from fairseq_speech_ext.av_hubert.crops.face_video import FaceVideo
+from fairseq_speech_ext.av_hubert.crops.face_video import FaceVideo, track_face
 from fairseq_speech_ext.av_hubert.crops.tracking import FaceTracker
 from fairseq_speech_ext.data.index_cache import cache_folder
 from fairseq_speech_ext.problems import ConfigError
@@ -76,7 +76,7 @@ def test_the_command_reports_what_has_no_face_and_refuses_a_crop(networks, tmp_p
 
 
 def test_a_phones_turned_video_is_tracked_upright(networks):
-    track, _ = FaceVideo(shared("cases/rotated.mp4")).track(networks, every=15)
+    track, _ = track_face(FaceVideo(shared("cases/rotated.mp4")), networks, every=15)
     assert track.has_face.all() and abs(np.angle(align(track).scale, deg=True)).max() < 10
 
 
