@@ -26,7 +26,8 @@ _LEAST_PARAMETER_COST = 1 << 10
 class Original(NamedTuple):
     """What a model class's optional `from_original(contents, path)` gives.
 
-    That method returns None for a file that its original did not write.
+    That method returns None for what its original did not write. If `path` is a folder, `contents`
+    is empty, and the method looks for its own files there.
     """
 
     task: str
@@ -35,9 +36,9 @@ class Original(NamedTuple):
 
 
 def load_model(path: PathLike) -> Any:
-    """The model in a checkpoint, on the CPU and in evaluation mode. No other file is needed.
+    """The model in a checkpoint, on the CPU and in evaluation mode.
 
-    The file may be ours, or one that the original AV-HuBERT, StarGANv2-VC or stop predictor wrote.
+    It may be ours, which needs no other file, or the file or folder that an original wrote.
     """
     return load_task_and_model(path)[1]
 
@@ -46,10 +47,12 @@ def load_task_and_model(
     path: PathLike, task_overrides: Mapping[str, Any] | None = None
 ) -> tuple[Any, Any]:
     """The checkpoint's task, with some keys replaced, and its model in evaluation mode."""
-    contents = _read(path)
+    contents = {} if os.path.isdir(path) else _read(path)
     if original := _recognise_original(contents, path):
         task = _set_up_task({"_name": original.task, **original.task_config}, path, task_overrides)
         return task, _ready(original.model, path)
+    if os.path.isdir(path):
+        raise DataError("is a folder, and no checkpoint", path=path, fix="Name a file in it.")
     return restore(_checked_layout(contents, path), path, task_overrides)
 
 
