@@ -1,8 +1,7 @@
-"""Frame features from a Hugging Face speech encoder: WavLM, wav2vec 2.0, HuBERT and their kin."""
+"""Frame features from a speech encoder: WavLM, wav2vec 2.0, HuBERT and their kin."""
 
 from __future__ import annotations
 
-import math
 import os
 from argparse import ArgumentParser
 from functools import cached_property
@@ -15,6 +14,8 @@ from ..data.origin import digest
 from ..formats.audio.clips import read_audio
 from ..problems import ConfigError, DataError, PathLike, citing, import_extra
 from ..tools.commands import positive_int
+from . import wavlm
+from .pieces import in_pieces
 
 DEFAULT_ENCODER = "microsoft/wavlm-large"
 DEFAULT_LAYER = 6
@@ -28,8 +29,9 @@ _VARIANCE_FLOOR = 1e-7  # as in transformers' feature extractor
 class SpeechEncoder:
     """The output of one transformer layer, counted from 1. Later layers are not run.
 
-    `name` is a model on the Hugging Face hub or a local folder. Each recording is normalised to
-    zero mean and unit variance if the model's preprocessor asks for it, or as `normalize` says.
+    `name` is a model on the Hugging Face hub or a local folder, or one of Microsoft's WavLM files.
+    Each recording is normalised to zero mean and unit variance if the model asks for it, or as
+    `normalize` says. `variance_floor` is added to the variance first, as the model's own code does.
     A frame covers `span` samples at 16 kHz, and one starts every `hop` samples.
     """
 
@@ -41,9 +43,11 @@ class SpeechEncoder:
         normalize: bool | None = None,
         device: str = "cpu",
     ) -> None:
-        self.name = os.path.abspath(name) if os.path.isdir(name) else os.fspath(name)
+        self.name = os.path.abspath(name) if os.path.exists(name) else os.fspath(name)
         self.layer = layer
-        self._model, asks_to_normalize = _load(self.name, layer)
+        is_file = os.path.isfile(name) or (self.name.endswith(".pt") and not os.path.isdir(name))
+        self._model, asks_to_normalize = (_load_file if is_file else _load)(self.name, layer)
+        self.variance_floor = wavlm.VARIANCE_FLOOR if is_file else _VARIANCE_FLOOR
         self.normalize = asks_to_normalize if normalize is None else normalize
         config = self._model.config
         self.width: int = config.hidden_size
@@ -68,7 +72,7 @@ class SpeechEncoder:
             return self.encode(samples)
 
     def encode(self, samples: np.ndarray) -> np.ndarray:
-        """float32 [T, width] from 16 kHz samples. Over a minute is encoded in equal pieces."""
+        """float32 [T, width] from 16 kHz samples. Over a minute is encoded in pieces."""
         if len(samples) < self.span:
             raise DataError(
                 f"has {len(samples)} samples at 16 kHz, and one frame needs {self.span}",
@@ -76,11 +80,14 @@ class SpeechEncoder:
             )
         samples = np.asarray(samples, np.float32)
         if self.normalize:
-            samples = (samples - samples.mean()) / np.sqrt(samples.var() + _VARIANCE_FLOOR)
-        frames = 1 + (len(samples) - self.span) // self.hop
-        step = math.ceil(frames / math.ceil(frames / _MAX_FRAMES)) * self.hop
-        starts = range(0, frames * self.hop, step)
-        return np.concatenate([self._run(samples[at : at + step + self.span - 1]) for at in starts])
+            samples = (samples - samples.mean()) / np.sqrt(samples.var() + self.variance_floor)
+        hop, span = self.hop, self.span
+        return in_pieces(
+            lambda part: self._run(samples[part.start * hop : part.stop * hop + span - 1]),
+            1 + (len(samples) - span) // hop,
+            longest=_MAX_FRAMES,
+            context=_MAX_FRAMES // 30,
+        )
 
     @torch.inference_mode()
     def _run(self, samples: np.ndarray) -> np.ndarray:
@@ -100,7 +107,7 @@ def add_encoder_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--encoder",
         default=DEFAULT_ENCODER,
-        help="a Hugging Face speech encoder, by name or folder (default: %(default)s)",
+        help="WavLM-Large.pt, or a Hugging Face encoder by name or folder (default: %(default)s)",
     )
     parser.add_argument(
         "--layer",
@@ -131,9 +138,17 @@ def _load(name: str, layer: int) -> tuple[Any, bool]:
             f"{name!r} is a {config.model_type} model, which does not encode raw audio",
             fix="Use WavLM, wav2vec 2.0, HuBERT or a model built like them.",
         )
-    if not 1 <= layer <= config.num_hidden_layers:
-        raise ConfigError(
-            f"{name!r} has no layer {layer}", fix=f"Choose from 1 to {config.num_hidden_layers}."
-        )
+    _require_layer(name, layer, config.num_hidden_layers)
     normalize = fetch(transformers.AutoFeatureExtractor).do_normalize
     return fetch(transformers.AutoModel).float(), bool(normalize)
+
+
+def _load_file(path: str, layer: int) -> tuple[Any, bool]:
+    file = wavlm.WavLMFile(path)
+    _require_layer(path, layer, file.config.num_hidden_layers)
+    return file.model(layer), file.normalize
+
+
+def _require_layer(name: str, layer: int, layers: int) -> None:
+    if not 1 <= layer <= layers:
+        raise ConfigError(f"{name!r} has no layer {layer}", fix=f"Choose from 1 to {layers}.")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import os
 from argparse import Namespace
 from typing import Any
@@ -13,6 +12,7 @@ from fairseq.logging import meters
 from fairseq.models.wav2vec.wav2vec import Wav2VecConfig, Wav2VecModel
 
 from ...formats.arrays.tensors import read_torch_file
+from ...pretrained.conv_layers import parse_conv_layers
 from ...problems import DataError, PathLike
 from ...training.checkpoint import known_keys
 
@@ -61,7 +61,7 @@ def _build(state: Any) -> Wav2VecModel:
     if config.vq_type not in ("kmeans", "gumbel") or config.activation not in ("relu", "gelu"):
         raise ValueError(f"its vq_type is {config.vq_type}, its activation {config.activation}")
     # fairseq passes these texts to eval.
-    layers = _layers(ast.parse(config.conv_feature_layers.strip(), mode="eval").body)
+    layers = parse_conv_layers(config.conv_feature_layers)
     config.conv_feature_layers = repr(layers)
     config.conv_aggregator_layers, config.aggregator = "[(1, 1, 1)]", "cnn"  # tokens need neither
     config.project_features, config.infonce = "none", False
@@ -73,15 +73,6 @@ def _build(state: Any) -> Wav2VecModel:
     weights.update({name: state["model"][name] for name in weights if name.startswith(_USED)})
     torch.nn.Module.load_state_dict(model, weights)
     return model
-
-
-def _layers(node: ast.expr) -> list[tuple[int, int, int]]:
-    """Lists of (channels, kernel, stride), which may be added and repeated."""
-    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add):
-        return _layers(node.left) + _layers(node.right)
-    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult):
-        return _layers(node.left) * int(ast.literal_eval(node.right))
-    return [(int(width), int(size), int(step)) for width, size, step in ast.literal_eval(node)]
 
 
 def _codebook(quantiser: Any) -> np.ndarray:
