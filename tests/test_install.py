@@ -9,7 +9,9 @@ import zipfile
 import pytest
 import yaml
 
+import _fairseq_speech_ext_command
 from fairseq_speech_ext.av_hubert.tools.prepare import write_manifests
+from fairseq_speech_ext.cli.main import main
 from tests.support import BIN, CHECKOUT, USER_DIR, logged, run
 
 pytestmark = pytest.mark.integration
@@ -39,6 +41,20 @@ def test_other_packages_dataclasses_keep_pythons_rules():
     )
     last_line = python(script, status=1).splitlines()[-1]
     assert "mutable default" in last_line and "Inner" in last_line
+
+
+@pytest.mark.parametrize("command", ["user-dir", "config-dir"])
+def test_a_path_is_printed_without_importing_torch(command, capsys, monkeypatch):
+    script = (
+        f"import sys, _fairseq_speech_ext_command as command; sys.argv[1:] = [{command!r}]\n"
+        "print(command.main(), 'torch' in sys.modules)"
+    )
+    assert main([command]) == 0
+    assert python(script) == f"{capsys.readouterr().out}0 False\n"
+    monkeypatch.setattr(sys, "argv", ["fairseq-speech", command, "--help"])
+    with pytest.raises(SystemExit, match="0"):
+        _fairseq_speech_ext_command.main()
+    assert f"usage: fairseq-speech {command}" in capsys.readouterr().out
 
 
 def test_importing_and_loading_as_a_user_dir_register_once():
@@ -73,7 +89,7 @@ def test_the_conda_environment_lists_what_the_package_needs():
 def test_a_wheel_trains_from_its_presets_outside_the_checkout(corpus, tmp_path):
     source, venv = tmp_path / "source", tmp_path / "venv"
     shutil.copytree(USER_DIR, source / USER_DIR.name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "setup.py", "README.md", "_fairseq_speech_ext_startup.py"):
+    for name in ("pyproject.toml", "setup.py", "README.md", *CHECKOUT.glob("_fairseq_*.py")):
         shutil.copy(CHECKOUT / name, source)
     run(sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, source)
     wheel = next(tmp_path.glob("*.whl"))
