@@ -225,6 +225,8 @@ def test_what_is_too_long_for_one_read_is_still_streamed_and_read_by_windows(tmp
     late = WavScp(tmp_path / "wav.scp", tmp_path / "segments")
     assert np.array_equal(late.read(0, 16000), np.full(16000, 0.5))
     assert len(late.read(0, 24000)) == 24000
+    window = read_audio(tmp_path / "day.wav", 24000, start=24000 * 90_000, stop=24000 * 90_001)
+    np.testing.assert_allclose(window[200:-200], np.full(23600, 0.5), atol=1e-5)
     with stream_audio(tmp_path / "day.wav", 22050) as stream:
         assert len(stream[0:100_000]) == 100_000
     (tmp_path / "segments").write_text("early day 1 2")

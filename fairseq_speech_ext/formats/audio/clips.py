@@ -6,6 +6,7 @@ import errno
 import functools
 import io
 import logging
+import math
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -26,6 +27,7 @@ from .lossless import open_plain_wav, open_with_libsndfile
 logger = logging.getLogger(__name__)
 
 INT16_SCALE = 32768
+_FILTER_REACH = 128  # samples at the lower rate; beyond about 96, soxr's filter is below rounding
 
 
 class OpenAudio:
@@ -33,7 +35,6 @@ class OpenAudio:
 
     def __init__(self, decoder: Decoder, samples: range, channels: range) -> None:
         self._decoder, self._samples, self._channels = decoder, samples, channels
-        self._resampled: dict[int, np.ndarray] = {}
         self.info = AudioInfo(len(samples), decoder.info.rate, len(channels))
         self.subtype = decoder.subtype
 
@@ -41,17 +42,14 @@ class OpenAudio:
         """Samples [start, stop) at `rate`; a window past the end is cut short.
 
         Channels are averaged and other rates are resampled, which is logged once. Only the window
-        is read, unless the audio has to be resampled.
+        is read, and it equals that part of the whole but for rounding.
         """
         if self.info.channels > 1:
             log_once(f"mixing audio with {self.info.channels} channels down to mono")
         if rate == self.info.rate:
             return mix_down(self._stored(self._samples[start:stop]))
-        if rate not in self._resampled:
-            log_once(f"resampling {self.info.rate} Hz audio to {rate} Hz")
-            require_readable(4 * self.info.samples_at(rate))
-            self._resampled[rate] = soxr.resample(self.read(self.info.rate), self.info.rate, rate)
-        return self._resampled[rate][start:stop].copy()
+        log_once(f"resampling {self.info.rate} Hz audio to {rate} Hz")
+        return self._resampled(rate, range(self.info.samples_at(rate))[start:stop])
 
     def blocks(self) -> Iterator[np.ndarray]:
         """All samples as `Decoder.read` gives them, in bounded memory."""
@@ -64,6 +62,19 @@ class OpenAudio:
         if self._decoder.may_be_cut:
             self._stored(self._samples[-1:])
 
+    def _resampled(self, rate: int, window: range) -> np.ndarray:
+        if not window:
+            return np.zeros(0, np.float32)
+        require_readable(4 * len(window))
+        own = self.info.rate
+        margin = _FILTER_REACH * max(own, rate) // rate
+        # The piece starts at an instant where both rates have a sample, as the whole does.
+        period = own // math.gcd(own, rate)
+        first = max(0, window.start * own // rate - margin) // period * period
+        piece = self._stored(self._samples[first : window.stop * own // rate + margin])
+        skipped = window.start - first * rate // own
+        return soxr.resample(mix_down(piece), own, rate)[skipped : skipped + len(window)]
+
     def _stored(self, window: range) -> np.ndarray:
         if not window:
             return np.zeros((0, 1), np.float32)
@@ -72,7 +83,7 @@ class OpenAudio:
             raise DataError(
                 f"needs {len(window) / rate / 3600:.1f} hours of audio in one read, and the limit "
                 f"is {limits.MAX_READ_SECONDS // 3600}",
-                fix="Cut it into shorter pieces, or store it at the task's rate and read segments.",
+                fix="Cut it into shorter pieces, or read segments of it.",
             )
         require_readable(4 * len(window) * channels)
         block = self._decoder.read(window.start, window.stop)
@@ -138,16 +149,26 @@ def read_audio(path: PathLike, rate: int, *, start: int = 0, stop: int | None = 
 
 def mix_down(block: np.ndarray) -> np.ndarray:
     """Finite float32 [T] from what `Decoder.read` gives. Integers scale as in libsndfile."""
-    mono = block.shape[1] == 1
     if block.dtype.kind == "i":
-        samples = np.multiply(block, np.float32(2.0 ** (1 - 8 * block.itemsize)), dtype=np.float32)
-        return samples[:, 0] if mono else samples.mean(axis=1)
+        samples = _channel_mean(block)
+        samples *= np.float32(2.0 ** (1 - 8 * block.itemsize))
+        return samples
     with np.errstate(over="ignore", invalid="ignore"):
-        samples = block[:, 0].astype(np.float32) if mono else block.astype(np.float32).mean(axis=1)
+        samples = _channel_mean(block)
     if not np.abs(samples).max(initial=0) <= limits.MAX_AMPLITUDE:
         problem = f"holds NaN or infinite samples, or some beyond {limits.MAX_AMPLITUDE:g}"
         raise DataError(problem, fix=REPLACE)
     return samples
+
+
+def _channel_mean(block: np.ndarray) -> np.ndarray:
+    """A channel at a time: `mean` is very slow along so short an axis."""
+    total = block[:, 0].astype(np.float32)
+    for channel in block.T[1:]:
+        total += channel.astype(np.float32)
+    if block.shape[1] > 1:
+        total /= block.shape[1]
+    return total
 
 
 def write_wav(path: PathLike, samples: np.ndarray, rate: int) -> None:

@@ -1,6 +1,9 @@
 import numpy as np
 import pytest
 import soundfile
+import soxr
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy.io import wavfile
 
 from fairseq_speech_ext import DataError
@@ -9,6 +12,8 @@ from fairseq_speech_ext.formats.kaldi.wav_scp import WavScp
 from tests.support import shared
 
 TONE = 0.5 * np.sin(2 * np.pi * 440 * np.arange(4000) / 16000)
+NOISE = np.random.default_rng(0).uniform(-1, 1, 30000).astype(np.float32)
+RATES = st.sampled_from([8000, 11025, 16000, 22050, 24000, 44100, 48000, 96000])
 
 
 @pytest.mark.parametrize(
@@ -19,14 +24,25 @@ def test_every_encoding_has_the_same_scale(tmp_path, name):
     np.testing.assert_allclose(read_audio(tmp_path / name, 16000), TONE, atol=0.02)
 
 
-@pytest.mark.parametrize("rate", [16000, 22050, 8000])
-def test_a_window_is_a_slice_of_the_whole(tmp_path, rate):
-    soundfile.write(tmp_path / "a.wav", TONE[:3999], 16000)
-    whole = read_audio(tmp_path / "a.wav", rate)
-    assert len(whole) == audio_info(tmp_path / "a.wav").samples_at(rate)
-    for start, stop in [(0, 10), (700, 900), (1500, 9000), (9000, None)]:
-        window = read_audio(tmp_path / "a.wav", rate, start=start, stop=stop)
-        np.testing.assert_array_equal(window, whole[start:stop])
+@given(RATES, RATES, st.integers(1, 30000), st.floats(0, 1.1), st.none() | st.integers(0, 9000))
+def test_a_window_is_a_slice_of_the_whole(tmp_path_factory, own, rate, length, place, count):
+    path = tmp_path_factory.getbasetemp() / "window.wav"
+    wavfile.write(path, own, NOISE[:length])
+    whole = NOISE[:length] if own == rate else soxr.resample(NOISE[:length], own, rate)
+    assert len(whole) == audio_info(path).samples_at(rate)
+    np.testing.assert_array_equal(read_audio(path, rate), whole)
+    start = int(place * len(whole))
+    stop = None if count is None else start + count
+    window = read_audio(path, rate, start=start, stop=stop)
+    np.testing.assert_allclose(window, whole[start:stop], atol=2e-6 * (own != rate), rtol=0)
+
+
+def test_a_window_is_resampled_without_reading_the_rest(tmp_path):
+    damaged = NOISE.copy()
+    damaged[:9000] = damaged[21000:] = np.nan
+    wavfile.write(tmp_path / "a.wav", 44100, damaged)
+    window = read_audio(tmp_path / "a.wav", 24000, start=5400, stop=11000)
+    np.testing.assert_allclose(window, soxr.resample(NOISE, 44100, 24000)[5400:11000], atol=2e-6)
 
 
 @pytest.mark.filterwarnings("ignore::scipy.io.wavfile.WavFileWarning")

@@ -56,7 +56,8 @@ def test_one_signal_in_any_format_gives_one_result(tmp_path, kind, seed):
     (tmp_path / "wav.scp").write_text(f"a {path}\nb cat {path} |")
     entries = WavScp(tmp_path / "wav.scp", allow_pipes=True)
     for position in range(2):
-        np.testing.assert_array_equal(entries.read(position, 16000, 900, 7000), whole[900:7000])
+        window = entries.read(position, 16000, 900, 7000)
+        np.testing.assert_allclose(window, whole[900:7000], atol=1e-6 * (own_rate != 16000), rtol=0)
     with stream_audio(path, 16000) as stream:
         np.testing.assert_allclose(stream[0:99999], whole, atol=1e-6)
 
