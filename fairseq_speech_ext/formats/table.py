@@ -6,6 +6,7 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 
 from ..problems import DataError, PathLike
 from .atomic import write_lines
@@ -87,6 +88,7 @@ def unquote(field: str) -> str:
     return text
 
 
+@lru_cache(maxsize=1 << 12)  # a column of a million lengths or speakers has few distinct ones
 def whole_number(field: str) -> int | None:
     """Also as pandas and NumPy write it, 75.0 or 7.5e+01. 1.000 is none: it may mean a thousand."""
     if field.isdecimal() and len(field) <= 15:

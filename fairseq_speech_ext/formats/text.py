@@ -8,6 +8,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from functools import partial
+from itertools import chain
 
 import numpy as np
 import webencodings
@@ -46,8 +47,7 @@ class TextFile:
         return line.decode(self._encoding).rstrip("\r\n").lstrip(_BOM)
 
     def __iter__(self) -> Iterator[str]:
-        for block in self.blocks():
-            yield from split_lines(block)
+        return chain.from_iterable(map(split_lines, self.blocks()))
 
     def numbered(self) -> Iterator[tuple[int, str]]:
         """The lines that are not blank, each with its line number (from 1)."""

@@ -101,20 +101,27 @@ def test_damage_gives_a_data_error_which_a_collector_gets_too(path, parse, edits
     assert all(str(path) in message for message in raised) and (edits or not raised)
 
 
-WORDS = st.text("aé語/:.7", min_size=1, max_size=6)
+WORDS = st.text("aéè語/:.7\1", min_size=1, max_size=6)
+TIDY_WORDS = st.text("ab7", min_size=1, max_size=6)
 SPACES = st.text(" \t\xa0\u3000", min_size=1, max_size=2)
 
 
-@given(st.dictionaries(WORDS, st.tuples(SPACES, WORDS, SPACES, WORDS), min_size=1), SPACES)
-def test_a_kaldi_table_is_split_as_python_would_in_blocks_of_any_size(path, rows, margin):
+@given(
+    st.dictionaries(WORDS, st.tuples(SPACES, WORDS, SPACES, WORDS), min_size=1)
+    | st.dictionaries(TIDY_WORDS, st.tuples(st.just(" /data/"), TIDY_WORDS), min_size=1),
+    st.just("") | SPACES,
+    st.sampled_from(["\n", "\n\n", "\r\n"]),
+    st.sampled_from([23, 999]),
+)
+def test_a_kaldi_table_is_split_as_python_would_in_any_blocks(path, rows, margin, end, size):
     lines = [f"{margin}{key}{''.join(rest)}{margin}" for key, rest in rows.items()]
-    path.write_text("\n\n".join(lines), "utf-8")
+    path.write_bytes(end.join(lines).encode())
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(text, "_BLOCK_BYTES", 23)
-        patch.setattr("fairseq_speech_ext.formats.kaldi.table._KEYS_AT_ONCE", 2)
+        patch.setattr(text, "_BLOCK_BYTES", size)
         read = KaldiTable(path)
     found = [[read.key(row), read.value(row)] for row in range(len(read))]
     assert found == [line.strip().split(None, 1) for line in lines]
+    assert list(read.values()) == [value for _, value in found]
 
 
 @pytest.mark.parametrize("size", range(1, 9))

@@ -44,6 +44,8 @@ class Location(NamedTuple):
 class Scp(KaldiTable):
     """Relative paths start at `base`, by default the working directory; commands run there too."""
 
+    _marks = b"-|"
+
     def __init__(
         self,
         path: PathLike,
@@ -83,8 +85,8 @@ class Scp(KaldiTable):
             problem = f"{value[:_SHOWN]!r} cannot be read ({error.strerror or error})"
             raise self.error(position, problem, fix) from error
 
-    def _parse(self, fields: list[str]) -> tuple[bytes, str]:
-        key, value = KaldiTable._parse(self, fields)
+    def _check(self, key: str, value: str) -> None:
+        super()._check(key, value)
         if value == "-" or value[0] == "|":
             problem = "is standard input or an output pipe"
             fix = "Name a file, or a command that ends with '|'."
@@ -92,8 +94,8 @@ class Scp(KaldiTable):
             problem = "is a shell command"
             fix = "If you trust this file, set allow_pipes (--allow-pipes)."
         else:
-            return key, value
-        raise DataError(f"{value[:_SHOWN]!r} {problem}", item=fields[0], fix=fix)
+            return
+        raise DataError(f"{value[:_SHOWN]!r} {problem}", item=key, fix=fix)
 
 
 def parse_location(value: str, base: str) -> Location:

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import os
-from array import array
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import compress
 
 import numpy as np
 
 from ...problems import STRICT, DataError, PathLike, Problems
 from ..atomic import write_lines
+from ..column import TextColumn, fixed_width
 from ..limits import MAX_KEY_BYTES
 from ..table import whole_number
-from ..text import TextFile, composed
+from ..text import TextFile, composed, split_lines
 
-_KEYS_AT_ONCE = 10_000  # as Python objects, on their way into the column
+_SPACE, _LF = b" \n"
 
 
 class KaldiTable:
@@ -23,30 +24,17 @@ class KaldiTable:
     It holds a few arrays and no open file, so workers share it and it pickles cheaply.
     """
 
+    _marks = b""
+    """`_check` also sees each row whose value starts or ends with one of these."""
+
     def __init__(self, path: PathLike, problems: Problems = STRICT) -> None:
         self.path, self.problems = os.path.abspath(path), problems
-        self._values = bytearray()  # each ends with LF
-        columns, keys, lines, starts = [], [], array("I"), array("q")
-        for number, line in enumerate(TextFile(path), 1):
-            if not (fields := line.split(None, 1)):
-                continue
-            try:
-                key, value = self._parse(fields)
-            except DataError as error:
-                problems.reject(error.at(self.path, number))
-                continue
-            keys.append(key)
-            lines.append(number)
-            starts.append(len(self._values))
-            self._values += f"{value}\n".encode()
-            if len(keys) == _KEYS_AT_ONCE:
-                columns.append(np.array(keys))
-                keys.clear()
-        if not lines:
+        self._values = TextColumn()  # one for each line, even a blank or a bad one
+        blocks = list(map(self._add_block, TextFile(path).blocks()))
+        if not any(len(keys) for keys, _ in blocks):
             problem = "is empty or has no usable line"
             raise DataError(problem, path=self.path, fix="List at least one utterance.")
-        self.keys = np.concatenate([*columns, np.array(keys, "S")])
-        self.lines, self._starts = np.asarray(lines), np.asarray(starts)
+        self.keys, self.lines = map(np.concatenate, zip(*blocks))
         self._refuse_repeats()
 
     def __len__(self) -> int:
@@ -56,12 +44,18 @@ class KaldiTable:
         return self.keys[position].decode()
 
     def value(self, position: int) -> str:
-        start = self._starts[position]
-        return self._values[start : self._values.index(b"\n", start)].decode()
+        return self._values[self.lines.item(position) - 1]
+
+    def values(self) -> Iterator[str]:
+        """Of all rows in turn, and much faster than `value`."""
+        is_row = np.zeros(len(self._values), bool)
+        is_row[self.lines - 1] = True
+        return compress(self._values, is_row.tobytes())
 
     def find(self, keys: np.ndarray) -> np.ndarray:
         """The position of each of another table's `keys`, or -1."""
         if np.array_equal(keys, self.keys):
+            self.keys = keys  # tables of the same utterances need only one copy
             return np.arange(len(self))
         positions = _positions(keys, self.keys)
         others = [n for n in np.flatnonzero(positions < 0) if not keys[n].isascii()]
@@ -95,18 +89,37 @@ class KaldiTable:
             raise DataError("has no usable line", path=self.path)
         if not good.all():
             self.keys, self.lines = self.keys[good], self.lines[good]
-            self._starts = self._starts[good]
 
-    def _parse(self, fields: list[str]) -> tuple[bytes, str]:
-        if len(fields) < 2:
-            problem, fix = f"found only {fields[0][:80]!r}", "Separate the two with a space."
-        elif len(key := fields[0].encode()) > MAX_KEY_BYTES:
+    def _add_block(self, block: str) -> tuple[np.ndarray, np.ndarray]:
+        """Keep the values of some lines, and return the keys and line numbers of the good ones."""
+        raw, starts, gaps, ends = _split(block)
+        first, value_starts = len(self._values), np.minimum(gaps + 1, ends)
+        self._values.extend(raw, value_starts, ends)
+        good, suspect = starts < ends, (gaps == ends) | (gaps - starts > MAX_KEY_BYTES)
+        for mark in self._marks:
+            suspect |= (raw[value_starts] == mark) | (raw[ends - 1] == mark)
+        for row in np.flatnonzero(good & suspect).tolist():
+            try:
+                key = raw[starts[row] : gaps[row]].tobytes().decode()
+                self._check(key, self._values[first + row])
+            except DataError as error:
+                self.problems.reject(error.at(self.path, first + row + 1))
+                good[row] = False
+        lines = (np.flatnonzero(good) + first + 1).astype(np.uint32)
+        return fixed_width(raw, starts[good], gaps[good]), lines
+
+    def _check(self, key: str, value: str) -> None:
+        if not value:
+            problem, fix = f"found only {key[:80]!r}", "Separate the two with a space."
+        elif len(key.encode()) > MAX_KEY_BYTES:
             problem, fix = f"found a key of more than {MAX_KEY_BYTES} bytes", "Shorten the key."
         else:
-            return key, fields[1].rstrip()
+            return
         raise DataError(f"{problem}, expected a key and a value", fix=fix)
 
     def _refuse_repeats(self) -> None:
+        if (self.keys[1:] > self.keys[:-1]).all():  # Kaldi's own order
+            return
         order = np.argsort(self.keys, kind="stable")
         ordered, good = self.keys[order], np.ones(len(self), bool)
         for slot in np.flatnonzero(ordered[1:] == ordered[:-1]).tolist():
@@ -115,6 +128,29 @@ class KaldiTable:
             self.problems.reject(self.error(second, problem, "Keep one of the lines."))
             good[second] = False
         self.keep(good)
+
+
+def _split(block: str) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The block's bytes, and where each line starts, its key ends, and the line ends.
+
+    Lines are first tidied if they need it, so that only one space stands between key and value.
+    """
+    raw, blanks = _blanks(block.removesuffix("\n"))
+    kinds = raw[blanks]
+    is_single = np.diff(blanks, prepend=-1) > 1
+    if not (block.isascii() and (is_single & ((kinds == _SPACE) | (kinds == _LF))).all()):
+        lines = (" ".join(line.strip().split(None, 1)) for line in split_lines(block))
+        raw, blanks = _blanks("\n".join(lines))
+        blanks = blanks[np.isin(raw[blanks], (_SPACE, _LF))]
+    last = np.flatnonzero(raw[blanks] == _LF)  # of each line's blanks
+    ends = blanks[last]
+    return raw, np.append(0, ends[:-1] + 1), blanks[np.append(0, last[:-1] + 1)], ends
+
+
+def _blanks(lines: str) -> tuple[np.ndarray, np.ndarray]:
+    """The bytes with a final LF, and where the spaces and control characters are."""
+    raw = np.frombuffer(f"{lines}\n".encode(), np.uint8)
+    return raw, np.flatnonzero(raw <= _SPACE)
 
 
 def _positions(keys: np.ndarray, among: np.ndarray) -> np.ndarray:
@@ -129,14 +165,11 @@ def _composed(keys: np.ndarray) -> np.ndarray:
 
 def read_counts(table: KaldiTable) -> np.ndarray:
     """The values of a table such as `utt2num_frames`; -1 for one that was reported."""
-    counts = np.full(len(table), -1)
-    for position in range(len(table)):
-        value = table.value(position)
-        if (count := whole_number(value)) is not None and count >= 0:
-            counts[position] = count
-        else:
-            problem = f"found {value[:80]!r}, expected a whole number"
-            table.problems.reject(table.error(position, problem, "Correct the line."))
+    numbers = map(whole_number, table.values())
+    counts = np.fromiter((-1 if n is None or n < 0 else n for n in numbers), np.int64, len(table))
+    for position in np.flatnonzero(counts < 0).tolist():
+        problem = f"found {table.value(position)[:80]!r}, expected a whole number"
+        table.problems.reject(table.error(position, problem, "Correct the line."))
     return counts
 
 

@@ -53,20 +53,20 @@ class ClipList:
         texts: Iterable[str] | None = None,
     ) -> None:
         self.path, self._working = path, launch_directory()
-        self._names = bytearray()
+        self._names = names = bytearray()
+        limit = num_domains or _MAX_SPEAKERS
         lines, speakers, ends = array("q"), array("q"), array("q", [0])
         for number, line in enumerate(TextFile(path) if texts is None else texts, 1):
-            if not line.strip().strip(_EMPTY_CELLS):
-                continue
             try:
-                name, speaker = _parse_clip(line, num_domains or _MAX_SPEAKERS)
+                name, speaker = _parse_clip(line, limit)
             except DataError as error:
-                problems.reject(error.at(path, number))
+                if line.strip().strip(_EMPTY_CELLS):
+                    problems.reject(error.at(path, number))
                 continue
-            self._names += name.encode()
+            names += name.encode()
             lines.append(number)
             speakers.append(speaker)
-            ends.append(len(self._names))
+            ends.append(len(names))
         self.lines, self.speakers, self._ends = map(np.array, (lines, speakers, ends))
         if not len(self):
             raise DataError("lists no clips", path=path, fix="Add lines of the form path|speaker.")
@@ -100,9 +100,9 @@ class ClipList:
 
 
 def _parse_clip(line: str, limit: int) -> tuple[str, int]:
-    parts = line.rstrip(_EMPTY_CELLS).rpartition("|")
-    name, _, field = map(unquote if '"' in line else str.strip, parts)
-    speaker = whole_number(field)
+    name, _, field = line.rstrip(_EMPTY_CELLS).rpartition("|")
+    tidy = unquote if '"' in line else str.strip
+    name, speaker = tidy(name), whole_number(tidy(field))
     if not name or speaker is None:
         fix = "End each line with a bar and the speaker's number, counted from 0."
         raise DataError(f"found {line[-120:]!r}, expected path|speaker", fix=fix)

@@ -87,9 +87,10 @@ class AudioMelSCPDataset(ScpDataset):
                 self.problems.note(f"{table.path} has {unused} keys that {self.mels.path} lacks")
         self.index = self.source.index
         lengths, self.prompts.width = self.index["lengths"], int(self.index["prompt_width"][0])
-        self._table_rows = np.column_stack(rows)  # of tokens, prompt and audio, for each mel
+        # Of tokens, prompt and audio, for each mel.
+        self._table_rows = np.column_stack([each.astype(np.int32) for each in rows])
         kept = self._select(lengths, (lengths < 0) | (self._table_rows < 0).any(axis=1))
-        self.utterances, self.sizes = self.mels.keys[kept], lengths[kept]
+        self._keys, self.sizes = self.mels.keys, lengths[kept]
 
     def seconds(self, batch: Batch) -> float:
         return self.padding(batch)[0] * self.config.hop_size / self.sampling_rate

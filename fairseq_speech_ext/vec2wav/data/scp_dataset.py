@@ -21,7 +21,8 @@ from .features import FeatureScp, TokenScp
 class ScpDataset(SpeechDataset):
     """Tokens and prompts, in the order of `utterances`, and batches within `batch_frames`."""
 
-    utterances: np.ndarray
+    _keys: np.ndarray
+    """Of all rows."""
 
     def __init__(
         self,
@@ -38,8 +39,12 @@ class ScpDataset(SpeechDataset):
         self.tokens = self._open_tokens(codebook)
         self.prompts = FeatureScp(config, "prompt_scp", split, problems=self.problems)
 
+    @property
+    def utterances(self) -> np.ndarray:
+        return self._keys[self.rows]
+
     def utt_id(self, index: int) -> str:
-        return self.utterances[index].decode()
+        return self._keys[self.rows[index]].decode()
 
     def ordered_indices(self) -> np.ndarray:
         if self.shuffle:
@@ -118,7 +123,7 @@ class MelSCPDataset(ScpDataset):
         )
         bad = {"bad": (self._prompt_rows < 0) | (lengths < 0)}
         kept = self.keep_rows(self.tokens.path, len(lengths), bad, "Correct the entries.")
-        self.utterances, self.sizes = self.tokens.keys[kept], lengths[kept]
+        self._keys, self.sizes = self.tokens.keys, lengths[kept]
 
     def load_item(self, index: int) -> dict[str, Any]:
         row = self.rows[index]
