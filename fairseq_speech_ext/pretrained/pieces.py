@@ -3,14 +3,30 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 import torch
+from tqdm import tqdm
+
+Run = Callable[[slice], Any]
 
 
-def in_pieces(
-    run: Callable[[slice], torch.Tensor | np.ndarray],
+def in_pieces(run: Run, frames: int, *, scale: int = 1, **lengths: int) -> np.ndarray:
+    """All the blocks of `stream_pieces` as one array."""
+    joined, filled = None, 0
+    for block in stream_pieces(run, frames, scale=scale, **lengths):
+        if joined is None:
+            joined = np.empty((frames * scale, *block.shape[1:]), block.dtype)
+        joined[filled : filled + len(block)] = block
+        filled += len(block)
+    assert joined is not None
+    return joined
+
+
+def stream_pieces(
+    run: Run,
     frames: int,
     *,
     longest: int,
@@ -18,15 +34,17 @@ def in_pieces(
     fade: int = 0,
     scale: int = 1,
     multiple: int = 1,
-) -> np.ndarray:
-    """What `run` gives for all `frames`, on the CPU, with time as the first axis.
+    whole: int = 0,
+) -> Iterator[np.ndarray]:
+    """What `run` gives for all `frames`, in consecutive blocks, with time as the first axis.
 
-        audio = in_pieces(lambda part: vocoder(mel[part]), len(mel),
-                          longest=1500, context=50, fade=2, scale=300)
+        blocks = stream_pieces(lambda part: vocoder(mel[part]), len(mel),
+                               longest=1500, context=50, fade=2, scale=300)
 
-    `run` gets a slice of the frames and returns `scale` rows for each. Up to `longest` frames are
-    done whole. More are cut into pieces of about equal length, which start on multiples of
-    `multiple` and overlap. All these lengths count frames.
+    `run` gets a slice of the frames and returns an array or a tensor with `scale` rows for each.
+    Up to `longest` frames, or `whole` if that is more, are done whole. More are cut into pieces of
+    about equal length, which start on multiples of `multiple` and overlap. All these lengths count
+    frames.
 
         one piece  ... kept kept | fade out | context |
         the next       | context | fade in  | kept kept ...
@@ -45,21 +63,20 @@ def in_pieces(
             raise ValueError(f"{stop - start} frames gave {len(piece)} rows, not {scale} for each")
         return piece
 
-    if frames <= longest:
-        return rows(0, frames)
+    if frames <= max(longest, whole):
+        yield rows(0, frames)
+        return
     units = math.ceil((frames - overlap) / multiple)
     count = math.ceil(units / ((longest - overlap) // multiple))
     step = math.ceil(units / count) * multiple
 
-    first = rows(0, step + overlap)
-    joined = np.empty((frames * scale, *first.shape[1:]), first.dtype)
-    joined[: len(first)] = first
     rising = np.sin(np.linspace(0, np.pi / 2, fade * scale + 2)[1:-1]) ** 2
-    rising = rising.reshape(len(rising), *[1] * (first.ndim - 1))
-    for start in range(step, frames - overlap, step):
-        piece = rows(start, min(start + step + overlap, frames))[context * scale :]
-        place = joined[(start + context) * scale :][: len(piece)]
-        faded = len(rising)
-        place[:faded] = place[:faded] + rising * (piece[:faded] - place[:faded])
-        place[faded:] = piece[faded:]
-    return joined
+    fading, starts = None, range(0, frames - overlap, step)
+    for start in tqdm(starts, unit="piece", leave=False, delay=2, disable=None):
+        piece = rows(start, min(start + step + overlap, frames))
+        if fading is not None:
+            piece = piece[context * scale :].copy()
+            piece[: len(rising)] = fading + (rising * (piece[: len(rising)] - fading).T).T
+        end = len(piece) if start == starts[-1] else len(piece) - (context + fade) * scale
+        fading = piece[end : end + len(rising)].copy()
+        yield piece[:end]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from fairseq_speech_ext.pretrained.pieces import in_pieces
+from fairseq_speech_ext.pretrained.pieces import in_pieces, stream_pieces
 
 
 def test_a_network_that_sees_no_further_than_the_context_gives_what_one_run_gives():
@@ -33,6 +33,19 @@ def test_pieces_that_disagree_are_joined_without_a_step():
 
     joined = in_pieces(run, 100, longest=40, context=3, fade=2, scale=100)
     assert joined.max() == 1 and np.abs(np.diff(joined)).max() < 0.01
+
+
+def test_a_stream_runs_one_piece_for_each_block_and_leaves_its_input_alone():
+    rows, parts = np.arange(100.0), []
+
+    def run(part):
+        parts.append(part)
+        return rows[part]
+
+    lengths = {"longest": 30, "context": 2, "fade": 3}
+    assert [len(parts) for _ in stream_pieces(run, 100, **lengths)] == [1, 2, 3, 4, 5]
+    assert [len(block) for block in stream_pieces(run, 100, whole=100, **lengths)] == [100]
+    assert rows.tolist() == list(range(100))
 
 
 def test_a_wrong_scale_and_an_overlap_as_long_as_a_piece_are_refused():

@@ -8,7 +8,7 @@ import io
 import logging
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import BinaryIO
 
@@ -173,10 +173,21 @@ def _channel_mean(block: np.ndarray) -> np.ndarray:
 
 def write_wav(path: PathLike, samples: np.ndarray, rate: int) -> None:
     """Write floats in [-1, 1] as 16-bit PCM, whole or not at all."""
-    pcm = np.clip(np.rint(samples * INT16_SCALE), -INT16_SCALE, INT16_SCALE - 1).astype(np.int16)
     content = io.BytesIO()  # on a file, soundfile would wait for the disk once more
-    soundfile.write(content, pcm, rate, format="WAV")
+    soundfile.write(content, _as_int16(samples), rate, format="WAV")
     write_bytes(path, content.getvalue())
+
+
+def write_wav_blocks(path: PathLike, blocks: Iterable[np.ndarray], rate: int) -> int:
+    """As `write_wav`, holding one block at a time. Returns the number of samples."""
+    with open_wav(path, rate, 1, "PCM_16") as wav:
+        for block in blocks:
+            wav.write(_as_int16(block))
+        return wav.frames
+
+
+def _as_int16(samples: np.ndarray) -> np.ndarray:
+    return np.clip(np.rint(samples * INT16_SCALE), -INT16_SCALE, INT16_SCALE - 1).astype(np.int16)
 
 
 @contextmanager
