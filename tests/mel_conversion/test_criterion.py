@@ -109,11 +109,11 @@ def test_loudness_is_free_within_the_bias(plain, monkeypatch, log_gain, cost):
 def test_the_two_sides_want_opposite_verdicts(data):
     task, model, losses = build(data)
     task.epoch, batch = 50, make_batch([0, 1], [2, 1])  # the second row keeps its speaker
-    judge = model.discriminator
+    discriminator = model.discriminator
 
     def satisfied(realness, speaker):
-        judge.dis.main[9].bias.data = torch.tensor(realness)
-        judge.cls.main[9].bias.data = 30 * torch.eye(3)[speaker]
+        discriminator.dis.main[9].bias.data = torch.tensor(realness)
+        discriminator.cls.main[9].bias.data = 30 * torch.eye(3)[speaker]
         terms = generator_terms(model, losses, batch) | discriminator_terms(model, losses, batch)
         verdicts = "real", "fake", "origin", "adversarial", "classifier"
         return {name for name in verdicts if terms[name] < 1e-3}

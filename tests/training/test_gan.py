@@ -61,9 +61,11 @@ def plain_torch(updates, generator_rates=None, beta1=None, clip=math.inf):
         model = nn.ModuleDict({"generator": nn.Linear(2, 2)})
         layers = nn.Linear(2, 8), nn.Tanh(), nn.Identity(), nn.Linear(8, 1)
         model["discriminator"] = nn.Sequential(*layers)
-    forger, judge = model.values()
-    forging = torch.optim.AdamW(forger.parameters(), 0.01, (0.5, 0.9), weight_decay=0.1)
-    judging = torch.optim.AdamW(judge.parameters(), 0.02, (0.8, 0.99), weight_decay=0.1)
+    generator, discriminator = model.values()
+    generator_adam = torch.optim.AdamW(generator.parameters(), 0.01, (0.5, 0.9), weight_decay=0.1)
+    discriminator_adam = torch.optim.AdamW(
+        discriminator.parameters(), 0.02, (0.8, 0.99), weight_decay=0.1
+    )
 
     def descend(optimizer, loss):
         optimizer.zero_grad()
@@ -76,12 +78,13 @@ def plain_torch(updates, generator_rates=None, beta1=None, clip=math.inf):
         noise, real = torch.tensor([draw.normal(size=(2, 2)).tolist() for draw in draws]).unbind(1)
         real = real + torch.tensor([1.0, 2.0])
         if generator_rates:
-            forging.param_groups[0]["lr"] = generator_rates[update]
+            generator_adam.param_groups[0]["lr"] = generator_rates[update]
         if beta1:
-            judging.param_groups[0]["betas"] = (beta1[update], 0.99)
-        fake = forger(noise)
-        descend(judging, ((judge(real) - 1) ** 2 + judge(fake.detach()) ** 2).mean())
-        descend(forging, ((judge(fake) - 1) ** 2).mean())
+            discriminator_adam.param_groups[0]["betas"] = (beta1[update], 0.99)
+        fake = generator(noise)
+        loss = (discriminator(real) - 1) ** 2 + discriminator(fake.detach()) ** 2
+        descend(discriminator_adam, loss.mean())
+        descend(generator_adam, ((discriminator(fake) - 1) ** 2).mean())
     return dict(model.state_dict())
 
 
@@ -92,7 +95,8 @@ def assert_weights(folder, expected, tolerance=1e-5):
 def test_plain_flags_train_as_a_hand_written_loop_does(tmp_path):
     output = run("fairseq-train", *flags(tmp_path, "--cpu", "--max-update", 5))
     assert_weights(tmp_path, plain_torch(5))
-    for key in ("loss_judge", "loss_forge", "gnorm_forge", "valid_loss", "valid_judge"):
+    keys = "loss_discriminator loss_generator gnorm_generator valid_loss valid_discriminator"
+    for key in keys.split():
         assert len(logged(output, key)) == 5
     assert set(logged(output, "lr_discriminator")) == {0.02}
 
@@ -179,7 +183,7 @@ def test_an_overflow_in_a_later_phase_skips_that_phase_alone(tmp_path, precision
 
 def test_infinite_gradients_stop_a_float32_run_and_name_the_phase(tmp_path):
     output = train(tmp_path, "--max-update", 3, "--spike-at", 1, status=1)
-    assert "Nan/Inf in the phase forge" in output
+    assert "Nan/Inf in the phase generator" in output
 
 
 def test_the_usual_flags_of_adam_keep_an_optimiser_for_each_network(tmp_path):

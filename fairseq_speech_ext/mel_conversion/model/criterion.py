@@ -59,37 +59,44 @@ class StarGANv2VCCriterion(GanCriterion):
         return _PHASES
 
     def phase_loss(self, model: Any, sample: Batch, phase: Phase, update_num: int) -> Losses:
-        judging = phase.networks == ("discriminator",)
-        losses = self.discriminator_loss if judging else self.generator_loss
+        trains_discriminator = phase.networks == ("discriminator",)
+        losses = self.discriminator_loss if trains_discriminator else self.generator_loss
         return losses(model, sample["net_input"], by_reference=phase.name.endswith("reference"))
 
     def validation_loss(self, model: Any, sample: Batch) -> Losses:
-        loss, terms = self.generator_loss(model, sample["net_input"], by_reference=True)
-        _, judged = self.discriminator_loss(model, sample["net_input"], by_reference=True)
-        return loss, {**terms, **judged}
+        batch = sample["net_input"]
+        loss, terms = self.generator_loss(model, batch, by_reference=True)
+        _, discriminator_terms = self.discriminator_loss(model, batch, by_reference=True)
+        return loss, {**terms, **discriminator_terms}
 
     def discriminator_loss(self, model: Any, batch: Batch, *, by_reference: bool) -> Losses:
-        cfg, judge = self.cfg, model.discriminator
+        cfg, discriminator = self.cfg, model.discriminator
         real, source, target = batch["mel"], batch["label"], batch["ref_label"]
         with torch.no_grad():
             style = _style(model, batch, by_reference, second=False)
             fake = model.generator(real, style, model.pitch_feature(real))
         penalised = model.training and cfg.lambda_reg > 0
         real = real.detach().requires_grad_(penalised)
-        on_real, on_fake = judge(real, source), judge(fake, target)
-        terms = {"real": (1, F.softplus(-on_real).mean()), "fake": (1, F.softplus(on_fake).mean())}
+        real_logits, fake_logits = discriminator(real, source), discriminator(fake, target)
+        terms = {
+            "real": (1, F.softplus(-real_logits).mean()),
+            "fake": (1, F.softplus(fake_logits).mean()),
+        }
         if penalised:
-            (slope,) = torch.autograd.grad(on_real.sum(), real, create_graph=True)
-            terms["r1"] = cfg.lambda_reg, slope.float().square().sum() / (2 * len(real))
-        origin = judge.cls(fake) if self._classifies else None
-        if origin is not None:
-            terms["origin"] = cfg.lambda_d_adv_cls, _cross_entropy(origin, source, source != target)
+            (gradient,) = torch.autograd.grad(real_logits.sum(), real, create_graph=True)
+            terms["r1"] = cfg.lambda_reg, gradient.float().square().sum() / (2 * len(real))
+        source_logits = discriminator.cls(fake) if self._classifies else None
+        if source_logits is not None:
+            classification = _cross_entropy(source_logits, source, source != target)
+            terms["origin"] = cfg.lambda_d_adv_cls, classification
         if model.training and cfg.lambda_con_reg and self.task.epoch >= cfg.con_reg_epoch:
-            drift = _smooth_l1(on_real, judge(augment(real.detach()), source))
-            drift = drift + _smooth_l1(on_fake, judge(augment(fake), target))
-            if origin is not None:
-                drift = drift + _smooth_l1(origin, judge.cls(augment(fake)))
-            terms["consistency"] = cfg.lambda_con_reg, drift
+            changes = [
+                _smooth_l1(real_logits, discriminator(augment(real.detach()), source)),
+                _smooth_l1(fake_logits, discriminator(augment(fake), target)),
+            ]
+            if source_logits is not None:
+                changes.append(_smooth_l1(source_logits, discriminator.cls(augment(fake))))
+            terms["consistency"] = cfg.lambda_con_reg, sum(changes[1:], changes[0])
         return _weighted(terms)
 
     def generator_loss(self, model: Any, batch: Batch, *, by_reference: bool) -> Losses:
@@ -122,15 +129,15 @@ class StarGANv2VCCriterion(GanCriterion):
                 original = f0.contour(real_pitch)
                 terms["pitch"] = cfg.lambda_f0, _l1(_relative(contour), _relative(original))
             if by_reference and cfg.lambda_f0_sty and not self._classifies:
-                wanted = f0.contour(f0(batch["ref_mel"]))
-                terms["pitch_style"] = cfg.lambda_f0_sty, _l1(contour.mean(1), wanted.mean(1))
+                reference = f0.contour(f0(batch["ref_mel"]))
+                terms["pitch_style"] = cfg.lambda_f0_sty, _l1(contour.mean(1), reference.mean(1))
         if asr is not None and cfg.lambda_asr:
             content = asr(real)
             cycle = cycle + _smooth_l1(asr(cycled), content)
             terms["content"] = cfg.lambda_asr, _smooth_l1(asr(fake), content)
         if self._classifies:
-            fooled = _cross_entropy(model.discriminator.cls(fake), target, source != target)
-            terms["classifier"] = cfg.lambda_adv_cls, fooled
+            classification = _cross_entropy(model.discriminator.cls(fake), target, source != target)
+            terms["classifier"] = cfg.lambda_adv_cls, classification
         terms.update(diversity=(-cfg.lambda_ds, diversity), cycle=(cfg.lambda_cyc, cycle))
         return _weighted(terms)
 

@@ -117,9 +117,8 @@ class GanTask(SpeechTask):
     def add_args(cls, parser: Any) -> None:
         super().add_args(parser)
         GanOptimizerConfig.add_flags(parser)
-        fairseq_patches.replace_adam(
-            parser, "gan"
-        )  # one Adam for all would let idle networks drift
+        # With one Adam for all, momentum would move the idle networks.
+        fairseq_patches.replace_adam(parser, "gan")
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
         model = super().build_model(cfg, from_checkpoint)

@@ -101,7 +101,7 @@ class Vec2WavCriterion(GanCriterion):
     def _generate_crops(
         self, model: Any, sample: Batch, update_num: int
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Made and real audio of the same crops in both phases, and the uncropped predicted mel."""
+        """Fake and real audio of the same crops in both phases, and the uncropped predicted mel."""
         frames = model.generator.encode(**sample["net_input"])
         lengths = sample["net_input"]["lengths"].tolist()
         size, hop = min(self.cfg.crop_max_frames, *lengths), self._hop
@@ -126,12 +126,12 @@ class Vec2WavCriterion(GanCriterion):
 
 
 def _adversarial_terms(model: Any, fake: Tensor, real: Tensor) -> dict[str, Tensor]:
-    judged = model.discriminator(fake)
+    fake_outputs = model.discriminator(fake)
     with torch.no_grad():
-        wanted = model.discriminator(real)
+        real_outputs = model.discriminator(real)
     return {
-        "adversarial": least_squares_loss(judged, 1),
-        "feature_matching": feature_matching_loss(judged, wanted),
+        "adversarial": least_squares_loss(fake_outputs, 1),
+        "feature_matching": feature_matching_loss(fake_outputs, real_outputs),
     }
 
 

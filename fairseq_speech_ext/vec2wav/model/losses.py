@@ -38,9 +38,9 @@ def least_squares_loss(outputs: Outputs, label: float) -> Tensor:
 
 def feature_matching_loss(fake: Outputs, real: Outputs) -> Tensor:
     distances = [
-        functional.l1_loss(made.float(), wanted.detach().float())
+        functional.l1_loss(fake_map.float(), real_map.detach().float())
         for fake_maps, real_maps in zip(fake, real)
-        for made, wanted in zip(fake_maps[:-1], real_maps)
+        for fake_map, real_map in zip(fake_maps[:-1], real_maps)
     ]
     return torch.stack(distances).sum()
 

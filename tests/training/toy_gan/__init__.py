@@ -95,15 +95,15 @@ class ToyGanCriterion(GanCriterion):
     config_class = ToyCriterionConfig
 
     def phases(self, update_num):
-        phases = [Phase("judge", ("discriminator",)), Phase("forge", ("generator",))]
+        phases = [Phase("discriminator", ("discriminator",)), Phase("generator", ("generator",))]
         return phases if update_num < self.cfg.rest_from else phases[:1]
 
     def phase_loss(self, model, sample, phase, update_num):
-        if phase.name == "judge":
+        if phase.name == "discriminator":
             spike, self.cfg.glitch = float("inf") if self.cfg.glitch else 1.0, False
             return spike * discriminator_loss(model, sample), {}
         spike = float("inf") if update_num == self.cfg.spike_at else 1.0
         return spike * generator_loss(model, sample), {}
 
     def validation_loss(self, model, sample):
-        return generator_loss(model, sample), {"judge": discriminator_loss(model, sample)}
+        return generator_loss(model, sample), {"discriminator": discriminator_loss(model, sample)}
