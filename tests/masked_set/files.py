@@ -2,6 +2,7 @@
 
 import struct
 
+import google_crc32c
 import numpy as np
 
 from fairseq_speech_ext import load_dataset
@@ -50,7 +51,10 @@ def checksum(content):
         crc ^= byte
         for _ in range(8):
             crc = (crc >> 1) ^ (0x82F63B78 * (crc & 1))
-    crc ^= 0xFFFFFFFF
+    return masked(crc ^ 0xFFFFFFFF)
+
+
+def masked(crc):
     return struct.pack("<I", ((crc >> 15) + (crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
 
 
@@ -62,3 +66,29 @@ def record(payload):
 def utterance(name, values):
     features = {"length": len(values), "filename": name.encode(), "image": values.tobytes()}
     return record(example(features))
+
+
+def write_tf_checkpoint(index, tensors, header=b"\x08\x01"):
+    """float32 tensors, in a table with one block for each entry."""
+    table, entries, offset = bytearray(), [(b"", header)], 0
+
+    def block(pairs):
+        rows = (b"\0" + varint(len(key)) + varint(len(value)) + key + value for key, value in pairs)
+        content = b"".join(rows) + struct.pack("<II", 0, 1)
+        handle = varint(len(table)) + varint(len(content))
+        table.extend(content + b"\0" + masked(google_crc32c.value(content + b"\0")))
+        return handle
+
+    index.parent.mkdir(parents=True, exist_ok=True)
+    with open(index.with_suffix(".data-00000-of-00001"), "wb") as data:
+        for name, values in sorted(tensors.items()):
+            content = values.astype("<f4").tobytes()
+            shape = b"".join(field(2, b"\x08" + varint(size)) for size in values.shape)
+            place = b"\x20" + varint(offset) + b"\x28" + varint(len(content))
+            crc = b"\x35" + masked(google_crc32c.value(content))
+            entries.append((name.encode(), b"\x08\x01" + field(2, shape) + place + crc))
+            offset += data.write(content)
+    handles = [(entry[0], block([entry])) for entry in entries]
+    footer = (block([]) + block(handles)).ljust(40, b"\0")
+    index.write_bytes(table + footer + struct.pack("<Q", 0xDB4775248B80FB57))
+    return index
