@@ -21,6 +21,7 @@ dependencies:
       - google-crc32c
       - kaldiio>=2.18
       - opencv-python-headless>=4.8
+      - pyloudnorm>=0.2
       - python_speech_features
       - sacrebleu>=2
       - scipy
