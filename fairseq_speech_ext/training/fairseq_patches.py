@@ -71,6 +71,18 @@ def checkpoint_to_continue(run: Any) -> str | None:
     return next((path for path in candidates if path and os.path.isfile(path)), None)
 
 
+def take_folder_to_finetune(run: Any) -> str | None:
+    """A folder in `finetune_from_model`, which the caller must load; None when a run resumes.
+
+    fairseq would pass over it, and train from random weights.
+    """
+    folder = None if run is None else run.checkpoint.finetune_from_model
+    if not (folder and os.path.isdir(folder)):
+        return None
+    run.checkpoint.finetune_from_model = None
+    return None if checkpoint_to_continue(run) else folder
+
+
 def upgrade_checkpoints_with(upgrade: Callable[[dict[str, Any]], None]) -> None:
     """Let `upgrade` edit each file that fairseq opens, before it refuses a retired task key."""
     earlier = checkpoint_utils._upgrade_state_dict

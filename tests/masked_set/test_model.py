@@ -161,6 +161,17 @@ def test_expansion_depends_on_its_seed_alone():
     assert not torch.equal(model.expand(real, 9, seed=2), first)
 
 
+def test_expansion_on_another_device_draws_what_the_seed_gives_on_the_cpu():
+    """The meta device has no generator, so its own draws would leave the CPU's state behind."""
+    states = []
+    for device in ("cpu", "meta"):
+        model = tiny().to(device)
+        fill = model._fill_sets
+        model._fill_sets = lambda *args, fill=fill: (fill(*args), states.append(torch.rand(1)))[0]
+        assert model.expand(np.ones((5, 6)), 9).device.type == device
+    assert states[0] == states[1]
+
+
 @pytest.mark.parametrize("real", [np.ones((3, 5)), np.ones((0, 6)), np.full((1, 6), np.nan)])
 def test_expansion_refuses_bad_frames(real):
     with pytest.raises(DataError, match="the frames"):

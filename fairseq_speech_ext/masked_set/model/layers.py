@@ -27,8 +27,10 @@ class Gaussian(NamedTuple):
         mean, raw = output.float().chunk(2, dim=-1)
         return cls(mean, F.softplus(raw) + min_std)
 
-    def sample(self) -> Tensor:
-        return self.mean + self.std * torch.randn_like(self.mean)
+    def sample(self, device: str | None = None) -> Tensor:
+        """`device` is the one whose generator draws the noise, if not the Gaussian's own."""
+        noise = torch.randn_like(self.mean, device=device)
+        return self.mean + self.std * noise.to(self.mean.device)
 
     def log_prob(self, value: Tensor) -> Tensor:
         squares = ((value - self.mean) / self.std).square()

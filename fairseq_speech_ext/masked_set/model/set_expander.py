@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import logging
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,11 +12,16 @@ from fairseq.models import register_model
 from torch import Tensor
 
 from ...data.draws import keyed_global_state
-from ...problems import ConfigError, DataError
+from ...problems import ConfigError, DataError, PathLike
+from ...training.checkpoint import Original, load_model, load_weights
+from ...training.fairseq_patches import take_folder_to_finetune
 from ...training.model import SpeechModel, register_presets
 from ..config import MaskedSetTaskConfig, SetExpanderConfig
+from . import published
 from .flow import Flow
 from .layers import GatedMlp, LatentHead, SetEncoder
+
+logger = logging.getLogger(__name__)
 
 _SETS_AT_ONCE = 16
 
@@ -53,11 +60,49 @@ class SetExpanderModel(SpeechModel):
             set_size=task.cfg.set_size,
             feature_scale=task.cfg.feature_scale,
         )
-        if model.cfg.standardize and not task.is_restored:
+        if not task.is_restored and (folder := take_folder_to_finetune(task.run_config)):
+            model._start_from(folder, task)
+        elif model.cfg.standardize and not task.is_restored:
             center, spread = task.feature_moments()
             model.center.copy_(torch.from_numpy(center))
             model.spread.copy_(torch.from_numpy(np.where(spread > 0, spread, 1)))
         return model
+
+    @classmethod
+    def from_original(cls, contents: dict[str, Any], path: PathLike) -> Original | None:
+        """From a run folder, or its `weights/`."""
+        if (index := published.find_index(Path(path))) is None:
+            return None
+        task = MaskedSetTaskConfig.resolve({"data": ".", **published.read_task_config(index)})
+        weights = published.read_weights(index)
+        cfg, width = published.infer_config(weights)
+        model = cls(cfg, width, set_size=task.set_size, feature_scale=task.feature_scale)
+        load_weights(model, {**weights, "center": model.center, "spread": model.spread})
+        return Original("masked_set", {"set_size": task.set_size}, model)
+
+    def _start_from(self, folder: str, task: Any) -> None:
+        start = load_model(folder)
+        ours, theirs = self._fixed_settings(), start._fixed_settings()
+        if other := [f"{key}={value}" for key, value in theirs.items() if ours[key] != value]:
+            fix = "Set these keys. The published weights fit the preset set_expander."
+            raise ConfigError(f"needs {', '.join(other)}", path=folder, fix=fix)
+        if start.width != self.width:
+            problem = f"takes frames of width {start.width}, and the data's is {self.width}"
+            raise DataError(problem, path=folder, fix="Prepare the data with the same encoder.")
+        if task.extraction and task.extraction["normalize"]:
+            logger.warning(
+                "%s holds features of normalised audio, and Phoneme Hallucinator's published "
+                "weights were not trained on such; prepare a new folder to match them",
+                task.cfg.data,
+            )
+        load_weights(self, start.state_dict())
+        logger.info("fine-tuning the weights in %s", folder)
+
+    def _fixed_settings(self) -> dict[str, Any]:
+        """Those that the meaning of trained weights depends on."""
+        free = ("_name", "row_init_std", "min_std")
+        settings = {f"model.{key}": each for key, each in vars(self.cfg).items() if key not in free}
+        return {**settings, "task.feature_scale": self.feature_scale}
 
     def forward(self, x: Tensor, b: Tensor, m: Tensor) -> dict[str, Tensor]:
         """The ELBO's terms in nats, float32, from one sample of each latent variable.
@@ -108,17 +153,20 @@ class SetExpanderModel(SpeechModel):
         return (torch.cat(parts)[:count] * self.spread + self.center) * self.feature_scale
 
     def _fill_sets(self, frames: Tensor, known: int, sets: int) -> Tensor:
-        """The hidden rows, [sets, set_size - known, D]."""
+        """The hidden rows, [sets, set_size - known, D].
+
+        All noise is drawn on the CPU, so that a seed means the same on every device.
+        """
         x = frames.new_zeros(sets, self.set_size, self.width)
         b = torch.zeros_like(x)
         b[:, :known] = 1
         for rows in x:
             rows[:known] = frames[torch.randperm(len(frames))[:known]]
         observed = _with_mask(x, b)
-        z = self.flow.inverse(self.prior(observed).sample().type_as(x))
+        z = self.flow.inverse(self.prior(observed).sample("cpu").type_as(x))
         condition = self._condition(z, observed)[:, known:]
-        noise = torch.randn(*condition.shape[:2], self.cfg.row_latent_dim, device=x.device)
-        return self.row_decoder(noise, condition).sample()
+        noise = torch.randn(*condition.shape[:2], self.cfg.row_latent_dim).to(x.device)
+        return self.row_decoder(noise, condition).sample("cpu")
 
     def _condition(self, z: Tensor, observed: Tensor) -> Tensor:
         embedding = self.row_embedding(observed)
