@@ -15,7 +15,7 @@ from ..problems import DataError
 from ..training.task import SpeechTask
 from .config import MaskedSetTaskConfig
 from .data.dataset import MaskedSetDataset
-from .data.extraction import Settings, folder_origin, read_settings
+from .data.extraction import ORIGIN_FIX, Settings, folder_origin, read_settings
 from .data.index import find_splits
 from .tools.checks import MaskedSetInspector
 from .tools.commands import COMMANDS
@@ -32,7 +32,7 @@ class MaskedSetTask(SpeechTask):
     inspector = MaskedSetInspector
     pictures = MaskedSetPictures
     commands = COMMANDS
-    origin_fix = "Extract all features with one --encoder and --layer."
+    origin_fix = ORIGIN_FIX
     cfg: MaskedSetTaskConfig
 
     def __init__(self, cfg: Any) -> None:

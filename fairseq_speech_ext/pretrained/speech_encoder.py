@@ -50,6 +50,7 @@ class SpeechEncoder:
         self.variance_floor = wavlm.VARIANCE_FLOOR if is_file else _VARIANCE_FLOOR
         self.normalize = asks_to_normalize if normalize is None else normalize
         config = self._model.config
+        self.model_type: str = config.model_type
         self.width: int = config.hidden_size
         self.hop, self.span = 1, 1
         for kernel, stride in zip(config.conv_kernel, config.conv_stride):

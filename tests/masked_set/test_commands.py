@@ -54,10 +54,26 @@ def infer(checkpoint, out, *arguments):
 def test_prepare_writes_the_encoders_features(prepare, wavlm, tmp_path):
     assert prepare("--split", "test") == 0
     dataset = load_dataset("masked_set", tmp_path / "data", "test", set_size=8)
-    expected = SpeechEncoder(wavlm, 2).encode_file(tmp_path / "audio" / "c.wav")
+    expected = SpeechEncoder(wavlm, 2, normalize=False).encode_file(tmp_path / "audio" / "c.wav")
     assert len(dataset) == 4
     assert np.array_equal(dataset.read_utterance(1), expected.astype(np.float16))
     assert len(os.listdir(tmp_path / "audio")) == 4
+
+
+def test_a_folder_keeps_the_normalisation_that_it_records(prepare, wavlm, tmp_path):
+    assert prepare("--split", "train", "--normalize") == prepare("--split", "test") == 0
+    expected = SpeechEncoder(wavlm, 2, normalize=True).encode_file(tmp_path / "audio" / "c.wav")
+    assert np.array_equal(np.load(tmp_path / "data/test/c.npy"), expected.astype(np.float16))
+    assert prepare("--split", "valid", "--no-normalize") == 2
+
+
+def test_an_encoder_other_than_wavlm_is_normalised_if_it_asks(prepare, tmp_path):
+    transformers, folder = pytest.importorskip("transformers"), tmp_path / "hubert"
+    sizes = {"hidden_size": 48, "intermediate_size": 8, "conv_dim": [8] * 7, "num_hidden_layers": 2}
+    transformers.HubertModel(transformers.HubertConfig(**sizes)).save_pretrained(folder)
+    transformers.Wav2Vec2FeatureExtractor().save_pretrained(folder)
+    assert prepare("--split", "train", "--encoder", folder) == 0
+    assert json.loads((tmp_path / "data" / "features.json").read_text())["normalize"] is True
 
 
 def test_prepare_resumes_and_redoes_only_what_is_missing_cut_or_stale(prepare, tmp_path, capsys):
@@ -85,7 +101,7 @@ def test_an_added_recording_leaves_no_file_in_both_splits(prepare, tmp_path):
 def test_prepare_does_not_mix_kinds_of_features(prepare, tmp_path, capsys):
     prepare("--split", "train")
     assert prepare("--split", "test", "--layer", 1) == 2
-    assert prepare("--split", "test", "--no-normalize") == 2
+    assert prepare("--split", "test", "--normalize") == 2
     (tmp_path / "data" / "features.json").write_text("{")
     assert prepare("--split", "test") == 1
     (tmp_path / "data" / "features.json").unlink()
@@ -121,7 +137,7 @@ def test_infer_encodes_audio_as_in_training_and_joins_inputs(work, corpus, wavlm
     (tmp_path / "more").mkdir()
     torch.save(more, tmp_path / "more" / "a.pt")
     assert infer(checkpoint, out, audio, tmp_path / "more", "--count", 301, "--seed", 4) == 0
-    real = np.r_[SpeechEncoder(wavlm, 1).encode_file(audio), more[0]]
+    real = np.r_[SpeechEncoder(wavlm, 1, normalize=False).encode_file(audio), more[0]]
     assert np.array_equal(np.load(out), load_model(checkpoint).expand(real, 301, seed=4))
 
 
@@ -129,7 +145,7 @@ def test_infer_says_what_is_wrong(work, corpus, tmp_path, capsys):
     checkpoint, out = work / "set_expander_tiny" / "checkpoint_best.pt", tmp_path / "new.npy"
     np.save(tmp_path / "narrow.npy", np.ones((4, 5)))
     state = torch.load(checkpoint)
-    state["task_state"]["extraction"] = None
+    state["task_state"] |= {"extraction": None, "origin": {}}
     torch.save(state, tmp_path / "foreign.pt")
     for arguments, status, message in [
         ((checkpoint, out, tmp_path / "narrow.npy"), 1, "narrow.npy: gives 4 frames of width 5"),

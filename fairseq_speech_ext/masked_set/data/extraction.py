@@ -13,9 +13,18 @@ from ...pretrained.speech_encoder import SpeechEncoder
 from ...problems import DataError
 
 SETTINGS_FILE = "features.json"
+ORIGIN_FIX = "Extract all features with one --encoder and --layer, and --normalize all or none."
 
 Settings = dict[str, Any]
 _TYPES = {"encoder": str, "layer": int, "normalize": bool}
+
+
+def load_encoder(name: str, layer: int, normalize: bool | None, device: str) -> SpeechEncoder:
+    """By default WavLM gets raw samples, as in kNN-VC, and other encoders what they ask for."""
+    encoder = SpeechEncoder(name, layer, normalize=normalize, device=device)
+    if normalize is None and encoder.model_type == "wavlm":
+        encoder.normalize = False
+    return encoder
 
 
 def settings_of(encoder: SpeechEncoder) -> Settings:

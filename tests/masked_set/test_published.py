@@ -1,0 +1,141 @@
+"""Phoneme Hallucinator's run folder, against what TensorFlow computed from it."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from omegaconf import OmegaConf
+
+from fairseq_speech_ext import DataError, load_model
+from fairseq_speech_ext.cli.main import main
+from fairseq_speech_ext.masked_set.config import SetExpanderConfig
+from tests.continuing import continuing
+from tests.masked_set.files import write_split, write_tf_checkpoint
+from tests.support import fairseq_train, shared
+
+
+@pytest.fixture
+def run(tmp_path):
+    """A copy to change."""
+    source, copy = shared("golden/set_expander"), tmp_path / "my run"
+    (copy / "weights").mkdir(parents=True)
+    for path in [source / "params.json", *source.glob("weights/*")]:
+        shutil.copyfile(path, copy / path.relative_to(source))
+    return copy
+
+
+def arrays(name):
+    with np.load(shared(f"golden/set_expander/{name}.npz")) as stored:
+        return {key: torch.tensor(values) for key, values in stored.items()}
+
+
+def feed(monkeypatch, name, draws):
+    """The original's draws, in place of those of this function of torch."""
+    draws = iter(draws)
+    monkeypatch.setattr(torch, name, lambda *args, **kwargs: next(draws))
+
+
+def assert_agrees(ours, theirs):
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=1e-5 * float(theirs.abs().max()))
+
+
+def test_the_terms_of_the_loss_are_the_originals(run, monkeypatch):
+    model, given, expected = load_model(run), arrays("inputs"), arrays("outputs")
+    feed(monkeypatch, "randn_like", [given["noise_posterior"], given["noise_row_posterior"]])
+    for name, values in model(given["x"], given["b"], given["m"]).items():
+        assert_agrees(values, expected[name])
+    assert model.set_size == 11
+
+
+@pytest.mark.parametrize("case", ["few", "many"])
+def test_the_published_download_expands_as_the_original_does(run, monkeypatch, case):
+    (run / "params.json").unlink()
+    model = load_model(run)
+    given = {key.removeprefix(f"{case}_"): values for key, values in arrays("expand").items()}
+    known = min(len(given["frames"]), 100)
+    subsets = torch.cdist(10 * given["x"][:, :known], given["frames"][None]).argmin(dim=2)
+    feed(monkeypatch, "randperm", subsets)
+    feed(monkeypatch, "randn", [given["noise_row_prior"][:, known:]])
+    feed(monkeypatch, "randn_like", [given["noise_prior"], given["noise_output"][:, known:]])
+    assert_agrees(model.expand(given["frames"], len(given["output"])), given["output"])
+
+
+def test_the_full_size_layout_gives_our_default_model(tmp_path):
+    shapes = json.loads(shared("golden/set_expander/full_shapes.json").read_text())
+    tensors = {name: np.zeros(() if "Adam" in name else shape) for name, shape in shapes.items()}
+    write_tf_checkpoint(tmp_path / "weights/last.ckpt.index", tensors)
+    model = load_model(tmp_path / "weights")
+    assert (model.cfg, model.width) == (SetExpanderConfig(min_std=0), 1024)
+
+
+@pytest.mark.parametrize(
+    ("section", "key", "value"),
+    [
+        (None, "use_peq_embed", 0),
+        (None, "set_xformer_hids", [8, 8]),
+        (None, "latent_encoder_hidden", [8, 8, 8, 4]),
+        (None, "set_size", 1),
+        ("vae_params", "dec_dense_hids", [7, 7, 7, 7]),
+        ("trans_params", "coupling_hids", [9]),
+        ("trans_params", "transform", ["L", "CP", "LR"]),
+    ],
+)
+def test_settings_that_we_cannot_build_are_refused_by_name(run, section, key, value):
+    params = json.loads((run / "params.json").read_text())
+    params.get(section, params)[key] = value
+    (run / "params.json").write_text(json.dumps(params))
+    with pytest.raises(DataError, match=f"{key} is "):
+        load_model(run)
+
+
+def test_another_models_checkpoint_is_refused(tmp_path):
+    write_tf_checkpoint(tmp_path / "params.ckpt.index", {"dense/kernel": np.ones((2, 2))})
+    with pytest.raises(DataError, match="is not Phoneme Hallucinator's"):
+        load_model(tmp_path)
+
+
+def test_infer_expands_with_a_run_folder_and_names_its_weights(run, tmp_path):
+    np.save(tmp_path / "real.npy", real := np.ones((4, 7), np.float32))
+    words = [tmp_path / "real.npy", "--checkpoint", run, "--out", tmp_path / "new.npy"]
+    assert main(["infer", "masked_set", *map(str, words)]) == 0
+    assert np.array_equal(np.load(tmp_path / "new.npy"), load_model(run).expand(real, 100))
+    origin = json.loads((tmp_path / "new.npy.origin.json").read_text())
+    assert origin["checkpoint"] == str(run / "weights")
+
+
+SIZES = (
+    "--task masked_set --arch set_expander --criterion set_elbo --optimizer adam --set-size 11 "
+    "--set-width 8 --latent-dim 6 --latent-hidden-dim 12 --flow-hidden-dim 9 --row-latent-dim 5 "
+    "--row-hidden-dim 13 --min-std 0 --batch-size 4"
+)
+
+
+@pytest.mark.slow
+def test_fine_tuning_starts_from_a_run_folder(run, tmp_path):
+    data = write_split(tmp_path / "data/train", [20] * 4, width=7)
+    flags = *SIZES.split(), "--lr", 1e-4, "--disable-validation", "--finetune-from-model", run
+    fairseq_train(data, tmp_path, *flags, "--max-update", 1)
+    start, tuned = (load_model(at).state_dict() for at in (run, tmp_path / "checkpoint_last.pt"))
+    steps = [float((tuned[name] - start[name]).abs().max()) for name in start]
+    assert max(steps) == pytest.approx(1e-4, rel=0.01)  # Adam's first step is the learning rate
+
+
+@pytest.mark.slow
+def test_fine_tuning_names_what_does_not_fit_unless_it_resumes(run, tmp_path, caplog):
+    def build(width, **changes):
+        data = tmp_path / str(width)
+        task, config = continuing(SIZES, data, run, finetune=True)
+        return task.build_model(OmegaConf.merge(config.model, changes))
+
+    for width in 6, 7:
+        write_split(tmp_path / f"{width}/train", [20], width=width)
+    with pytest.raises(DataError, match=r"needs model\.set_heads=4, model\.standardize=False"):
+        build(7, set_heads=2, standardize=True)
+    with pytest.raises(DataError, match="width 7, and the data's is 6"):
+        build(6)
+    (tmp_path / "7/features.json").write_text('{"encoder": "e", "layer": 6, "normalize": true}')
+    assert build(7) and "features of normalised audio" in caplog.text
+    torch.save({}, tmp_path / "6/checkpoint_last.pt")
+    assert build(6).width == 6
