@@ -17,6 +17,7 @@ from .config import MaskedSetTaskConfig
 from .data.dataset import MaskedSetDataset
 from .data.extraction import ORIGIN_FIX, Settings, folder_origin, read_settings
 from .data.index import find_splits
+from .model import fine_tuning
 from .tools.checks import MaskedSetInspector
 from .tools.commands import COMMANDS
 from .tools.pictures import MaskedSetPictures
@@ -55,6 +56,11 @@ class MaskedSetTask(SpeechTask):
         items = [dataset[index] for index in indices]
         frames = np.concatenate([item["x"].numpy() for item in items if "skipped" not in item])
         return frames.mean(axis=0, dtype=np.float64), frames.std(axis=0, dtype=np.float64)
+
+    def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
+        if not from_checkpoint and (folder := fine_tuning.take_run_folder(self.run_config)):
+            return fine_tuning.build_from(folder, self, cfg, super().build_model)
+        return super().build_model(cfg, from_checkpoint)
 
     def build_dataset(self, split: str, *, training: bool) -> MaskedSetDataset:
         return MaskedSetDataset(self.cfg, split, training=training, problems=self.problems)

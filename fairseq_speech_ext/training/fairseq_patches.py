@@ -71,18 +71,6 @@ def checkpoint_to_continue(run: Any) -> str | None:
     return next((path for path in candidates if path and os.path.isfile(path)), None)
 
 
-def take_folder_to_finetune(run: Any) -> str | None:
-    """A folder in `finetune_from_model`, which the caller must load; None when a run resumes.
-
-    fairseq would pass over it, and train from random weights.
-    """
-    folder = None if run is None else run.checkpoint.finetune_from_model
-    if not (folder and os.path.isdir(folder)):
-        return None
-    run.checkpoint.finetune_from_model = None
-    return None if checkpoint_to_continue(run) else folder
-
-
 def upgrade_checkpoints_with(upgrade: Callable[[dict[str, Any]], None]) -> None:
     """Let `upgrade` edit each file that fairseq opens, before it refuses a retired task key."""
     earlier = checkpoint_utils._upgrade_state_dict
@@ -256,6 +244,10 @@ class _WholeFiles(PathManager):
 
 def _load_checkpoint_and_stop_if_finished(cfg: Any, trainer: Any, **kwargs: Any) -> Any:
     """fairseq checks `max_update` after an update, so each restart of a finished run adds one."""
+    for path in cfg.finetune_from_model, cfg.restore_file:
+        if path and os.path.isdir(path):  # fairseq would train from random weights
+            fix = "Name a checkpoint in it, or give an original's folder as --finetune-from-model."
+            raise ConfigError("is a folder, and no checkpoint", path=path, fix=fix)
     loaded = _fairseq_load_checkpoint(cfg, trainer, **kwargs)
     limits, done = trainer.cfg.optimization, trainer.get_num_updates()
     if 0 < limits.max_update <= done:

@@ -2,10 +2,13 @@
 
 import json
 import shutil
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from fairseq import checkpoint_utils
 from omegaconf import OmegaConf
 
 from fairseq_speech_ext import DataError, load_model
@@ -105,37 +108,43 @@ def test_infer_expands_with_a_run_folder_and_names_its_weights(run, tmp_path):
     assert origin["checkpoint"] == str(run / "weights")
 
 
-SIZES = (
-    "--task masked_set --arch set_expander --criterion set_elbo --optimizer adam --set-size 11 "
-    "--set-width 8 --latent-dim 6 --latent-hidden-dim 12 --flow-hidden-dim 9 --row-latent-dim 5 "
-    "--row-hidden-dim 13 --min-std 0 --batch-size 4"
+FLAGS = (
+    "--task masked_set --arch set_expander_tiny --criterion set_elbo --optimizer adam --set-size 11"
 )
 
 
 @pytest.mark.slow
-def test_fine_tuning_starts_from_a_run_folder(run, tmp_path):
+def test_fine_tuning_starts_from_a_run_folder_with_its_sizes(run, tmp_path):
     data = write_split(tmp_path / "data/train", [20] * 4, width=7)
-    flags = *SIZES.split(), "--lr", 1e-4, "--disable-validation", "--finetune-from-model", run
-    fairseq_train(data, tmp_path, *flags, "--max-update", 1)
-    start, tuned = (load_model(at).state_dict() for at in (run, tmp_path / "checkpoint_last.pt"))
-    steps = [float((tuned[name] - start[name]).abs().max()) for name in start]
-    assert max(steps) == pytest.approx(1e-4, rel=0.01)  # Adam's first step is the learning rate
+    flags = *FLAGS.split(), "--lr", 1e-4, "--batch-size", 4, "--disable-validation"
+    fairseq_train(data, tmp_path, *flags, "--finetune-from-model", run, "--max-update", 1)
+    start, tuned = load_model(run), load_model(tmp_path / "checkpoint_last.pt")
+    steps = [(new - old).abs().max() for old, new in zip(start.parameters(), tuned.parameters())]
+    assert max(steps).item() == pytest.approx(1e-4, rel=0.01)  # Adam's first step is its rate
+    assert (tuned.cfg.min_std, tuned.cfg.standardize) == (0, False)
 
 
 @pytest.mark.slow
-def test_fine_tuning_names_what_does_not_fit_unless_it_resumes(run, tmp_path, caplog):
-    def build(width, **changes):
-        data = tmp_path / str(width)
-        task, config = continuing(SIZES, data, run, finetune=True)
+def test_fine_tuning_names_what_does_not_fit(run, tmp_path, caplog):
+    def build(width, feature_scale=10, **changes):
+        data = write_split(Path(tempfile.mkdtemp(dir=tmp_path), "train"), [20], width=width)
+        (data / "features.json").write_text('{"encoder": "e", "layer": 6, "normalize": true}')
+        task, config = continuing(FLAGS, data, run, finetune=True)
+        task.cfg.feature_scale = feature_scale
         return task.build_model(OmegaConf.merge(config.model, changes))
 
-    for width in 6, 7:
-        write_split(tmp_path / f"{width}/train", [20], width=width)
-    with pytest.raises(DataError, match=r"needs model\.set_heads=4, model\.standardize=False"):
-        build(7, set_heads=2, standardize=True)
     with pytest.raises(DataError, match="width 7, and the data's is 6"):
         build(6)
-    (tmp_path / "7/features.json").write_text('{"encoder": "e", "layer": 6, "normalize": true}')
-    assert build(7) and "features of normalised audio" in caplog.text
-    torch.save({}, tmp_path / "6/checkpoint_last.pt")
-    assert build(6).width == 6
+    with pytest.raises(DataError, match="trained with feature_scale=10"):
+        build(7, feature_scale=1)
+    assert build(7, min_std=0.01).cfg.min_std == 0.01
+    assert "features of normalised audio" in caplog.text
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("key", ["finetune_from_model", "restore_file"])
+def test_a_folder_that_no_task_took_stops_the_run(tmp_path, key):
+    _, config = continuing(FLAGS, tmp_path, tmp_path / "checkpoint_last.pt")
+    saving = OmegaConf.merge(config.checkpoint, {key: str(tmp_path)})
+    with pytest.raises(DataError, match="is a folder"):
+        checkpoint_utils.load_checkpoint(saving, trainer=None)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +12,12 @@ from torch import Tensor
 
 from ...data.draws import keyed_global_state
 from ...problems import ConfigError, DataError, PathLike
-from ...training.checkpoint import Original, load_model, load_weights
-from ...training.fairseq_patches import take_folder_to_finetune
+from ...training.checkpoint import Original, load_weights
 from ...training.model import SpeechModel, register_presets
 from ..config import MaskedSetTaskConfig, SetExpanderConfig
 from . import published
 from .flow import Flow
 from .layers import GatedMlp, LatentHead, SetEncoder
-
-logger = logging.getLogger(__name__)
 
 _SETS_AT_ONCE = 16
 
@@ -60,9 +56,7 @@ class SetExpanderModel(SpeechModel):
             set_size=task.cfg.set_size,
             feature_scale=task.cfg.feature_scale,
         )
-        if not task.is_restored and (folder := take_folder_to_finetune(task.run_config)):
-            model._start_from(folder, task)
-        elif model.cfg.standardize and not task.is_restored:
+        if model.cfg.standardize and not task.is_restored:
             center, spread = task.feature_moments()
             model.center.copy_(torch.from_numpy(center))
             model.spread.copy_(torch.from_numpy(np.where(spread > 0, spread, 1)))
@@ -79,30 +73,6 @@ class SetExpanderModel(SpeechModel):
         model = cls(cfg, width, set_size=task.set_size, feature_scale=task.feature_scale)
         load_weights(model, {**weights, "center": model.center, "spread": model.spread})
         return Original("masked_set", {"set_size": task.set_size}, model)
-
-    def _start_from(self, folder: str, task: Any) -> None:
-        start = load_model(folder)
-        ours, theirs = self._fixed_settings(), start._fixed_settings()
-        if other := [f"{key}={value}" for key, value in theirs.items() if ours[key] != value]:
-            fix = "Set these keys. The published weights fit the preset set_expander."
-            raise ConfigError(f"needs {', '.join(other)}", path=folder, fix=fix)
-        if start.width != self.width:
-            problem = f"takes frames of width {start.width}, and the data's is {self.width}"
-            raise DataError(problem, path=folder, fix="Prepare the data with the same encoder.")
-        if task.extraction and task.extraction["normalize"]:
-            logger.warning(
-                "%s holds features of normalised audio, and Phoneme Hallucinator's published "
-                "weights were not trained on such; prepare a new folder to match them",
-                task.cfg.data,
-            )
-        load_weights(self, start.state_dict())
-        logger.info("fine-tuning the weights in %s", folder)
-
-    def _fixed_settings(self) -> dict[str, Any]:
-        """Those that the meaning of trained weights depends on."""
-        free = ("_name", "row_init_std", "min_std")
-        settings = {f"model.{key}": each for key, each in vars(self.cfg).items() if key not in free}
-        return {**settings, "task.feature_scale": self.feature_scale}
 
     def forward(self, x: Tensor, b: Tensor, m: Tensor) -> dict[str, Tensor]:
         """The ELBO's terms in nats, float32, from one sample of each latent variable.
