@@ -15,7 +15,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from benchmarks import loading, report, scale
+from benchmarks import conversion, loading, report, scale
 from benchmarks.timing import compare
 from benchmarks.workload import Sources, Workload
 from fairseq_speech_ext.data.index_cache import CACHE_VARIABLE
@@ -23,7 +23,7 @@ from fairseq_speech_ext.tools.parallel import available_cores
 from fairseq_speech_ext.tools.sample.corpus import write_sample_corpus
 from fairseq_speech_ext.training.fairseq_patches import silence_repeated_warnings
 
-_PARTS = ("loading", "scale")
+_PARTS = ("loading", "scale", "conversion")
 
 
 def main() -> None:
@@ -45,6 +45,8 @@ def main() -> None:
             figures |= _measure_loading(args, Path(scratch))
     if "scale" in args.parts:
         figures["scale"] = list(scale.measure(*((2000, 200) if args.quick else ())))
+    if "conversion" in args.parts:
+        figures["conversion"] = list(conversion.measure((0.1, 1) if args.quick else (1, 10)))
     report.write(figures, args.out)
     print(f"wrote {args.out / report.PAGE}")
 

@@ -55,6 +55,7 @@ def fill(page: str, figures: Figures) -> str:
         "lhotse": _table(_lhotse_rows(figures["lhotse"])),
         "rates": _table(_rate_rows(figures)),
         "scale": _table(_scale_rows(figures["scale"])),
+        "conversion": _table(_conversion_rows(figures["conversion"])),
     }
     return re.sub(
         r"<!-- (\w+) -->\n.*?<!-- end -->",
@@ -141,6 +142,12 @@ def _scale_rows(rows: Sequence[Figures]) -> Iterator[Row]:
         )
         seconds = (f"{row['wall_s']:.2f}" for row in starts)
         yield f"`{starts[0]['task']}`", f"{starts[0]['rows']:,}", *seconds, *memory
+
+
+def _conversion_rows(rows: Sequence[Figures]) -> Iterator[Row]:
+    yield "Task", "Minutes", "Peak, MB", "CPU, s"
+    for row in rows:
+        yield f"`{row['task']}`", str(row["minutes"]), _round(row["peak_mb"]), _round(row["cpu_s"])
 
 
 def _round(value: float) -> str:

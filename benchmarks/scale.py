@@ -70,13 +70,13 @@ def measure(
 def _start(task: str, data: Path, config: Config) -> dict[str, float]:
     os.environ[CACHE_VARIABLE] = str(data.with_name("cache"))
     logging.disable(logging.WARNING)
-    memory, cpu, wall = _megabytes("status", "VmRSS"), sum(os.times()[:4]), time.perf_counter()
+    memory, cpu, wall = megabytes("status", "VmRSS"), sum(os.times()[:4]), time.perf_counter()
     dataset = load_dataset(task, data, "train", **config)
     order = dataset.ordered_indices()
     return {
         "wall_s": time.perf_counter() - wall,
         "cpu_s": sum(os.times()[:4]) - cpu,
-        "peak_mb": _megabytes("status", "VmHWM") - memory,
+        "peak_mb": megabytes("status", "VmHWM") - memory,
         **_worker_growth(dataset, order),
     }
 
@@ -86,13 +86,13 @@ def _worker_growth(dataset: SpeechDataset, order: np.ndarray) -> dict[str, float
     results = context.SimpleQueue()
 
     def epoch() -> None:
-        before = _megabytes("smaps_rollup", "Private_Dirty")
+        before = megabytes("smaps_rollup", "Private_Dirty")
         for index in order:
             dataset.utt_id(index), dataset.size(index)
-        indexed = _megabytes("smaps_rollup", "Private_Dirty")
+        indexed = megabytes("smaps_rollup", "Private_Dirty")
         for index in order[:: max(1, len(order) // _LOADED_ITEMS)]:
             dataset[index]
-        loaded = _megabytes("smaps_rollup", "Private_Dirty")
+        loaded = megabytes("smaps_rollup", "Private_Dirty")
         results.put({"worker_mb": indexed - before, "loading_mb": loaded - before})
 
     worker = context.Process(target=epoch)
@@ -103,7 +103,7 @@ def _worker_growth(dataset: SpeechDataset, order: np.ndarray) -> dict[str, float
     return results.get()
 
 
-def _megabytes(file: str, field: str) -> float:
+def megabytes(file: str, field: str) -> float:
     text = Path("/proc/self", file).read_text()
     return int(re.findall(rf"{field}:\s*(\d+) kB", text)[0]) * 1024 / 1e6
 

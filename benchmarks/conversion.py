@@ -1,0 +1,66 @@
+"""Memory and time of `infer` on 1 and on 10 minutes of noise, with tiny random networks.
+
+Each conversion is a new process that has imported the package, on one thread. Linux only.
+
+    peak_mb     the peak of resident memory (VmHWM), less that before the command
+    cpu_s       of the whole command, with the loading of its networks
+"""
+
+from __future__ import annotations
+
+import multiprocessing
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from benchmarks.scale import megabytes
+from fairseq_speech_ext.cli.main import main
+from fairseq_speech_ext.formats.audio.clips import write_wav
+from fairseq_speech_ext.pretrained.hifi_gan import HifiGan
+from recipes.masked_set.demo import write_random_wavlm
+
+_RATE = 16000
+
+
+def _masked_set(folder: Path, source: Path) -> list[Any]:
+    """The voice has as many frames as an expanded one."""
+    encoder = write_random_wavlm(folder / "wavlm", feat_extract_norm="layer")
+    vocoder, voice = folder / "vocoder.pt", folder / "voice.npy"
+    torch.save({"generator": HifiGan(32, 16, 32, [10, 8, 2, 2], [3]).state_dict()}, vocoder)
+    np.save(voice, np.random.default_rng(1).standard_normal((15000, 32), np.float32))
+    return [voice, "--source", source, "--vocoder", vocoder, "--encoder", encoder, "--layer", 2]
+
+
+# Each writes its networks into a folder, and returns the command's words after the task.
+_COMMANDS: dict[str, Callable[[Path, Path], list[Any]]] = {"masked_set": _masked_set}
+
+
+def measure(minutes: Sequence[float] = (1, 10)) -> Iterator[dict[str, Any]]:
+    """One row for each task and length: task, minutes and the figures above."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["fairseq_speech_ext"])
+    for task, write in _COMMANDS.items():
+        with tempfile.TemporaryDirectory() as scratch:
+            source, out = Path(scratch, "source.wav"), Path(scratch, "out.wav")
+            words = ["infer", task, *write(Path(scratch), source), "--out", out, "--device", "cpu"]
+            for length in minutes:
+                noise = np.random.default_rng(1).normal(0, 0.1, round(60 * length * _RATE))
+                write_wav(source, noise, _RATE)
+                with ProcessPoolExecutor(1, context) as process:
+                    figures = process.submit(_run, list(map(str, words))).result()
+                yield {"task": task, "minutes": length, **figures}
+
+
+def _run(words: list[str]) -> dict[str, float]:
+    torch.set_num_threads(1)
+    memory, started = megabytes("status", "VmRSS"), time.process_time()
+    if main(words):
+        raise RuntimeError("the conversion failed")
+    seconds = time.process_time() - started
+    return {"peak_mb": megabytes("status", "VmHWM") - memory, "cpu_s": seconds}
