@@ -1,4 +1,4 @@
-"""Measures loading speed, and rewrites the figures in docs/performance.md and the README."""
+"""Measures every figure of docs/performance.md, and rewrites it, its chart and the README's."""
 
 from __future__ import annotations
 
@@ -12,10 +12,22 @@ import platform
 import re
 import sys
 import tempfile
+import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from benchmarks import conversion, loading, report, scale
+from benchmarks import (
+    conversion,
+    handwritten,
+    lhotse_peer,
+    loading,
+    real_files,
+    report,
+    scale,
+    start_up,
+)
+from benchmarks.report import Figures
 from benchmarks.timing import compare
 from benchmarks.workload import Sources, Workload
 from fairseq_speech_ext.data.index_cache import CACHE_VARIABLE
@@ -23,7 +35,17 @@ from fairseq_speech_ext.tools.parallel import available_cores
 from fairseq_speech_ext.tools.sample.corpus import write_sample_corpus
 from fairseq_speech_ext.training.fairseq_patches import silence_repeated_warnings
 
-_PARTS = ("loading", "scale", "conversion")
+_RATE_SECONDS = 2
+
+_PARTS: dict[str, Callable[[Sources], Figures]] = {
+    "loading": lambda sources: _measure_loading(sources),
+    "real_files": lambda sources: {"real_files": list(real_files.measure(sources))},
+    "scale": lambda sources: {"scale": list(scale.measure(*map(sources.count, scale.SIZES)))},
+    "start_up": lambda sources: {"start_up": start_up.measure(sources.rounds)},
+    "conversion": lambda sources: {"conversion": list(conversion.measure(_minutes(sources)))},
+    "handwritten": lambda sources: {"handwritten": list(handwritten.measure(sources.rounds))},
+}
+"""Each gives some keys of performance.json, from which `report` makes the tables."""
 
 
 def main() -> None:
@@ -33,57 +55,66 @@ def main() -> None:
     add("--speech", type=Path, help="any folder of audio (default: that of the clips)")
     add("--tensorflow-python", default=sys.executable, help="an interpreter that has TensorFlow")
     add("--out", type=Path, default=report.DOCS, help="the folder to write (default: docs)")
-    add("--parts", nargs="*", choices=_PARTS, default=_PARTS, help="measure only these")
+    add("--parts", nargs="*", choices=_PARTS, default=list(_PARTS), help="measure only these")
     add("--quick", action="store_true", help="a trial run, whose figures mean little")
     args = parser.parse_args()
     logging.disable(logging.WARNING)
     silence_repeated_warnings()
-    stored = report.DOCS / report.FIGURES
-    figures = json.loads(stored.read_text()) if stored.exists() else {}
-    if "loading" in args.parts:
-        with tempfile.TemporaryDirectory() as scratch:
-            figures |= _measure_loading(args, Path(scratch))
-    if "scale" in args.parts:
-        figures["scale"] = list(scale.measure(*((2000, 200) if args.quick else ())))
-    if "conversion" in args.parts:
-        figures["conversion"] = list(conversion.measure((0.1, 1) if args.quick else (1, 10)))
+    stored = [folder / report.FIGURES for folder in (args.out, report.DOCS)]
+    figures = json.loads(next(filter(Path.exists, stored)).read_text(encoding="utf-8"))
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ[CACHE_VARIABLE] = os.path.join(scratch, "cache")
+        sources = _sources(args, Path(scratch))
+        for part in args.parts:
+            print(part, flush=True)
+            started = time.perf_counter()
+            figures |= _PARTS[part](sources)
+            if part == "loading":
+                figures["setting"] = _setting(args)
+            report.write_figures(figures, args.out)  # if a later part fails, this one is kept
+            print(f"{part} took {time.perf_counter() - started:.0f} s", flush=True)
     report.write(figures, args.out)
     print(f"wrote {args.out / report.PAGE}")
 
 
-def _measure_loading(args: argparse.Namespace, scratch: Path) -> dict[str, Any]:
-    os.environ[CACHE_VARIABLE] = str(scratch / "cache")
+def _sources(args: argparse.Namespace, scratch: Path) -> Sources:
     clips = args.clips or scratch / "sample"
-    if args.clips is None:
+    if args.clips is None and args.parts:
         write_sample_corpus(clips, utterances=16 if args.quick else 240)
+    share, rounds = (0.02, 1) if args.quick else (1, 5)
     speech = args.speech or clips / "audio"
-    sources = Sources(clips.resolve(), speech, args.tensorflow_python, 0.05 if args.quick else 1)
-    rounds, seconds = (1, 0.2) if args.quick else (7, 5)
-    figures: dict[str, Any] = {"setting": _setting(args), "tasks": {}}
+    return Sources(clips.resolve(), speech, args.tensorflow_python, share, rounds)
+
+
+def _minutes(sources: Sources) -> tuple[float, float]:
+    return (1, 10) if sources.share == 1 else (0.05, 0.1)
+
+
+def _measure_loading(sources: Sources) -> Figures:
+    figures: Figures = {"tasks": {}}
     for name in report.TASKS:
-        print(name, flush=True)
+        print(f" {name}", flush=True)
         build = importlib.import_module(f"benchmarks.{name}").workload
         with tempfile.TemporaryDirectory() as folder, build(sources, Path(folder, "data")) as work:
             routes = loading.open_routes(work, Path(folder, "pack"))
             figures["tasks"][name] = {
-                "ms": loading.cpu_times(work, routes, rounds),
-                "rates": loading.rates(work, routes, seconds),
+                "ms": loading.cpu_times(work, routes, sources.rounds),
+                "rates": loading.rates(work, routes, _RATE_SECONDS * sources.share),
             }
             if name == "av_hubert":
-                figures["lhotse"] = _beside_lhotse(work, sources, Path(folder), rounds)
+                figures["lhotse"] = _beside_lhotse(work, sources, Path(folder))
     return figures
 
 
-def _beside_lhotse(work: Workload, sources: Sources, folder: Path, rounds: int) -> dict[str, float]:
-    from benchmarks import lhotse_peer
-
+def _beside_lhotse(work: Workload, sources: Sources, folder: Path) -> dict[str, float]:
     # The same tensor as lhotse's: rows neither stacked nor normalised.
     keys = {"modalities": "audio", "stack_order_audio": 1, "normalize": False}
     routes = loading.open_routes(work, folder / "audio pack", **keys)
     dataset = routes["files"].dataset
     audio = [sources.clips / f"audio/{dataset.utt_id(index)}.wav" for index in range(len(dataset))]
-    theirs = lhotse_peer.loaders(audio, routes["files"].indices, folder)
-    return compare({**theirs, **{name: route.one_pass for name, route in routes.items()}}, rounds)
+    theirs = lhotse_peer.filterbanks(audio, routes["files"].indices, folder)
+    ours = {name: route.one_pass for name, route in routes.items()}
+    return compare(theirs | ours, sources.rounds)
 
 
 def _setting(args: argparse.Namespace) -> dict[str, Any]:

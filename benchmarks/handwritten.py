@@ -8,12 +8,12 @@ from __future__ import annotations
 import argparse
 import resource
 import tempfile
-from collections.abc import Callable
-from contextlib import redirect_stdout
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import kaldiio
 import numpy as np
 import scipy.sparse
 import soundfile
@@ -32,6 +32,8 @@ from fairseq_speech_ext.formats.arrays.mapping import map_bytes
 from fairseq_speech_ext.formats.arrays.tensors import array_layout
 from fairseq_speech_ext.formats.arrays.tfrecord import scan_examples
 from fairseq_speech_ext.formats.audio import read_audio, write_wav
+from fairseq_speech_ext.formats.kaldi.matrix import open_matrix
+from fairseq_speech_ext.formats.kaldi.scp import Scp
 from tests.masked_set.files import checksum, example
 
 Way = Callable[[], Any]
@@ -40,6 +42,7 @@ Ways = tuple[Way, Way]
 
 CASES: dict[tuple[str, str], Callable[[Path], Ways]] = {}
 _MEL = MelSpectrogram(24000, 2048, 300, 1200, 80, 0, 8000, power=2)
+_TURN_SECONDS = 0.1
 _rng = np.random.default_rng(1)
 
 
@@ -74,6 +77,19 @@ def _plain_wav(folder: Path) -> Ways:
     window = {"start": 16000, "stop": 32000}
     ours = partial(read_audio, path, 16000, **window)
     return ours, partial(soundfile.read, path, dtype="float32", **window)
+
+
+@case("The shape and 500 of 950 frames of a compressed Kaldi mel", "`kaldiio.load_mat`")
+def _compressed_kaldi(folder: Path) -> Ways:
+    ark, listing = f"{folder}/a.ark", f"{folder}/a.scp"
+    kaldiio.save_ark(ark, {"a": _floats(950, 80)}, listing, compression_method=2)
+    scp = Scp(listing)
+
+    def ours() -> np.ndarray:
+        with open_matrix(scp, 0) as matrix:
+            return matrix.rows(450, matrix.shape[0])
+
+    return ours, lambda: kaldiio.load_mat(scp.value(0))[450:]
 
 
 @case("Index of 10 TFRecords of 2.5 MB", "Only reading them, as protobuf must")
@@ -179,20 +195,24 @@ def _once(way: Way) -> int | TimedElsewhere:
     return done if isinstance(done := way(), TimedElsewhere) else 1
 
 
+def measure(rounds: int, word: str = "") -> Iterator[dict[str, Any]]:
+    """A row for each case with `word` in its name."""
+    for (work, instead), build in CASES.items():
+        if word in work:
+            print(f" {work}", flush=True)
+            with tempfile.TemporaryDirectory() as folder:
+                ways = zip(("ours", instead), build(Path(folder)))
+                loaders = {name: partial(_once, way) for name, way in ways}
+                ours, theirs = compare(loaders, rounds, _TURN_SECONDS).values()
+            yield {"work": work, "instead": instead, "ours_ms": ours, "instead_ms": theirs}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.handwritten", description=__doc__)
     parser.add_argument("word", nargs="?", default="", help="only the cases with this in the name")
     parser.add_argument("--rounds", type=int, default=3)
-    args = parser.parse_args()
-    print("| Work | Instead | Ours, ms | Instead, ms | Ratio |\n| --- | --- | --- | --- | --- |")
-    for (work, instead), build in CASES.items():
-        if args.word not in work:
-            continue
-        with tempfile.TemporaryDirectory() as folder, redirect_stdout(None):
-            ways = zip(("with", "without"), build(Path(folder)))
-            loaders = {name: partial(_once, way) for name, way in ways}
-            ours, theirs = compare(loaders, args.rounds).values()
-        print(f"| {work} | {instead} | {ours:.3g} | {theirs:.3g} | {theirs / ours:.1f} |")
+    for row in measure(**vars(parser.parse_args())):
+        print(f"  ratio {row['instead_ms'] / row['ours_ms']:.1f}")
 
 
 if __name__ == "__main__":

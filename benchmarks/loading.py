@@ -13,7 +13,7 @@ from benchmarks.timing import Loader, compare
 from benchmarks.workload import Batches, Workload
 from fairseq_speech_ext import build_dataloader
 from fairseq_speech_ext.data.dataset import SpeechDataset
-from fairseq_speech_ext.tools.bench import measure_rate
+from fairseq_speech_ext.tools.bench import Limits, measure_rate
 from fairseq_speech_ext.tools.pack import write_pack
 from fairseq_speech_ext.tools.parallel import available_cores
 from fairseq_speech_ext.training.registry import task_class
@@ -37,13 +37,16 @@ class Route(NamedTuple):
         return list(self.batches.batch_sampler or ())
 
 
+def open_route(name: str, config: dict[str, Any], limits: Limits) -> Route:
+    task = task_class(name)(config)
+    dataset = task.open_split("train")
+    return Route(task, dataset, build_dataloader(dataset, **limits._asdict()))
+
+
 def open_routes(workload: Workload, pack: Path, **config: Any) -> dict[str, Route]:
     def route(**more: Any) -> Route:
-        task = task_class(workload.task)(
-            {"data": workload.data, **workload.config, **config, **more}
-        )
-        dataset = task.open_split("train")
-        return Route(task, dataset, build_dataloader(dataset, **workload.limits._asdict()))
+        keys = {"data": workload.data, **workload.config, **config, **more}
+        return open_route(workload.task, keys, workload.limits)
 
     routes = {"files": route()}
     write_pack([routes["files"].dataset], pack, workers=available_cores())

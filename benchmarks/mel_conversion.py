@@ -20,10 +20,9 @@ _RATE = 24000
 
 @contextmanager
 def workload(sources: Sources, data: Path) -> Iterator[Workload]:
-    rows = [(f"{data}/{index}.wav", index % 4) for index in range(sources.count(300))]
+    rows = write_list(data, [data / f"{index}.wav" for index in range(sources.count(300))])
     for (path, _), samples in zip(rows, sources.pieces(_RATE, [5 * _RATE] * len(rows))):
         write_wav(path, samples, _RATE)
-    write_lines(data / "train_list.txt", (f"{path}|{speaker}" for path, speaker in rows))
     theirs = baseline.PlainDataset(rows, MelConversionConfig().analysis().filters())
 
     def rivals(_: SpeechDataset, batches: Batches) -> dict[str, Loader]:
@@ -34,3 +33,10 @@ def workload(sources: Sources, data: Path) -> Iterator[Workload]:
         return {"baseline": plain, "floor": bare_transforms(3 * baseline.FRAMES, 2048)}
 
     yield Workload("mel_conversion", data, {}, Limits(batch_size=5), rivals)
+
+
+def write_list(data: Path, audio: list[Path]) -> list[tuple[str, int]]:
+    """Returns each line's path and speaker."""
+    rows = [(str(path), index % 4) for index, path in enumerate(audio)]
+    write_lines(data / "train_list.txt", (f"{path}|{speaker}" for path, speaker in rows))
+    return rows

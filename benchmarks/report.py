@@ -42,8 +42,12 @@ def write(figures: Figures, out: Path) -> None:
     readme = README if out.resolve() == DOCS.resolve() else out / README.name
     for source, target in ((DOCS / PAGE, out / PAGE), (README, readme)):
         write_lines(target, fill(source.read_text(encoding="utf-8"), figures).splitlines())
-    write_lines(out / FIGURES, [json.dumps(figures, indent=1)])
+    write_figures(figures, out)
     _chart(figures).savefig(out / CHART, dpi=100)
+
+
+def write_figures(figures: Figures, out: Path) -> None:
+    write_lines(out / FIGURES, [json.dumps(figures, indent=1)])
 
 
 def fill(page: str, figures: Figures) -> str:
@@ -54,7 +58,11 @@ def fill(page: str, figures: Figures) -> str:
         "cpu": _table(_cpu_rows(figures)),
         "lhotse": _table(_lhotse_rows(figures["lhotse"])),
         "rates": _table(_rate_rows(figures)),
+        "real_files": _table(_real_file_rows(figures["real_files"])),
         "scale": _table(_scale_rows(figures["scale"])),
+        "mixture": _table(_mixture_rows(figures["scale"])),
+        "start_up": _table(_start_up_rows(figures["start_up"])),
+        "handwritten": _table(_handwritten_rows(figures["handwritten"])),
         "conversion": _table(_conversion_rows(figures["conversion"])),
     }
     return re.sub(
@@ -119,6 +127,13 @@ def _lhotse_rows(ms: dict[str, float]) -> Iterator[Row]:
         yield title, _round(ms[name]), _round(ms["pack"]), _round(ms[name] / ms["pack"])
 
 
+def _real_file_rows(rows: Sequence[Figures]) -> Iterator[Row]:
+    yield "Task", "Audio files", "lhotse, ms", "Ours, ms", "Speed-up"
+    for row in rows:
+        values = row["lhotse"], row["ours"], row["lhotse"] / row["ours"]
+        yield TASKS[row["task"]].title, row["audio"], *map(_round, values)
+
+
 def _rate_rows(figures: Figures) -> Iterator[Row]:
     yield "Task", "From", *(f"{count} worker{'s' * (count != 1)}" for count in WORKERS)
     for task, route, measured in _routes(figures):
@@ -135,13 +150,31 @@ def _scale_rows(rows: Sequence[Figures]) -> Iterator[Row]:
         "Worker, MB",
         "Loading, MB",
     )
-    for starts in zip(rows[::2], rows[1::2]):
-        memory = (
-            f"{max(row[key] for row in starts):.0f}"
-            for key in ("peak_mb", "worker_mb", "loading_mb")
-        )
-        seconds = (f"{row['wall_s']:.2f}" for row in starts)
-        yield f"`{starts[0]['task']}`", f"{starts[0]['rows']:,}", *seconds, *memory
+    for first, second in zip(rows[::2], rows[1::2]):
+        peak = max(first["peak_mb"], second["peak_mb"])
+        memory = (f"{size:.0f}" for size in (peak, second["worker_mb"], second["loading_mb"]))
+        seconds = (f"{row['wall_s']:.2f}" for row in (first, second))
+        yield f"`{first['task']}`", f"{first['rows']:,}", *seconds, *memory
+
+
+def _mixture_rows(rows: Sequence[Figures]) -> Iterator[Row]:
+    yield "Task", "Rows", "The two parts, s", "Their mixture, s"
+    for row in rows:
+        if "mixture_s" in row:
+            seconds = map(_round, (row["parts_s"], row["mixture_s"]))
+            yield f"`{row['task']}`", f"{2 * row['rows']:,}", *seconds
+
+
+def _start_up_rows(seconds: dict[str, float]) -> Iterator[Row]:
+    yield "Command", "CPU, s"
+    yield from ((f"`{command}`", _round(each)) for command, each in seconds.items())
+
+
+def _handwritten_rows(rows: Sequence[Figures]) -> Iterator[Row]:
+    yield "Work", "Instead", "Ours, ms", "Instead, ms", "Ratio"
+    for row in rows:
+        ours, theirs = row["ours_ms"], row["instead_ms"]
+        yield row["work"], row["instead"], f"{ours:.3g}", f"{theirs:.3g}", f"{theirs / ours:.1f}"
 
 
 def _conversion_rows(rows: Sequence[Figures]) -> Iterator[Row]:
@@ -167,8 +200,9 @@ def _chart(figures: Figures) -> Figure:
         axes.barh(place, speedup, color=_COLOURS[route])
         axes.text(1.08 * speedup, place, f"{_round(speedup)}x", va="center")
         labels.append(f"{task.title}: {route}")
-    axes.set(xscale="log", xlim=(0.8, 600), xlabel="items per CPU second, against the baseline")
+    axes.set(xscale="log", xlabel="items per CPU second, against the baseline")
     axes.set_xticks([1, 10, 100], ["1x", "10x", "100x"])
+    axes.set_xlim(0.8, 2 * axes.dataLim.xmax)  # room for the longest bar's label
     axes.set_yticks(range(len(labels)), labels)
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)

@@ -10,6 +10,10 @@ the package; the file cache is warm, and the index cache is empty at the first s
                     asks for every item's id and size in the epoch's order
     loading_mb      that growth after it has also loaded 200 items of all lengths, and so holds
                     the buffers of decoding
+
+A worker is measured at the second start only. The larger corpus of a task with lists is also
+opened twice over, from two folders. `parts_s` is the CPU time for that as two datasets, and
+`mixture_s` as one mixture.
 """
 
 from __future__ import annotations
@@ -24,6 +28,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -38,21 +43,21 @@ from fairseq_speech_ext.formats.audio.clips import write_wav
 from fairseq_speech_ext.formats.video.frames import write_grey_video
 from fairseq_speech_ext.stop_prediction.data.labels import write_offsets
 
+SIZES = (1_000_000, 100_000)
+"""The usual `rows` and `files`."""
+
 _LOADED_ITEMS = 200
+_TWO_SPLITS = ("train", "../other/train")
 _LINKS_PER_FILE = 50_000  # ext4 allows 65,000
 
 Config = dict[str, Any]
 
 
-def measure(
-    rows: int = 1_000_000, files: int = 100_000, tasks: Sequence[str] = ()
-) -> Iterator[dict[str, Any]]:
+def measure(rows: int, files: int, tasks: Sequence[str] = ()) -> Iterator[dict[str, Any]]:
     """One row for each task, size and start: task, rows, start (1 or 2) and the figures above.
 
     The larger corpus has `rows` lines where a task reads lists, and `files` items in a folder.
     """
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["fairseq_speech_ext"])
     for task in tasks or _CORPORA:
         write, is_folder = _CORPORA[task]
         largest = files if is_folder else rows
@@ -60,24 +65,37 @@ def measure(
             with tempfile.TemporaryDirectory() as scratch:
                 data = Path(scratch, "data")
                 (data / "train").mkdir(parents=True)
-                config = write(data, count)
-                for start in (1, 2):
-                    with ProcessPoolExecutor(1, context) as process:
-                        figures = process.submit(_start, task, data, config).result()
-                    yield {"task": task, "rows": count, "start": start, **figures}
+                start = partial(_in_new_process, task, data, write(data, count))
+                row = {"task": task, "rows": count}
+                yield {**row, "start": 1, **start(["train"])}
+                row |= {"start": 2, **start(["train"], with_worker=True)}
+                if count == largest and not is_folder:
+                    shutil.copytree(data, data.with_name("other"), copy_function=os.link)
+                    row["parts_s"] = start(_TWO_SPLITS)["cpu_s"]
+                    row["mixture_s"] = start([",".join(_TWO_SPLITS)])["cpu_s"]
+                yield row
 
 
-def _start(task: str, data: Path, config: Config) -> dict[str, float]:
+def _in_new_process(*arguments: Any, **options: Any) -> dict[str, float]:
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["fairseq_speech_ext"])
+    with ProcessPoolExecutor(1, context) as process:
+        return process.submit(_start, *arguments, **options).result()
+
+
+def _start(
+    task: str, data: Path, config: Config, splits: Sequence[str], with_worker: bool = False
+) -> dict[str, float]:
     os.environ[CACHE_VARIABLE] = str(data.with_name("cache"))
     logging.disable(logging.WARNING)
     memory, cpu, wall = megabytes("status", "VmRSS"), sum(os.times()[:4]), time.perf_counter()
-    dataset = load_dataset(task, data, "train", **config)
-    order = dataset.ordered_indices()
+    datasets = [load_dataset(task, data, split, **config) for split in splits]
+    orders = [dataset.ordered_indices() for dataset in datasets]
     return {
         "wall_s": time.perf_counter() - wall,
         "cpu_s": sum(os.times()[:4]) - cpu,
         "peak_mb": megabytes("status", "VmHWM") - memory,
-        **_worker_growth(dataset, order),
+        **(_worker_growth(datasets[0], orders[0]) if with_worker else {}),
     }
 
 
@@ -201,13 +219,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--rows", type=int, default=1_000_000, help="10 N for tasks with lists")
-    parser.add_argument("--files", type=int, default=100_000, help="10 N for tasks with folders")
+    parser.add_argument("--rows", type=int, default=SIZES[0], help="10 N for tasks with lists")
+    parser.add_argument("--files", type=int, default=SIZES[1], help="10 N for tasks with folders")
     parser.add_argument("--tasks", nargs="+", default=(), choices=list(_CORPORA))
-    print(f"{'task':<22}      rows  start  wall_s   cpu_s  peak_mb  worker_mb  loading_mb")
-    layout = "{:<22} {:>9,} {:>6} {:>7.2f} {:>7.2f} {:>8.0f} {:>10.1f} {:>11.1f}"
     for row in measure(**vars(parser.parse_args())):
-        print(layout.format(*row.values()), flush=True)
+        rounded = {key: round(v, 2) if isinstance(v, float) else v for key, v in row.items()}
+        print(*(f"{key}={value}" for key, value in rounded.items()), flush=True)
 
 
 if __name__ == "__main__":

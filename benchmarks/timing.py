@@ -21,11 +21,9 @@ class TimedElsewhere(NamedTuple):
 Loader = Callable[[], Union[int, TimedElsewhere]]
 """Makes one pass, and returns how many items that was."""
 
-_SHORTEST_TURN = 0.3  # seconds
 
-
-def compare(loaders: Mapping[str, Loader], rounds: int) -> dict[str, float]:
-    """The median milliseconds per item.
+def compare(loaders: Mapping[str, Loader], rounds: int, turn: float = 0.2) -> dict[str, float]:
+    """The median milliseconds per item. A turn is whole passes, for at least `turn` seconds.
 
     Loaders take turns, so a busy machine slows them alike, and a first round that warms the file
     cache is left out.
@@ -35,16 +33,16 @@ def compare(loaders: Mapping[str, Loader], rounds: int) -> dict[str, float]:
     with threadpool_limits(1):
         for _ in range(rounds + 1):
             for name, loader in loaders.items():
-                times[name].append(_turn(loader))
+                times[name].append(_turn(loader, turn))
     medians = {name: statistics.median(values[1:]) for name, values in times.items()}
     for name, median in medians.items():
         print(f"  {name:<28} {median:8.3f} ms per item", flush=True)
     return medians
 
 
-def _turn(loader: Loader) -> float:
+def _turn(loader: Loader, shortest: float) -> float:
     started, items = time.process_time(), 0
-    while (seconds := time.process_time() - started) < _SHORTEST_TURN:
+    while (seconds := time.process_time() - started) < shortest:
         done = loader()
         if isinstance(done, TimedElsewhere):
             return 1000 * done.seconds / done.items

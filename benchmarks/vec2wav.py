@@ -7,7 +7,7 @@ tokens and prompts 1024 wide. Tokens and prompts are random, which costs the sam
 from __future__ import annotations
 
 import random
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -45,16 +45,24 @@ def workload(sources: Sources, data: Path) -> Iterator[Workload]:
 
 
 def _write_data(sources: Sources, data: Path) -> None:
-    rng, folder = np.random.default_rng(0), data / "train"
-    wavs, mels, tokens, prompts = {}, {}, {}, {}
-    lengths = rng.integers(6 * _RATE, 13 * _RATE, sources.count(200)).tolist()
-    for index, samples in enumerate(sources.pieces(_RATE, lengths)):
-        key = f"utt{index:05d}"
-        wavs[key], mels[key] = folder / f"{key}.wav", target_mel(samples)
+    lengths = np.random.default_rng(0).integers(6 * _RATE, 13 * _RATE, sources.count(200)).tolist()
+    spoken = {f"utt{index:05d}": each for index, each in enumerate(sources.pieces(_RATE, lengths))}
+    wavs = {key: data / f"train/{key}.wav" for key in spoken}
+    for key, samples in spoken.items():
         write_wav(wavs[key], samples, _RATE)
+    write_wav_scp(data / "train/wav.scp", wavs.items())
+    write_features(data, spoken.items())
+
+
+def write_features(data: Path, utterances: Iterable[tuple[str, np.ndarray]]) -> None:
+    """All of the split `train` but its audio, from each utterance's key and samples."""
+    rng, folder = np.random.default_rng(0), data / "train"
+    folder.mkdir(exist_ok=True)
+    mels, tokens, prompts = {}, {}, {}
+    for key, samples in utterances:
+        mels[key] = target_mel(samples)
         tokens[key] = rng.integers(320, size=(len(mels[key]), 2)).astype(np.float64)
         prompts[key] = rng.standard_normal((len(mels[key]) // 2 + 1, 1024), np.float32)
-    write_wav_scp(folder / "wav.scp", wavs.items())
     for kind, arrays, method in (
         ("mel", mels, 2),
         ("vqidx", tokens, None),

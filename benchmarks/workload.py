@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,15 +27,21 @@ class Sources(NamedTuple):
     tensorflow_python: str
     share: float
     """Of the usual number of items."""
+    rounds: int
 
     def count(self, usual: int) -> int:
         return max(2, round(usual * self.share))
 
     def pieces(self, rate: int, lengths: Sequence[int]) -> Iterator[np.ndarray]:
         """The speech, joined and cut to these lengths. It repeats where it runs out."""
-        whole = np.concatenate([read_audio(one.path, rate) for one in list_recordings(self.speech)])
+        whole = _joined(self.speech, rate)
         for start, length in zip(np.cumsum(lengths), lengths):
             yield whole.take(np.arange(start, start + length), mode="wrap")
+
+
+@cache
+def _joined(speech: Path, rate: int) -> np.ndarray:
+    return np.concatenate([read_audio(one.path, rate) for one in list_recordings(speech)])
 
 
 class Workload(NamedTuple):

@@ -17,7 +17,7 @@ def figures():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_page_agrees_with_the_data(page, figures):
     text = page.read_text(encoding="utf-8")
-    assert report.fill(text, figures) == text, "run `python -m benchmarks --parts`"
+    assert report.fill(text, figures) == text, "run `make bench BENCH_ARGS=--parts`"
     figures["tasks"]["vec2wav"]["ms"]["pack"] *= 1000
     assert report.fill(text, figures) != text, "the page has lost its generated part"
 
