@@ -1,5 +1,7 @@
 import os
+import pickle
 import tempfile
+import types
 import zipfile
 from pathlib import Path
 
@@ -95,6 +97,31 @@ def test_files_never_run_code(tmp_path, read, name):
     with pytest.raises(DataError, match="could run code"):
         read(tmp_path / name)
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("zipped", [False, True])
+@pytest.mark.parametrize("optimiser", [torch.optim.Adam, torch.optim.AdamW])
+def test_weights_are_read_beside_a_scheduler_as_older_torch_saved_it(tmp_path, optimiser, zipped):
+    weight = torch.nn.Parameter(torch.ones(2))
+    scheduler = torch.optim.lr_scheduler.OneCycleLR(optimiser([weight]), 0.1, total_steps=9)
+    weight.sum().backward()
+    scheduler.optimizer.step()
+    scheduler.anneal_func = types.MethodType(_annealing_cos, scheduler)
+    state = {"model": {"weight": weight.detach()}, "scheduler": scheduler.state_dict()}
+    torch.save(state, tmp_path / "a.pth", _use_new_zipfile_serialization=zipped)
+    assert b"\ngetattr\n" in (tmp_path / "a.pth").read_bytes()
+    assert torch.equal(read_torch_file(tmp_path / "a.pth")["model"]["weight"], weight)
+    with pytest.raises(pickle.UnpicklingError):  # the stand-ins do not outlast the call
+        torch.load(tmp_path / "a.pth", weights_only=True)
+
+
+def _annealing_cos(scheduler):
+    """It was a method, and is static today."""
+
+
+def test_a_pickled_getattr_reaches_nothing(tmp_path):
+    torch.save(torch.ones(1).numpy, tmp_path / "a.pth")  # pickled as getattr(tensor, "numpy")
+    assert not callable(read_torch_file(tmp_path / "a.pth"))
 
 
 def test_plain_containers_are_read(tmp_path):

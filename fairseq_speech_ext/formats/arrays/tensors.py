@@ -7,6 +7,7 @@ import io
 import math
 import os
 import pickle
+import pickletools
 import struct
 import warnings
 import zipfile
@@ -26,6 +27,7 @@ BFLOAT16 = "bfloat16"
 
 _FLOATS = {torch.bfloat16: BFLOAT16, torch.half: "<f2", torch.float: "<f4", torch.double: "<f8"}
 _HEAD_BYTES = 1 << 16  # a file of this size is too small to deflate to `limits.FREE_BYTES`
+_PICKLE_BYTES = 1 << 22
 _ZIP_ENTRY = struct.Struct("<26xHH")  # ends with the lengths of the name and the extra field
 
 
@@ -39,13 +41,45 @@ class Layout(NamedTuple):
     """The first byte of the values, or None unless they lie there row by row."""
 
 
+class _Ignored:
+    """Stands in for a pickled object or call. It keeps nothing and does nothing."""
+
+    def __init__(self, *arguments: Any) -> None:
+        pass
+
+    def __setstate__(self, state: Any) -> None:
+        pass
+
+
+# Older torch saved a OneCycleLR's state with a bound method: `getattr` on the scheduler, which
+# brings its optimiser along. The real `getattr` would let a file reach any code.
+_STAND_INS: list[Any] = [
+    (_Ignored, "builtins.getattr"),
+    (_Ignored, "builtins.dict"),
+    (_Ignored, "torch.optim.lr_scheduler.OneCycleLR"),
+    (_Ignored, "torch.optim.adam.Adam"),
+    (_Ignored, "torch.optim.adamw.AdamW"),
+    (lambda *factory: {}, "collections.defaultdict"),
+]
+
+
 def read_torch_file(path: PathLike, *, mapped: bool = False) -> Any:
     """What `torch.save` wrote, on the CPU, if that is tensors, numbers, text and containers.
 
     With `mapped`, a tensor is read only when it is used: most of a checkpoint is optimiser state.
     """
-    with reading(path) as stream:
-        return _load(stream, os.fspath(path) if mapped else None)
+    with reading(path) as stream, torch.serialization.safe_globals(_STAND_INS):
+        try:
+            return _load(stream, os.fspath(path) if mapped else None)
+        except DataError:
+            if not (patches := _bound_method_patches(stream)):
+                raise
+        stream.seek(0)
+        patched = io.BytesIO(stream.read())
+        for offset, instructions in patches.items():
+            patched.seek(offset)
+            patched.write(instructions)
+        return _load(patched)
 
 
 def read_array(path: PathLike) -> np.ndarray:
@@ -150,6 +184,32 @@ def _load(stream: BinaryIO, path_to_map: str | None = None, device: str = "cpu")
             "is damaged, or holds Python objects that could run code",
             fix="Copy the file again; it may hold only tensors and plain data.",
         ) from error
+
+
+def _bound_method_patches(stream: BinaryIO) -> dict[int, bytes]:
+    """By offset, the bytes that let torch's safe loader pass a scheduler that holds its own method.
+
+    Pickle closes that circle with POP and GET, and the loader knows no POP. GET and TUPLE2 take the
+    same room, and also leave one value.
+    """
+    with suppress(Exception):  # then the file is damaged indeed
+        start, pickles = stream.seek(0), 4  # the old format has three before the contents
+        if stream.read(2) == b"PK":
+            with zipfile.ZipFile(stream) as archive:
+                (entry,) = (e for e in archive.infolist() if e.filename.endswith("/data.pkl"))
+            start, pickles = _seek_entry(stream, entry), 1
+        stream.seek(start)
+        source = io.BytesIO(head := stream.read(_PICKLE_BYTES))
+        if b"\ngetattr\n" in head:
+            places: list[Any] = [
+                place for _ in range(pickles) for _, _, place in pickletools.genops(source)
+            ]
+            return {
+                start + pop: head[get:end] + pickle.TUPLE2
+                for pop, get, end in zip(places, places[1:], places[2:])
+                if head[pop:get] == pickle.POP
+            }
+    return {}
 
 
 def _torch_layout(stream: BinaryIO) -> Layout:
