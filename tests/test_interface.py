@@ -161,7 +161,8 @@ def interface():
 
 def test_nothing_public_is_lost_or_added_by_accident():
     pinned, today = set(PINNED.read_text().splitlines()), interface()
-    assert pinned - today == set(), "this breaks users' programs"
+    loosened = {line.removesuffix("None") + "required" for line in today if line.endswith(" None")}
+    assert pinned - today - loosened == set(), "this breaks users' programs"
     assert today - pinned == set(), "if this is to be kept for ever, pin it"
 
 

@@ -16,7 +16,7 @@ from .config import MelConversionConfig
 from .data.dataset import MelConversionDataset
 from .data.lists import SPEAKER_NAMES, ClipList, list_path, read_speaker_names
 from .model.stargan import StarGANv2VC
-from .model.weights import load_starting_weights
+from .model.weights import count_speakers, load_starting_weights, take_start
 from .tools.checks import MelConversionInspector
 from .tools.commands import COMMANDS
 from .tools.pictures import MelConversionPictures
@@ -83,14 +83,17 @@ class MelConversionTask(GanTask):
         if from_checkpoint:
             return super().build_model(cfg, from_checkpoint)
         self.speaker_names = read_speaker_names(self.cfg.data)
+        start = take_start(self.run_config, cfg)
         if not self.cfg.num_domains:
             places = map(self.for_split, split_names(self.train_split))
             lists = (ClipList(list_path(task.cfg.data, split)) for task, split in places)
             self.cfg.num_domains = 1 + max(int(clips.speakers.max()) for clips in lists)
             logger.info("the training list has %d speakers", self.cfg.num_domains)
+            if start:
+                self.cfg.num_domains = max(self.cfg.num_domains, count_speakers(start))
         model = super().build_model(cfg)
         if isinstance(model, StarGANv2VC):
-            load_starting_weights(model)
+            load_starting_weights(model, start)
         return model
 
     def begin_epoch(self, epoch: int, model: Any) -> None:

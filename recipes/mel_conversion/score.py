@@ -74,10 +74,9 @@ def _read(converter: Converter, data: Path, split: str, content: str) -> list[Cl
     rows, clips = ClipList(list_path(data, split)), []
     for row, speaker in enumerate(rows.speakers.tolist()):
         with rows.citing(row) as path:
-            samples = with_unit_peak(converter.read(path))
+            mel, length = converter.read_mel(path, unit_peak=True)
         said = re.search(content, Path(rows.name(row)).name)
-        mel = converter.mel(samples).numpy()
-        clips.append(Clip(speaker, said[0] if said else "", len(samples), mel))
+        clips.append(Clip(speaker, said[0] if said else "", length, mel.numpy()))
     return clips
 
 
@@ -92,7 +91,7 @@ def _convert(converter: Converter, clips: list[Clip], train: list[Clip]) -> dict
             source, pick = torch.from_numpy(clip.mel), int(rng.integers(len(voices[target])))
             reference = torch.from_numpy(voices[target][pick])
             mel = converter.model.convert(source, target, reference=reference).numpy()
-            audio = with_unit_peak(converter.synthesise(mel, clip.length))
+            audio = with_unit_peak(np.concatenate([*converter.synthesise(mel, clip.length)]))
             for way, result in {
                 "not converted": clip.mel,
                 "style from a latent": converter.model.convert(source, target, seed=pick).numpy(),

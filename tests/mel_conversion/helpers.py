@@ -3,10 +3,13 @@
 import numpy as np
 import soundfile
 import torch
+import yaml
 from omegaconf import OmegaConf
 
 from fairseq_speech_ext.mel_conversion.model.criterion import StarGANv2VCCriterion
 from fairseq_speech_ext.mel_conversion.task import MelConversionTask
+from fairseq_speech_ext.pretrained.parallel_wavegan import ParallelWaveGan
+from tests.golden import weights
 
 RATE = 24000
 TASK = "mel_conversion"
@@ -41,6 +44,37 @@ def write_data(folder, clips, speakers=None, rate=RATE):
         lines.append(f"{folder}/{index}.wav|{speaker}\n")
     for split in ("train", "valid"):
         (folder / f"{split}_list.txt").write_text("".join(lines))
+    return folder
+
+
+def as_original(model):
+    """A checkpoint's contents as the original saves them."""
+    groups = {"model": model.named_children(), "model_ema": model.model_ema.items()}
+    state = {
+        group: {name: net.state_dict() for name, net in nets if name != "model_ema"}
+        for group, nets in groups.items()
+    }
+    return {**state, "optimizer": [("generator", {"state": {}})], "steps": 1, "epochs": 150}
+
+
+def write_vocoder(folder, **changes):
+    """A small random Parallel WaveGAN, laid out as the published one is."""
+    sizes = {"layers": 6, "stacks": 1, "kernel_size": 5, "aux_channels": 80}
+    sizes |= {f"{name}_channels": 4 for name in ("residual", "gate", "skip")}
+    sizes |= {"aux_context_window": 2, "upsample_params": {"upsample_scales": [4, 5, 3, 5]}}
+    config = {"sampling_rate": RATE, "hop_size": 300, "fmin": 0, "fmax": 7600}
+    shapes = {}
+    for key, each in ParallelWaveGan(sizes, [4, 5, 3, 5]).state_dict().items():
+        normed = {f"{key}_v": each.shape, f"{key}_g": [len(each)] + [1] * (each.ndim - 1)}
+        shapes |= normed if key.endswith("weight") else {key: each.shape}
+    sizes |= changes.pop("generator_params", {})
+    return save_vocoder(folder, config | {"generator_params": sizes} | changes, weights(shapes))
+
+
+def save_vocoder(folder, config, generator):
+    folder.mkdir(exist_ok=True)
+    torch.save({"model": {"generator": generator}}, folder / "checkpoint-400000steps.pkl")
+    (folder / "config.yml").write_text(yaml.safe_dump(config))
     return folder
 
 

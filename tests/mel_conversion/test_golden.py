@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from fairseq_speech_ext.mel_conversion.model import criterion
+from fairseq_speech_ext.mel_conversion.model import criterion, pieces
 from fairseq_speech_ext.mel_conversion.model.stargan import StarGANv2VC, StarGANv2VCConfig
 from tests.golden import Golden, weights
 
@@ -48,6 +48,20 @@ def test_each_network_gives_the_originals_output(golden, model, batch):
     golden.check("batch.fake_by_reference", model(**batch))
     golden.check("batch.real_logits", model.discriminator(mel, batch["label"]))
     golden.check("batch.classifier_logits", model.discriminator.cls(mel))
+
+
+@pytest.mark.parametrize("piece", [2400, 40])
+def test_conversion_gives_the_originals_mel_at_any_length(golden, model, piece, monkeypatch):
+    source, reference = (golden[f"convert.{name}"].squeeze() for name in ("source", "reference"))
+    style = model.style(2, reference=reference)
+    monkeypatch.setattr(pieces, "WHOLE_FRAMES", piece)
+    golden.check("convert.by_reference", model.restyle(source[:, :100], style))
+    odd = model.restyle(source, style)
+    golden.check("convert.by_reference_103", odd[:, :100])
+    assert torch.equal(odd[:, 100:], odd[:, 99:100].expand(-1, 3))
+    latent = golden["convert.latent"].view(1, -1)
+    style = model.model_ema.mapping_network(latent, torch.tensor([2]))
+    golden.check("convert.by_latent", model.restyle(source[:, :100], style))
 
 
 @pytest.mark.parametrize("name", ["d_latent", "d_reference", "g_latent", "g_reference"])

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from fairseq_speech_ext import DataError
 from fairseq_speech_ext.mel_conversion.model.frozen import AsrNetwork, F0Network
 from fairseq_speech_ext.mel_conversion.model.stargan import StarGANv2VC, StarGANv2VCConfig
-from tests.mel_conversion.helpers import build
+from tests.mel_conversion.helpers import as_original, build
 from tests.support import assert_same
 
 
@@ -70,11 +70,14 @@ def test_the_full_networks_have_the_published_sizes():
 
 
 @torch.no_grad()
-def test_the_generator_follows_its_description():
-    generator = small(F0_path="given").generator
+@pytest.mark.parametrize("frames", [24, 25, 26, 27])
+def test_the_generator_follows_its_description(frames):
+    model = small(F0_path="given")
+    generator = model.model_ema.generator
     for parameter in generator.parameters():
         parameter += 0.05 * torch.randn_like(parameter)  # so that the norms' weights matter
-    mel, style, pitch = torch.randn(2, 1, 80, 24), torch.randn(2, 4), torch.randn(2, 256, 10, 24)
+    mel, style = torch.randn(1, 1, 80, frames), torch.randn(1, 4)
+    pitch = model.f0_model(mel)
     plain = Plain(generator)
     h = plain.conv("stem", mel)
     for block, step in enumerate([2, (2, 1), 2, (2, 1), 1, 1]):
@@ -83,7 +86,9 @@ def test_the_generator_follows_its_description():
     for block, step in enumerate([1, 1, 1, (2, 1), 2, (2, 1), 2]):
         h = plain.up(f"decode.{block}", h, style, step)
     expected = plain.conv("to_out.2", plain.act("to_out.0", h))
-    torch.testing.assert_close(generator(mel, style, pitch), expected, atol=1e-4, rtol=0)
+    converted = model.restyle(mel[0, 0], style)
+    torch.testing.assert_close(converted[:, :24], expected[0, 0], atol=1e-4, rtol=0)
+    assert converted.shape == mel.shape[2:] and generator(mel, style, pitch).shape == mel.shape
 
 
 @torch.no_grad()
@@ -186,12 +191,7 @@ def test_speakers_are_added_to_a_checkpoint_only_on_request(data, tmp_path):
     old, path = small(speakers=2), tmp_path / "original.pth"
     for parameter in old.parameters():
         parameter.data.normal_()
-    groups = {"model": old.named_children(), "model_ema": old.model_ema.items()}
-    state = {
-        group: {name: net.state_dict() for name, net in nets if name != "model_ema"}
-        for group, nets in groups.items()
-    }
-    torch.save(state, path)
+    torch.save(as_original(old), path)
     with pytest.raises(DataError, match=r"unshared.2.0.weight is missing.*add_speakers"):
         build(data, pretrained_model=path)
     with pytest.raises(DataError, match="do not fit the generator"):

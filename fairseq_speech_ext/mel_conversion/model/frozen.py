@@ -15,8 +15,8 @@ PITCH_CHANNELS = 256
 
 
 class FrozenNetwork(nn.Module):
-    checkpoint_key: ClassVar[str]
-    """Where the published file keeps the weights."""
+    attribute: ClassVar[str]
+    """Its name in a converter's checkpoint."""
     unused: ClassVar[tuple[str, ...]]
     """Prefixes of the stored weights that no loss needs."""
 
@@ -50,7 +50,7 @@ class _PitchBlock(nn.Module):
 
 
 class F0Network(FrozenNetwork):
-    checkpoint_key = "net"
+    attribute = "f0_model"
     unused = ("detector", "bilstm_detector")
 
     def __init__(self) -> None:
@@ -121,7 +121,7 @@ class _Cepstrum(nn.Module):
 
 
 class AsrNetwork(FrozenNetwork):
-    checkpoint_key = "model"
+    attribute = "asr_model"
     unused = ("ctc_linear", "asr_s2s")
 
     def __init__(self) -> None:

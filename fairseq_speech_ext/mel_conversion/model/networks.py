@@ -13,6 +13,7 @@ BANDS = 80
 _BOTH, _FREQUENCY, _NEITHER = (2, 2), (2, 1), (1, 1)
 _GENERATOR_STEPS = (_BOTH, _FREQUENCY, _BOTH, _FREQUENCY)
 _TOWER_BLOCKS = 4
+_SUMMARY_SIZE = 5
 _SLOPE = 0.2
 
 
@@ -24,9 +25,18 @@ def _shortcut(inputs: int, outputs: int) -> nn.Module:
     return nn.Identity() if inputs == outputs else nn.Conv2d(inputs, outputs, 1, bias=False)
 
 
-def _instance_norm(channels: int) -> nn.GroupNorm:
-    # The maths and the parameters of an affine InstanceNorm2d, in a third of its time on a CPU.
-    return nn.GroupNorm(channels, channels)
+class InstanceNorm(nn.GroupNorm):
+    """The maths and the parameters of InstanceNorm2d, in a third of its time on a CPU."""
+
+    def __init__(self, channels: int, *, affine: bool = True) -> None:
+        super().__init__(channels, channels, affine=affine)
+        self.statistics: tuple[Tensor, Tensor] | None = None
+        """While the input is a piece: each channel's mean and variance over the recording."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.statistics is None:
+            return F.group_norm(x, self.num_groups, self.weight, self.bias, self.eps)
+        return F.batch_norm(x, *self.statistics, self.weight, self.bias, eps=self.eps)
 
 
 def _widths(first: int, limit: int, steps: int) -> list[int]:
@@ -49,8 +59,8 @@ class DownBlock(nn.Module):
         super().__init__()
         self.step = step
         self.conv1, self.conv2 = _conv(inputs, inputs), _conv(inputs, outputs)
-        self.norm1 = _instance_norm(inputs) if norm else nn.Identity()
-        self.norm2 = _instance_norm(inputs) if norm else nn.Identity()
+        self.norm1 = InstanceNorm(inputs) if norm else nn.Identity()
+        self.norm2 = InstanceNorm(inputs) if norm else nn.Identity()
         self.conv1x1 = _shortcut(inputs, outputs)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -67,10 +77,11 @@ class StyleNorm(nn.Module):
     def __init__(self, style_dim: int, channels: int) -> None:
         super().__init__()
         self.fc = nn.Linear(style_dim, 2 * channels)
+        self.norm = InstanceNorm(channels, affine=False)
 
     def forward(self, x: Tensor, style: Tensor) -> Tensor:
         gamma, beta = self.fc(style)[..., None, None].chunk(2, dim=1)
-        return torch.addcmul(beta, 1 + gamma, F.group_norm(x, x.shape[1]))
+        return torch.addcmul(beta, 1 + gamma, self.norm(x))
 
 
 class UpBlock(nn.Module):
@@ -108,7 +119,7 @@ class Generator(nn.Module):
         self.encode = nn.Sequential(*(DownBlock(*block, norm=True) for block in down))
         self.decode = nn.ModuleList(UpBlock(*block, style_dim) for block in up)
         self.to_out = nn.Sequential(
-            _instance_norm(dim_in), nn.LeakyReLU(_SLOPE), nn.Conv2d(dim_in, 1, 1)
+            InstanceNorm(dim_in), nn.LeakyReLU(_SLOPE), nn.Conv2d(dim_in, 1, 1)
         )
         self.F0_conv = None
         if pitch_dim:
@@ -119,18 +130,26 @@ class Generator(nn.Module):
         return self.render(self.analyse(mel, pitch), style)[..., : mel.shape[-1]]
 
     def analyse(self, mel: Tensor, pitch: Tensor | None) -> Tensor:
-        """All that does not depend on the style."""
+        """All that does not depend on the style, padded so that training renders every frame."""
         padding = (0, -mel.shape[-1] % self.FRAME_MULTIPLE, 0, 0)
 
         def padded(x: Tensor) -> Tensor:
             return F.pad(x, padding, mode="replicate") if padding[1] else x
 
-        h = self.encode(self.stem(padded(mel)))
+        return self.analyse_unpadded(padded(mel), None if pitch is None else padded(pitch))
+
+    def analyse_unpadded(self, mel: Tensor, pitch: Tensor | None) -> Tensor:
+        """As the original converts: each pooling drops an odd last frame."""
+        return self.with_pitch(self.encode(self.stem(mel)), pitch)
+
+    def with_pitch(self, h: Tensor, pitch: Tensor | None) -> Tensor:
         if self.F0_conv is None:
             return h
         if pitch is None:
             raise ValueError("this generator needs the F0 network's feature")
-        return torch.cat([h, F.adaptive_avg_pool2d(self.F0_conv(padded(pitch)), h.shape[-2:])], 1)
+        pitch = self.F0_conv(pitch)
+        # The original's adaptive pooling, whose windows all widen to 3 if the length is odd.
+        return torch.cat([h, F.avg_pool2d(pitch, (1, 2 + pitch.shape[-1] % 2), (1, 2))], 1)
 
     def render(self, h: Tensor, style: Tensor) -> Tensor:
         """A mel whose length is a multiple of `FRAME_MULTIPLE`."""
@@ -176,11 +195,14 @@ def _downsampling_stack(dim_in: int, max_conv_dim: int) -> tuple[list[nn.Module]
         _Stem(1, dim_in, 3, padding=1),
         *(DownBlock(*pair, _BOTH, norm=False) for pair in zip(widths, widths[1:])),
         nn.LeakyReLU(_SLOPE),
-        _Summary(widths[-1], widths[-1], 5),
+        _Summary(widths[-1], widths[-1], _SUMMARY_SIZE),
     ], widths[-1]
 
 
 class StyleEncoder(nn.Module):
+    COLUMN_STEP = 2**_TOWER_BLOCKS
+    COLUMN_FRAMES = _SUMMARY_SIZE * COLUMN_STEP
+
     def __init__(self, dim_in: int, max_conv_dim: int, style_dim: int, speakers: int) -> None:
         super().__init__()
         layers, width = _downsampling_stack(dim_in, max_conv_dim)
@@ -188,7 +210,14 @@ class StyleEncoder(nn.Module):
         self.unshared = nn.ModuleList(nn.Linear(width, style_dim) for _ in range(speakers))
 
     def forward(self, mel: Tensor, speaker: Tensor) -> Tensor:
-        h = self.shared(mel).flatten(1)
+        return self.summarise(self.columns(mel), speaker)
+
+    def columns(self, mel: Tensor) -> Tensor:
+        """[B, width, 1, N]: a column of `COLUMN_FRAMES` frames starts every `COLUMN_STEP`."""
+        return self.shared[:-2](mel)
+
+    def summarise(self, columns: Tensor, speaker: Tensor) -> Tensor:
+        h = self.shared[-2:](columns).flatten(1)
         return _of_speaker(torch.stack([head(h) for head in self.unshared], 1), speaker)
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Callable, Optional
 
 import torch
+import torch.nn.functional as F
 from fairseq.models import register_model
 from torch import Tensor, nn
 
@@ -12,6 +13,7 @@ from ...problems import ConfigError, DataError, PathLike
 from ...training.checkpoint import Original
 from ...training.config import SpeechConfig, absolute_path, option
 from ...training.model import SpeechModel, register_presets
+from . import pieces
 from .frozen import PITCH_CHANNELS, AsrNetwork, F0Network
 from .networks import BANDS, Discriminator, Generator, MappingNetwork, StyleEncoder
 from .weights import AVERAGED, is_original, model_from_original
@@ -91,7 +93,6 @@ class StarGANv2VC(SpeechModel):
     def pitch_feature(self, mel: Tensor) -> Optional[Tensor]:
         return None if self.f0_model is None else self.f0_model(mel)
 
-    @torch.no_grad()
     def convert(
         self, mel: Tensor, speaker: int, *, reference: Optional[Tensor] = None, seed: int = 1
     ) -> Tensor:
@@ -99,18 +100,35 @@ class StarGANv2VC(SpeechModel):
 
         The style is that of the `reference` mel, or else of a latent drawn from `seed`.
         """
+        return self.restyle(mel, self.style(speaker, reference=reference, seed=seed))
+
+    @torch.no_grad()
+    def style(self, speaker: int, *, reference: Optional[Tensor] = None, seed: int = 1) -> Tensor:
+        """The first half of `convert`: [1, style_dim]."""
         if not 0 <= speaker < self.num_domains:
             raise ConfigError(f"found speaker {speaker}, expected 0 to {self.num_domains - 1}")
-        source = self._as_batch(mel)
-        target = torch.tensor([speaker], device=source.device)
-        if reference is None:
-            latent = torch.randn(1, self.latent_dim, generator=torch.Generator().manual_seed(seed))
-            style = self.model_ema["mapping_network"](latent.to(source.device), target)
+        averages: Any = self.model_ema
+        target = torch.tensor([speaker], device=self._device)
+        if reference is not None:
+            return pieces.style_in_pieces(averages.style_encoder, _checked(reference), target)
+        latent = torch.randn(1, self.latent_dim, generator=torch.Generator().manual_seed(seed))
+        return averages.mapping_network(latent.to(self._device), target)
+
+    @torch.no_grad()
+    def restyle(self, mel: Tensor, style: Tensor) -> Tensor:
+        """The second half of `convert`."""
+        generator: Any = self.model_ema["generator"]
+        f0_model = None if generator.F0_conv is None else self.f0_model
+        source = _at_least(_checked(mel), Generator.FRAME_MULTIPLE).to(self._device)[None, None]
+        frames = mel.shape[1]
+        if frames > pieces.WHOLE_FRAMES:
+            converted = pieces.convert_in_pieces(generator, f0_model, source, style)
         else:
-            style = self.model_ema["style_encoder"](self._as_batch(reference), target)
-        pitch = self.pitch_feature(source)
-        pitch = None if pitch is None else pitch.float()
-        return self.model_ema["generator"](source, style, pitch)[0, 0]
+            pitch = None if f0_model is None else f0_model(source).float()
+            converted = generator.render(generator.analyse_unpadded(source, pitch), style)
+        # Padding would change every frame through the instance norms, so the frames that the
+        # generator drops are filled in afterwards.
+        return _at_least(converted[0, 0], frames)[:, :frames]
 
     @torch.no_grad()
     def update_averages(self) -> None:
@@ -118,10 +136,21 @@ class StarGANv2VC(SpeechModel):
             for old, new in zip(averaged.parameters(), getattr(self, name).parameters()):
                 old.lerp_(new.float(), 1 - self.cfg.average_decay)
 
-    def _as_batch(self, mel: Tensor) -> Tensor:
-        if mel.ndim != 2 or len(mel) != BANDS or not mel.shape[1]:
-            raise DataError(f"found a mel of shape {list(mel.shape)}, expected [{BANDS}, T]")
-        return mel.to(next(self.model_ema.parameters()))[None, None]
+    @property
+    def _device(self) -> torch.device:
+        return next(self.model_ema.parameters()).device
+
+
+def _checked(mel: Tensor) -> Tensor:
+    if mel.ndim != 2 or len(mel) != BANDS or not mel.shape[1]:
+        raise DataError(f"found a mel of shape {list(mel.shape)}, expected [{BANDS}, T]")
+    return mel.float()
+
+
+def _at_least(mel: Tensor, frames: int) -> Tensor:
+    """The last frame is repeated."""
+    missing = frames - mel.shape[1]
+    return F.pad(mel, (0, missing), mode="replicate") if missing > 0 else mel
 
 
 register_presets(StarGANv2VC, "stargan_v2_vc_tiny")

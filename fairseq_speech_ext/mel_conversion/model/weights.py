@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import logging
+import os
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,7 +14,7 @@ from torch import Tensor, nn
 from ...formats.arrays.tensors import read_torch_file
 from ...problems import ConfigError, DataError, PathLike
 from ...training.checkpoint import citing_checkpoint
-from .frozen import PITCH_CHANNELS
+from .frozen import PITCH_CHANNELS, F0Network
 
 logger = logging.getLogger(__name__)
 
@@ -24,19 +26,41 @@ _ORIGINAL_NETWORKS = (
 )
 
 
-def load_starting_weights(model: Any) -> None:
-    """Read the files that the model's config names, and say what is missing."""
+def take_start(run: Any, cfg: Any) -> str | None:
+    """`pretrained_model`, or an original in `finetune_from_model`, which fairseq cannot open."""
+    start = getattr(cfg, "pretrained_model", None)
+    path = None if run is None else run.checkpoint.finetune_from_model
+    if not (path and os.path.isfile(path) and is_original(read_torch_file(path, mapped=True))):
+        return start
+    if start:
+        raise ConfigError("found both finetune_from_model and pretrained_model", fix="Keep one.")
+    run.checkpoint.finetune_from_model = None
+    return path
+
+
+def load_starting_weights(model: Any, start: PathLike | None) -> None:
+    """Read the frozen networks and the checkpoint `start`, and say what is missing."""
     cfg = model.cfg
     for network, path in ((model.f0_model, cfg.F0_path), (model.asr_model, cfg.ASR_path)):
         if path:
-            _load_frozen(network, read_torch_file(path), path)
+            _load_frozen(network, read_torch_file(path, mapped=True), path)
     missing = ["the pitch terms and pitch input (no F0_path)"] * (model.f0_model is None)
     missing += ["the content terms (no ASR_path)"] * (model.asr_model is None)
     if missing:
         logger.warning("training without %s", " and without ".join(missing))
-    if cfg.pretrained_model:
-        weights = _flatten(read_torch_file(cfg.pretrained_model))
-        _load_trained(model, weights, cfg.pretrained_model)
+    if start:
+        weights = _flatten(read_torch_file(start, mapped=True))
+        if model.f0_model is None and _takes_pitch(weights):
+            fix = "Set F0_path (--F0-path) to bst.t7."
+            raise ConfigError("its generator needs the F0 network", path=start, fix=fix)
+        _load_trained(model, weights, start)
+
+
+def count_speakers(path: PathLike) -> int:
+    """Of a checkpoint, ours or the original's."""
+    weights = _flatten(read_torch_file(path, mapped=True))
+    heads = (re.search(r"style_encoder\.unshared\.(\d+)", key) for key in weights)
+    return len({head[1] for head in heads if head})
 
 
 def is_original(state: Any) -> bool:
@@ -55,11 +79,11 @@ def model_from_original(
             raise DataError(f"holds the weight {key}, which no StarGANv2-VC has", path=path)
     _load_trained(model, weights, path, quiet=True)
     if f0_path:
-        _load_frozen(model.f0_model, read_torch_file(f0_path), f0_path)
+        _load_frozen(model.f0_model, read_torch_file(f0_path, mapped=True), f0_path)
     elif model.f0_model is not None:
-        _load_frozen(model.f0_model, _below(weights, "f0_model."), path)
+        _load_frozen(model.f0_model, state, path)
     if model.asr_model is not None:
-        _load_frozen(model.asr_model, _below(weights, "asr_model."), path)
+        _load_frozen(model.asr_model, state, path)
     return model.eval()
 
 
@@ -73,7 +97,7 @@ def _model_to_fit(
         dim_in = len(weights["model_ema.generator.stem.weight"])
     except KeyError as error:
         raise DataError(f"lacks the averaged weight {error}", path=path) from error
-    needs_pitch = bool(_below(weights, "model_ema.generator.F0_conv."))
+    needs_pitch = _takes_pitch(weights)
     pitch_path = f0_path or (path if _below(weights, "f0_model.") else None)
     if needs_pitch and not pitch_path:
         raise ConfigError(
@@ -92,6 +116,10 @@ def _model_to_fit(
     return model_class(cfg, sum(key.endswith(".6.bias") for key in mapping) - 1, latent_dim)
 
 
+def _takes_pitch(weights: Mapping[str, Tensor]) -> bool:
+    return any("generator.F0_conv." in key for key in weights)
+
+
 def _load_trained(
     model: Any, weights: Mapping[str, Tensor], path: PathLike, *, quiet: bool = False
 ) -> None:
@@ -108,11 +136,19 @@ def _load_trained(
 
 
 def _load_frozen(network: Any, state: Any, path: PathLike) -> None:
-    if isinstance(state, dict):
-        state = state.get(network.checkpoint_key, state)
-    weights = {
-        key: each for key, each in _flatten(state).items() if not key.startswith(network.unused)
-    }
+    """From the network's own file, or from the copy in a converter's checkpoint."""
+    copy = _below(_flatten(state), f"{network.attribute}.")
+    if copy and is_original(state) and isinstance(network, F0Network):
+        logger.warning(
+            "using the F0 network inside %s. Its batch-norm statistics drifted in training, so "
+            "results differ from the original's, which always loads bst.t7: name that file with "
+            "--F0-path",
+            path,
+        )
+    if isinstance(state, dict):  # bst.t7 has the first key, and the authors' trainers the second
+        state = state.get("net", state.get("model", state))
+    found = copy or _flatten(state)
+    weights = {key: each for key, each in found.items() if not key.startswith(network.unused)}
     _load(network, weights, type(network).__name__, path)
 
 

@@ -2,27 +2,31 @@
 
 from __future__ import annotations
 
+import functools
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator
 from pathlib import Path
+from tempfile import TemporaryFile
 
 import numpy as np
 import torch
-from tqdm import tqdm
 
 from ...formats.arrays.tensors import read_torch_file, write_npy
-from ...formats.atomic import write_lines
-from ...formats.audio.clips import audio_info, read_audio, write_wav
+from ...formats.audio.clips import write_wav_blocks
+from ...formats.audio.stream import stream_audio
 from ...formats.text import composed
+from ...pretrained.conversions import Conversion, Conversions
+from ...pretrained.parallel_wavegan import VocoderFiles
 from ...problems import ConfigError, DataError, PathLike, nearest_hint
-from ...tools.corpus.recordings import list_recordings
-from ...tools.results import Origin, result_folder
+from ...tools.results import Origin
 from ...training.checkpoint import load_task_and_model
 from ..config import MelConversionConfig
 from ..data import features
 from ..model.stargan import StarGANv2VC
 from ..model.weights import is_original, model_from_original
+from .vocoders import griffin_lim_in_pieces, load_vocoder
 
+_BLOCK_FRAMES, _BLOCK_BYTES = 2048, 1 << 21
 _FEATURE_KEYS = ("sr", "filterbank_rate", "n_mels", "n_fft", "win_length", "hop_length")
 
 
@@ -30,10 +34,15 @@ class Converter:
     """A checkpoint, ours or the original's, with the features that it was trained on."""
 
     def __init__(
-        self, checkpoint: PathLike, *, f0_path: PathLike | None = None, device: str = "cpu"
+        self,
+        checkpoint: PathLike,
+        *,
+        f0_path: PathLike | None = None,
+        vocoder: VocoderFiles | None = None,
+        device: str = "cpu",
     ) -> None:
         if f0_path:
-            if not is_original(state := read_torch_file(checkpoint)):
+            if not is_original(state := read_torch_file(checkpoint, mapped=True)):
                 raise ConfigError("--F0-path is only for the original's checkpoints")
             self.model = model_from_original(StarGANv2VC, state, checkpoint, f0_path)
             self.config, self.speaker_names = MelConversionConfig(), []
@@ -43,6 +52,7 @@ class Converter:
                 raise DataError("is not a checkpoint of the task mel_conversion", path=checkpoint)
             self.config, self.speaker_names = task.cfg, task.speaker_names
         self.model.to(device)
+        self.vocoder = load_vocoder(vocoder, self.config).to(device) if vocoder else None
 
     def speaker_index(self, speaker: str) -> int:
         """By name or, where no speaker has that name, by number."""
@@ -53,57 +63,83 @@ class Converter:
             raise ConfigError(f"there is no speaker {speaker!r}", fix=nearest_hint(speaker, known))
         return known[speaker]
 
-    def read(self, path: PathLike) -> np.ndarray:
-        samples = read_audio(path, self.config.sr)
-        if not len(samples):
-            raise DataError(f"has no sample at {self.config.sr} Hz", path=path, fix="Leave it out.")
-        return samples
-
     def mel(self, samples: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(features.normalise(self.config.analysis()(samples)))
 
-    def convert(
-        self, samples: np.ndarray, speaker: int, reference: torch.Tensor | None, seed: int = 1
-    ) -> np.ndarray:
-        """The converted mel [80, T]."""
-        source = self.mel(features.with_unit_peak(samples))
-        return self.model.convert(source, speaker, reference=reference, seed=seed).cpu().numpy()
+    def read_mel(self, path: PathLike, *, unit_peak: bool) -> tuple[torch.Tensor, int]:
+        """The mel [80, T] of a file and its number of samples, of which it holds few at a time."""
+        analysis, length, peak = self.config.analysis(), 0, 0.0
+        with stream_audio(path, self.config.sr) as stream:
+            while len(block := stream[length : length + _BLOCK_FRAMES * analysis.hop]):
+                length, peak = length + len(block), max(peak, _peak(block))
+        if not length:
+            raise DataError(f"has no sample at {self.config.sr} Hz", path=path, fix="Leave it out.")
+        divisor = peak if unit_peak and peak else 1.0
+        energies = np.empty((analysis.bands, analysis.frame_count(length)), np.float32)
+        with stream_audio(path, self.config.sr) as stream:
+            for first in range(0, energies.shape[1], _BLOCK_FRAMES):
+                energies[:, first : first + _BLOCK_FRAMES] = analysis.read(
+                    lambda start, stop: stream[start:stop] / divisor, length, first, _BLOCK_FRAMES
+                )
+        return torch.from_numpy(features.normalise(energies)), length
 
-    def synthesise(self, mel: np.ndarray, length: int) -> np.ndarray:
-        samples = features.synthesise(mel, self.config.analysis(), length)
-        return samples / max(1.0, np.abs(samples).max())
+    def synthesise(self, mel: np.ndarray, length: int, seed: int = 1) -> Iterator[np.ndarray]:
+        """`length` samples in blocks, made quieter if they would clip."""
+        if self.vocoder is None:
+            blocks = griffin_lim_in_pieces(mel, self.config, length)
+        else:
+            blocks = self.vocoder.synthesise(mel, seed)
+        with TemporaryFile() as waiting:  # until the peak is known
+            peak = 1.0
+            for block in blocks:
+                kept = block[:length]
+                length, peak = length - len(kept), max(peak, _peak(kept))
+                waiting.write(kept.tobytes())
+            waiting.seek(0)
+            while content := waiting.read(_BLOCK_BYTES):
+                yield np.frombuffer(content, np.float32) / peak
 
 
 def convert_files(
     converter: Converter,
-    sources: Sequence[Path],
-    out: Path,
+    conversions: Conversions,
     *,
-    speaker: str,
-    reference: Path | None = None,
     seed: int = 1,
     wav: bool = True,
     origin: Origin | None = None,
-) -> int:
-    """Write `NAME.npy` [T, 80] and `NAME.wav` for each recording, and `features.json`."""
-    index, named = converter.speaker_index(speaker), _by_name(sources)
-    inputs = {path.resolve() for path in [*named.values(), reference] if path is not None}
-    for name in named:
-        if (out / f"{name}.wav").resolve() in inputs:
-            raise ConfigError(f"{name}.wav would overwrite an input", fix="Name another --out.")
-    style = None if reference is None else converter.mel(converter.read(reference))
-    for path in named.values():
-        audio_info(path)  # a file that is no audio fails now, not hours later
-    with result_folder(out, origin) as folder:
-        for name, path in tqdm(named.items(), desc="converting", unit="clip", disable=None):
-            samples = converter.read(path)
-            mel = converter.convert(samples, index, style, seed)
-            write_npy(folder / f"{name}.npy", np.ascontiguousarray(mel.T))
-            if wav:
-                audio = converter.synthesise(mel, len(samples))
-                write_wav(folder / f"{name}.wav", audio, converter.config.sr)
-        write_lines(folder / "features.json", [json.dumps(_settings(converter.config), indent=2)])
-    return len(named)
+) -> str:
+    """Write each `NAME.wav`, and in a folder also `NAME.npy` [T, 80] and `features.json`."""
+
+    def speaker_of(conversion: Conversion) -> int:
+        try:
+            return converter.speaker_index(str(conversion.speaker))
+        except ConfigError as error:
+            raise error.at(conversion.listing, conversion.line) from error
+
+    @functools.cache
+    def style_of(speaker: int, path: Path | None = None) -> torch.Tensor:
+        reference = None if path is None else converter.read_mel(path, unit_peak=False)[0]
+        return converter.model.style(speaker, reference=reference, seed=seed)
+
+    def convert(conversion: Conversion, target: Path) -> None:
+        style = style_of(speakers[conversion], *conversion.references)
+        source, length = converter.read_mel(conversion.source, unit_peak=True)
+        mel = converter.model.restyle(source, style).cpu().numpy()
+        if not np.isfinite(mel).all():
+            fix = "Check the checkpoint and the F0 network."
+            raise DataError("its converted mel holds NaN or infinite values", fix=fix)
+        if wav:
+            write_wav_blocks(target, converter.synthesise(mel, length, seed), converter.config.sr)
+        if not conversions.to_file:
+            write_npy(target.with_suffix(".npy"), np.ascontiguousarray(mel.T))
+
+    speakers = {conversion: speaker_of(conversion) for conversion in conversions}
+    settings = json.dumps(_settings(converter.config), indent=2)
+    return conversions.run(convert, origin, {"features.json": settings})
+
+
+def _peak(samples: np.ndarray) -> float:
+    return float(np.abs(samples).max(initial=0))
 
 
 def _settings(config: MelConversionConfig) -> dict[str, object]:
@@ -115,18 +151,3 @@ def _settings(config: MelConversionConfig) -> dict[str, object]:
         "mean": features.MEAN,
         "std": features.STD,
     }
-
-
-def _by_name(sources: Sequence[Path]) -> dict[str, Path]:
-    named: dict[str, Path] = {}
-    for source in sources:
-        found = [(source.stem, source)]
-        if source.is_dir():
-            found = [(recording.name, recording.path) for recording in list_recordings(source)]
-        for name, path in found:
-            if named.setdefault(name, path) != path:
-                raise ConfigError(
-                    f"{named[name]} and {path} would both be written as {name}.wav",
-                    fix="Name the folder above them, or convert them separately.",
-                )
-    return named
