@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from .items import LazyArray, write_steps
+from .shared_memory import shared_bytes
 
 _spare: deque[np.ndarray] = deque(maxlen=1)
 
@@ -55,6 +56,8 @@ def lengths_of(arrays: Sequence[Any], axis: int = 0) -> torch.Tensor:
 def empty_batch(*shape: int, dtype: Any = np.float32) -> torch.Tensor:
     """Uninitialised, in a freed batch's memory if possible: the kernel must zero new pages."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
+    if (shared := shared_bytes(size)) is not None:
+        return torch.from_numpy(shared.view(dtype).reshape(shape))
     try:
         memory = _spare.pop()
     except IndexError:

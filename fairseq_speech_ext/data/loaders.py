@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, get_worker_info
 
 from ..problems import ConfigError, Problems
 from .dataset import Batch, SpeechDataset
+from .shared_memory import for_sending
 from .wrappers import unwrap
 
 
@@ -98,6 +100,12 @@ class SpeechLoader(DataLoader):
                 yield batch
 
 
+def _collate(dataset: SpeechDataset, items: list[Any]) -> Any:
+    """A subclass's `collater` may return a dict of its own, which torch would send its way."""
+    batch = dataset.collater(items)
+    return batch if get_worker_info() is None else for_sending(batch)
+
+
 def build_dataloader(
     dataset: Any,
     *,
@@ -132,7 +140,7 @@ def build_dataloader(
     loader = SpeechLoader(
         view,
         batch_sampler=EpochBatchSampler(view, max_tokens, batch_size, rank, world_size),
-        collate_fn=view.collater,
+        collate_fn=partial(_collate, view),
         num_workers=num_workers,
         generator=torch.Generator(),  # or starting the loader draws from torch's global one
     )

@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import copy
+import math
 import signal
 import time
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
 from functools import partial
 from types import FrameType
 from typing import Any, NamedTuple
 
 import numpy as np
+from fairseq.dataclass.configs import DatasetConfig
 
 from ..data.dataset import Batch, SpeechDataset
-from ..training.fairseq_patches import closing_epoch
 from ..training.task import SpeechTask
 
 _FEWEST_ITEMS_IN_AN_EPOCH = 50_000
 _SAMPLE_SECONDS = 0.001
+_HEADROOM = 1.25  # workers slow each other, and some batches take longer than others
 # By the start of a module's name, innermost caller first.
 _STAGES = {
     "formats.video": "decoding video",
@@ -44,6 +46,7 @@ class Rate(NamedTuple):
     items_per_second: float
     hours_per_second: float | None
     padding_share: float
+    batch_seconds: float
 
 
 class Limits(NamedTuple):
@@ -52,17 +55,16 @@ class Limits(NamedTuple):
 
 
 def epochs_of_batches(
-    task: SpeechTask, dataset: SpeechDataset, limits: Limits, workers: int
-) -> Iterator[Batch]:
-    """As fairseq-train asks for them, epoch after epoch."""
-    # A small corpus is repeated, or starting each epoch's workers would outweigh the rest.
-    repeated: Any = copy.copy(dataset)
-    repeated.repeats_without_epoch = False
-    repeats = -(-_FEWEST_ITEMS_IN_AN_EPOCH // len(dataset))
-    repeated.ordered_indices = partial(np.tile, dataset.ordered_indices(), repeats)
+    task: SpeechTask,
+    dataset: SpeechDataset,
+    limits: Limits,
+    workers: int,
+    buffer_size: int = DatasetConfig.data_buffer_size,
+) -> Generator[Batch, None, None]:
+    """As fairseq-train asks for them, epoch after epoch. Closing it ends the workers."""
     for epoch in range(1, 2**31):
         iterator = task.get_batch_iterator(
-            repeated,
+            dataset,
             max_tokens=limits.max_tokens,
             max_sentences=limits.batch_size,
             max_positions=limits.max_tokens,
@@ -70,36 +72,82 @@ def epochs_of_batches(
             seed=dataset.seed,
             num_workers=workers,
             epoch=epoch,
-            data_buffer_size=0,  # its thread cannot be stopped, and would slow what follows
+            data_buffer_size=buffer_size,
         )
-        batches = iterator.next_epoch_itr()
-        with closing_epoch(batches):
-            for batch in batches:
+        try:
+            _ = iterator.first_batch  # the trainer's dummy
+            for batch in iterator.next_epoch_itr():
                 dataset.problems.count(batch.get("skipped", {}))
                 yield batch
+        except GeneratorExit:
+            iterator.split.loader.close()
+            raise
+
+
+def _in_long_epochs(dataset: SpeechDataset) -> SpeechDataset:
+    """A small corpus is repeated, so that it stands for a large one of its kind."""
+    repeated: Any = copy.copy(dataset)
+    repeated.repeats_without_epoch = False
+    repeats = -(-_FEWEST_ITEMS_IN_AN_EPOCH // len(dataset))
+    repeated.ordered_indices = partial(np.tile, dataset.ordered_indices(), repeats)
+    return repeated
 
 
 def measure_rate(
     task: SpeechTask, dataset: SpeechDataset, limits: Limits, *, workers: int, seconds: float
 ) -> Rate:
-    batches = epochs_of_batches(task, dataset, limits, workers)
-    next(batches)
-    started, items, speech, real, total = time.perf_counter(), 0, 0.0, 0, 0
-    for batch in batches:
-        items += len(batch["id"])
-        speech += dataset.seconds(batch) or 0
-        frames = dataset.padding(batch)
-        real, total = real + frames[0], total + frames[1]
-        if (elapsed := time.perf_counter() - started) >= seconds:
-            break
-    return Rate(items / elapsed, speech / 3600 / elapsed or None, 1 - real / total)
+    with closing(epochs_of_batches(task, _in_long_epochs(dataset), limits, workers)) as batches:
+        for _ in range(max(workers, 1)):  # they come together
+            next(batches)
+        started, count, items, speech, real, total = time.perf_counter(), 0, 0, 0.0, 0, 0
+        for batch in batches:
+            count, items = count + 1, items + len(batch["id"])
+            speech += dataset.seconds(batch) or 0
+            frames = dataset.padding(batch)
+            real, total = real + frames[0], total + frames[1]
+            if (elapsed := time.perf_counter() - started) >= seconds:
+                break
+    return Rate(items / elapsed, speech / 3600 / elapsed or None, 1 - real / total, elapsed / count)
+
+
+def workers_needed(alone: Rate, step_seconds: float) -> int:
+    """From the rate without workers. At least one: loading in a thread slows the step's Python."""
+    return math.ceil(_HEADROOM * alone.batch_seconds / step_seconds)
+
+
+def waiting_share(batches: Iterator[Batch], step_seconds: float, steps: int) -> float:
+    """How much of its time a loop spends on getting batches, if its step only sleeps."""
+    started, waited = time.perf_counter(), 0.0
+    for _ in range(steps):
+        asked = time.perf_counter()
+        _ = next(batches)  # kept during the step
+        waited += time.perf_counter() - asked
+        time.sleep(step_seconds)
+    return waited / (time.perf_counter() - started)
+
+
+def measure_waiting(
+    task: SpeechTask,
+    dataset: SpeechDataset,
+    limits: Limits,
+    *,
+    workers: int,
+    step_seconds: float,
+    seconds: float,
+) -> float:
+    """Once the first batch has come."""
+    with closing(epochs_of_batches(task, _in_long_epochs(dataset), limits, workers)) as batches:
+        next(batches)
+        steps = max(math.ceil(seconds / step_seconds), 2 * workers)
+        time.sleep(step_seconds)
+        return waiting_share(batches, step_seconds, steps)
 
 
 def measure_stages(
     task: SpeechTask, dataset: SpeechDataset, limits: Limits, *, seconds: float
 ) -> dict[str, float]:
-    """Milliseconds of CPU for each item, by stage, in this process. The costliest comes first."""
-    batches = epochs_of_batches(task, dataset, limits, workers=0)
+    """Milliseconds of CPU for each item, by stage, in this thread. The costliest comes first."""
+    batches = epochs_of_batches(task, _in_long_epochs(dataset), limits, workers=0, buffer_size=0)
     next(batches)
     items, end = 0, time.perf_counter() + seconds
     with _sampling() as spent:

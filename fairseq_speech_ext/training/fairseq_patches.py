@@ -8,10 +8,10 @@ from __future__ import annotations
 import inspect
 import logging
 import os
+import re
 import sys
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, closing
+from collections.abc import Callable
 from typing import Any
 
 import hydra
@@ -20,17 +20,21 @@ from fairseq import checkpoint_utils, utils
 from fairseq.distributed import utils as distributed_utils
 from fairseq.file_io import PathManager
 from fairseq.optim import OPTIMIZER_REGISTRY
+from fairseq.trainer import Trainer
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
 from ..problems import ConfigError
+from .iterators import KeptSplit, SplitIterator
 
 logger = logging.getLogger(__name__)
 
 CONFIG_ERRORS = (OmegaConfBaseException,)
 _FAIRSEQ_BATCH_MULTIPLE = 8
+_NO_MEMORY = "out of memory|can't allocate memory"  # torch's words for a GPU and for the CPU
 _fairseq_load_checkpoint = checkpoint_utils.load_checkpoint
+_fairseq_train_step = Trainer.train_step
 
 # From Python 3.10 on, hydra 1.0 hides every error under a TypeError from shortening its traceback.
 if HydraConfig.initialized() and hydra.__version__.startswith("1.0."):
@@ -122,6 +126,7 @@ def patch_run_config(run: Any) -> None:
     silence_repeated_warnings()
     checkpoint_utils.PathManager = _WholeFiles
     checkpoint_utils.load_checkpoint = _load_checkpoint_and_stop_if_finished
+    Trainer.train_step = _train_step_that_stops_without_memory
     dataset, distributed = run.dataset, run.distributed_training
     if dataset.get("combine_valid_subsets"):
         raise ConfigError(
@@ -169,35 +174,9 @@ def patch_gan_config(run: Any) -> None:
     run.common.fp16_no_flatten_grads = True  # one flat tensor cannot be split into networks
 
 
-def patch_iterator(iterator: Any) -> None:
-    """Give each epoch of an `EpochBatchIterator` its own workers, which end with it."""
-    # A kept DataLoader would repeat the batches of the first epoch, in their order.
-    iterator.reuse_dataloader = False
-    next_epoch_itr = iterator.next_epoch_itr
-
-    def next_epoch_releasing_workers(*args: Any, **kwargs: Any) -> Any:
-        epoch = next_epoch_itr(*args, **kwargs)
-        epoch._itr = _released_at_the_end(epoch._itr, epoch.total - epoch.n)
-        return epoch
-
-    iterator.next_epoch_itr = next_epoch_releasing_workers
-
-
-def closing_epoch(epoch: Any) -> AbstractContextManager[Any]:
-    """Ends the workers of an epoch that is left early."""
-    return closing(epoch._itr)
-
-
-def _released_at_the_end(batches: Iterator[Any], count: int) -> Iterator[Any]:
-    """fairseq leaves each finished epoch and validation in a reference cycle.
-
-    Their workers would pile up until the garbage collector came, and then cost five seconds each.
-    """
-    for _ in range(count - 1):
-        yield next(batches)
-    last = next(batches)
-    del batches
-    yield last
+def patch_iterator(iterator: Any, split: KeptSplit) -> None:
+    """fairseq either starts workers for every epoch, or keeps the first epoch's batches too."""
+    iterator.__class__, iterator.split = SplitIterator, split
 
 
 def share_running_statistics(model: torch.nn.Module) -> None:
@@ -258,8 +237,26 @@ def _load_checkpoint_and_stop_if_finished(cfg: Any, trainer: Any, **kwargs: Any)
     return loaded
 
 
+def _train_step_that_stops_without_memory(
+    trainer: Any, samples: Any, raise_oom: bool = False
+) -> Any:
+    """One process can skip such a batch. A rank that does so falls out of step with the others."""
+    distributed = trainer.cfg.distributed_training
+    if distributed.distributed_world_size == 1:
+        return _fairseq_train_step(trainer, samples, raise_oom)
+    try:
+        return _fairseq_train_step(trainer, samples, raise_oom=True)
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not re.search(_NO_MEMORY, str(error)):
+            raise
+        raise MemoryError(
+            f"rank {distributed.distributed_rank} ran out of memory in update "
+            f"{trainer.get_num_updates() + 1}, so all ranks stop. Lower --max-tokens or "
+            "--batch-size, and raise --update-freq to keep the size of an update."
+        ) from error
+
+
 def silence_repeated_warnings() -> None:
     """fairseq triggers these at every update or epoch, and users can do nothing about them."""
     warnings.filterwarnings("ignore", "`torch.cuda.amp.autocast", FutureWarning, r"fairseq\.")
-    warnings.filterwarnings("ignore", "'pin_memory' argument is set as true but no accelerator")
     warnings.filterwarnings("ignore", "Support for mismatched key_padding_mask")

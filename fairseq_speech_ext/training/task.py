@@ -24,6 +24,7 @@ from ..problems import ConfigError, DataError, Problems
 from ..released import ReleasedTaskHooks
 from . import fairseq_patches
 from .config import SpeechTaskConfig
+from .iterators import KeptSplits
 from .origins import OriginLedger
 from .splits import is_for_training, locate_split, split_names
 
@@ -57,6 +58,7 @@ class SpeechTask(ReleasedTaskHooks, FairseqTask):
         self.run_config = fairseq_patches.run_config(cfg)
         self.problems = Problems(self.cfg.on_error, self.cfg.max_skipped)
         self._unshared_problems: dict[str, str] = {}
+        self._splits = KeptSplits()
         self._model_criteria: tuple[str, ...] = ()
         self._refused_transform: str | None = None
         is_named = isinstance(self.cfg.item_transform, str) and not isinstance(cfg, dict)
@@ -203,10 +205,12 @@ class SpeechTask(ReleasedTaskHooks, FairseqTask):
         self.datasets[split] = dataset
 
     def get_batch_iterator(self, dataset: Any, *args: Any, **kwargs: Any) -> Any:
-        if (own := unwrap(dataset)) is not None:
-            dataset = own.at_epoch(own.epoch)
-        iterator = super().get_batch_iterator(dataset, *args, **kwargs)
-        fairseq_patches.patch_iterator(iterator)
+        own = unwrap(dataset)
+        view = dataset if own is None else own.at_epoch(own.epoch)
+        iterator = super().get_batch_iterator(view, *args, **kwargs)
+        names = [name for name, loaded in self.datasets.items() if loaded is dataset]
+        name = names[0] if names else (getattr(own, "split", None),)  # one that the caller made
+        fairseq_patches.patch_iterator(iterator, self._splits.find(name, dataset, iterator))
         return iterator
 
     def begin_valid_epoch(self, epoch: int, model: Any) -> None:

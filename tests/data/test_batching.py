@@ -1,5 +1,3 @@
-import gc
-import multiprocessing
 import pickle
 
 import pytest
@@ -17,10 +15,6 @@ TASK = ToyTask({"data": "/nowhere"})
 
 def ids(batches):
     return [batch["id"].tolist() for batch in batches]
-
-
-def draws(batches):
-    return {i: d for b in batches for i, d in zip(b["utt_id"], b["net_input"]["draw"].tolist())}
 
 
 @given(
@@ -51,40 +45,6 @@ def test_order_is_longest_first_and_ties_change_with_the_epoch():
 def test_validation_never_changes():
     dataset = ToyDataset([5] * 9, training=False)
     assert_same(*(list(build_dataloader(dataset, batch_size=2, epoch=epoch)) for epoch in (1, 7)))
-
-
-def test_the_epoch_reaches_the_workers_of_one_iterator():
-    dataset = ToyDataset([5] * 6)
-    iterator = TASK.get_batch_iterator(dataset, max_sentences=2, num_workers=2)
-    seen = [draws(iterator.next_epoch_itr()) for _ in range(2)]
-    assert seen == [draws(build_dataloader(dataset, batch_size=6, epoch=e)) for e in (1, 2)]
-    assert not set(seen[0].values()) & set(seen[1].values())
-
-
-def test_workers_end_with_their_epoch_without_the_garbage_collector():
-    others = set(multiprocessing.active_children())
-    gc.disable()
-    try:
-        epoch = TASK.get_batch_iterator(
-            ToyDataset([5] * 6), None, 2, num_workers=2
-        ).next_epoch_itr()
-        next(epoch)
-        workers = set(multiprocessing.active_children()) - others
-        assert len(workers) == 2 and len(list(epoch)) == 2
-        assert not any(worker.is_alive() for worker in workers)
-    finally:
-        gc.enable()
-
-
-def test_a_resumed_epoch_goes_on_with_the_same_batches():
-    def iterator():
-        return TASK.get_batch_iterator(ToyDataset([5] * 10), max_sentences=2, epoch=3)
-
-    first, second = iterator(), iterator()
-    batches = first.next_epoch_itr()
-    next(batches), next(batches)
-    second.load_state_dict(first.state_dict())
-    assert_same(list(second.next_epoch_itr()), list(batches))
 
 
 def test_a_short_shard_gets_an_empty_batch():

@@ -1,12 +1,14 @@
 """Batches arrive from workers whole, and stay so while the workers reuse their memory."""
 
-from multiprocessing.reduction import ForkingPickler
+import os
 
 import pytest
 import torch
+from torch.utils.data import DataLoader
 
 from fairseq_speech_ext import build_dataloader
-from fairseq_speech_ext.data import shared_memory
+from fairseq_speech_ext.data.collation import empty_batch
+from tests.resources import slabs
 from tests.support import assert_same
 from tests.toy import ToyDataset
 
@@ -40,14 +42,38 @@ def test_kept_batches_and_views_survive_those_that_follow():
         assert_same(torch.from_numpy(view), expected[number]["net_input"]["large"][10:])
 
 
-def test_a_slab_is_reused_once_its_large_tensors_are_freed(monkeypatch):
-    monkeypatch.setattr(shared_memory, "_slabs", [])
+def slab_at(address):
+    return next(inode for span, inode in slabs().items() if address in span)
 
-    def carry():
-        sent = shared_memory.WorkerBatch(id=torch.tensor([1]), x=torch.ones(100_000))
-        return ForkingPickler.loads(ForkingPickler.dumps(sent))
 
-    ids = [carry()["id"] for _ in range(5)]
-    assert (len(ids), len(shared_memory._slabs)) == (5, 1)
-    whole = [carry() for _ in range(3)]
-    assert (len(whole), len(shared_memory._slabs)) == (3, 3)
+class Placed(ToyDataset):
+    def collate(self, items):
+        x = empty_batch(30_000).fill_(items[0]["id"])
+        return {"x": x, "slab": slab_at(x.data_ptr())}
+
+
+def test_a_batch_is_written_where_the_main_process_reads_it_and_that_memory_is_reused():
+    before, written = len(slabs()), set()
+    for batch in build_dataloader(Placed([5] * 100), batch_size=1, num_workers=1):
+        assert (batch["x"] == batch["id"]).all()
+        written.add(batch["slab"])
+        assert batch["slab"] == slab_at(batch["x"].data_ptr())
+    del batch
+    assert len(written) <= 5 and len(slabs()) <= before
+
+
+def test_a_reader_may_keep_every_batch_without_a_descriptor_for_each():
+    before = len(os.listdir("/proc/self/fd"))
+    kept = list(build_dataloader(Placed([5] * 150), batch_size=1, num_workers=1))
+    assert all((batch["x"] == batch["id"]).all() for batch in kept)
+    assert len(os.listdir("/proc/self/fd")) < before + 10
+
+
+def test_a_batch_that_cannot_be_sent_is_an_error_and_no_hang():
+    class Unsendable(ToyDataset):
+        def collate(self, items):
+            return {"function": lambda: None}
+
+    dataset = Unsendable([5])
+    with pytest.raises(RuntimeError, match=r"could not send its batch.*lambda"):
+        list(DataLoader(dataset, collate_fn=dataset.collater, num_workers=1, timeout=60))

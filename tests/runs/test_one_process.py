@@ -55,8 +55,8 @@ def test_validation_never_changes(left_alone, interrupted):
     )
 
 
-def test_the_workers_of_past_epochs_and_validations_are_gone(interrupted):
-    assert interrupted[1].steps("train")[-1]["workers"] <= 2
+def test_each_split_starts_its_workers_once(interrupted):
+    assert len({pid for step in interrupted[1].by_rank[0] for pid in step["workers"]}) == 4
 
 
 @pytest.mark.parametrize("precision", ["", "--fp16"])

@@ -24,15 +24,20 @@ class Run(NamedTuple):
         return torch.load(self.folder / "checkpoint_last.pt", weights_only=True)
 
 
-def watch(miniature, folder, *flags, ranks=1, kill="", **options):
+def watch(miniature, folder, *flags, ranks=1, kill="", spawn=False, **options):
+    """Several ranks start under torchrun; with `spawn`, two under fairseq's own launcher."""
     launcher = [*TORCHRUN, ranks, "--no-python"] if ranks > 1 else []
     flags = train_flags(miniature.data, folder, *miniature.flags, *flags)
     flags[flags.index("--user-dir") + 1] = Path(__file__).with_name("witness")
     with tempfile.TemporaryDirectory() as notes:
         # Safe loading is forced on, so nothing can pass by turning it off.
         env = {"WITNESS_FOLDER": notes, "WITNESS_KILL": kill, "TORCH_FORCE_WEIGHTS_ONLY_LOAD": "1"}
+        if spawn:
+            env["WITNESS_SPAWN"] = "1"
+            flags += ["--distributed-world-size", 2]
+            flags += ["--distributed-init-method", f"file://{notes}/meeting"]
         output = run(*launcher, "fairseq-train", *flags, env=env, **options)
-        logs = [path.read_text().splitlines() for path in sorted(Path(notes).iterdir())]
+        logs = [path.read_text().splitlines() for path in sorted(Path(notes).glob("*.jsonl"))]
     return Run(folder, output, [list(map(json.loads, log)) for log in logs])
 
 

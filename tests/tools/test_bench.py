@@ -2,12 +2,14 @@
 
 import multiprocessing
 import re
+import time
 
 import pytest
 
-from fairseq_speech_ext import build_dataloader
+from fairseq_speech_ext import MaskedSetDataset, build_dataloader
 from fairseq_speech_ext.cli.main import main
 from fairseq_speech_ext.formats.audio.clips import audio_info
+from fairseq_speech_ext.tools import bench
 
 
 def test_it_reports_rates_padding_and_stages(miniature, capsys):
@@ -20,6 +22,30 @@ def test_it_reports_rates_padding_and_stages(miniature, capsys):
     shares = list(map(int, re.findall(r" ms +(\d+)%$", said, re.M)))
     assert sum(shares) == pytest.approx(100, abs=5)
     assert set(multiprocessing.active_children()) <= before
+
+
+def test_it_tells_how_many_workers_a_step_needs(miniatures, monkeypatch, capsys):
+    corpus, clock = miniatures("masked_set"), [0.0]
+    collater = MaskedSetDataset.collater
+
+    def slow(dataset, items):
+        clock[0] += 0.09
+        return collater(dataset, items)
+
+    # The clock moves only when a batch is made, and nothing is made ahead of time.
+    monkeypatch.setattr(MaskedSetDataset, "collater", slow)
+    monkeypatch.setattr(bench.epochs_of_batches, "__defaults__", (0,))
+    monkeypatch.setattr(time, "perf_counter", lambda: clock[0])
+    monkeypatch.setattr(time, "sleep", lambda seconds: clock.append(clock.pop() + seconds))
+    monkeypatch.setattr("fairseq_speech_ext.cli.bench.available_cores", lambda: 2)
+    words = ["bench", corpus.task, str(corpus.data), *corpus.pairs, "--workers", "0"]
+    assert main([*words, "--seconds", "0.2", "--step-ms", "30"]) == 0
+    said = capsys.readouterr().out
+    assert "a batch in 90.0 ms" in said and "30 ms needs --num-workers 4," in said
+    assert "only 2 here. A pack loads faster.\nWith 2, a step" in said
+    batches = iter(build_dataloader(corpus.load(), batch_size=2))
+    assert bench.waiting_share(batches, 0.03, steps=5) == pytest.approx(0.75)
+    assert main([*words, "--step-ms", "0"]) == 2
 
 
 @pytest.mark.parametrize("task", ["av_hubert_pretraining", "stop_prediction"])

@@ -1,7 +1,14 @@
 """A user dir that brings all our tasks, writes down each of their steps, and can kill the run.
 
-Steps go to $WITNESS_FOLDER/RANK.jsonl. $WITNESS_KILL is `step:N`, for a SIGKILL to the last rank in
-the update after the Nth, or `save:N`, for one while checkpoint_last.pt of update N is written.
+Steps go to $WITNESS_FOLDER/RANK.jsonl. $WITNESS_KILL says what happens to the last rank:
+
+    step:N      a SIGKILL in the update after the Nth
+    save:N      one while checkpoint_last.pt of update N is written
+    worker:N    one to a worker
+    memory:N    the error of a GPU that is full
+    pack:N      the shards of its pack are cut short
+
+With $WITNESS_SPAWN, fairseq counts two GPUs, so its own launcher spawns two ranks.
 """
 
 import hashlib
@@ -17,10 +24,16 @@ import torch
 
 from fairseq_speech_ext.training.registry import speech_tasks
 
-_RANK = int(os.environ.get("RANK", 0))
-_IS_LAST_RANK = int(os.environ.get("WORLD_SIZE", 1)) == _RANK + 1
-_KILL = os.environ.get("WITNESS_KILL")
+_KILL = os.environ.get("WITNESS_KILL", "")
 _updates = 0
+
+
+def _place():
+    """This rank, and whether it is the last."""
+    if not torch.distributed.is_initialized():
+        return 0, True
+    rank = torch.distributed.get_rank()
+    return rank, rank == torch.distributed.get_world_size() - 1
 
 
 def _digest(value):
@@ -35,13 +48,25 @@ def _digest(value):
 def _record(kind, sample, weights):
     step = {"kind": kind, "update": _updates, "ids": sample["id"].tolist()}
     step |= {"batch": _digest(sample), "weights": _digest(weights)}
-    step["workers"] = len(multiprocessing.active_children())
-    with open(Path(os.environ["WITNESS_FOLDER"], f"{_RANK}.jsonl"), "a") as log:
+    step["workers"] = sorted(each.pid for each in multiprocessing.active_children())
+    with open(Path(os.environ["WITNESS_FOLDER"], f"{_place()[0]}.jsonl"), "a") as log:
         print(json.dumps(step), file=log)
 
 
 def _die(*_):
     os.kill(os.getpid(), signal.SIGKILL)
+
+
+def _do_harm(kind, task):
+    if kind == "step":
+        _die()
+    elif kind == "worker":
+        os.kill(multiprocessing.active_children()[0].pid, signal.SIGKILL)
+    elif kind == "memory":
+        raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
+    elif kind == "pack":
+        for shard in Path(task.cfg.pack_dir).glob("train/0*.npy"):
+            os.truncate(shard, 200)
 
 
 def _die_while_saving(event, arguments):
@@ -58,8 +83,8 @@ def _watch(task):
     def watched_train_step(self, sample, model, criterion, optimizer, update_num, ignore_grad):
         global _updates
         _updates = update_num + 1
-        if f"step:{update_num}" == _KILL and _IS_LAST_RANK:
-            _die()
+        if _KILL.endswith(f":{update_num}") and _place()[1]:
+            _do_harm(_KILL.partition(":")[0], self)
         _record("dummy" if ignore_grad else "train", sample, list(model.parameters()))
         return train_step(self, sample, model, criterion, optimizer, update_num, ignore_grad)
 
@@ -72,5 +97,7 @@ def _watch(task):
 
 for _task in speech_tasks().values():
     _watch(_task)
+if os.environ.get("WITNESS_SPAWN") and not multiprocessing.parent_process():
+    torch.cuda.device_count = lambda: 2
 if _KILL:
     sys.addaudithook(_die_while_saving)

@@ -1,0 +1,210 @@
+"""Workers that serve one split for a whole run. The epoch travels with each request."""
+
+from __future__ import annotations
+
+import errno
+import gc
+import multiprocessing
+import os
+import queue
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from itertools import count
+from typing import Any, NamedTuple
+
+import torch
+from fairseq.utils import apply_to_sample
+from torch import Tensor
+from torch.utils.data import DataLoader
+
+from ..problems import ConfigError
+from .shared_memory import for_sending
+
+_STOP_SECONDS = 2
+
+
+class Pass(NamedTuple):
+    """One rank's way through a split."""
+
+    dataset: Any
+    collate: Callable[[list[Any]], Any]
+    epoch: int
+    batches: Sequence[Sequence[int]]
+    seed: int
+    """For the workers' global generators, which only a user's own code draws from."""
+
+    def load(self, indices: Sequence[int]) -> Any:
+        load_all = getattr(self.dataset, "__getitems__", None)
+        return self.collate(load_all(indices) if load_all else [self.dataset[i] for i in indices])
+
+
+class SplitLoader:
+    """Reads pass after pass with the same workers, which keep the dataset of the first.
+
+    They end with `close`, with this object, or with the process, however that ends.
+    """
+
+    def __init__(self, workers: int, buffer_size: int) -> None:
+        self.workers, self.buffer_size = workers, buffer_size
+        self._feed = _Feed(workers, buffer_size)
+        # Found in a reference cycle, torch's loader would take five seconds for each worker to end.
+        weakref.finalize(self, self._feed.close)
+
+    def read(self, plan: Pass) -> Iterator[Any]:
+        """A pass that another has interrupted asks again for what it had not taken."""
+        feed, reader = self._feed, object()
+        try:
+            for position in range(len(plan.batches)):
+                if feed.reader is not reader:
+                    feed.start(reader, plan._replace(batches=plan.batches[position:]))
+                yield feed.take()
+        except (Exception, KeyboardInterrupt):
+            feed.close()
+            raise
+
+    def close(self) -> None:
+        """A later `read` starts new workers."""
+        self._feed.close()
+
+
+class _Feed:
+    def __init__(self, workers: int, buffer_size: int) -> None:
+        self._workers, self._buffer_size, self._pid = workers, buffer_size, os.getpid()
+        self._requests: list[Any] = []
+        self._numbers = count()
+        self._loader: DataLoader | None = None
+        self._ahead: _ReadAhead | None = None
+        self._batches: Iterator[Any] = iter(())
+        self.reader: object = None
+
+    def start(self, reader: object, plan: Pass) -> None:
+        if self._ahead is not None:
+            self._ahead.stop()
+        batches = self._from_workers(plan) if self._workers else map(plan.load, plan.batches)
+        if torch.cuda.is_initialized():
+            batches = _pinned(batches, torch.cuda.current_device(), self._workers > 0)
+        if self._buffer_size:
+            batches = self._ahead = _ReadAhead(batches, self._buffer_size)
+        self.reader, self._batches = reader, batches
+
+    def take(self) -> Any:
+        return next(self._batches)
+
+    def close(self) -> None:
+        if os.getpid() != self._pid:
+            return
+        is_idle = self._ahead is None or self._ahead.stop(_STOP_SECONDS)
+        # Otherwise they end when the thread lets go of them.
+        if is_idle and (running := getattr(self._loader, "_iterator", None)) is not None:
+            running._shutdown_workers()
+        self.reader, self._loader, self._ahead, self._batches = None, None, None, iter(())
+        self._requests = []
+
+    def _from_workers(self, plan: Pass) -> Iterator[Any]:
+        number = next(self._numbers)
+        self._requests[:] = [(number, plan.epoch, indices) for indices in plan.batches]
+        if self._loader is None:
+            # Without `pin_memory`: before 2.13, torch then holds on to each worker until exit.
+            self._loader = DataLoader(
+                _Server(plan._replace(batches=())),
+                batch_size=None,
+                sampler=self._requests,
+                collate_fn=for_sending,
+                num_workers=self._workers,
+                persistent_workers=True,
+                worker_init_fn=_begin_work,
+                multiprocessing_context=_start_method(),
+                generator=torch.Generator().manual_seed(plan.seed),
+            )
+        try:
+            return iter(self._loader)  # in this thread, or torch would not watch for their death
+        except OSError as error:
+            if error.errno != errno.ENOSPC:
+                raise
+            raise ConfigError(
+                "/dev/shm is full, and workers need a few kilobytes there for their locks",
+                fix="Free or enlarge it (in Docker: --shm-size), or pass --num-workers 0.",
+            ) from error
+
+
+class _Server(torch.utils.data.Dataset):
+    """A worker's side."""
+
+    def __init__(self, plan: Pass) -> None:
+        self._plan, self._number = plan, -1
+
+    def __getitem__(self, request: tuple[int, int, Sequence[int]]) -> Any:
+        number, epoch, indices = request
+        if number != self._number:
+            self._plan.dataset.set_epoch(epoch)
+            self._number = number
+        return self._plan.load(indices)
+
+
+def _start_method() -> str | None:
+    """A rank that fairseq has spawned forks like any other, so its workers share the index."""
+    return "fork" if sys.platform == "linux" and multiprocessing.parent_process() else None
+
+
+def _begin_work(_: int) -> None:
+    gc.freeze()  # what was inherited may hold CUDA tensors and other loaders
+    threading.Thread(target=_end_with_the_parent, daemon=True).start()
+
+
+def _end_with_the_parent() -> None:
+    """An orphan could wait on a full pipe for ever, and hold its rank's sockets open meanwhile."""
+    parent: Any = multiprocessing.parent_process()
+    parent.join()
+    os._exit(1)
+
+
+class _ReadAhead:
+    """Like fairseq's `BufferedIterator`, but its thread can be stopped."""
+
+    def __init__(self, batches: Iterator[Any], size: int) -> None:
+        self._ready: queue.Queue[tuple[Any, BaseException | None]] = queue.Queue(size)
+        self._is_stopped = False
+        self._thread = threading.Thread(target=self._fill, args=(batches,), daemon=True)
+        self._thread.start()
+
+    def __iter__(self) -> _ReadAhead:
+        return self
+
+    def __next__(self) -> Any:
+        batch, error = self._ready.get()
+        if error is not None:
+            raise error
+        return batch
+
+    def stop(self, seconds: float | None = None) -> bool:
+        """Whether the thread has ended in that time."""
+        self._is_stopped = True
+        if self._thread is not threading.current_thread():  # the garbage collector runs in any
+            while not self._ready.empty():
+                self._ready.get()
+            self._thread.join(seconds)
+        return not self._thread.is_alive()
+
+    def _fill(self, batches: Iterator[Any]) -> None:
+        try:
+            while not self._is_stopped:
+                self._ready.put((next(batches), None))
+        except BaseException as error:  # the end too
+            self._ready.put((None, error))
+
+
+def _pinned(batches: Iterator[Any], device: int, only_copies: bool) -> Iterator[Any]:
+    if threading.current_thread() is not threading.main_thread():
+        torch.cuda.set_device(device)  # or every rank opens the first GPU too
+        if only_copies:
+            torch.set_num_threads(1)  # as in torch's own pinning thread
+    for batch in batches:
+        yield apply_to_sample(_pin, batch)
+
+
+def _pin(tensor: Tensor) -> Tensor:
+    """Dense, or the move to a GPU copies it again. `pin_memory` also refuses a broadcast mask."""
+    distinct = tensor[tuple(slice(None if stride else 1) for stride in tensor.stride())]
+    return torch.empty_like(distinct, pin_memory=True).copy_(distinct).expand(tensor.shape)
