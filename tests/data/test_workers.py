@@ -14,6 +14,7 @@ import torch
 from torch.utils.data import DataLoader, Subset
 
 from fairseq_speech_ext import DataError, build_dataloader
+from fairseq_speech_ext.data.mixing import mix
 from tests.child import in_child
 from tests.resources import have_ended, holdings
 from tests.support import assert_same
@@ -61,6 +62,15 @@ def test_the_same_workers_serve_each_epoch_with_its_own_batches(task, workers, b
     for epoch in (1, 2, 7):
         batches = iterator(task, epoch=epoch, data_buffer_size=buffer).next_epoch_itr()
         assert_same(list(batches), expected(task, epoch))
+        seen |= workers()
+    assert len(seen) == 2
+
+
+def test_the_same_workers_follow_a_mixture_to_each_epochs_choice_of_items(task, workers):
+    parts, seen = [Wide([5] * 12), Wide([4] * 3)], set()
+    task.datasets["train"] = mix(parts, ["large", "small"], weights=[0.5, 2], alpha=None)
+    for epoch in (1, 2, 3):
+        assert_same(list(iterator(task, epoch=epoch).next_epoch_itr()), expected(task, epoch))
         seen |= workers()
     assert len(seen) == 2
 
@@ -145,7 +155,7 @@ def test_for_a_gpu_each_tensor_is_pinned_once_and_a_broadcast_one_stays_small(ta
 
 
 @pytest.mark.slow
-def test_200_epochs_with_validation_hold_no_more_than_20(task, workers, pinned):
+def test_what_processes_hold_stays_flat_over_200_epochs_with_validation(task, workers, pinned):
     def run(epochs):
         for epoch in epochs:
             assert len(list(iterator(task, epoch=epoch, max_sentences=4).next_epoch_itr())) == 3
