@@ -31,7 +31,7 @@ bench: $(PEERS)
 
 # TensorFlow gets an environment of its own, or other packages would import it.
 $(PEERS): $(READY)
-	$(BIN)/python -m pip install --constraint requirements.txt lhotse==1.33.0 lilcom==1.8.2 urllib3
+	$(BIN)/python -m pip install --constraint requirements.txt lilcom==1.8.2
 	$(BIN)/python -m venv .venv/tensorflow
 	.venv/tensorflow/bin/python -m pip install tensorflow-cpu==2.22.0
 	touch $@

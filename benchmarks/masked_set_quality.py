@@ -16,7 +16,7 @@ from torch.distributions import Normal
 
 from fairseq_speech_ext import MaskedSetDataset, build_dataloader
 from fairseq_speech_ext.masked_set.model.criterion import SetElboCriterion
-from fairseq_speech_ext.tools.corpus.recordings import list_recordings
+from fairseq_speech_ext.tools.corpus.folders import list_recordings
 from fairseq_speech_ext.training.checkpoint import load_task_and_model
 
 _GENERATED = 500

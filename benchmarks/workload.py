@@ -14,7 +14,7 @@ from benchmarks.timing import Loader
 from fairseq_speech_ext.data.dataset import SpeechDataset
 from fairseq_speech_ext.formats.audio.clips import read_audio
 from fairseq_speech_ext.tools.bench import Limits
-from fairseq_speech_ext.tools.corpus.recordings import list_recordings
+from fairseq_speech_ext.tools.corpus.folders import list_recordings
 
 Batches = Sequence[Sequence[int]]
 

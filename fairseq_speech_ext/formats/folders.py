@@ -6,15 +6,17 @@ import os
 import unicodedata
 from collections.abc import Iterator, Sequence
 
-from ..problems import DataError, PathLike
+from ..problems import STRICT, DataError, PathLike, Problems
 
 
-def find_files(folder: PathLike, suffixes: tuple[str, ...]) -> list[str]:
+def find_files(
+    folder: PathLike, suffixes: tuple[str, ...], problems: Problems = STRICT
+) -> list[str]:
     """Sorted relative paths, with `/`, of the files below `folder` with these lower-case suffixes.
 
     Links are followed. Hidden names are passed over: unfinished outputs and macOS's `._` files.
     """
-    return sorted(_walk(os.fspath(folder), "", suffixes, ()))
+    return sorted(_walk(os.fspath(folder), "", suffixes, (), problems))
 
 
 def base_folder(names: Sequence[str], working: str, listing: PathLike) -> str:
@@ -50,7 +52,11 @@ def as_stored(path: str) -> str:
 
 
 def _walk(
-    folder: str, prefix: str, suffixes: tuple[str, ...], parents: tuple[str, ...]
+    folder: str,
+    prefix: str,
+    suffixes: tuple[str, ...],
+    parents: tuple[str, ...],
+    problems: Problems,
 ) -> Iterator[str]:
     real = os.path.realpath(folder)
     if real in parents:  # a link back to a folder above
@@ -59,11 +65,12 @@ def _walk(
         with os.scandir(folder) as listing:
             entries = [entry for entry in listing if not entry.name.startswith(".")]
     except OSError as error:
-        raise DataError(
-            f"cannot be listed ({error.strerror})", path=folder, fix="Name a readable folder."
-        ) from error
+        problem = f"cannot be listed ({error.strerror})"
+        problems.reject(DataError(problem, path=folder, fix="Name a readable folder."))
+        return
     for entry in entries:
         if entry.is_dir():
-            yield from _walk(entry.path, f"{prefix}{entry.name}/", suffixes, (*parents, real))
+            below = f"{prefix}{entry.name}/"
+            yield from _walk(entry.path, below, suffixes, (*parents, real), problems)
         elif entry.name.lower().endswith(suffixes):
             yield prefix + entry.name

@@ -13,7 +13,7 @@ from ..formats.atomic import stays_inside, write_lines
 from ..formats.folders import listed_path
 from ..formats.table import read_table
 from ..problems import ConfigError, DataError
-from ..tools.corpus.recordings import list_recordings
+from ..tools.corpus.folders import list_recordings
 from ..tools.results import Origin, result_folder, write_origin_beside
 
 SOURCE_HELP = "an audio file, a folder of them, or a .tsv list of pairs"

@@ -20,7 +20,7 @@ from fairseq_speech_ext.formats.text import TextFile
 from fairseq_speech_ext.mel_conversion.data.lists import ClipList
 from fairseq_speech_ext.problems import STRICT, Problems
 from fairseq_speech_ext.stop_prediction.tools.libritts import read_book_table
-from fairseq_speech_ext.tools.corpus.recordings import list_recordings
+from fairseq_speech_ext.tools.corpus.folders import list_recordings
 
 
 def manifest(path, problems=STRICT):

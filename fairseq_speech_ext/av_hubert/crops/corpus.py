@@ -12,11 +12,12 @@ import cv2
 from tqdm import tqdm
 
 from ...formats.atomic import stays_inside
-from ...problems import ConfigError, DataError, Problems
+from ...problems import ConfigError, DataError
+from ...tools.corpus.transcripts import TRANSCRIPTS
 from ...tools.parallel import map_unordered
 from .cropper import RECORDS, Cropper, CropSettings, RawVideo
 from .face_models import load_face_models
-from .report import TRANSCRIPTS, write_report
+from .report import write_report
 
 logger = logging.getLogger(__name__)
 
@@ -29,10 +30,10 @@ def write_crops(
     face_models: Path | None = None,
     workers: int = 1,
     shard: tuple[int, int] = (1, 1),
-) -> None:
+) -> list[DataError]:
     """Write `video/ID.mp4` and `audio/ID.wav` for the videos of this shard that are not done.
 
-    The shard that ends last writes the tables. Bad files are raised together, after the rest.
+    The shard that ends last writes the tables. Returns the errors of the bad files.
     """
     _require_usable(videos, out, settings)
     models = None if settings.landmarks else load_face_models(face_models)
@@ -40,22 +41,22 @@ def write_crops(
     waiting = [raw for raw in own if not cropper.finished(raw)]
     if waiting:
         (out / TRANSCRIPTS).unlink(missing_ok=True)
-    problems, interval = Problems("collect"), 0.1 if sys.stderr.isatty() else 60
+    interval = 0.1 if sys.stderr.isatty() else 60
     with _one_opencv_thread():
         results = map_unordered(cropper, waiting, min(workers, len(waiting)))
-        for _, error in tqdm(results, "cropping", len(waiting), unit="video", mininterval=interval):
-            if error:
-                problems.report(error)
-    failed = len(problems.findings)
-    counts = len(waiting) - failed, len(own) - len(waiting), failed
+        progress = tqdm(results, "cropping", len(waiting), unit="video", mininterval=interval)
+        failed = [error for _, error in progress if error]
+    counts = len(waiting) - len(failed), len(own) - len(waiting), len(failed)
     logger.info("videos: %d done now, %d done earlier, %d failed", *counts)
     done = {raw: clips for raw in videos if (clips := cropper.finished(raw)) is not None}
     if left := len(videos) - len(done):
         logger.info("%d videos are not done yet; the last shard to end writes the tables", left)
     elif any(done.values()):
-        with problems.rejecting():
+        try:
             write_report(done, cropper)
-    problems.raise_findings()
+        except DataError as error:
+            failed.append(error)
+    return failed
 
 
 def _require_usable(videos: Sequence[RawVideo], out: Path, settings: CropSettings) -> None:
@@ -66,10 +67,10 @@ def _require_usable(videos: Sequence[RawVideo], out: Path, settings: CropSetting
     if is_used and not (out / RECORDS).is_dir():
         problem = "holds a corpus that this command did not write"
         raise ConfigError(problem, path=out, fix="Name a new or empty folder.")
-    for raw in videos:
-        if not (stays_inside(raw.utt_id) and raw.utt_id.isprintable()):
+    for each in (each for raw in videos for each in raw.recordings):
+        if not (stays_inside(each.name) and each.name.isprintable()):
             fix = "Rename it, without tabs, line breaks, '..' or a leading '/'."
-            raise DataError("cannot name a clip", path=raw.path, item=raw.utt_id, fix=fix)
+            raise DataError("cannot name a clip", path=each.path, item=each.name, fix=fix)
     (out / RECORDS).mkdir(parents=True, exist_ok=True)
 
 

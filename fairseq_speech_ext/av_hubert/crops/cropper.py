@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -19,6 +19,7 @@ from ...formats.audio.clips import read_audio, write_wav
 from ...formats.video.frames import video_info, write_video
 from ...formats.video.soundtrack import read_soundtrack
 from ...problems import DataError, citing
+from ...tools.corpus.recordings import Recording
 from ..config import VIDEO_FPS
 from .alignment import FaceTrack
 from .face_models import FaceModels
@@ -34,11 +35,13 @@ _SAMPLES_PER_FRAME = RATE // VIDEO_FPS
 class RawVideo(NamedTuple):
     utt_id: str
     path: Path
-    speaker: str = ""
-    text: str | None = None
+    recordings: tuple[Recording, ...]
+    """What the corpus says of it, or of each of its `pieces`."""
     audio: Path | None = None
     """Takes the place of the sound track."""
     word_times: Path | None = None
+    pieces: tuple[Piece, ...] = ()
+    """The corpus's own segments, by their starts. They may leave gaps and overlap."""
 
 
 class Clip(NamedTuple):
@@ -46,7 +49,7 @@ class Clip(NamedTuple):
 
     utt_id: str
     text: str | None
-    """Of a piece. A whole video has its `RawVideo.text`, which may change without new crops."""
+    """Of a piece that was cut by word times. Other text may change without new crops."""
     first_frame: int
     frames: int
     frames_with_face: int
@@ -95,20 +98,20 @@ class Cropper:
 
     def _crop(self, raw: RawVideo) -> list[Clip]:
         words = read_word_times(raw.word_times) if raw.word_times else []
-        pieces = cut_talk(Piece(raw.utt_id, None), words, self._settings.max_seconds)
+        whole = Piece(raw.utt_id, None)
+        pieces = list(raw.pieces) or cut_talk(whole, words, self._settings.max_seconds)
         sound = read_audio(raw.audio, RATE) if raw.audio else read_soundtrack(raw.path, RATE)
         video = FaceVideo(raw.path)
-        whole, several_faces = self._track(raw, pieces, video)
-        if pieces[-1].first_frame >= len(whole.points):
-            raise DataError(
-                f"has words until {words[-1].end:.2f} s, but {raw.path} lasts "
-                f"{len(whole.points) / VIDEO_FPS:.2f} s",
-                path=raw.word_times,
-                fix="Check that they belong together.",
-            )
-        clips, pictures = [], iter(video)
-        for utt_id, text, first, end in pieces:
-            track = whole.part(slice(first, end))
+        tracks, length, several_faces = self._track(raw, pieces, video)
+        if pieces[-1].first_frame >= length:
+            lasts, fix = f"lasts {length / VIDEO_FPS:.2f} s", "Check that they belong together."
+            if raw.pieces:
+                late = next(each for each in raw.recordings if each.name == pieces[-1].utt_id)
+                raise late.cited(DataError(f"starts too late, as {raw.path} {lasts}", fix=fix))
+            problem = f"has words until {words[-1].end:.2f} s, but {raw.path} {lasts}"
+            raise DataError(problem, path=raw.word_times, fix=fix)
+        clips, passes = [], _Passes(video)
+        for (utt_id, text, first, _), track in zip(pieces, tracks):
             frames, start = len(track.points), first * _SAMPLES_PER_FRAME
             samples = np.zeros(0) if sound is None else sound[start:][: frames * _SAMPLES_PER_FRAME]
             clip = Clip(
@@ -117,10 +120,8 @@ class Cropper:
                 frames_with_sound=-(-len(samples) // _SAMPLES_PER_FRAME),
                 is_kept=frames > 0 and (self._settings.keep_faceless or not track.is_empty),
             )
-            if not clip.is_kept:
-                next(itertools.islice(pictures, frames, frames), None)
-            else:
-                self._write(clip, crop_mouths(pictures, track), samples)
+            if clip.is_kept:
+                self._write(clip, crop_mouths(passes.pictures(first, frames), track), samples)
             clips.append(clip)
         return clips
 
@@ -136,11 +137,14 @@ class Cropper:
 
     def _track(
         self, raw: RawVideo, pieces: list[Piece], video: FaceVideo
-    ) -> tuple[FaceTrack, bool]:
+    ) -> tuple[list[FaceTrack], int, bool]:
+        """A track for each piece, the video's length, and whether it shows several faces."""
         if folder := self._settings.landmarks:
-            return read_landmarks(folder, raw.utt_id, pieces, video), False
+            whole_id = None if raw.pieces else raw.utt_id
+            return *read_landmarks(folder, whole_id, pieces, video), False
         with citing(raw.path):
-            return track_face(video, self._networks, self._settings.track_every)
+            whole, several_faces = track_face(video, self._networks, self._settings.track_every)
+        return [whole.part(piece.frames) for piece in pieces], len(whole.points), several_faces
 
     @cached_property
     def _networks(self) -> FaceNetworks:
@@ -166,7 +170,24 @@ class Cropper:
         if folder := self._settings.landmarks:
             files += landmark_files(folder, raw.utt_id) + landmark_files(folder, f"{raw.utt_id}_0")
         stamps = list(map(_stamp, files))
-        return {**asdict(self._settings), "landmarks": bool(folder), "files": stamps}
+        origin = {**asdict(self._settings), "landmarks": bool(folder), "files": stamps}
+        return {**origin, "pieces": list(map(list, raw.pieces))} if raw.pieces else origin
+
+
+class _Passes:
+    """Decodes a video once, and once more wherever pieces overlap."""
+
+    def __init__(self, video: FaceVideo) -> None:
+        self._video = video
+        self._positions: dict[Iterator[np.ndarray], int] = {}
+
+    def pictures(self, first: int, count: int) -> Iterator[np.ndarray]:
+        """The caller takes them all."""
+        usable = (each for each, position in self._positions.items() if position <= first)
+        pictures = next(usable, None) or iter(self._video)
+        skipped = first - self._positions.get(pictures, 0)
+        self._positions[pictures] = first + count
+        return itertools.islice(pictures, skipped, skipped + count)
 
 
 def _stamp(path: Path | None) -> list[int] | None:

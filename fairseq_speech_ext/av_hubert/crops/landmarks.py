@@ -54,22 +54,23 @@ def landmark_files(folder: Path, utt_id: str) -> list[Path]:
 
 
 def read_landmarks(
-    folder: Path, utt_id: str, pieces: Sequence[Piece], video: FaceVideo
-) -> FaceTrack:
-    """Those of the video, which follow its own frames, or else those of each of its pieces."""
+    folder: Path, utt_id: str | None, pieces: Sequence[Piece], video: FaceVideo
+) -> tuple[list[FaceTrack], int]:
+    """A track for each piece, and the video's length at 25 fps.
+
+    They are those of the video `utt_id`, which follow its own frames, or else each piece's own.
+    """
     frames, shown = video.frame_numbers()
-    if (points := _points(folder, utt_id, frames)) is not None:
-        points = points[shown]
-    else:
-        parts = []
-        for piece in pieces:
-            part = _points(folder, piece.utt_id, len(shown[piece.first_frame : piece.end_frame]))
-            if part is None:
-                fix = f"Add {piece.utt_id}.pkl, or remove {video.path}."
-                raise DataError("has no landmarks", path=folder, item=piece.utt_id, fix=fix)
-            parts.append(part)
-        points = np.concatenate(parts)
-    return FaceTrack(points, ~np.isnan(points[:, 0]), POINTS_68)
+    whole = None if utt_id is None else _points(folder, utt_id, frames)
+    tracks = []
+    for piece in pieces:
+        own = shown[piece.frames]
+        points = _points(folder, piece.utt_id, len(own)) if whole is None else whole[own]
+        if points is None:
+            fix = f"Add {piece.utt_id}.pkl, or remove {video.path}."
+            raise DataError("has no landmarks", path=folder, item=piece.utt_id, fix=fix)
+        tracks.append(FaceTrack(points, ~np.isnan(points[:, 0]), POINTS_68))
+    return tracks, len(shown)
 
 
 def _points(folder: Path, utt_id: str, frames: int) -> np.ndarray | None:

@@ -15,6 +15,7 @@ from ...formats.folders import find_files
 from ...formats.table import write_table
 from ...formats.video.frames import stream_frames
 from ...problems import DataError
+from ...tools.corpus.transcripts import TRANSCRIPTS
 from ..config import VIDEO_FPS
 from .alignment import CROP_SIZE
 from .cropper import Clip, Cropper, RawVideo
@@ -22,7 +23,7 @@ from .face_video import LONG_GAP_FRAMES
 
 logger = logging.getLogger(__name__)
 
-TRANSCRIPTS, _REPORT, _SHEET = "transcripts.tsv", "crops.tsv", "contact_sheet.png"
+_REPORT, _SHEET = "crops.tsv", "contact_sheet.png"
 _SHEET_ROWS, _SHEET_COLUMNS, _CAPTION_HEIGHT = 24, 10, 18
 _TOLERATED_SILENT_FRAMES = 5
 _COUNTS = ("first_frame", "frames", "frames_with_face", "longest_gap")
@@ -51,13 +52,27 @@ def write_report(done: Mapping[RawVideo, Sequence[Clip]], cropper: Cropper) -> N
     if failed := [raw.path for raw, clips in done.items() if not clips]:
         logger.warning("the tables lack %d videos that failed, such as %s", len(failed), failed[0])
     _write_sheet(out / _SHEET, [clip for _, clip in kept], cropper)
-    if any(raw.text is not None for raw, _ in kept):
-        rows = ([clip.utt_id, raw.speaker, clip.text or raw.text or ""] for raw, clip in kept)
-        write_table(out / TRANSCRIPTS, ["id", "speaker", "text"], rows)
+    _write_transcripts(out / TRANSCRIPTS, kept)
     minutes = sum(clip.frames for _, clip in kept) / VIDEO_FPS / 60
     logger.info(
         "%s has %d clips, %.1f minutes; see %s and %s", out, len(kept), minutes, _REPORT, _SHEET
     )
+
+
+def _write_transcripts(path: Path, kept: Sequence[tuple[RawVideo, Clip]]) -> None:
+    """It carries the splits too, since the corpus's own lists stay behind."""
+    videos = {raw.utt_id: raw for raw, _ in kept}
+    listed = {each.name: each for raw in videos.values() for each in raw.recordings}
+    rows = []
+    for raw, clip in kept:
+        each = listed[clip.utt_id if raw.pieces else raw.utt_id]
+        rows.append(each._replace(name=clip.utt_id, text=clip.text or each.text))
+    columns = ["speaker"] if all(each.speaker for each in rows) else []
+    columns += ["text"] if any(each.text is not None for each in rows) else []
+    columns += ["split", "subset"] if any(each.split or each.subset for each in rows) else []
+    if {"text", "split"} & set(columns):
+        fields = ([each.name, *(getattr(each, key) or "" for key in columns)] for each in rows)
+        write_table(path, ["id", *columns], fields)
 
 
 def _notes(clip: Clip) -> list[str]:

@@ -28,6 +28,10 @@ class Piece(NamedTuple):
     end_frame: int | None = None
     """None is the end of the video."""
 
+    @property
+    def frames(self) -> slice:
+        return slice(self.first_frame, self.end_frame)
+
 
 def read_word_times(path: PathLike) -> list[Word]:
     """The rows below the line `WORD START END ...`, if the transcript has one."""

@@ -21,6 +21,9 @@ from ...tools.commands import (
     positive_int,
     warn_of_unused_options,
 )
+from ...tools.corpus.arguments import ANY_CORPUS, add_corpus_arguments, add_pipes_argument
+from ...tools.corpus.folders import find_clips
+from ...tools.corpus.reader import open_corpus
 from ...tools.parallel import available_cores
 from ...tools.results import Origin, write_origin_beside
 from ...training.config import list_of
@@ -33,7 +36,7 @@ from .clusters import write_cluster_labels
 from .infer import Transcriber
 from .noise_lists import write_noise_lists
 from .prepare import write_manifests
-from .raw_videos import find_raw_videos
+from .raw_videos import raw_videos
 
 _PREPARE = "fairseq-speech prepare av_hubert_pretraining"
 _INFER = "fairseq-speech infer av_hubert_pretraining"
@@ -43,7 +46,7 @@ _FACE_MODELS_HELP = "has MediaPipe's wheel or its two face models (default: pip 
 
 def _add_crops_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("source", type=Path, help="a folder of face videos, with their transcripts if any")
+    add_corpus_arguments(parser, "a corpus of face videos, with their text if any", pipes=False)
     add("--out", type=Path, required=True, help="the corpus to write or to complete")
     choose = parser.add_mutually_exclusive_group().add_argument
     choose("--landmarks", type=Path, metavar="DIR", help="use the 68 points in DIR/ID.pkl or .npy")
@@ -59,12 +62,18 @@ def _add_crops_arguments(parser: ArgumentParser) -> None:
 def _crops(args: Namespace) -> None:
     settings = CropSettings(args.landmarks, args.track_every, args.max_seconds, args.keep_faceless)
     options = {name: getattr(args, name) for name in ("face_models", "workers", "shard")}
-    write_crops(find_raw_videos(args.source, args.out), args.out, settings, **options)
+    if args.out.resolve().is_relative_to(args.source.resolve()):
+        fix = "Name a folder outside it as --out."
+        raise ConfigError(f"lies in {args.source}", path=args.out, fix=fix)
+    reading = {"find": find_clips, "with_text": True, "subsets": args.subsets}
+    with open_corpus(args.source, **reading) as corpus:
+        corpus.account.failed = write_crops(raw_videos(corpus), args.out, settings, **options)
+        corpus.raise_failures()
 
 
 def _add_manifests_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("source", type=Path, help="folder with video/ID.mp4 and audio/ID.wav, or LRS3's layout")
+    add_corpus_arguments(parser, f"video/ID.mp4 and audio/ID.wav in {ANY_CORPUS}")
     add("--out", type=Path, required=True, help="the data folder to write")
     choose = parser.add_mutually_exclusive_group().add_argument
     choose(
@@ -72,25 +81,26 @@ def _add_manifests_arguments(parser: ArgumentParser) -> None:
     )
     choose("--valid-ids", type=Path, help="hold out the clips in this file, one id on each line")
     add("--speakers", type=list_of(str), default=[], help="keep only these, comma-separated")
-    add("--subsets", type=list_of(str), default=[], help="keep only these, such as trainval,test")
     add("--subwords", type=positive_int, help="train a SentencePiece model of at most N pieces")
 
 
 def _manifests(args: Namespace) -> None:
-    options = ("valid_every", "valid_ids", "speakers", "subsets", "subwords")
+    options = ("valid_every", "valid_ids", "speakers", "subsets", "allow_pipes", "subwords")
     write_manifests(args.source, args.out, **{name: getattr(args, name) for name in options})
 
 
 def _add_noise_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("folders", type=Path, nargs="*", metavar="folder", help="recordings of one kind of noise")
-    add("--babble", type=Path, help="a folder of speech to make 30-voice babble from")
+    add("--babble", type=Path, help="a corpus of speech to make 30-voice babble from")
+    add_pipes_argument(parser)
     add("--out", type=Path, required=True, help="a new or empty folder, for noise_wav")
     add("--seed", type=int, default=1, help="of the splits and the babble" + SHOW_DEFAULT)
 
 
 def _noise(args: Namespace) -> None:
-    write_noise_lists(args.folders, args.out, babble=args.babble, seed=args.seed)
+    options = {name: getattr(args, name) for name in ("babble", "seed", "allow_pipes")}
+    write_noise_lists(args.folders, args.out, **options)
 
 
 def _add_extractor_arguments(parser: ArgumentParser) -> None:

@@ -1,4 +1,4 @@
-"""Manifests, transcripts and dictionaries from a folder of recordings."""
+"""Manifests, transcripts and dictionaries from a corpus."""
 
 from __future__ import annotations
 
@@ -19,14 +19,16 @@ from ...formats.atomic import stays_inside
 from ...formats.audio.clips import write_wav
 from ...formats.file_set import write_file_set
 from ...formats.table import join_fields, split_fields
-from ...formats.text import TextFile
+from ...formats.text import TextFile, composed
 from ...formats.video.frames import video_info
 from ...formats.video.soundtrack import read_soundtrack
-from ...problems import ConfigError, DataError, Problems
+from ...problems import ConfigError, DataError
+from ...tools.corpus.folders import find_clips
+from ...tools.corpus.reader import Corpus, Splits, open_corpus
+from ...tools.corpus.recordings import Recording
 from ..config import VIDEO_FPS, AVHubertTaskConfig
 from ..data.expectations import examine_video
 from ..data.features import count_samples
-from .corpus import Clip, Corpus
 
 logger = logging.getLogger(__name__)
 
@@ -47,6 +49,7 @@ def write_manifests(
     valid_ids: Path | None = None,
     speakers: Sequence[str] = (),
     subsets: Sequence[str] = (),
+    allow_pipes: bool = False,
     subwords: int | None = None,
 ) -> None:
     """Write the splits of a `Corpus`, with word (`wrd`) and letter (`ltr`) labels if it has text.
@@ -54,16 +57,20 @@ def write_manifests(
     With `subwords`, `dict.wrd.txt` lists the pieces of a new SentencePiece model instead of whole
     words. `train.tsv` appears last.
     """
-    corpus = Corpus(source, speakers, subsets)
-    splits = corpus.split(valid_every, valid_ids)
-    files = _label_files(splits, subwords)
-    rows = _Measurer(corpus, out).manifest_rows()
-    for split, clips in splits.items():
-        files[f"{split}.tsv"] = [str(corpus.folder), *(rows[clip.utt_id] for clip in clips)]
-    _refuse_stale_labels(out, splits, files)
-    write_file_set(out, files)
-    counts = ", ".join(f"{len(clips)} {split}" for split, clips in reversed(splits.items()))
-    logger.info("wrote %s clips to %s", counts, out)
+    choice = {"subsets": subsets, "speakers": speakers, "allow_pipes": allow_pipes}
+    with open_corpus(source, find=find_clips, with_text=True, **choice) as corpus:
+        found = corpus.split(
+            valid_every, valid_ids=valid_ids, by_speaker=False, needs_training=False
+        )
+        splits = dict(reversed(found.items()))
+        files = _label_files(splits, subwords)
+        rows = _Measurer(corpus, out).manifest_rows()
+        for split, clips in splits.items():
+            files[f"{split}.tsv"] = [str(corpus.root), *(rows[clip.name] for clip in clips)]
+        _refuse_stale_labels(out, splits, files)
+        write_file_set(out, files)
+        counts = ", ".join(f"{len(clips)} {split}" for split, clips in found.items())
+        logger.info("wrote %s clips to %s", counts, out)
 
 
 def _refuse_stale_labels(out: Path, splits: Iterable[str], files: Mapping[str, Any]) -> None:
@@ -81,78 +88,85 @@ def _refuse_stale_labels(out: Path, splits: Iterable[str], files: Mapping[str, A
 
 
 class _Measurer:
-    """Where the only sound is in the videos, it is written to `OUT/audio/ID.wav`."""
+    """Sound that is not an audio file of its own is written to `OUT/audio/ID.wav`."""
 
     def __init__(self, corpus: Corpus, out: Path) -> None:
         self._corpus, self._wavs = corpus, out.resolve() / "audio"
-        self._has_video = corpus.video.covers(corpus.clips)
-        self._has_audio_files = corpus.audio.covers(corpus.clips) or not self._has_video
+        self._has_audio_files = any(each.path != each.video for each in corpus.recordings)
+        for each in corpus.recordings:
+            if each.video and each.span:
+                problem = f"is only a part of the video {each.video}"
+                raise each.cited(DataError(problem, fix="Run the step `crops`, which cuts it."))
 
     def manifest_rows(self) -> dict[str, str]:
-        clips = self._corpus.clips
+        clips = self._corpus.recordings
         with ThreadPoolExecutor(os.cpu_count()) as pool:  # the decoders release the GIL
             each = pool.map(self._measure_citing, clips)
             results = list(tqdm(each, "measuring", len(clips), unit="clip", disable=None))
-        problems = Problems("collect")
-        for error in results:
-            if isinstance(error, DataError):
-                problems.report(error)
-        problems.raise_findings()
+        self._corpus.account.failed = [each for each in results if isinstance(each, DataError)]
+        self._corpus.raise_failures()
         measured = [result for result in results if isinstance(result, _Measured)]
         for kind, count in Counter(kind for clip in measured for kind in clip.warnings).items():
             first = next(clip.warnings[kind] for clip in measured if kind in clip.warnings)
             logger.warning("%d of %d clips are like %s", count, len(clips), first)
-        return {clip.utt_id: found.manifest_row for clip, found in zip(clips, measured)}
+        return {clip.name: found.manifest_row for clip, found in zip(clips, measured)}
 
-    def _measure_citing(self, clip: Clip) -> _Measured | DataError:
+    def _measure_citing(self, clip: Recording) -> _Measured | DataError:
         try:
-            return self._measure(clip.utt_id)
+            return self._measure(clip)
         except ConfigError:
             raise
         except DataError as error:
-            return error.at(clip.listed_in, clip.line, clip.utt_id) if clip.listed_in else error
+            return clip.cited(error)
 
-    def _measure(self, utt_id: str) -> _Measured:
-        corpus = self._corpus
-        video, audio = corpus.video.path(utt_id), corpus.audio.path(utt_id)
+    def _measure(self, clip: Recording) -> _Measured:
+        root, utt_id = self._corpus.root, clip.name
         if not utt_id.isprintable() or split_fields(utt_id) != [utt_id]:
             raise DataError(
                 "cannot stand in a manifest",
-                path=corpus.folder,
+                path=root,
                 item=utt_id,
                 fix="Rename it, without tabs, line breaks, or spaces or quotes at its ends.",
             )
-        if self._has_audio_files:
-            samples = count_samples(corpus.folder / audio)
+        if clip.is_file and clip.path != clip.video:
+            audio, samples = self._below_root(clip.path), count_samples(clip.path)
         else:
-            audio, samples = self._extract_sound(utt_id, corpus.folder / video)
+            audio, samples = self._extract_sound(clip)
         frames, warnings = -(-samples * VIDEO_FPS // RATE), {}
-        if self._has_video:
-            info = video_info(corpus.folder / video)
+        video = self._below_root(clip.video) if clip.video else f"video/{utt_id}.mp4"
+        if clip.video:
+            info = video_info(clip.video)
             frames, crop = info.frames, AVHubertTaskConfig.image_crop_size
-            warnings = examine_video(corpus.folder / video, info, crop, samples)
+            warnings = examine_video(clip.video, info, crop, samples)
             if not samples:
                 warnings["silent"] = f"{video}: it has no sound. Train with modalities=[video]."
         # The original opens a path as it is written, so none may need a formula's apostrophe.
         paths = (f"./{p}" if join_fields([p]) == f"'{p}" else p for p in (video, audio))
         return _Measured(join_fields([utt_id, *paths, frames, samples]), warnings)
 
-    def _extract_sound(self, utt_id: str, video: Path) -> tuple[str, int]:
-        if not stays_inside(utt_id):
+    def _below_root(self, path: Path) -> str:
+        return str(path).removeprefix(os.path.join(self._corpus.root, ""))
+
+    def _extract_sound(self, clip: Recording) -> tuple[str, int]:
+        if not stays_inside(clip.name):
             raise DataError(
                 f"this id would put its wav outside {self._wavs}",
                 fix="Use the path below the video folder, without '..' or a leading '/'.",
             )
-        wav, sound = self._wavs / f"{utt_id}.wav", read_soundtrack(video, RATE)
+        wav = self._wavs / f"{clip.name}.wav"
+        sound = read_soundtrack(clip.video, RATE) if clip.video else clip.read(RATE)
         if sound is not None:
             write_wav(wav, sound, RATE)
+        elif self._has_audio_files:
+            problem = "has neither an audio file nor a sound track, while other clips have sound"
+            raise DataError(problem, path=clip.video, fix="Add its audio, or remove the clip.")
         return str(wav), 0 if sound is None else len(sound)
 
 
-def _label_files(splits: Mapping[str, Sequence[Clip]], subwords: int | None) -> dict[str, Any]:
+def _label_files(splits: Splits, subwords: int | None) -> dict[str, Any]:
     """Dictionaries come from the training text alone."""
     texts = {
-        split: [clip.text for clip in clips if clip.text is not None]
+        split: [plain_text(clip.text) for clip in clips if clip.text is not None]
         for split, clips in splits.items()
     }
     if subwords and not texts.get("train"):
@@ -169,6 +183,10 @@ def _label_files(splits: Mapping[str, Sequence[Clip]], subwords: int | None) -> 
     if subwords:
         files[TOKENIZER_FILE], files["dict.wrd.txt"] = _train_tokenizer(texts["train"], subwords)
     return files
+
+
+def plain_text(text: str) -> str:
+    return " ".join(composed(text.lower()).split())
 
 
 def _spell(text: str) -> str:

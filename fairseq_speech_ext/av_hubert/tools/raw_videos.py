@@ -1,25 +1,53 @@
-"""Finding the face videos to crop."""
+"""A corpus's recordings as face videos to crop."""
 
 from __future__ import annotations
 
+from collections import defaultdict
 from pathlib import Path
 
-from ...problems import ConfigError, DataError
+from ...formats.video.container import is_video
+from ...problems import DataError
+from ...tools.corpus.reader import Corpus
+from ...tools.corpus.recordings import Recording
+from ..config import VIDEO_FPS
 from ..crops.cropper import RawVideo
-from .corpus import Corpus
+from ..crops.talks import Piece
+from .prepare import plain_text
 
 
-def find_raw_videos(folder: Path, out: Path) -> list[RawVideo]:
-    """In any layout that `manifests` takes."""
-    if out.resolve().is_relative_to(folder.resolve()):
-        raise ConfigError(f"lies in {folder}", path=out, fix="Name a folder outside it as --out.")
-    corpus = Corpus(folder, speakers=(), subsets=())
-    if not corpus.video.paths:
-        raise DataError("holds no videos", path=folder, fix="Correct the path.")
-    videos = []
-    for utt_id, text, speaker, *_ in corpus.clips:
-        path = corpus.folder / corpus.video.path(utt_id)
-        audio = corpus.folder / corpus.audio.path(utt_id) if utt_id in corpus.audio.paths else None
-        times = path.with_suffix(".txt") if path.with_suffix(".txt").is_file() else None
-        videos.append(RawVideo(utt_id, path, speaker, text, audio, times))
+def raw_videos(corpus: Corpus) -> list[RawVideo]:
+    """One for each file. Where the corpus cuts a file into segments, those are its pieces."""
+    if not any(map(_picture, corpus.recordings)):
+        raise DataError("holds no videos", path=corpus.root, fix="Correct the path.")
+    corpus.keep(_picture, "recordings that have no video", expected=False)
+    corpus.use({each.name: each.split or "train" for each in corpus.recordings})
+    videos, segments = [], defaultdict(list)
+    for each in corpus.recordings:
+        if each.span:
+            segments[_picture(each), each.path].append(each)
+        else:
+            word_times = Path(each.text_file) if each.text_file else None
+            videos.append(_video([each])._replace(word_times=word_times))
+    for members in segments.values():
+        pieces = sorted(map(_piece, members), key=lambda piece: piece.first_frame)
+        videos.append(_video(members)._replace(pieces=tuple(pieces)))
     return videos
+
+
+def _picture(recording: Recording) -> Path | None:
+    """Kaldi's and lhotse's lists name only sound, which may be that of a video."""
+    is_listed_video = recording.entry is None and is_video(recording.path)
+    return recording.video or (recording.path if is_listed_video else None)
+
+
+def _video(members: list[Recording]) -> RawVideo:
+    first = members[0]
+    path = first.video or first.path
+    rows = tuple(each._replace(text=each.text and plain_text(each.text)) for each in members)
+    return RawVideo(first.name, path, rows, None if first.path == path else first.path)
+
+
+def _piece(recording: Recording) -> Piece:
+    assert recording.span
+    first, end = (round(VIDEO_FPS * time) for time in (recording.span.start, recording.span.end))
+    return Piece(recording.name, None, first, None if recording.span.end == -1 else end)

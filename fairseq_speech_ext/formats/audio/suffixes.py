@@ -20,9 +20,10 @@ _GROUPS = (
 )
 _RANKS = {suffix: rank for rank, group in enumerate(_GROUPS) for suffix in group}
 AUDIO_SUFFIXES = tuple(_RANKS)
+COPIES = "videos or copies of other recordings"
 
 
-def choose_recordings(names: Iterable[str]) -> list[str]:
+def choose_recordings(names: Iterable[str], *, quiet: bool = False) -> list[str]:
     """These names, which end in `AUDIO_SUFFIXES`, without copies in another format.
 
     Videos count only where there is no other recording, since many have no sound.
@@ -33,9 +34,8 @@ def choose_recordings(names: Iterable[str]) -> list[str]:
         best.setdefault(_recording(name), ranks[name])
     worst = max(min(ranks.values(), default=0), _RANKS[".webm"])
     chosen = [name for name, rank in ranks.items() if rank == best[_recording(name)] <= worst]
-    if others := ranks.keys() - chosen:
-        message = "passing over %d videos or copies of other recordings, such as %s"
-        logger.warning(message, len(others), min(others))
+    if not quiet and (others := ranks.keys() - chosen):
+        logger.warning("passed over %d %s, such as %s", len(others), COPIES, min(others))
     return chosen
 
 

@@ -62,7 +62,7 @@ class WavScp:
         key = self.table.key(position)
         if self.table is self.recordings:
             return Segment(key, key, 0.0, -1.0)
-        return _parse_segment(self.table, position)
+        return parse_segment(self.table, position)
 
     def info(self, position: int) -> AudioInfo:
         with self.open(position) as utterance:
@@ -89,22 +89,26 @@ class WavScp:
     def _cut(
         self, position: int, samples: range, channels: range, rate: int
     ) -> tuple[range, range]:
-        _, recording, start, end, channel = self.segment(position)
-        seconds = len(samples) / rate
-        cut = samples[int(start * rate + 0.5) : None if end == -1 else int(end * rate + 0.5)]
-        if not cut or end > seconds + _MAX_OVERSHOOT_SECONDS:
-            raise self.table.error(
-                position,
-                f"runs from {start:g} to {end:g} s, but {recording!r} lasts {seconds:g} s",
-                "Correct the times.",
-            )
-        if channel is not None and channel >= len(channels):
-            raise self.table.error(
-                position,
-                f"asks for channel {channel}, but {recording!r} has {len(channels)}",
-                "Count channels from 0.",
-            )
-        return cut, channels if channel is None else channels[channel : channel + 1]
+        try:
+            return cut_segment(self.segment(position), samples, channels, rate)
+        except DataError as error:
+            raise self.table.error(position, error.cause, error.fix) from error
+
+
+def cut_segment(
+    segment: Segment, samples: range, channels: range, rate: int
+) -> tuple[range, range]:
+    """The segment's part of a recording's samples and channels."""
+    _, recording, start, end, channel = segment
+    seconds = len(samples) / rate
+    cut = samples[int(start * rate + 0.5) : None if end == -1 else int(end * rate + 0.5)]
+    if not cut or end > seconds + _MAX_OVERSHOOT_SECONDS:
+        problem = f"runs from {start:g} to {end:g} s, but {recording!r} lasts {seconds:g} s"
+        raise DataError(problem, fix="Correct the times.")
+    if channel is not None and channel >= len(channels):
+        problem = f"asks for channel {channel}, but {recording!r} has {len(channels)}"
+        raise DataError(problem, fix="Count channels from 0.")
+    return cut, channels if channel is None else channels[channel : channel + 1]
 
 
 def write_wav_scp(path: PathLike, recordings: Iterable[tuple[str, PathLike]]) -> None:
@@ -134,7 +138,7 @@ def _check_segments(table: KaldiTable) -> np.ndarray:
     recordings, good = [], np.ones(len(table), bool)
     for position in range(len(table)):
         try:
-            recording = _parse_segment(table, position).recording
+            recording = parse_segment(table, position).recording
             recordings.append(recording[: MAX_KEY_BYTES + 1].encode())  # a longer one is no key
         except DataError as error:
             table.problems.reject(error)
@@ -143,7 +147,7 @@ def _check_segments(table: KaldiTable) -> np.ndarray:
     return np.array(recordings)
 
 
-def _parse_segment(table: KaldiTable, position: int) -> Segment:
+def parse_segment(table: KaldiTable, position: int) -> Segment:
     value = table.value(position)
     try:
         recording, first, last, *rest = value.split()

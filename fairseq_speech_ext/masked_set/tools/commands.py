@@ -10,7 +10,7 @@ from typing import Any
 from ...data.packs import file_digest
 from ...pretrained.conversions import SOURCE_HELP, Conversions
 from ...pretrained.speech_encoder import add_encoder_arguments
-from ...problems import ConfigError
+from ...problems import ConfigError, DataError
 from ...tools.commands import (
     SHOW_DEFAULT,
     Command,
@@ -19,7 +19,8 @@ from ...tools.commands import (
     positive_int,
     warn_of_unused_options,
 )
-from ...tools.corpus.recordings import list_recordings, split_recordings
+from ...tools.corpus.arguments import add_corpus_arguments, corpus_options, requested_splits
+from ...tools.corpus.reader import open_corpus
 from ...tools.results import Origin, write_origin_beside
 from ...training.config import list_of, warn_of_unused
 from ..data.extraction import load_encoder, read_settings
@@ -31,7 +32,7 @@ from .prepare import write_features
 
 def _add_prepare_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("source", type=Path, help="a folder of audio, which is searched recursively")
+    add_corpus_arguments(parser)
     add("--out", type=Path, required=True, help="the data folder; an unfinished one is resumed")
     add_encoder_arguments(parser)
     add = parser.add_mutually_exclusive_group().add_argument
@@ -48,19 +49,18 @@ def _add_prepare_arguments(parser: ArgumentParser) -> None:
 
 
 def _prepare(args: Namespace) -> None:
-    recordings = list_recordings(args.source)
-    if args.split is None:
-        splits = split_recordings(
-            recordings, valid_every=args.valid_every, valid_speakers=args.valid_speakers
-        )
-    elif args.split[:1] in ("", ".") or Path(args.split).name != args.split:
-        raise ConfigError(f"--split {args.split!r} is not a folder name", fix="Use one like test.")
-    else:
-        splits = {args.split: recordings}
-    normalize = (read_settings(args.out) or {}).get("normalize")
-    if args.normalize or args.no_normalize:
-        normalize = args.normalize
-    write_features(splits, args.out, load_encoder(args.encoder, args.layer, normalize, args.device))
+    with open_corpus(args.source, **corpus_options(args)) as corpus:
+        splits = requested_splits(corpus, args)
+        normalize = (read_settings(args.out) or {}).get("normalize")
+        if args.normalize or args.no_normalize:
+            normalize = args.normalize
+        encoder = load_encoder(args.encoder, args.layer, normalize, args.device)
+        corpus.account.failed = failed = write_features(splits, args.out, encoder)
+        if failed:
+            counts = f"{len(failed)} of {len(corpus.recordings)} recordings failed"
+            raise DataError(
+                "\n".join([f"{counts}; the others are in {args.out}", *map(str, failed)])
+            )
 
 
 def _add_infer_arguments(parser: ArgumentParser) -> None:
@@ -142,7 +142,7 @@ def _origin(checkpoint: Path, **settings: Any) -> Origin:
 
 COMMANDS = {
     "prepare": Command(
-        "speech encoder features from a folder of audio",
+        "speech encoder features from a corpus",
         "fairseq-speech prepare masked_set LibriSpeech/train-clean-100 --out data",
         _add_prepare_arguments,
         _prepare,

@@ -1,4 +1,4 @@
-"""Feature files from a folder of audio."""
+"""Feature files from a corpus."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from ...data.origin import ORIGIN_FILE, Origin, encoder_facts, origin_bytes
 from ...formats.arrays.tensors import array_layout, write_npy
 from ...formats.atomic import write_bytes, write_lines
 from ...formats.folders import find_files
-from ...pretrained.speech_encoder import SpeechEncoder
+from ...pretrained.speech_encoder import ENCODER_RATE, SpeechEncoder
 from ...problems import ConfigError, DataError
 from ...tools.corpus.recordings import Recording
 from ..data.extraction import SETTINGS_FILE, folder_origin, read_settings, settings_of
@@ -27,12 +27,12 @@ _PROGRESS_LINES = 10
 
 def write_features(
     splits: Mapping[str, Sequence[Recording]], out: Path, encoder: SpeechEncoder
-) -> None:
+) -> list[DataError]:
     """Write `SPLIT/NAME.npy` in float16 for each recording that has none, or only an older one.
 
     Meanwhile the folders are named `SPLIT.unfinished`, so that a run that is cut off can be
-    resumed, and cannot be trained on. A bad recording does not stop the others; all are reported
-    at the end.
+    resumed, and cannot be trained on. A bad recording does not stop the others; the errors are
+    returned.
     """
     _record_settings(out, encoder)
     members = [(split, each) for split, recordings in splits.items() for each in recordings]
@@ -47,20 +47,22 @@ def write_features(
     progress = tqdm(todo, desc="encoding", unit="file", disable=None)
     for count, recording in enumerate(progress, 1):
         try:
-            write_npy(targets[recording], _narrow(encoder.encode_file(recording.path)))
+            samples = recording.read(ENCODER_RATE)
+            with recording.citing():
+                features = encoder.encode(samples)
+            write_npy(targets[recording], _narrow(features))
         except DataError as error:
-            failures.append(str(error))
+            failures.append(error)
         if progress.disable and count % -(-len(todo) // _PROGRESS_LINES) == 0:  # in a log file
             logger.info("encoded %d of %d", count, len(todo))
     for folder in folders.values():
         write_bytes(folder / ORIGIN_FILE, origin_bytes(encoder_facts(settings_of(encoder))))
     for split, folder in folders.items():
         folder.rename(out / split)
-    if failures:
-        summary = f"{len(failures)} of {len(targets)} recordings failed; the others are in {out}"
-        raise DataError("\n".join([summary, *failures]))
-    counts = ", ".join(f"{len(recordings)} in {split}" for split, recordings in splits.items())
-    logger.info("the features are in %s: %s", out, counts)
+    if not failures:
+        counts = ", ".join(f"{len(recordings)} in {split}" for split, recordings in splits.items())
+        logger.info("the features are in %s: %s", out, counts)
+    return failures
 
 
 def _record_settings(out: Path, encoder: SpeechEncoder) -> None:
@@ -101,7 +103,9 @@ def _follow_split_changes(
 def _is_done(recording: Recording, features: Path) -> bool:
     try:
         array_layout(features)
-        return features.stat().st_mtime_ns >= recording.path.stat().st_mtime_ns
+        sources = [None if recording.is_command else recording.path, recording.listed_in]
+        changed = max(path.stat().st_mtime_ns for path in sources if path)
+        return features.stat().st_mtime_ns >= changed
     except (DataError, OSError):
         return False
 

@@ -10,6 +10,8 @@ from ...formats.audio.clips import audio_info
 from ...pretrained.conversions import SOURCE_HELP, Conversions
 from ...pretrained.parallel_wavegan import VocoderFiles
 from ...tools.commands import Command, add_device_argument, positive_int, warn_of_unused_options
+from ...tools.corpus.arguments import add_corpus_arguments, corpus_options
+from ...tools.corpus.reader import open_corpus
 from ...tools.results import Origin
 from .infer import Converter, convert_files
 from .prepare import write_lists
@@ -17,7 +19,7 @@ from .prepare import write_lists
 
 def _add_prepare_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("source", type=Path, help="a folder with one folder of audio for each speaker")
+    add_corpus_arguments(parser, "one folder of audio for each speaker, or another known corpus")
     add("--out", type=Path, required=True, help="the data folder to write; new or empty")
     add(
         "--valid-every", type=positive_int, default=10, help="hold out every Nth clip (default: 10)"
@@ -26,7 +28,8 @@ def _add_prepare_arguments(parser: ArgumentParser) -> None:
 
 
 def _prepare(args: Namespace) -> None:
-    write_lists(args.source, args.out, valid_every=args.valid_every, copy_audio=args.copy_audio)
+    with open_corpus(args.source, **corpus_options(args)) as corpus:
+        write_lists(corpus, args.out, valid_every=args.valid_every, copy_audio=args.copy_audio)
 
 
 def _add_infer_arguments(parser: ArgumentParser) -> None:
@@ -73,7 +76,7 @@ def _infer(args: Namespace) -> None:
 
 COMMANDS = {
     "prepare": Command(
-        "lists from one folder of audio for each speaker",
+        "lists of recordings and their speakers, from a corpus",
         "fairseq-speech prepare mel_conversion corpus --out data",
         _add_prepare_arguments,
         _prepare,

@@ -17,12 +17,14 @@ from ...tools.commands import (
     parse_overrides,
     positive_int,
 )
+from ...tools.corpus.arguments import add_corpus_arguments, corpus_options
+from ...tools.corpus.reader import open_corpus
 from ...training.config import list_of
 from ..config import StopPredictionTaskConfig
 from .cutting.plan import CutOptions
 from .infer import cut_recordings
 from .joining import JoinOptions, write_joined_corpus
-from .libritts import write_libritts_split
+from .libritts import find_books, write_libritts_split
 from .segments import write_segments_split
 
 _PREPARE = "fairseq-speech prepare stop_prediction"
@@ -30,7 +32,7 @@ _PREPARE = "fairseq-speech prepare stop_prediction"
 
 def _add_source(sources: Any, name: str, summary: str, holds: str, example: str) -> Any:
     parser = sources.add_parser(name, help=summary, epilog=f"example: {_PREPARE} {name} {example}")
-    parser.add_argument("source", type=Path, help=f"folder with {holds}")
+    add_corpus_arguments(parser, holds, pipes=name != "libritts")
     parser.add_argument("--out", type=Path, required=True, help="the data folder to write")
     add_override_argument(parser)
     return parser.add_argument
@@ -42,7 +44,7 @@ def _add_prepare_arguments(parser: ArgumentParser) -> None:
         sources,
         "libritts",
         "one split from LibriTTS's book tables and whole chapters",
-        "READER/CHAPTER/READER_CHAPTER.book.tsv",
+        "a folder with READER/CHAPTER/READER_CHAPTER.book.tsv",
         "LibriTTS/test-clean --chapters mp3 --out data --split valid",
     )
     add("--chapters", type=Path, required=True, help="folder with READER/CHAPTER/CHAPTER.mp3")
@@ -51,18 +53,17 @@ def _add_prepare_arguments(parser: ArgumentParser) -> None:
     add = _add_source(
         sources,
         "segments",
-        "one split from a Kaldi data folder",
-        "wav.scp and segments",
+        "one split from Kaldi's segments or lhotse's supervisions",
+        "a folder with wav.scp and segments, or lhotse's manifests",
         "kaldi/train --out data",
     )
     add("--split", default="train", help="the split to write" + SHOW_DEFAULT)
-    add("--allow-pipes", action="store_true", help="run the shell commands in wav.scp")
 
     add = _add_source(
         sources,
         "sentences",
         "all splits, by joining recordings of single sentences",
-        "one audio file for each sentence",
+        "a corpus with one recording for each sentence",
         "corpus --out data --valid-speakers anna,ben",
     )
     usual, names = JoinOptions(), {"type": list_of(str), "default": []}
@@ -88,21 +89,19 @@ def _prepare(args: Namespace) -> None:
     if args.kind != "sentences" and not stays_inside(args.split):
         raise ConfigError(f"--split {args.split!r} is not a folder name", fix="Use one like test.")
     if args.kind == "libritts":
-        write_libritts_split(args.source, args.chapters, args.out / args.split, config)
+        with open_corpus(args.source, find=find_books, subsets=args.subsets) as corpus:
+            corpus.as_split(args.split)
+            write_libritts_split(corpus, args.chapters, args.out / args.split, config)
     elif args.kind == "segments":
-        write_segments_split(
-            args.source, args.out / args.split, config, allow_pipes=args.allow_pipes
-        )
+        with open_corpus(args.source, find=None, **corpus_options(args)) as corpus:
+            corpus.as_split(args.split)
+            write_segments_split(corpus, args.out / args.split, config)
     else:
-        write_joined_corpus(
-            args.source,
-            args.out,
-            config,
-            JoinOptions(*(getattr(args, name) for name in JoinOptions._fields)),
-            valid_every=args.valid_every,
-            valid_speakers=args.valid_speakers,
-            test_speakers=args.test_speakers,
-        )
+        options = JoinOptions(*(getattr(args, name) for name in JoinOptions._fields))
+        names = "valid_every", "valid_speakers", "test_speakers"
+        with open_corpus(args.source, **corpus_options(args)) as corpus:
+            held_out = {name: getattr(args, name) for name in names}
+            write_joined_corpus(corpus, args.out, config, options, **held_out)
 
 
 def _add_infer_arguments(parser: ArgumentParser) -> None:
@@ -127,7 +126,7 @@ def _add_infer_arguments(parser: ArgumentParser) -> None:
     )
     add("--min-seconds", type=float, default=usual.min_seconds, help="leave out shorter clips")
     add("--max-seconds", type=float, default=usual.max_seconds, help="leave out longer clips")
-    add("--speaker", help="of all clips (default: from transcripts.tsv, or the first folder)")
+    add("--speaker", help="of all clips (default: as the corpus says, or the first folder)")
     add_device_argument(parser)
 
 

@@ -79,7 +79,7 @@ def _cut(
     options: CutOptions,
     folder: Path,
 ) -> CutRecording:
-    name, _, path = recording
+    name, path = recording.name, recording.path
     write_wav_scp(folder / "wav.scp", [(name, path)])  # a path that it refuses fails alone
     samples, rate, channels = audio_info(path)
     scan = scan_recording(model, config, path)
@@ -124,7 +124,7 @@ def _write_kaldi_lists(folder: Path, account: Account) -> None:
     utterances: dict[str, list[str]] = {}
     for utterance in sorted(speakers):
         utterances.setdefault(speakers[utterance], []).append(utterance)
-    write_wav_scp(folder / "wav.scp", [(name, path) for name, _, path in used.values()])
+    write_wav_scp(folder / "wav.scp", [(name, each.path) for name, each in used.items()])
     write_segments(folder / "segments", account.clips)
     write_table(folder / "utt2spk", speakers.items())
     write_table(folder / "spk2utt", [(key, " ".join(keys)) for key, keys in utterances.items()])

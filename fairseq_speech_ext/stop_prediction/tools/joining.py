@@ -14,14 +14,9 @@ from tqdm import tqdm
 
 from ...data.draws import keyed_generator
 from ...formats.atomic import atomic_folder
-from ...formats.audio.clips import read_audio
-from ...problems import ConfigError, nearest_hint
-from ...tools.corpus.recordings import (
-    Recording,
-    list_recordings,
-    require_readable,
-    split_recordings,
-)
+from ...problems import ConfigError
+from ...tools.corpus.reader import Corpus
+from ...tools.corpus.recordings import Recording
 from ..config import StopPredictionTaskConfig
 from ..data.features import within_full_scale
 from .clips import ClipWriter, Passage, write_split
@@ -43,7 +38,7 @@ class JoinOptions(NamedTuple):
 
 
 def write_joined_corpus(
-    source: Path,
+    corpus: Corpus,
     out: Path,
     config: StopPredictionTaskConfig,
     options: JoinOptions,
@@ -52,20 +47,20 @@ def write_joined_corpus(
     valid_speakers: Sequence[str] = (),
     test_speakers: Sequence[str] = (),
 ) -> None:
-    """Write `train`, `valid` and, for `test_speakers`, `test` under a new folder `out`."""
+    """Write `train`, `valid` and, if there is one, `test` under a new folder `out`."""
     if not 0 <= options.min_pause <= options.max_pause < np.inf:
         raise ConfigError(
             f"pauses cannot last from {options.min_pause} to {options.max_pause} s",
             fix="Keep 0 <= --min-pause <= --max-pause.",
         )
-    splits = _split(list_recordings(source), valid_every, valid_speakers, test_speakers)
+    splits = corpus.split(valid_every, valid_speakers=valid_speakers, test_speakers=test_speakers)
     held_out = options._replace(repeats=options.held_out_repeats, perturb=False)
     with atomic_folder(out) as folder:
-        require_readable([each for members in splits.values() for each in members])
+        corpus.require_readable()
         for split, recordings in splits.items():
             own = options if split == "train" else held_out
             passages = list(_arrange(recordings, own.repeats, config.seed))
-            with write_split(folder / split, config, source) as writer:
+            with write_split(folder / split, config, corpus.root) as writer:
                 for name, members in tqdm(passages, desc=split, unit="passage", disable=None):
                     _add_passage(writer, name, members, own)
 
@@ -74,14 +69,15 @@ def _add_passage(
     writer: ClipWriter, name: str, recordings: Sequence[Recording], options: JoinOptions
 ) -> None:
     rate, rng = writer.config.sample_rate, keyed_generator(writer.config.seed, name, "join")
-    found = {
-        path: find_speech(within_full_scale(read_audio(path, rate), path), rate, path)
-        for path in dict.fromkeys(recording.path for recording in recordings)
-    }
+    found = {}
+    for each in dict.fromkeys(recordings):
+        samples = each.read(rate)
+        with each.citing():
+            found[each] = find_speech(within_full_scale(samples, each.path), rate, each.path)
     speed = rng.uniform(*_SPEEDS) if options.perturb else 1.0
     seconds = rng.uniform(options.min_pause, options.max_pause, len(recordings) + 1)
     pauses = np.rint(seconds * rate * speed).astype(int).tolist()
-    samples, starts, ends = join([found[each.path] for each in recordings], pauses, rng)
+    samples, starts, ends = join([found[each] for each in recordings], pauses, rng)
     if options.perturb:
         samples = _recoloured(soxr.resample(samples, rate * speed, rate), rng)
         starts, ends = (starts / speed).astype(int), (ends / speed).astype(int)
@@ -111,24 +107,3 @@ def _arrange(
         passages = np.array_split(order, -(-len(order) // _SENTENCES_PER_PASSAGE))
         for number, part in enumerate(passages):
             yield f"{speaker}-{number}", [own[index] for index in part]
-
-
-def _split(
-    recordings: Sequence[Recording],
-    valid_every: int,
-    valid_speakers: Sequence[str],
-    test_speakers: Sequence[str],
-) -> dict[str, list[Recording]]:
-    speakers = {recording.speaker for recording in recordings}
-    for speaker in test_speakers:
-        if speaker not in speakers:
-            raise ConfigError(
-                f"there is no speaker {speaker!r}", fix=nearest_hint(speaker, speakers)
-            )
-        if speaker in valid_speakers:
-            raise ConfigError(f"speaker {speaker!r} cannot be in both valid and test")
-    rest = [recording for recording in recordings if recording.speaker not in test_speakers]
-    splits = split_recordings(rest, valid_every=valid_every, valid_speakers=valid_speakers)
-    if test_speakers:
-        splits["test"] = [each for each in recordings if each.speaker in test_speakers]
-    return splits

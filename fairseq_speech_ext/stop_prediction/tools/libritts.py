@@ -16,15 +16,20 @@ from tqdm import tqdm
 from ...formats.audio.clips import audio_info
 from ...formats.audio.stream import stream_audio
 from ...formats.audio.suffixes import AUDIO_SUFFIXES
-from ...formats.folders import find_files
 from ...formats.table import split_fields
 from ...formats.text import TextFile
 from ...problems import DataError
+from ...tools.corpus.account import Account
+from ...tools.corpus.folders import Found
+from ...tools.corpus.reader import Corpus
+from ...tools.corpus.recordings import Recording
+from ...tools.corpus.tree import Tree
 from ..config import StopPredictionTaskConfig
 from .clips import MARGIN_SECONDS, OVERSHOOT_SECONDS, Passage, write_split
 
 logger = logging.getLogger(__name__)
 
+_BOOK = ".book.tsv"
 _COLUMNS = ("id", "original text", "normalised text", "aligned", "start", "end", "SNR")
 _FLAGS = {"true": True, "1": True, "false": False, "0": False}
 _GUARD_SECONDS = 0.1  # beside an unaligned sentence, whose speech may begin at any moment
@@ -38,30 +43,32 @@ class BookRow(NamedTuple):
     end: float = math.nan
 
 
+def find_books(tree: Tree, account: Account) -> Found:
+    """A chapter is a recording, and its `path` is its table."""
+    tree.problems.raise_findings()
+    if not (tables := [name for name in tree.files if name.lower().endswith(_BOOK)]):
+        problem = f"holds no READER/CHAPTER/READER_CHAPTER{_BOOK}"
+        raise DataError(problem, path=tree.root, fix="Name a LibriTTS subset.")
+    tree.unused.difference_update(tables)
+    account.expects_other_media = True  # the sentences, which lack the pauses between them
+    return [(Recording(name[: -len(_BOOK)], "", tree.root / name), {}) for name in tables]
+
+
 def write_libritts_split(
-    books: Path, chapters: Path, out: Path, config: StopPredictionTaskConfig
+    corpus: Corpus, chapters: Path, out: Path, config: StopPredictionTaskConfig
 ) -> None:
     """Every table is checked against its recording's header before any audio is decoded."""
-    rate = config.sample_rate
-    tables = find_files(books, (".book.tsv",))
-    if not tables:
-        raise DataError(
-            "holds no READER/CHAPTER/READER_CHAPTER.book.tsv",
-            path=books,
-            fix="Name a LibriTTS subset.",
-        )
+    rate, books = config.sample_rate, corpus.root
     plans, unaligned = [], 0
-    for table in tables:
-        rows = read_book_table(books / table)
+    for name, table in ((each.name, each.path) for each in corpus.recordings):
+        rows = read_book_table(table)
         if not rows:
-            logger.warning("%s is empty; leaving its chapter out", books / table)
+            logger.warning("%s is empty; leaving its chapter out", table)
         unaligned += sum(not row.aligned for row in rows)
         if any(row.aligned for row in rows):
-            audio = _chapter_audio(chapters, books / table)
-            passages = list(
-                _passages(rows, audio_info(audio).samples_at(rate), rate, books / table)
-            )
-            plans.append((posixpath.basename(table)[: -len(".book.tsv")], audio, passages))
+            audio = _chapter_audio(chapters, table)
+            passages = list(_passages(rows, audio_info(audio).samples_at(rate), rate, table))
+            plans.append((posixpath.basename(name), audio, passages))
     if unaligned:
         logger.warning("%s: left out %d unaligned sentences and their audio", books, unaligned)
     with write_split(out, config, books) as writer:

@@ -1,1 +1,1 @@
-"""Finding the recordings that `prepare` starts from."""
+"""The one corpus reader, which every `prepare` starts from. `reader` has the way in."""

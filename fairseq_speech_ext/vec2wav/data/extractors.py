@@ -14,7 +14,7 @@ from ...dsp.mel import MelSpectrogram
 from ...formats.audio.clips import read_audio
 from ...formats.text import TextFile
 from ...pretrained.speech_encoder import ENCODER_RATE, SpeechEncoder
-from ...problems import ConfigError, DataError, PathLike
+from ...problems import ConfigError, DataError, PathLike, citing
 from .vq_wav2vec import VqWav2Vec
 
 SETTINGS_FILE = "features.json"
@@ -33,11 +33,14 @@ def target_mel(samples: np.ndarray) -> np.ndarray:
 
 def read_speech(path: PathLike) -> np.ndarray:
     """The 16 kHz samples that tokens and prompts are made from."""
-    samples = read_audio(path, ENCODER_RATE)
+    with citing(path):
+        return long_enough(read_audio(path, ENCODER_RATE))
+
+
+def long_enough(samples: np.ndarray) -> np.ndarray:
     if (seconds := len(samples) / ENCODER_RATE) < _SHORTEST_SECONDS:
         raise DataError(
             f"lasts {seconds:.3f} s, expected at least {_SHORTEST_SECONDS} s",
-            path=path,
             fix="Use a longer recording, or leave it out.",
         )
     return samples

@@ -6,7 +6,6 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from ...pretrained.speech_encoder import add_encoder_arguments
-from ...problems import ConfigError
 from ...tools.commands import (
     SHOW_DEFAULT,
     Command,
@@ -17,7 +16,8 @@ from ...tools.commands import (
     positive_int,
     warn_of_unused_options,
 )
-from ...tools.corpus.recordings import list_recordings, split_recordings
+from ...tools.corpus.arguments import add_corpus_arguments, corpus_options, requested_splits
+from ...tools.corpus.reader import Corpus, open_corpus
 from ...tools.results import Origin, write_origin_beside
 from ...training.config import list_of
 from .infer import convert, resynthesize
@@ -31,7 +31,7 @@ _CONVERT = "fairseq-speech infer vec2wav convert a.wav b.wav --checkpoint model.
 def _add_prepare_arguments(parser: ArgumentParser) -> None:
     note_given_options(parser)
     add = parser.add_argument
-    add("source", type=Path, help="a folder of audio, at any depth")
+    add_corpus_arguments(parser)
     add("--out", type=Path, required=True, help="the data folder to write: new or empty")
     add(
         "--like",
@@ -51,15 +51,13 @@ def _add_prepare_arguments(parser: ArgumentParser) -> None:
 
 
 def _prepare(args: Namespace) -> None:
-    recordings = list_recordings(args.source)
-    if args.split is None:
-        splits = split_recordings(
-            recordings, valid_every=args.valid_every, valid_speakers=args.valid_speakers
-        )
-    elif args.split[:1] in ("", ".") or Path(args.split).name != args.split:
-        raise ConfigError(f"--split {args.split!r} is not a folder name", fix="Use one like test.")
-    else:
-        splits = {args.split: recordings}
+    with open_corpus(args.source, **corpus_options(args)) as corpus:
+        _write_folder(corpus, args)
+
+
+def _write_folder(corpus: Corpus, args: Namespace) -> None:
+    splits = requested_splits(corpus, args)
+    if args.split is not None:
         warn_of_unused_options(args, "with --split", "valid_every", "valid_speakers")
     like = args.like and read_provenance(args.like)
     settings = {key: getattr(args, key) for key in _SETTINGS}
@@ -67,7 +65,7 @@ def _prepare(args: Namespace) -> None:
         settings = {key: value for key, value in settings.items() if value and key in args.given}
         warn_of_unused_options(args, "with --like", "clusters", "seed")
     options = {"like": like, "clusters": args.clusters, "seed": args.seed, "device": args.device}
-    write_kaldi_folder(splits, args.out, settings, **options)
+    write_kaldi_folder(corpus, splits, args.out, settings, **options)
 
 
 def _add_infer_arguments(parser: ArgumentParser) -> None:

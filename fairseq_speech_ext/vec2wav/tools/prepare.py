@@ -1,4 +1,4 @@
-"""A Kaldi data folder from a folder of audio."""
+"""A Kaldi data folder from a corpus."""
 
 from __future__ import annotations
 
@@ -16,13 +16,14 @@ from ...data.draws import keyed_generator
 from ...data.origin import ORIGIN_FILE, origin_bytes, read_origin
 from ...formats.arrays.tensors import write_npy
 from ...formats.atomic import as_utf8, atomic_folder, write_bytes, write_lines
-from ...formats.audio.clips import read_audio
 from ...formats.kaldi.matrix import read_matrix
 from ...formats.kaldi.scp import Scp
 from ...formats.kaldi.table import as_key, write_table
 from ...formats.kaldi.wav_scp import write_wav_scp
+from ...pretrained.speech_encoder import ENCODER_RATE
 from ...problems import ConfigError, DataError, import_extra
-from ...tools.corpus.recordings import Recording, require_readable
+from ...tools.corpus.reader import Corpus, Splits
+from ...tools.corpus.recordings import Recording
 from ...training.checkpoint import citing_checkpoint
 from ..config import CODEBOOK_FILE, Vec2WavTaskConfig
 from ..data.extractors import (
@@ -30,8 +31,8 @@ from ..data.extractors import (
     TARGET_MEL,
     Extractors,
     content,
+    long_enough,
     nearest_tokens,
-    read_speech,
     target_mel,
 )
 from ..data.provenance import STATISTICS_FILE, Provenance
@@ -46,7 +47,8 @@ _SPEECH_FEATURE = 2  # Kaldi's compression method with a byte for each value
 
 
 def write_kaldi_folder(
-    splits: Mapping[str, Sequence[Recording]],
+    corpus: Corpus,
+    splits: Splits,
     out: Path,
     settings: Mapping[str, Any],
     *,
@@ -64,7 +66,7 @@ def write_kaldi_folder(
     if extends:
         like = _extended(out, splits, like)
     with atomic_folder(out, merge=extends) as folder:
-        require_readable([each for members in splits.values() for each in members])
+        corpus.require_readable()
         writers = [
             _SplitWriter(members, folder / name, out.resolve() / name)
             for name, members in splits.items()
@@ -139,7 +141,9 @@ class _SplitWriter:
         self._keys = [as_key(each.name) for each in self._recordings]
         self._offsets: dict[str, list[int]] = {}
         self._frames: list[int] = []
-        write_wav_scp(folder / "wav.scp", zip(self._keys, (r.path for r in self._recordings)))
+        self._copies: dict[str, Recording] = {}
+        paths = [self._as_file(each) for each in self._recordings]
+        write_wav_scp(folder / "wav.scp", zip(self._keys, paths))
         speakers = (as_key(each.speaker) for each in self._recordings)
         write_table(folder / "utt2spk", zip(self._keys, speakers))
 
@@ -147,10 +151,10 @@ class _SplitWriter:
         return len(self._keys)
 
     def speech(self, activity: str) -> Iterator[np.ndarray]:
-        return map(read_speech, self._paths(activity))
+        return map(self._read_speech, self._progress(activity))
 
     def mels(self, activity: str) -> Iterator[np.ndarray]:
-        return (target_mel(read_audio(path, TARGET_MEL.rate)) for path in self._paths(activity))
+        return (target_mel(self._read(each, TARGET_MEL.rate)) for each in self._progress(activity))
 
     def prompts(self, positions: Iterable[int]) -> Iterator[np.ndarray]:
         """Read back, so that the encoder runs once."""
@@ -168,7 +172,7 @@ class _SplitWriter:
         def normalised() -> Iterator[np.ndarray]:
             for recording, mel in zip(self._recordings, self.mels("mels")):
                 if not len(mel):
-                    read_speech(recording.path)  # says that it is too short
+                    self._read_speech(recording)  # says that it is too short
                 self._frames.append(len(mel))
                 yield (mel - mean) / deviation
 
@@ -191,9 +195,24 @@ class _SplitWriter:
         places = (f"{folder / kind}.ark:{offset}" for offset in self._offsets[kind])
         write_table(self.folder / f"{kind}.scp", zip(self._keys, places))
 
-    def _paths(self, activity: str) -> Iterable[Path]:
-        paths = [each.path for each in self._recordings]
-        return tqdm(paths, desc=f"{self.folder.name}: {activity}", unit="file", disable=None)
+    def _as_file(self, recording: Recording) -> Path:
+        """A segment or a command's output is copied, since it is read several times."""
+        if recording.is_file:
+            return recording.path
+        recording.write(path := self.folder / (relative := Path("audio", f"{recording.name}.wav")))
+        self._copies[recording.name] = recording._replace(path=path, span=None, entry=None)
+        return self._final / relative
+
+    def _read(self, recording: Recording, rate: int) -> np.ndarray:
+        return self._copies.get(recording.name, recording).read(rate)
+
+    def _read_speech(self, recording: Recording) -> np.ndarray:
+        samples = self._read(recording, ENCODER_RATE)
+        with recording.citing():
+            return long_enough(samples)
+
+    def _progress(self, activity: str) -> Iterable[Recording]:
+        return tqdm(self._recordings, f"{self.folder.name}: {activity}", unit="file", disable=None)
 
 
 def _mel_statistics(mels: Iterable[np.ndarray]) -> np.ndarray:

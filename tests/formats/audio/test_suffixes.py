@@ -1,7 +1,7 @@
 import pytest
 
-from fairseq_speech_ext.av_hubert.tools.corpus import Corpus
-from fairseq_speech_ext.tools.corpus.recordings import list_recordings
+from fairseq_speech_ext.tools.corpus.folders import find_clips, list_recordings
+from fairseq_speech_ext.tools.corpus.reader import Corpus
 
 
 def touch(folder, names):
@@ -23,9 +23,10 @@ def test_each_recording_is_found_once(tmp_path, caplog, recordings, others):
     touch(tmp_path, f"{recordings} {others}")
     found = [each.path for each in list_recordings(tmp_path)]
     assert found == [tmp_path / name for name in recordings.split()]
-    assert (f"passing over {len(others.split())} " in caplog.text) == bool(others)
+    assert (f"passed over {len(others.split())} " in caplog.text) == bool(others)
 
 
 def test_a_lip_video_is_not_taken_for_its_own_audio_file(tmp_path):
     touch(tmp_path, "a.mp4 a.m4a b.webm c.mp4 c.wav c.aac")
-    assert Corpus(tmp_path, [], []).audio.paths == {"a": "a.m4a", "c": "c.wav"}
+    clips = Corpus(tmp_path, find=find_clips).recordings
+    assert [each.path.name for each in clips] == ["a.m4a", "b.webm", "c.wav"]

@@ -11,10 +11,10 @@ from typing import NamedTuple
 from ....formats.kaldi.wav_scp import Segment
 from ....formats.table import write_table
 from ....problems import DataError
+from ....tools.corpus.lists.subsets import LEFT_OUT_TABLE
 from ....tools.corpus.recordings import Recording
 from .plan import CutOptions, Span
 
-LEFT_OUT_TABLE = "left_out.tsv"
 TOO_SHORT, TOO_LONG, STRAY = "under --min-seconds", "over --max-seconds", "stray noise"
 _KEEP_THEM = "; --target-seconds MIN MAX merges and splits instead"
 
@@ -43,7 +43,7 @@ class Account(NamedTuple):
     def write(self, folder: Path) -> None:
         rows: list[tuple[object, ...]] = []
         for each in self.cut:
-            name, speaker, path = each.recording
+            name, speaker, path, *_ = each.recording
             numbers = f"{each.seconds:.3f}", f"{each.kept_seconds:.3f}", len(each.clips)
             rows.append((_legible(os.path.abspath(path)), "cut", "", name, speaker, *numbers))
         for status, files in ("passed over", self.passed_over), ("failed", self.failed):

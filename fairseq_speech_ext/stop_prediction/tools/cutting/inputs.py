@@ -5,12 +5,15 @@ from __future__ import annotations
 import os
 from pathlib import Path, PurePosixPath
 
-from ....formats.audio.suffixes import AUDIO_SUFFIXES, choose_recordings
-from ....formats.folders import find_files
+from ....formats.audio.suffixes import COPIES
 from ....formats.kaldi.table import as_key
 from ....formats.text import composed
-from ....tools.corpus.recordings import SPEAKER_TABLE, Recording, name_recordings
-from .account import LEFT_OUT_TABLE
+from ....tools.corpus.account import Account
+from ....tools.corpus.folders import describe, no_audio, sounds_among
+from ....tools.corpus.layouts.matching import Matcher
+from ....tools.corpus.lists.subsets import LEFT_OUT_TABLE
+from ....tools.corpus.recordings import Recording
+from ....tools.corpus.tree import Tree
 
 _NAME_BYTES = 200  # leaves room for the numbers and the suffix in a file name
 
@@ -20,25 +23,27 @@ def find_inputs(source: Path, speaker: str | None) -> tuple[list[Recording], dic
     if not source.is_dir():
         name = _key(source.stem)
         return [_identified(Recording(name, speaker or name, source), set())], {}
-    root = source.resolve()
-    files = [name for name in find_files(root, ("",)) if name != SPEAKER_TABLE]
-    results = {path.parent for path in map(PurePosixPath, files) if path.name == LEFT_OUT_TABLE}
+    tree = Tree(source)
+    paths = {name: PurePosixPath(name) for name in tree.files}
+    results = {path.parent for path in paths.values() if path.name == LEFT_OUT_TABLE}
     results.discard(PurePosixPath())  # whoever names a result wants it cut again
-    reasons = {}
-    for name in files:
-        if results.intersection(PurePosixPath(name).parents):
-            reasons[name] = "part of an earlier result"
-        elif not name.lower().endswith(AUDIO_SUFFIXES):
-            reasons[name] = "no audio suffix"
-    audio = [name for name in files if name not in reasons]
-    chosen = choose_recordings(audio)
-    reasons |= dict.fromkeys(set(audio) - set(chosen), "a video, or a copy in another format")
-    taken: set[str] = set()
-    recordings = [
-        _identified(recording._replace(speaker=speaker or recording.speaker), taken)
-        for recording in name_recordings(root, chosen)
-    ]
-    return recordings, {root / name: reasons[name] for name in sorted(reasons)}
+    earlier = {name for name, path in paths.items() if results.intersection(path.parents)}
+    account = Account(tree)
+    if not (found := sounds_among([n for n in tree.files if n not in earlier], tree, account)):
+        raise no_audio(tree)
+    copies = account.passed_over.pop(COPIES)
+    account.log_reasons()
+    # Every file is cut whole, so of its layout only the speaker counts.
+    matcher, recordings, taken = Matcher(tree, account, with_text=False), [], set[str]()
+    for each, parts in describe(found, tree, account, matcher):
+        known = parts[0].get("speaker") if parts else None
+        recordings.append(
+            _identified(each._replace(speaker=speaker or known or each.speaker), taken)
+        )
+    reasons = dict.fromkeys(tree.unused, "no audio suffix")
+    reasons |= dict.fromkeys(copies, "a video, or a copy in another format")
+    reasons |= dict.fromkeys(earlier, "part of an earlier result")
+    return recordings, {tree.root / name: reasons[name] for name in sorted(reasons)}
 
 
 def _identified(recording: Recording, taken: set[str]) -> Recording:

@@ -4,15 +4,10 @@ import pytest
 
 from fairseq_speech_ext import DataError
 from fairseq_speech_ext.problems import ConfigError
-from fairseq_speech_ext.tools.corpus.recordings import list_recordings, split_recordings
+from fairseq_speech_ext.tools.corpus.folders import list_recordings
+from fairseq_speech_ext.tools.corpus.reader import Corpus
 from tests.support import shared
-
-
-def touch(folder, *names):
-    for name in names:
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).touch()
-    return folder
+from tests.tools.corpus.trees import touch
 
 
 def speakers(folder):
@@ -59,17 +54,17 @@ def test_missing_empty_and_ambiguous_folders_are_refused(tmp_path):
 
 
 def test_splits_hold_out_every_nth_recording_or_whole_speakers(tmp_path):
-    recordings = list_recordings(touch(tmp_path, *(f"{s}/{n}.wav" for s in "ab" for n in "123")))
+    corpus = Corpus(touch(tmp_path, *(f"{s}/{n}.wav" for s in "ab" for n in "123")))
     for options, held_out in [
         ({"valid_every": 3}, ["a/3", "b/3"]),
         ({"valid_speakers": ["a"]}, ["a/1", "a/2", "a/3"]),
     ]:
-        splits = split_recordings(recordings, **options)
+        splits = corpus.split(**options)
         assert [recording.name for recording in splits["valid"]] == held_out
-        assert sorted(splits["train"] + splits["valid"]) == recordings
+        assert sorted(splits["train"] + splits["valid"]) == corpus.recordings
     for options in ({"valid_every": 7}, {"valid_every": 1}, {"valid_speakers": ["a", "c"]}):
         with pytest.raises(ConfigError):
-            split_recordings(recordings, **options)
+            corpus.split(**options)
 
 
 def test_real_read_speech():

@@ -1,0 +1,162 @@
+"""Applying the known layouts to a folder's recordings.
+
+Each recording is matched alone, so stray files, a missing part or a second corpus change nothing.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from ....formats.kaldi.table import KaldiTable
+from ....formats.kaldi.wav_scp import parse_segment
+from ....formats.text import composed
+from ..account import Account
+from ..recordings import Facts
+from ..splits import split_named
+from ..tree import Tree
+from .known import LAYOUTS, Layout
+from .tables import Row, parallel_lines
+
+_PATTERNS = [(layout, re.compile(f"/(?:{layout.pattern})$")) for layout in LAYOUTS]
+
+Fields = dict[str, str]
+
+
+class _Lists(NamedTuple):
+    rows: dict[str, tuple[str, Row]]
+    """The subset and the row of each key."""
+    has_training: bool
+    absent_test_list: str
+    unmet: set[str]
+
+
+class Matcher:
+    """Reads each list and table once."""
+
+    def __init__(self, tree: Tree, account: Account, *, with_text: bool) -> None:
+        self._tree, self._account, self._with_text = tree, account, with_text
+        self.spare: dict[str, str] = {}
+        self._met: dict[str, bool] = {}
+        self._lists: dict[tuple[str, str], _Lists] = {}
+        self._tables: dict[str, dict[str, str | None]] = {}
+        self._segments: dict[str, dict[str, list[Facts]]] = {}
+
+    def match(self, path: str) -> tuple[Layout, Fields] | None:
+        """The layout of the file at this absolute path, and the fields of the layout's paths."""
+        stem = path.rpartition(".")[0]
+        for layout, pattern in _PATTERNS:
+            if found := pattern.search(stem):
+                fields = {"folder": stem.rpartition("/")[0], "stem": stem, **found.groupdict("")}
+                fields["base"] = stem[: found.start()] or "/"
+                # A subset that was named itself, or a folder above it, is no split of the corpus.
+                if fields.get("subset") and found.start("subset") < len(self._tree.prefix):
+                    fields["above"] = fields["subset"]
+                if not layout.needs or any(self._has(layout, fields, n) for n in layout.needs):
+                    return layout, fields
+        return None
+
+    def facts(self, layout: Layout, fields: Fields, name: str, *, has_split: bool) -> list[Facts]:
+        """What the layout knows of each recording in the file. A file to pass over has none.
+
+        It `has_split` if the user's table names one, and then needs no place in the lists.
+        """
+        self.spare.update(layout.spare)
+        subset, row = fields.get("subset", ""), Row("")
+        is_own = "above" not in fields
+        if layout.lists:
+            lists = self._read_lists(layout, fields)
+            if listed := lists.rows.get(key := composed(fields["key"])):
+                (subset, row), is_own = listed, is_own or not subset
+                lists.unmet.discard(key)
+            elif lists.has_training and not has_split:
+                reason = f"recordings that are in none of {', '.join(layout.lists)}"
+                self._account.pass_over(reason, [name], expected=bool(layout.spare))
+                return []
+            elif lists.absent_test_list and not (has_split or subset):
+                self._account.note(
+                    f"{layout.name} lacks {lists.absent_test_list}, so its test clips are not "
+                    f"known and may be trained on. Put it in {fields['base']}."
+                )
+        split = split_named(subset) if is_own else None
+        sound = layout.sound and self._tree.find(_path(layout.sound, fields))
+        known = {
+            "speaker": row.speaker or composed(fields.get("speaker", "")),
+            "subset": composed(subset),
+            "split": split and ("train" if layout.dev_is_training and "dev" in subset else split),
+            "path": sound and Path(sound),
+            "text_file": layout.text and self._tree.find(_path(layout.text, fields)),
+        }
+        facts: Facts = {key: value for key, value in known.items() if value}
+        if not layout.segments:
+            return [{**facts, "text": self._text(layout, fields) if row.text is None else row.text}]
+        segments = self._read_segments(layout, fields).get(composed(fields["key"]), [])
+        if not segments:
+            self._account.pass_over("recordings that have no segment", [name])
+        names = (
+            layout.segment_name.format(**fields, segment=s["span"].utterance) for s in segments
+        )
+        return [{**facts, **segment, "name": name} for segment, name in zip(segments, names)]
+
+    def conclude(self) -> None:
+        for (base, _), lists in self._lists.items():
+            if base == str(self._tree.root) or base.startswith(self._tree.prefix):
+                self._account.pass_over("listed recordings that have no file", lists.unmet)
+
+    def _has(self, layout: Layout, fields: Fields, needed: str) -> bool:
+        if (path := _path(needed, fields)) not in self._met:
+            self._met[path] = os.path.isfile(path) if layout.mark else os.path.exists(path)
+            if self._met[path] and layout.mark:
+                with open(path, "rb") as file:  # another program's file may be in any encoding
+                    head = file.read(1000).replace(b"\0", b"").lower()
+                self._met[path] = layout.mark.encode() in head
+            if self._met[path]:
+                self._tree.use(path)
+        return self._met[path]
+
+    def _text(self, layout: Layout, fields: Fields) -> str | None:
+        if not layout.table:
+            return None
+        if (path := _path(layout.table, fields)) not in self._tables:
+            found = self._tree.find(path)
+            rows = layout.parser(Path(found)) if found and self._with_text else ()
+            self._tables[path] = {row.key: row.text for row in rows}
+        return self._tables[path].get(composed(fields["key"]))
+
+    def _read_lists(self, layout: Layout, fields: Fields) -> _Lists:
+        place = fields["base"], next(iter(layout.lists.values())).format_map(fields)
+        if place in self._lists:
+            return self._lists[place]
+        rows: dict[str, tuple[str, Row]] = {}
+        has_training, absent, bases = False, "", (fields["base"], os.path.dirname(fields["base"]))
+        for subset, template in layout.lists.items():
+            name, split = template.format_map(fields), split_named(subset)
+            paths = (self._tree.find(os.path.join(base, name)) for base in bases)
+            if path := next(filter(None, paths), None):
+                rows.update((row.key, (subset, row)) for row in layout.parser(Path(path)))
+                has_training |= split not in ("valid", "test")
+                self._tree.use(f"{path.rpartition('.')[0]}.{fields.get('lang')}")
+            elif split == "test":
+                absent = name
+        return self._lists.setdefault(place, _Lists(rows, has_training, absent, set(rows)))
+
+    def _read_segments(self, layout: Layout, fields: Fields) -> dict[str, list[Facts]]:
+        if (path := _path(layout.segments, fields)) not in self._segments:
+            table, texts = KaldiTable(path), self._tree.find(_path(layout.table, fields))
+            lines: Sequence[str | None] = [None] * len(table)
+            if texts and self._with_text:
+                lines = parallel_lines(texts, len(table), "segments")
+            self._segments[path], listing = defaultdict(list), Path(path)
+            for position, text in enumerate(lines):
+                span, line = parse_segment(table, position), int(table.lines[position])
+                facts = {"span": span, "text": text, "listed_in": listing, "line": line}
+                self._segments[path][composed(span.recording)].append(facts)
+        return self._segments[path]
+
+
+def _path(template: str, fields: Fields) -> str:
+    return os.path.join(fields["base"], template.format_map(fields))

@@ -1,0 +1,107 @@
+"""The lists and transcripts that corpora come with."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from ....formats.table import read_table, split_fields, unquote
+from ....formats.text import TextFile, composed
+from ....problems import DataError, PathLike
+from ..recordings import MEDIA_SUFFIXES
+
+_LRS_TEXT = "Text:"
+
+
+class Row(NamedTuple):
+    """What a list says of one recording."""
+
+    key: str
+    text: str | None = None
+    speaker: str | None = None
+
+
+Parser = Callable[[Path], Iterator[Row]]
+
+
+def keys_and_texts(path: Path) -> Iterator[Row]:
+    """Kaldi's `text`, and LibriSpeech's transcripts."""
+    texts: dict[str, str] = {}
+    for number, line in TextFile(path).numbered():
+        key, *words = composed(line).split()
+        if texts.setdefault(key, text := " ".join(words)) != text:
+            problem, fix = "has another text on an earlier line", "Keep one of them."
+            raise DataError(problem, path=path, line=number, item=key, fix=fix)
+        yield Row(key, text)
+
+
+def first_fields(path: Path) -> Iterator[Row]:
+    """LRS2's lists."""
+    return (Row(path_key(unquote(line.split()[0]), 2)) for _, line in TextFile(path).numbered())
+
+
+def lj_speech(path: Path) -> Iterator[Row]:
+    """`id|text|text with numbers spelled out`, without quoting."""
+    for number, line in TextFile(path).numbered():
+        key, *texts = line.split("|")
+        if not texts:
+            problem = f"found {line[:80]!r}, expected id|text"
+            raise DataError(problem, path=path, line=number, fix="Separate the fields with bars.")
+        yield Row(path_key(key.strip(), 1), next(filter(str.strip, reversed(texts)), ""))
+
+
+def common_voice(path: Path) -> Iterator[Row]:
+    for _, row in read_table(path, ["client_id", "path", "sentence"]):
+        yield Row(path_key(row["path"], 1), row["sentence"], composed(row["client_id"]))
+
+
+def auto_avsr(path: Path) -> Iterator[Row]:
+    """`corpus,video,frames,token ids`. Only LRS2's `main` needs them to tell its splits."""
+    for number, line in TextFile(path).numbered():
+        if len(fields := line.split(",")) < 2:
+            problem = f"found {line[:80]!r}, expected corpus,video,frames,tokens"
+            raise DataError(problem, path=path, line=number, fix="Separate the fields with commas.")
+        folder, _, key = path_key(unquote(fields[1]), 3).partition("/")
+        if folder == "main":
+            yield Row(key)
+
+
+def muavic(path: Path) -> Iterator[Row]:
+    """An AV-HuBERT manifest, `LANG/SPLIT.tsv`, with its texts in `SPLIT.LANG`."""
+    rows = list(TextFile(path).numbered())[1:]
+    texts = parallel_lines(path.with_suffix(f".{path.parent.name}"), len(rows), path.name)
+    for (number, line), text in zip(rows, texts):
+        if len(fields := split_fields(line)) < 3:
+            problem = f"found {len(fields)} tab-separated fields, expected id, video and audio"
+            raise DataError(problem, path=path, line=number, fix="Correct the line.")
+        yield Row(path_key(fields[2], 3), text)
+
+
+def parallel_lines(path: PathLike, count: int, other: str) -> list[str]:
+    """One text for each of the `count` rows of the file `other`."""
+    texts = list(TextFile(path))
+    if len(filled := [text for text in texts if text.strip()]) == count:
+        return filled
+    if len(texts) != count:
+        raise DataError(
+            f"has {len(texts)} lines, but {other} has {count}",
+            path=path,
+            fix="Give every clip one line, in the same order.",
+        )
+    return texts
+
+
+def read_transcript(path: PathLike) -> str:
+    lines = [line for _, line in TextFile(path).numbered()]
+    if lines and lines[0].startswith(_LRS_TEXT):  # confidence and word times follow
+        lines = [lines[0].removeprefix(_LRS_TEXT)]
+    return " ".join(" ".join(lines).split())
+
+
+def path_key(path: str, parts: int | None = None) -> str:
+    """A listed path, or its last `parts`, in the form of a recording's name."""
+    path = posixpath.normpath(path.replace("\\", "/"))
+    path = path.rpartition(".")[0] if path.lower().endswith(MEDIA_SUFFIXES) else path
+    return composed("/".join(path.split("/")[-parts:]) if parts else path)

@@ -1,0 +1,117 @@
+"""lhotse writes these manifests, and its own `load_audio` says what each cut sounds like."""
+
+import numpy as np
+import pytest
+import soundfile
+
+from fairseq_speech_ext import DataError
+from fairseq_speech_ext.tools.corpus.reader import Corpus, open_corpus
+from tests.tools.corpus.trees import librispeech, read, tone, warnings
+
+lhotse = pytest.importorskip("lhotse")
+
+
+@pytest.fixture
+def manifests(tmp_path):
+    """Two channels of noise. The first has two supervisions that overlap."""
+    noise = np.random.default_rng(0).integers(-9000, 9000, (48000, 2), np.int16)
+    soundfile.write(tmp_path / "talk.wav", noise, 16000)
+    (tmp_path / "lists").mkdir()
+    rows = [("a", 0.25, 1.0, 0), ("b", 1.125, 1.5, 0), ("c", 0.5, 0.5, 1)]
+    supervisions = lhotse.SupervisionSet.from_segments(
+        lhotse.SupervisionSegment(name, "talk", *span, text=f"Grüß {name}", speaker=name.upper())
+        for name, *span in rows
+    )
+    recording = lhotse.Recording.from_file(tmp_path / "talk.wav")
+    return lhotse.RecordingSet.from_recordings([recording]), supervisions
+
+
+def cuts_of(manifests):
+    return lhotse.CutSet.from_manifests(*manifests)
+
+
+def assert_supervisions(source, manifests):
+    recordings, supervisions = manifests
+    found = Corpus(source).recordings
+    assert [(e.name, e.speaker, e.text) for e in found] == [
+        (s.id, s.speaker, s.text) for s in supervisions
+    ]
+    for ours, theirs in zip(found, supervisions):
+        expected = recordings["talk"].load_audio(theirs.channel, theirs.start, theirs.duration)
+        assert np.array_equal(ours.read(16000), expected[0])
+
+
+@pytest.mark.parametrize("suffix", ["jsonl.gz", "jsonl", "json", "json.gz"])
+def test_recordings_with_supervisions(tmp_path, manifests, suffix):
+    paths = [tmp_path / f"lists/my_{kind}_all.{suffix}" for kind in ("recordings", "supervisions")]
+    for manifest, path in zip(manifests, paths):
+        manifest.to_file(path)
+    for source in (*paths, tmp_path / "lists", tmp_path):
+        assert_supervisions(source, manifests)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda cuts: cuts,
+        lambda cuts: cuts.trim_to_supervisions(keep_overlapping=False),
+        lambda cuts: cuts.trim_to_supervisions(keep_all_channels=True, min_duration=1.75),
+        lambda cuts: cuts.resample(8000),
+        lambda cuts: cuts + cuts.perturb_speed(1.1) + cuts.perturb_volume(2),
+    ],
+)
+def test_cuts_give_each_supervision_once(tmp_path, manifests, change):
+    change(cuts_of(manifests)).to_file(tmp_path / "lists/anything.jsonl.gz")
+    assert_supervisions(tmp_path / "lists", manifests)
+
+
+def test_windows_without_supervisions(tmp_path, manifests):
+    cuts = lhotse.CutSet.from_cuts(cuts_of(manifests)[0].drop_supervisions().to_mono())
+    (cuts := cuts.cut_into_windows(2).to_eager()).to_file(tmp_path / "lists/cuts.jsonl")
+    found = Corpus(tmp_path / "lists").recordings
+    assert [each.name for each in found] == sorted(cuts.ids) and len(found) == 4
+    assert all(np.array_equal(each.read(16000), cuts[each.name].load_audio()[0]) for each in found)
+
+
+def test_cuts_that_only_lhotse_can_render_are_counted(tmp_path, manifests, caplog):
+    cuts = cuts_of(manifests).trim_to_supervisions(keep_overlapping=False).to_eager()
+    others = [cuts["a"].pad(2), cuts["a"].perturb_speed(0.9)]
+    lhotse.CutSet.from_cuts([cuts["c"], *others]).to_file(tmp_path / "lists/cuts.jsonl")
+    with open_corpus(tmp_path / "lists") as corpus:
+        assert [each.name for each in corpus.recordings] == ["c"]
+    assert [text.split(", such")[0] for text in warnings(caplog)] == [
+        "passed over 1 cuts that are mixed, padded or only features",
+        "passed over 1 cuts that lhotse would perturb",
+    ]
+
+
+@pytest.mark.slow
+def test_lhotses_own_recipe_and_our_layout_agree_on_librispeech(tmp_path):
+    from lhotse.recipes import prepare_librispeech
+
+    root = librispeech(tmp_path / "LibriSpeech", 2, tone)
+    prepare_librispeech(root, dataset_parts="auto", output_dir=tmp_path / "lists")
+    ours = {name.rpartition("/")[2]: facts for name, facts in read(root).items()}
+    assert read(tmp_path / "lists") == ours and len(ours) == 8
+    assert all(each.is_file for each in Corpus(tmp_path / "lists").recordings)
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda text: text[:-20], r"jsonl:3: is not JSON"),
+        (
+            lambda text: text.replace('"duration": 1.5', '"length": 1.5'),
+            r"jsonl:2: lacks 'duration'",
+        ),
+        (lambda text: text.replace('"type": "file"', '"type": "command"'), r"set --allow-pipes"),
+    ],
+)
+def test_a_damaged_manifest_is_cited(tmp_path, manifests, damage, message):
+    cuts = cuts_of(manifests).trim_to_supervisions(keep_overlapping=False).to_eager()
+    lhotse.CutSet.from_cuts(cuts[name] for name in "abc").to_file(
+        path := tmp_path / "lists/cuts.jsonl"
+    )
+    path.write_text(damage(path.read_text("utf-8")), "utf-8")
+    with pytest.raises(DataError, match=message):
+        Corpus(path.parent)
