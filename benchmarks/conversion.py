@@ -18,11 +18,14 @@ from typing import Any
 
 import numpy as np
 import torch
+import yaml
 
 from benchmarks.scale import megabytes
 from fairseq_speech_ext.cli.main import main
 from fairseq_speech_ext.formats.audio.clips import write_wav
+from fairseq_speech_ext.mel_conversion.model.stargan import StarGANv2VC, StarGANv2VCConfig
 from fairseq_speech_ext.pretrained.hifi_gan import HifiGan
+from fairseq_speech_ext.pretrained.parallel_wavegan import ParallelWaveGan
 from recipes.masked_set.demo import write_random_wavlm
 
 _RATE = 16000
@@ -37,8 +40,29 @@ def _masked_set(folder: Path, source: Path) -> list[Any]:
     return [voice, "--source", source, "--vocoder", vocoder, "--encoder", encoder, "--layer", 2]
 
 
+def _mel_conversion(folder: Path, source: Path) -> list[Any]:
+    """With a Parallel WaveGAN, and no F0 network, which has only one size."""
+    model = StarGANv2VC(StarGANv2VCConfig(dim_in=4, max_conv_dim=8, F0_channel=0), 2, 16)
+    averages = {name: network.state_dict() for name, network in model.model_ema.items()}
+    torch.save({"model_ema": averages}, checkpoint := folder / "converter.pth")
+    sizes = {"layers": 2, "stacks": 1, "kernel_size": 5, "aux_channels": 80}
+    sizes |= {"residual_channels": 4, "gate_channels": 4, "skip_channels": 4}
+    sizes |= {"aux_context_window": 2}
+    scales = [4, 5, 3, 5]
+    torch.save(
+        {"model": {"generator": ParallelWaveGan(sizes, scales).state_dict()}}, folder / "a.pkl"
+    )
+    settings = {**sizes, "upsample_params": {"upsample_scales": scales}}
+    config = {"sampling_rate": 24000, "hop_size": 300, "generator_params": settings}
+    (folder / "config.yml").write_text(yaml.safe_dump(config))
+    return [source, "--checkpoint", checkpoint, "--vocoder", folder, "--speaker", 1]
+
+
 # Each writes its networks into a folder, and returns the command's words after the task.
-_COMMANDS: dict[str, Callable[[Path, Path], list[Any]]] = {"masked_set": _masked_set}
+_COMMANDS: dict[str, Callable[[Path, Path], list[Any]]] = {
+    "masked_set": _masked_set,
+    "mel_conversion": _mel_conversion,
+}
 
 
 def measure(minutes: Sequence[float] = (1, 10)) -> Iterator[dict[str, Any]]:
