@@ -5,7 +5,7 @@ PEERS := .venv/.peers
 STACKS ?= pypi-3.11 pypi-3.13 conda-3.10
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: setup demo test test-fast test-matrix lint bench
+.PHONY: setup demo test test-fast test-matrix test-slurm lint bench
 
 setup: $(READY)
 
@@ -21,6 +21,9 @@ test: $(READY)
 
 test-fast: $(READY)
 	$(BIN)/python -m pytest -q -n 2 --dist loadfile -m "not slow"
+
+test-slurm: $(READY)
+	$(BIN)/python -m pytest -q tests/slurm
 
 # pypi-3.11 is .venv itself.
 test-matrix: $(if $(filter pypi-3.11,$(STACKS)),$(READY))
@@ -41,4 +44,4 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
-	$(BIN)/shellcheck -x .ci/run tools/*.sh recipes/*.sh recipes/*/*.sh tests/runs/slurm/*
+	$(BIN)/shellcheck -x .ci/run tools/*.sh recipes/*.sh recipes/*/*.sh tests/slurm/*.sh

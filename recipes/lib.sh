@@ -2,11 +2,17 @@
 # Shared by the recipes. A recipe's leading comment is its --help. It gives its options their
 # defaults, lists them in `options`, and calls parse_arguments.
 set -euo pipefail
+# shellcheck source=recipes/jobs.sh
+source "$(dirname "${BASH_SOURCE[0]}")/jobs.sh"
 
 stage=1
 stop_stage=99
 processes=
 nodes=1
+pack=no
+shards=1
+sbatch=
+sbatch_training=
 options=()
 positional=()
 overrides=()
@@ -24,6 +30,10 @@ usage() {
   --stage N, --stop-stage N   the first and the last stage to run
   --processes N|gpu           train under torchrun, with N processes on a machine or one for each GPU
   --nodes N                   and on N machines of the SLURM job that this runs in
+  --pack yes|no               pack the data at the end of stage 1, and train from the pack (no)
+  --shards N                  split the steps that allow it, such as packing, into N parts at once (1)
+  --sbatch OPTIONS            submit those parts as SLURM job arrays, and what follows as jobs that wait
+  --sbatch-training OPTIONS   submit training as a SLURM job, of --nodes machines
   KEY=VALUE                   a hydra override for training, such as optimization.max_update=100
 
 Running a recipe again resumes its training from the last checkpoint, and leaves a finished one alone.
@@ -35,17 +45,20 @@ misuse() {
     exit 2
 }
 
-# parse_arguments COUNT "$@": fills `positional` (COUNT of them), `overrides` and the options.
+# parse_arguments COUNT "$@": fills `positional` (COUNT paths, of which `work` is the last),
+# `overrides` and the options.
 parse_arguments() {
     local _count=$1 _name  # named so as to hide no option
+    local _common="stage stop_stage processes nodes pack shards sbatch sbatch_training"
     shift
+    arguments=("$@")
     while (($#)); do
         case $1 in
         -h | --help) usage && exit 0 ;;
         --*=*) set -- "${1%%=*}" "${1#*=}" "${@:2}" && continue ;;
         --*)
             _name=${1#--} && _name=${_name//-/_}
-            [[ " stage stop_stage processes nodes ${options[*]-} " == *" $_name "* ]] ||
+            [[ " $_common ${options[*]-} " == *" $_name "* ]] ||
                 misuse "unknown option $1"
             (($# > 1)) || misuse "$1 needs a value"
             printf -v "$_name" %s "$2"
@@ -64,14 +77,19 @@ parse_arguments() {
         shift
     done
     ((${#positional[@]} == _count)) || misuse "expected $_count paths, found ${#positional[@]}"
+    work=${positional[_count - 1]}
+    require_choice pack yes no
+    [[ $shards =~ ^[1-9][0-9]*$ ]] || misuse "--shards is a positive number"
+    [[ -z $sbatch$sbatch_training ]] || type -P sbatch >/dev/null ||
+        misuse "--sbatch and --sbatch-training need SLURM, and its command sbatch was not found"
     [[ $stage =~ ^[0-9]+$ && $stop_stage =~ ^[0-9]+$ ]] || misuse "stages are whole numbers"
     ((10#$stage <= 10#$stop_stage)) || misuse "--stage $stage comes after --stop-stage $stop_stage"
     [[ $processes =~ ^([1-9][0-9]*|gpu)?$ ]] || misuse "--processes is a positive number, or gpu"
     [[ $nodes =~ ^[1-9][0-9]*$ ]] || misuse "--nodes is a positive number"
     if ((nodes > 1)); then
         [[ -n $processes ]] || misuse "--nodes needs --processes, the number on each machine"
-        ((nodes <= ${SLURM_JOB_NUM_NODES:-0})) ||
-            misuse "--nodes $nodes needs a SLURM job of that size: sbatch --nodes $nodes --wrap ..."
+        [[ -n $sbatch_training ]] || ((nodes <= ${SLURM_JOB_NUM_NODES:-0})) ||
+            misuse "--nodes $nodes needs a SLURM job of that size: see --sbatch-training"
     fi
 }
 
@@ -83,6 +101,7 @@ require_choice() {
 # in_stage N TITLE: true, with a heading, if stage N is to run.
 in_stage() {
     ((10#$stage <= $1 && $1 <= 10#$stop_stage)) || return 1
+    current_stage=$1
     printf '\n== %s stage %s: %s\n' "$(date '+%F %T')" "$1" "$2"
 }
 
@@ -105,22 +124,14 @@ quoted() {
     printf "'%s'" "${1//\'/$escaped_quote}"
 }
 
-# launch COMMAND...: once, or as every rank that --processes and --nodes ask for.
-launch() {
-    local ranks=(--nproc-per-node "$processes" --no-python "$@") hosts
-    if [[ -z $processes ]]; then
-        "$@"
-    elif ((nodes == 1)); then
-        torchrun --standalone --local-addr 127.0.0.1 "${ranks[@]}"
-    else
-        hosts=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | sed -n "1,${nodes}p")
-        # Only a task's own shell knows its number. Jobs that share a machine get different ports.
-        # shellcheck disable=SC2016
-        srun --nodelist "${hosts//$'\n'/,}" --nodes "$nodes" --ntasks "$nodes" --ntasks-per-node 1 \
-            --kill-on-bad-exit=1 bash -c 'exec torchrun --node-rank "$SLURM_PROCID" "$@"' torchrun \
-            --nnodes "$nodes" --master-addr "${hosts%%$'\n'*}" \
-            --master-port "${MASTER_PORT:-$((20000 + SLURM_JOB_ID % 10000))}" "${ranks[@]}"
-    fi
+# pack_data TASK DATA [KEY=VALUE...]: with --pack yes, stage 1 ends by writing WORK/pack.
+pack_data() {
+    [[ $pack == yes ]] && in_stage 1 "pack" || return 0
+    local keys=("${@:3}") override pattern="^\+*task\.([^=]+)=['\"]?(.*[^'\"])['\"]?$"
+    for override in ${overrides[@]+"${overrides[@]}"}; do
+        [[ ! $override =~ $pattern ]] || keys+=("${BASH_REMATCH[1]}=${BASH_REMATCH[2]}")
+    done
+    fan_out pack fairseq-speech pack "$1" "$2" ${keys[@]+"${keys[@]}"} --out "$work/pack"
 }
 
 trains_on_cpu() {
@@ -138,10 +149,12 @@ explain_failure() {
 
 # train PRESET DATA SAVE_DIR [OVERRIDE...]: the user's overrides come last, so they win.
 train() {
+    move_to_training_job
     user_dir=${user_dir:-$(fairseq-speech user-dir)}
     local log=$3/train.log earlier
     local settings=("common.user_dir=$(quoted "$user_dir")" "task.data=$(quoted "$2")")
     settings+=("checkpoint.save_dir=$(quoted "$3")")
+    [[ $pack == no ]] || settings+=("task.pack_dir=$(quoted "$work/pack")")
     # The ranks meet before fairseq reads the user dir, so the task cannot choose this.
     if [[ -n $processes ]] && trains_on_cpu; then
         settings+=(distributed_training.distributed_backend=gloo)

@@ -26,7 +26,20 @@ jobs:
       - run: make lint
       - run: make test
 
-  # The job above covers pypi-3.11.
+  slurm:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+          cache: pip
+      - run: sudo apt-get update && sudo apt-get install -y slurmctld slurmd slurm-client
+      - run: make setup
+      - run: sudo make test-slurm
+
+  # The first job covers pypi-3.11.
   matrix:
     runs-on: ubuntu-latest
     timeout-minutes: 45

@@ -1,12 +1,15 @@
 #!/usr/bin/env bash
 # usage: recipes/av_hubert/run.sh CORPUS WORK [options] [KEY=VALUE ...]
 #
-# Pre-trains, fine-tunes and scores AV-HuBERT. CORPUS holds video/ID.mp4 (mouth crops), audio/ID.wav
-# and transcripts.tsv (columns id and text), or is laid out as LRS3. Everything is written under WORK.
+# Pre-trains, fine-tunes and scores AV-HuBERT. CORPUS holds video/ID.mp4, audio/ID.wav and
+# transcripts.tsv (columns id and text), or has another layout in docs/corpora.md. Everything is
+# written under WORK.
 #
-# Stages: 1 manifests, 2 MFCC cluster labels, 3 pre-training, 4 fine-tuning, 5 decoding.
+# Stages: 1 crops and manifests, 2 MFCC cluster labels, 3 pre-training, 4 fine-tuning, 5 decoding.
 # Overrides reach both 3 and 4; run a stage alone to give it one of its own.
 #
+#   --video mouths|faces        what the videos show; faces are cropped first (mouths)
+#   --face-models DIR           for that: the folder with the face models (fetched once)
 #   --size tiny|base|large      the presets to use (tiny); before its last round, large is base
 #   --head ctc|seq2seq          the recogniser (ctc)
 #   --modalities LIST           for fine-tuning and decoding: audio, video or audio,video (all there are)
@@ -17,27 +20,26 @@
 #   --rounds N                  of pre-training; each after the first clusters the one before (1)
 #   --clusters LIST             classes in each round; the last number is repeated (100)
 #   --layers LIST               the layer clustered for round 2, 3, ... (9,12; for tiny, 2)
-#   --shards N                  compute the frames to cluster in N jobs at once, through the disk (1)
 #   --noise DIR                 lists from `prepare ... noise`: train in noise, and score by SNR
 #   --snrs LIST                 those SNRs, in dB (10,5,0,-5,-10)
 
 # shellcheck source=recipes/lib.sh
 source "$(dirname "${BASH_SOURCE[0]}")/../lib.sh"
 
-size=tiny head=ctc modalities='' speakers='' subsets='' valid_every=8 subwords=1000
-rounds=1 clusters=100 layers='' shards=1 noise='' snrs=10,5,0,-5,-10
-options=(size head modalities speakers subsets valid_every subwords)
-options+=(rounds clusters layers shards noise snrs)
+video=mouths face_models='' size=tiny head=ctc modalities='' speakers='' subsets=''
+valid_every=8 subwords=1000 rounds=1 clusters=100 layers='' noise='' snrs=10,5,0,-5,-10
+options=(video face_models size head modalities speakers subsets valid_every subwords)
+options+=(rounds clusters layers noise snrs)
 parse_arguments 2 "$@"
+require_choice video mouths faces
 require_choice size tiny base large
 require_choice head ctc seq2seq
-[[ $rounds =~ ^[1-9][0-9]*$ && $shards =~ ^[1-9][0-9]*$ ]] ||
-    misuse "--rounds and --shards are positive whole numbers"
+[[ $rounds =~ ^[1-9][0-9]*$ ]] || misuse "--rounds is a positive number"
 [[ -n $layers ]] || { [[ $size == tiny ]] && layers=2 || layers=9,12; }
 [[ $clusters,$layers =~ ^[0-9]+(,[0-9]+)+$ ]] || misuse "--clusters and --layers are lists such as 9,12"
 
-corpus=${positional[0]} work=${positional[1]}
-[[ -d $corpus/video || -n $(find -L "$corpus" -iname '*.mp4' -print -quit 2>/dev/null) ]] &&
+corpus=${positional[0]}
+[[ $video == faces || -d $corpus/video || -n $(find -L "$corpus" -iname '*.mp4' -print -quit 2>/dev/null) ]] &&
     recorded=audio,video || recorded=audio
 modalities=${modalities:-$recorded}
 require_choice modalities audio video audio,video
@@ -59,27 +61,20 @@ nth() {
     printf %s "${values[$2 < ${#values[@]} ? $2 - 1 : ${#values[@]} - 1]}"
 }
 
-prepare() {
-    fairseq-speech prepare av_hubert_pretraining "$@"
-}
+prepare=(fairseq-speech prepare av_hubert_pretraining)
 
 # write_labels ROUND [--checkpoint FILE --layer N]
 write_labels() {
     local labels=(--label "$(numbered km "$1")" --clusters "$(nth "$clusters" "$1")")
-    local folder=$work/shards$1 jobs=() job shard failed=0
+    local folder=$work/shards$1
     if ((shards == 1)); then
-        prepare clusters "$data" "${labels[@]}" "${@:2}"
+        "${prepare[@]}" clusters "$data" "${labels[@]}" "${@:2}"
         return
     fi
-    for ((shard = 1; shard <= shards; shard++)); do
-        prepare features "$data" --out "$folder" --shard "$shard/$shards" "${@:2}" &
-        jobs+=($!)
-    done
-    for job in "${jobs[@]}"; do
-        wait "$job" || failed=$?
-    done
-    ((failed == 0)) || exit "$failed"
-    prepare clusters "$data" "${labels[@]}" --features "$folder"
+    fan_out "features$1" "${prepare[@]}" features "$data" --out "$folder" "${@:2}"
+    # A requeued job finds the labels made and the features gone.
+    [[ -d $folder ]] || return 0
+    "${prepare[@]}" clusters "$data" "${labels[@]}" --features "$folder"
     rm -r -- "$folder"
 }
 
@@ -87,12 +82,20 @@ encoder=$work/$(numbered pretrain "$rounds")/checkpoint_last.pt
 recogniser=$work/${head}_${modalities/,/_}
 ((rounds == 1)) || recogniser+=_round$rounds
 
+if [[ $video == faces ]] && in_stage 1 "mouth crops"; then
+    fan_out crops "${prepare[@]}" crops "$corpus" --out "$work/crops" \
+        ${face_models:+--face-models "$face_models"}
+    corpus=$work/crops
+fi
+
 if in_stage 1 "manifests"; then
     selection=(--speakers "$speakers" --subsets "$subsets" --valid-every "$valid_every")
-    prepare manifests "$corpus" --out "$data" "${selection[@]}"
+    "${prepare[@]}" manifests "$corpus" --out "$data" "${selection[@]}"
     [[ $head == ctc ]] ||
-        prepare manifests "$corpus" --out "$texts" "${selection[@]}" --subwords "$subwords"
+        "${prepare[@]}" manifests "$corpus" --out "$texts" "${selection[@]}" --subwords "$subwords"
 fi
+
+pack_data av_hubert_pretraining "$data" "modalities=$recorded"
 
 if in_stage 2 "cluster labels"; then
     write_labels 1

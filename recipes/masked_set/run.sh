@@ -20,7 +20,7 @@ options=(size encoder layer valid_every frames)
 parse_arguments 2 "$@"
 require_choice size tiny full
 
-corpus=${positional[0]} work=${positional[1]}
+corpus=${positional[0]}
 data=$work/data
 preset=set_expander
 [[ $size == full ]] || preset+=_tiny
@@ -29,6 +29,8 @@ if in_stage 1 "features"; then
     fairseq-speech prepare masked_set "$corpus" --out "$data" \
         --encoder "$encoder" --layer "$layer" --valid-every "$valid_every"
 fi
+
+pack_data masked_set "$data"
 
 if in_stage 2 "training"; then
     train "$preset" "$data" "$work/$preset"

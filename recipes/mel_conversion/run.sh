@@ -20,7 +20,7 @@ parse_arguments 2 "$@"
 require_choice size tiny full
 require_choice audio copy keep
 
-corpus=${positional[0]} work=${positional[1]}
+corpus=${positional[0]}
 data=$work/data
 # The last checkpoint: a GAN's validation loss does not rank them.
 checkpoint=$work/train/checkpoint_last.pt
@@ -30,6 +30,8 @@ if in_stage 1 "lists" && ! is_kept "$data"; then
     [[ $audio == keep ]] || selection+=(--copy-audio)
     fairseq-speech prepare mel_conversion "$corpus" --out "$data" "${selection[@]}"
 fi
+
+pack_data mel_conversion "$data"
 
 if in_stage 2 "training"; then
     preset=stargan_v2_vc

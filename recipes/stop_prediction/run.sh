@@ -30,7 +30,7 @@ require_choice size tiny full
 require_choice source sentences segments libritts
 [[ $source != libritts || -n $chapters ]] || misuse "--source libritts needs --chapters"
 
-corpus=${positional[0]} work=${positional[1]}
+corpus=${positional[0]}
 data=$work/data
 checkpoint=$work/model/checkpoint_best.pt
 
@@ -61,6 +61,8 @@ if in_stage 1 "clips"; then
         done
     fi
 fi
+
+pack_data stop_prediction "$data"
 
 if in_stage 2 "training"; then
     preset=stop_predictor

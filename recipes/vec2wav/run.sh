@@ -22,7 +22,7 @@ options=(size encoder layer vq_wav2vec clusters valid_every reference)
 parse_arguments 2 "$@"
 require_choice size tiny full
 
-corpus=${positional[0]} work=${positional[1]}
+corpus=${positional[0]}
 data=$work/data
 checkpoint=$work/model/checkpoint_last.pt
 
@@ -30,6 +30,8 @@ if in_stage 1 "features" && ! is_kept "$data"; then
     fairseq-speech prepare vec2wav "$corpus" --out "$data" --encoder "$encoder" --layer "$layer" \
         --vq-wav2vec "$vq_wav2vec" --clusters "$clusters" --valid-every "$valid_every"
 fi
+
+pack_data vec2wav "$data"
 
 if in_stage 2 "training"; then
     preset=vec2wav

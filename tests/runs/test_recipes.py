@@ -1,14 +1,12 @@
 """What recipes/lib.sh gives every recipe."""
 
-import os
 import shutil
-import socket
 from pathlib import Path
 
 import pytest
 
 from recipes.masked_set.demo import write_random_wavlm
-from tests.support import CHECKOUT, logged, run
+from tests.support import CHECKOUT, run
 
 # For each recipe: its options, and the outputs of its last stage.
 RECIPES = {
@@ -63,27 +61,14 @@ def test_a_recipe_runs_on_two_ranks_and_running_it_again_changes_no_model(
     if name == "masked_set":
         pytest.importorskip("transformers", reason="needs the extra 'encoder'")
         arguments += ["--encoder", write_random_wavlm(tmp_path / "wavlm")]
-    run(*arguments, "--processes", 2, "common.cpu=true")
+    arguments += ["--pack", "yes"]
+    run(*arguments, "--processes", 2, "--shards", 2, "common.cpu=true")
     first = checkpoints(work)
     assert first and list(work.glob(outputs))
-    assert all("training on 2 devices" in log.read_text() for log in work.rglob("train.log"))
+    for log in map(Path.read_text, work.rglob("train.log")):
+        assert "training on 2 devices" in log and "/pack" in log
     assert run(*arguments).count("nothing is left to train") == len(first)
     assert checkpoints(work) == first
-
-
-@pytest.mark.integration
-def test_a_slurm_job_starts_torchrun_on_each_node(work):
-    with socket.socket() as spare:
-        spare.bind(("127.0.0.1", 0))
-        port = spare.getsockname()[1]
-    job = {"SLURM_JOB_NODELIST": "node[1-3]", "SLURM_JOB_NUM_NODES": "3", "MASTER_PORT": str(port)}
-    job["PATH"] = f"{Path(__file__).with_name('slurm')}{os.pathsep}{os.environ['PATH']}"
-    job["CUDA_VISIBLE_DEVICES"] = ""
-    ranks = "--nodes", 2, "--processes", 1
-    output = run(script("masked_set"), "-", work, *TRAINING_ALONE, *ranks, env=job)
-    log = next(work.rglob("train.log")).read_text()
-    assert "srun: starting task 1" in log and "training on 2 devices" in log
-    assert logged(output, "valid_num_updates")[-1] == 2
 
 
 @pytest.mark.parametrize("ranks", [(), ("--processes", 2, "common.cpu=true")])
@@ -102,7 +87,7 @@ def test_help_lists_the_stages_and_every_option(name):
     lists = (line for line in source.splitlines() if line.startswith(("options=(", "options+=(")))
     options = [option for line in lists for option in line.partition("(")[2].rstrip(")").split()]
     assert options and "Stages: 1" in text
-    for option in (*options, "stage", "stop_stage", "processes", "nodes"):
+    for option in (*options, "stage", "stop_stage", "processes", "nodes", "pack", "sbatch"):
         assert f"--{option.replace('_', '-')} " in text
 
 
@@ -114,6 +99,7 @@ def test_help_lists_the_stages_and_every_option(name):
         ("--size", "--size needs a value"),
         ("fast", "expected KEY=VALUE, found fast"),
         ("--processes 0", "--processes is a positive number"),
+        ("--shards 0", "--shards is a positive number"),
         ("--nodes 2", "--nodes needs --processes"),
         ("--nodes 2 --processes gpu", "needs a SLURM job of that size"),
     ],

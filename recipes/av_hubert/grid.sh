@@ -1,0 +1,50 @@
+#!/usr/bin/env bash
+# usage: recipes/av_hubert/grid.sh FACES SPEECH WORK [options] [KEY=VALUE ...]
+#
+# From videos of whole faces to three recognisers: from lips, from sound and from both. The
+# schedules suit about 1,000 clips of GRID, on a CPU. FACES holds video/ID.mp4, with sound, and
+# transcripts.tsv. SPEECH holds recordings of other people, to make babble from.
+#
+# Stages: 1 crops, labels and babble, 2 pre-training, 3 lips, 4 sound, 5 both.
+
+# shellcheck source=recipes/lib.sh
+source "$(dirname "${BASH_SOURCE[0]}")/../lib.sh"
+
+parse_arguments 3 "$@"
+[[ -z $sbatch$sbatch_training ]] || misuse "for SLURM, call run.sh beside this script"
+faces=${positional[0]} speech=${positional[1]}
+
+run() {
+    "$(dirname "${BASH_SOURCE[0]}")/run.sh" "$faces" "$work" --video faces --pack yes \
+        --shards "$shards" --processes "$processes" --nodes "$nodes" "$@" ${overrides[@]+"${overrides[@]}"}
+}
+
+fine_tuning=(--stage 4 "optimization.lr=[0.001]")
+lips=(task.video_time_masks=1)
+sound=(--noise "$work/noise/babble" --snrs 0 task.audio_time_masks=1)
+
+if in_stage 1 "crops, labels and babble"; then
+    run --stop-stage 2
+    is_kept "$work/noise" ||
+        fairseq-speech prepare av_hubert_pretraining noise --babble "$speech" --out "$work/noise"
+fi
+
+if in_stage 2 "pre-training"; then
+    # On a CPU, a step with ReLU takes a quarter less time than with the usual PReLU.
+    run --stage 3 --stop-stage 3 optimization.max_update=2500 +model.resnet_relu_type=relu
+fi
+
+if in_stage 3 "lips"; then
+    run --modalities video "${fine_tuning[@]}" "${lips[@]}" optimization.max_update=4000
+fi
+
+if in_stage 4 "sound"; then
+    run --modalities audio "${fine_tuning[@]}" "${sound[@]}" optimization.max_update=1500
+fi
+
+if in_stage 5 "both"; then
+    # Lips take the longest to learn, so this one starts from the lip reader.
+    run --modalities audio,video "${fine_tuning[@]}" "${lips[@]}" "${sound[@]}" \
+        optimization.max_update=800 \
+        "checkpoint.finetune_from_model=$(quoted "$work/ctc_video/checkpoint_last.pt")"
+fi
