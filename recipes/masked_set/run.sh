@@ -26,8 +26,10 @@ preset=set_expander
 [[ $size == full ]] || preset+=_tiny
 
 if in_stage 1 "features"; then
-    fairseq-speech prepare masked_set "$corpus" --out "$data" \
-        --encoder "$encoder" --layer "$layer" --valid-every "$valid_every"
+    prepare=(fairseq-speech prepare masked_set "$corpus" --out "$data")
+    prepare+=(--encoder "$encoder" --layer "$layer" --valid-every "$valid_every")
+    ((shards == 1)) || fan_out features "${prepare[@]}"
+    "${prepare[@]}"
 fi
 
 pack_data masked_set "$data"

@@ -91,6 +91,16 @@ def test_prepare_resumes_and_redoes_only_what_is_missing_cut_or_stale(prepare, t
     assert "1 of 4 recordings are done already" in log and "encoded 3 of 3" in log
 
 
+def test_parts_share_the_work_and_a_last_run_only_finishes_the_folders(prepare, tmp_path, capsys):
+    for part in "2/2", "1/2":
+        assert prepare("--valid-every", 4, "--shard", part) == 0
+        assert "encoded 2 of 2" in capsys.readouterr().err
+        assert not (tmp_path / "data/train").exists()
+    assert prepare("--valid-every", 4) == 0
+    assert "4 of 4 recordings are done already" in capsys.readouterr().err
+    assert list(written(tmp_path)) == ["train/b", "train/c", "train/d", "valid/e"]
+
+
 def test_an_added_recording_leaves_no_file_in_both_splits(prepare, tmp_path):
     prepare("--valid-every", 2)
     shutil.copy(tmp_path / "audio" / "b.wav", tmp_path / "audio" / "a.wav")

@@ -15,6 +15,7 @@ from ...tools.commands import (
     SHOW_DEFAULT,
     Command,
     add_device_argument,
+    add_shard_argument,
     note_given_options,
     positive_int,
     warn_of_unused_options,
@@ -45,6 +46,7 @@ def _add_prepare_arguments(parser: ArgumentParser) -> None:
     )
     add("--valid-speakers", type=list_of(str), default=[], help="hold out these, comma-separated")
     add("--split", help="hold out nothing, and put all files in the split of this name")
+    add_shard_argument(parser)
     add_device_argument(parser)
 
 
@@ -55,7 +57,7 @@ def _prepare(args: Namespace) -> None:
         if args.normalize or args.no_normalize:
             normalize = args.normalize
         encoder = load_encoder(args.encoder, args.layer, normalize, args.device)
-        corpus.account.failed = failed = write_features(splits, args.out, encoder)
+        corpus.account.failed = failed = write_features(splits, args.out, encoder, args.shard)
         if failed:
             counts = f"{len(failed)} of {len(corpus.recordings)} recordings failed"
             raise DataError(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import logging
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -26,21 +27,27 @@ _PROGRESS_LINES = 10
 
 
 def write_features(
-    splits: Mapping[str, Sequence[Recording]], out: Path, encoder: SpeechEncoder
+    splits: Mapping[str, Sequence[Recording]],
+    out: Path,
+    encoder: SpeechEncoder,
+    shard: tuple[int, int],
 ) -> list[DataError]:
     """Write `SPLIT/NAME.npy` in float16 for each recording that has none, or only an older one.
 
     Meanwhile the folders are named `SPLIT.unfinished`, so that a run that is cut off can be
     resumed, and cannot be trained on. A bad recording does not stop the others; the errors are
-    returned.
+    returned. Part I of N > 1 leaves the folders unfinished, for a last run of the whole.
     """
     _record_settings(out, encoder)
+    part, parts = shard
     members = [(split, each) for split, recordings in splits.items() for each in recordings]
     folders = {split: out / split for split in splits}
     if not all(_is_done(each, folders[split] / f"{each.name}.npy") for split, each in members):
         folders = {split: _mark_unfinished(out / split) for split in splits}
     _follow_split_changes(splits, folders)
-    targets = {each: folders[split] / f"{each.name}.npy" for split, each in members}
+    targets = {
+        each: folders[split] / f"{each.name}.npy" for split, each in members[part - 1 :: parts]
+    }
     todo = [recording for recording, path in targets.items() if not _is_done(recording, path)]
     logger.info("%d of %d recordings are done already", len(targets) - len(todo), len(targets))
     failures = []
@@ -55,6 +62,9 @@ def write_features(
             failures.append(error)
         if progress.disable and count % -(-len(todo) // _PROGRESS_LINES) == 0:  # in a log file
             logger.info("encoded %d of %d", count, len(todo))
+    if parts > 1:
+        logger.info("when all parts are done, give this command once more without --shard")
+        return failures
     for folder in folders.values():
         write_bytes(folder / ORIGIN_FILE, origin_bytes(encoder_facts(settings_of(encoder))))
     for split, folder in folders.items():
@@ -82,7 +92,7 @@ def _record_settings(out: Path, encoder: SpeechEncoder) -> None:
 
 def _mark_unfinished(folder: Path) -> Path:
     unfinished = folder.with_name(f"{folder.name}.unfinished")
-    if folder.exists():
+    with suppress(FileNotFoundError):  # it is new, or another part was here first
         folder.rename(unfinished)
     unfinished.mkdir(exist_ok=True)
     return unfinished
@@ -97,7 +107,8 @@ def _follow_split_changes(
             for name in (f"{recording.name}.npy" for recording in recordings):
                 if (folders[other] / name).is_file():
                     (folders[split] / name).parent.mkdir(parents=True, exist_ok=True)
-                    (folders[other] / name).replace(folders[split] / name)
+                    with suppress(FileNotFoundError):  # another part has moved it
+                        (folders[other] / name).replace(folders[split] / name)
 
 
 def _is_done(recording: Recording, features: Path) -> bool:
