@@ -166,7 +166,7 @@ class _Measurer:
 def _label_files(splits: Splits, subwords: int | None) -> dict[str, Any]:
     """Dictionaries come from the training text alone."""
     texts = {
-        split: [plain_text(clip.text) for clip in clips if clip.text is not None]
+        split: [_lower_case(clip.text) for clip in clips if clip.text is not None]
         for split, clips in splits.items()
     }
     if subwords and not texts.get("train"):
@@ -185,8 +185,8 @@ def _label_files(splits: Splits, subwords: int | None) -> dict[str, Any]:
     return files
 
 
-def plain_text(text: str) -> str:
-    return " ".join(composed(text.lower()).split())
+def _lower_case(text: str) -> str:
+    return composed(text.lower())
 
 
 def _spell(text: str) -> str:

@@ -12,7 +12,6 @@ from ...tools.corpus.recordings import Recording
 from ..config import VIDEO_FPS
 from ..crops.cropper import RawVideo
 from ..crops.talks import Piece
-from .prepare import plain_text
 
 
 def raw_videos(corpus: Corpus) -> list[RawVideo]:
@@ -43,8 +42,7 @@ def _picture(recording: Recording) -> Path | None:
 def _video(members: list[Recording]) -> RawVideo:
     first = members[0]
     path = first.video or first.path
-    rows = tuple(each._replace(text=each.text and plain_text(each.text)) for each in members)
-    return RawVideo(first.name, path, rows, None if first.path == path else first.path)
+    return RawVideo(first.name, path, tuple(members), None if first.path == path else first.path)
 
 
 def _piece(recording: Recording) -> Piece:

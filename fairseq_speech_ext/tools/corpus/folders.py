@@ -72,7 +72,7 @@ def find_clips(tree: Tree, account: Account) -> Found:
             raise error
         account.note(str(error))
     videos, sounds = _media(tree, "video", VIDEO_SUFFIXES), _media(tree, "audio", AUDIO_SUFFIXES)
-    listed = dict(listed_clips(tree, folders))
+    listed = dict(listed_clips(tree, account, folders))
     names = listed or videos or sounds
     has_video = bool(videos.keys() & names.keys()) or "video" in folders
     # Other files may yet be paired with their videos by a layout.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -27,7 +28,8 @@ Splits = dict[str, list[Recording]]
 @contextmanager
 def open_corpus(source: PathLike, **options: Any) -> Iterator[Corpus]:
     """A `Corpus`, whose account is logged when the block ends, also if bad data ends it."""
-    corpus = Corpus(source, **options)
+    with _without_garbage_collection():
+        corpus = Corpus(source, **options)
     try:
         yield corpus
     except DataError as error:
@@ -36,6 +38,18 @@ def open_corpus(source: PathLike, **options: Any) -> Iterator[Corpus]:
             corpus.account.log()
         raise
     corpus.account.log()
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """It would scan the growing lists again and again, and find nothing to free in them."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Corpus:
@@ -192,10 +206,17 @@ class Corpus:
     def _read_texts(self) -> None:
         """Afterwards all recordings have text, or none has. Public corpora lack a few."""
         for position, each in enumerate(self.recordings):
-            if each.text is None and each.text_file:
-                self.recordings[position] = each._replace(text=read_transcript(each.text_file))
+            text = (
+                read_transcript(each.text_file)
+                if each.text is None and each.text_file
+                else each.text
+            )
+            if text is not None and (text := " ".join(composed(text).split())) != each.text:
+                self.recordings[position] = each._replace(text=text)
         without = [each.name for each in self.recordings if each.text is None]
-        if 0 < len(without) < len(self.recordings):
+        if len(without) == len(self.recordings):
+            self.account.note("found no text for any recording", logging.INFO)
+        elif without:
             if self.account.layouts.keys() == {PLAIN}:
                 raise DataError(
                     "is missing, while other clips have a transcript",

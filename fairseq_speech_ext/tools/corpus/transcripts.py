@@ -34,7 +34,7 @@ def read_rows(tree: Tree, account: Account) -> dict[str, Facts]:
             return rows
         if "speaker" not in row:
             account.note(f"{table} lacks the column speaker; folders stand in for the speakers")
-        given, facts = row["path"] if "path" in row else row["id"], _stated(row, table, line)
+        given, facts = row["path"] if "path" in row else row["id"], _stated(row, table, account)
         if facts.get("speaker") == "":
             raise DataError("has no speaker", path=table, line=line, item=given, fix="Name one.")
         earlier = rows.setdefault(path_key(given), facts)
@@ -48,19 +48,21 @@ def read_rows(tree: Tree, account: Account) -> dict[str, Facts]:
     return rows
 
 
-def _stated(row: dict[str, str], table: str, line: int) -> Facts:
+def _stated(row: dict[str, str], table: str, account: Account) -> Facts:
     facts: Facts = {key: composed(row[key]) for key in ("speaker", "text") if key in row}
-    if given := row.get("split"):
-        if not (split := split_named(given)):
-            problem = f"found the split {given[:80]!r}, expected one of {', '.join(SPLITS)}"
-            raise DataError(problem, path=table, line=line, fix="Correct it, or leave it empty.")
-        facts.update(subset=composed(given), split=split)
-    if subset := row.get("subset"):
+    if subset := row.get("subset") or row.get("split"):
         facts["subset"] = composed(subset)
+    if split := split_named(given := row.get("split", "")):
+        facts["split"] = split
+    elif given:
+        known = ", ".join(SPLITS)
+        account.note(f"{table} has the split {given[:80]!r}, which is none of {known}; ignoring it")
     return facts
 
 
-def listed_clips(tree: Tree, folders: Collection[str]) -> Iterator[tuple[str, Facts]]:
+def listed_clips(
+    tree: Tree, account: Account, folders: Collection[str]
+) -> Iterator[tuple[str, Facts]]:
     """From the table, or from the original AV-HuBERT's `file.list` and `label.list`.
 
     A path that starts with one of the `folders` gives the id below that folder.
@@ -93,4 +95,4 @@ def listed_clips(tree: Tree, folders: Collection[str]) -> Iterator[tuple[str, Fa
             problem = "this id stands on an earlier line too"
             raise DataError(problem, path=listing, line=line, item=name, fix="Keep one of them.")
         seen.add(name)
-        yield name, {**_stated(row, listing, line), "listed_in": path, "line": line}
+        yield name, {**_stated(row, listing, account), "listed_in": path, "line": line}

@@ -181,5 +181,5 @@ def test_muavics_talks_are_cut_by_their_segments(prepare, out, tmp_path):
         sound, _ = soundfile.read(out / f"audio/de/test/T/{name}.wav", dtype="int16")
         assert np.array_equal(sound, NOISE[640 * first : 640 * end])
     table = [(row["text"], row["split"]) for _, row in read_table(out / "transcripts.tsv", [])]
-    assert table == [("eins", "test"), ("zwei", "test"), ("drei", "test")]
+    assert table == [("Eins", "test"), ("Zwei", "test"), ("Drei", "test")]
     assert "0 done now, 1 done earlier" in prepare(*command)

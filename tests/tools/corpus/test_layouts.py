@@ -90,12 +90,21 @@ def test_vctk_takes_one_microphone_and_names_the_speaker_without_text(root, capl
 
 
 def test_lj_speech(root):
-    rows = 'LJ001-0001|"In 1, he said|"In one, he said\nLJ001-0002|Plain|\n'
+    rows = 'LJ001-0001|"In 1, he said|"In one, he said\n"LJ001-0002"| Plain\u00a0||remark\n'
     write(touch(root, "wavs/LJ001-0001.wav", "wavs/LJ001-0002.wav"), {"metadata.csv": rows})
     assert list(read(root).values()) == [
         ("train", "LJ", '"In one, he said'),
         ("valid", "LJ", "Plain"),
     ]
+
+
+def test_a_metadata_csv_without_bars_is_an_error_only_in_lj_speech(root):
+    write(touch(root, "wavs/a.wav", "wavs/b.wav"), {"metadata.csv": "a|One\nb|Two\n"})
+    assert read(root)["wavs/b"] == ("valid", "wavs", "Two")
+    write(root, {"metadata.csv": "file_name,text\n"})
+    assert read(root)["wavs/b"] == ("valid", "wavs", None)
+    with pytest.raises(DataError, match=r"metadata\.csv:1: .* with bars"):
+        read(touch(root, "wavs/LJ001-0001.wav"))
 
 
 def test_common_voice(root, caplog):
@@ -195,10 +204,10 @@ def test_the_users_table_outranks_the_layout(root, caplog):
     rows = [f"main/55/0000{n}\t{s}\n" for n, s in enumerate(["Test", "dev", "train"], 1)]
     write(root / "mvlrs_v1", {"transcripts.tsv": "id\tsplit\n" + "".join(rows)})
     found = read(root / "mvlrs_v1", find=find_clips)
-    assert found["main/55/00001"] == ("test", "55", "CLIP 1") and "lacks" not in caplog.text
+    assert found["main/55/00001"] == ("test", "55", "CLIP 1") and "missing" not in caplog.text
     write(root / "mvlrs_v1", {"transcripts.tsv": "id\tsplit\nmain/55/00001\ttset\n"})
-    with pytest.raises(DataError, match=r"tsv:2: found the split 'tset'"):
-        read(root / "mvlrs_v1")
+    Corpus(root / "mvlrs_v1", find=find_clips).account.log()
+    assert "the split 'tset', which is none of train, valid, test" in caplog.text
 
 
 def _renamed(old, new):
@@ -216,7 +225,8 @@ _KALDI = {
     [
         (_renamed("train.txt", "tr.txt"), "main/55/00003", None),
         (_renamed("test.txt", "held.txt"), "main/55/00003", None),
-        ({n: text for n, text in LRS2.items() if "/" in n}, "main/55/00003", "lacks test.txt"),
+        ({n: text for n, text in LRS2.items() if "/" in n}, "main/55/00003", "test.txt is missing"),
+        ({**_renamed("train.txt", "tr.txt"), "test.txt": ""}, "main/55/00003", "names none of"),
         (_renamed("main", "lrs2_main"), "main/55/00003", "test.txt may list test clips"),
         (_renamed("/0000", "/clip"), "main/55/clip3", "test.txt may list test clips"),
         (lrs_clips(*_LRS3, "test/Z/00001", "notes/demo"), "Z/00001", None),

@@ -21,7 +21,7 @@ class Layout(NamedTuple):
     """One of these must exist, and have the `mark` in its first line."""
     mark: str = ""
     lists: Mapping[str, str] = {}
-    """The file that lists each subset, here or one folder up. Of several lists the last counts."""
+    """The file that lists each subset, here or one folder up. The last is `test`, and wins."""
     table: str = ""
     """A file with the texts of many recordings."""
     parser: tables.Parser = tables.keys_and_texts
@@ -46,6 +46,12 @@ _AUTO_AVSR_LIST = "labels/{{corpus}}_{}_transcript_lengths_{{seg}}.csv"
 _LIBRI_FOLDER = r"(?:(?P<subset>[^/]+)/)?(?P<speaker>\d+)/(?P<chapter>\d+)"
 _LRS2_LISTS = {"train": "train.txt", "val": "val.txt", "test": "test.txt"}
 _VOICE_LISTS = {name: f"{name}.tsv" for name in ("validated", "train", "dev", "test")}
+_LJ_SPEECH = Layout(
+    "LJ Speech",
+    r"wavs/(?P<key>(?P<speaker>LJ)\d+-\d+)",
+    table="metadata.csv",
+    parser=tables.lj_speech,
+)
 _MTEDX = Layout(
     "MuAViC's talks",
     r"(?P<lang>[a-z]{2})-(?P=lang)/data/(?P<subset>[^/]+)/wav/(?P<key>(?P<speaker>[^/]+))",
@@ -73,14 +79,9 @@ LAYOUTS = (
         text="txt/{speaker}/{key}.txt",
         spare={"mic2": "mic1"},
     ),
-    Layout(
-        "LJ Speech",
-        r"wavs/(?P<key>(?P<speaker>LJ(?=\d))?[^/]+)",
-        needs=("metadata.csv",),
-        mark="|",
-        table="metadata.csv",
-        parser=tables.lj_speech,
-    ),
+    _LJ_SPEECH,
+    # Other programs have a metadata.csv too.
+    _LJ_SPEECH._replace(pattern=r"wavs/(?P<key>[^/]+)", needs=("metadata.csv",), mark="|"),
     Layout(
         "Common Voice",
         r"clips/(?P<key>[^/]+)",

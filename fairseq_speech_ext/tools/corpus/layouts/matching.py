@@ -31,8 +31,11 @@ class _Lists(NamedTuple):
     rows: dict[str, tuple[str, Row]]
     """The subset and the row of each key."""
     has_training: bool
-    absent_test_list: str
     unmet: set[str]
+    """The keys that no file has had so far."""
+    unlisted: list[str]
+    """The recordings that go into training only because no list has them."""
+    test_list: str
 
 
 class Matcher:
@@ -77,11 +80,8 @@ class Matcher:
                 reason = f"recordings that are in none of {', '.join(layout.lists)}"
                 self._account.pass_over(reason, [name], expected=bool(layout.spare))
                 return []
-            elif lists.absent_test_list and not (has_split or subset):
-                self._account.note(
-                    f"{layout.name} lacks {lists.absent_test_list}, so its test clips are not "
-                    f"known and may be trained on. Put it in {fields['base']}."
-                )
+            elif not (has_split or subset):
+                lists.unlisted.append(name)
         split = split_named(subset) if is_own else None
         sound = layout.sound and self._tree.find(_path(layout.sound, fields))
         known = {
@@ -106,6 +106,12 @@ class Matcher:
         for (base, _), lists in self._lists.items():
             if base == str(self._tree.root) or base.startswith(self._tree.prefix):
                 self._account.pass_over("listed recordings that have no file", lists.unmet)
+            met = {subset for key, (subset, _) in lists.rows.items() if key not in lists.unmet}
+            if lists.unlisted and "test" not in met:
+                self._account.note(
+                    f"{lists.test_list} is missing or names none of these recordings, so test "
+                    f"clips may be among the {len(lists.unlisted)} in no list. Put it in {base}."
+                )
 
     def _has(self, layout: Layout, fields: Fields, needed: str) -> bool:
         if (path := _path(needed, fields)) not in self._met:
@@ -132,7 +138,7 @@ class Matcher:
         if place in self._lists:
             return self._lists[place]
         rows: dict[str, tuple[str, Row]] = {}
-        has_training, absent, bases = False, "", (fields["base"], os.path.dirname(fields["base"]))
+        has_training, bases = False, (fields["base"], os.path.dirname(fields["base"]))
         for subset, template in layout.lists.items():
             name, split = template.format_map(fields), split_named(subset)
             paths = (self._tree.find(os.path.join(base, name)) for base in bases)
@@ -140,9 +146,8 @@ class Matcher:
                 rows.update((row.key, (subset, row)) for row in layout.parser(Path(path)))
                 has_training |= split not in ("valid", "test")
                 self._tree.use(f"{path.rpartition('.')[0]}.{fields.get('lang')}")
-            elif split == "test":
-                absent = name
-        return self._lists.setdefault(place, _Lists(rows, has_training, absent, set(rows)))
+        test_list = f"{layout.name}'s {layout.lists['test'].format_map(fields)}"
+        return self._lists.setdefault(place, _Lists(rows, has_training, set(rows), [], test_list))
 
     def _read_segments(self, layout: Layout, fields: Fields) -> dict[str, list[Facts]]:
         if (path := _path(layout.segments, fields)) not in self._segments:

@@ -45,11 +45,11 @@ def first_fields(path: Path) -> Iterator[Row]:
 def lj_speech(path: Path) -> Iterator[Row]:
     """`id|text|text with numbers spelled out`, without quoting."""
     for number, line in TextFile(path).numbered():
-        key, *texts = line.split("|")
+        key, *texts = map(unquote, line.split("|"))
         if not texts:
             problem = f"found {line[:80]!r}, expected id|text"
             raise DataError(problem, path=path, line=number, fix="Separate the fields with bars.")
-        yield Row(path_key(key.strip(), 1), next(filter(str.strip, reversed(texts)), ""))
+        yield Row(path_key(key, 1), next(filter(None, reversed(texts[:2])), ""))
 
 
 def common_voice(path: Path) -> Iterator[Row]:
@@ -97,7 +97,7 @@ def read_transcript(path: PathLike) -> str:
     lines = [line for _, line in TextFile(path).numbered()]
     if lines and lines[0].startswith(_LRS_TEXT):  # confidence and word times follow
         lines = [lines[0].removeprefix(_LRS_TEXT)]
-    return " ".join(" ".join(lines).split())
+    return " ".join(lines)
 
 
 def path_key(path: str, parts: int | None = None) -> str:
