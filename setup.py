@@ -1,11 +1,17 @@
-"""Ships the start-up hook's .pth file, which pyproject.toml cannot express."""
+"""What pyproject.toml cannot express: the start-up hook's .pth file, and the optional C code."""
 
 from pathlib import Path
 
-from setuptools import setup
+from setuptools import Extension, setup
 from setuptools.command.build_py import build_py
 
 PTH_NAME = "fairseq_speech_ext_startup.pth"
+KERNELS = Extension(
+    "fairseq_speech_ext.kernels.native",
+    ["fairseq_speech_ext/kernels/native.c"],
+    extra_compile_args=["-O3", "-ffp-contract=off", "-fno-math-errno"],
+    optional=True,  # without a compiler, kernels/reference.py serves
+)
 
 
 class BuildWithStartupHook(build_py):
@@ -20,4 +26,4 @@ class BuildWithStartupHook(build_py):
         (root / PTH_NAME).write_text("import _fairseq_speech_ext_startup\n")
 
 
-setup(cmdclass={"build_py": BuildWithStartupHook})
+setup(cmdclass={"build_py": BuildWithStartupHook}, ext_modules=[KERNELS])

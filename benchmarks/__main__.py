@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import (
+    cold,
     conversion,
     handwritten,
     lhotse_peer,
@@ -31,6 +32,7 @@ from benchmarks.report import Figures
 from benchmarks.timing import compare
 from benchmarks.workload import Sources, Workload
 from fairseq_speech_ext.data.index_cache import CACHE_VARIABLE
+from fairseq_speech_ext.kernels import kernels
 from fairseq_speech_ext.tools.parallel import available_cores
 from fairseq_speech_ext.tools.sample.corpus import write_sample_corpus
 from fairseq_speech_ext.training.fairseq_patches import silence_repeated_warnings
@@ -91,7 +93,7 @@ def _minutes(sources: Sources) -> tuple[float, float]:
 
 
 def _measure_loading(sources: Sources) -> Figures:
-    figures: Figures = {"tasks": {}}
+    figures: Figures = {"tasks": {}, "cold": []}
     for name in report.TASKS:
         print(f" {name}", flush=True)
         build = importlib.import_module(f"benchmarks.{name}").workload
@@ -101,6 +103,7 @@ def _measure_loading(sources: Sources) -> Figures:
                 "ms": loading.cpu_times(work, routes, sources.rounds),
                 "rates": loading.rates(work, routes, _RATE_SECONDS * sources.share),
             }
+            figures["cold"] += cold.rows(name, work, Path(folder, "pack"))
             if name == "av_hubert":
                 figures["lhotse"] = _beside_lhotse(work, sources, Path(folder))
     return figures
@@ -125,6 +128,7 @@ def _setting(args: argparse.Namespace) -> dict[str, Any]:
         "cores": available_cores(),
         "python": platform.python_version(),
         **{name: importlib.metadata.version(name) for name in ("torch", "fairseq", "lhotse")},
+        "kernels": kernels.DESCRIPTION,
         "clips": args.clips.resolve().name if args.clips else None,
         "speech": args.speech.resolve().name if args.speech else None,
         "quick": args.quick,

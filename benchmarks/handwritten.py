@@ -13,6 +13,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import av
+import cv2
 import kaldiio
 import numpy as np
 import scipy.sparse
@@ -22,18 +24,20 @@ from python_speech_features import logfbank
 from torch.utils.data import DataLoader
 
 from benchmarks.timing import TimedElsewhere, compare
-from fairseq_speech_ext.data.collation import empty_batch
+from fairseq_speech_ext.data.collation import empty_array
 from fairseq_speech_ext.data.shared_memory import WorkerBatch
-from fairseq_speech_ext.dsp import filterbank, image
+from fairseq_speech_ext.dsp import filterbank
 from fairseq_speech_ext.dsp.bands import Bands
 from fairseq_speech_ext.dsp.mel import MelSpectrogram
 from fairseq_speech_ext.dsp.widen import widen_into
-from fairseq_speech_ext.formats.arrays.mapping import map_bytes
+from fairseq_speech_ext.formats.arrays.stored import read_rows
 from fairseq_speech_ext.formats.arrays.tensors import array_layout
 from fairseq_speech_ext.formats.arrays.tfrecord import scan_examples
 from fairseq_speech_ext.formats.audio import read_audio, write_wav
 from fairseq_speech_ext.formats.kaldi.matrix import open_matrix
 from fairseq_speech_ext.formats.kaldi.scp import Scp
+from fairseq_speech_ext.formats.video.pixels import Converter
+from fairseq_speech_ext.kernels import kernels, reference
 from tests.masked_set.files import checksum, example
 
 Way = Callable[[], Any]
@@ -62,11 +66,11 @@ def _torch_rows(folder: Path) -> Ways:
 
     def ours() -> None:
         with open(path, "rb") as stream:
-            mapped = map_bytes(stream.fileno(), start, start + 600 * 1024 * 4)
-        np.frombuffer(mapped, np.float32).reshape(600, -1).take(rows, 0, out, "clip")
+            read_rows(out, stream.fileno(), start, out.dtype, rows, 10)
 
     def theirs() -> None:
         torch.load(path, mmap=True, weights_only=True).numpy().take(rows, 0, out, "clip")
+        np.isfinite(np.divide(out, 10, out=out)).all()
 
     return ours, theirs
 
@@ -141,8 +145,8 @@ case("A batch of 40 MB from a worker", "torch's transfer")(partial(_transfer, 40
 
 @case("Filling a batch of 40 MB in reused memory", "`np.empty`")
 def _batch_memory(_: Path) -> Ways:
-    shape = 50, 200, 1024
-    return lambda: empty_batch(*shape).numpy().fill(1), lambda: np.empty(shape, "f4").fill(1)
+    kind = (50, 200, 1024), np.dtype("f4")
+    return lambda: empty_array(*kind).fill(1), lambda: np.empty(*kind).fill(1)
 
 
 @case("Widening 200 rows of float16", "NumPy's assignment")
@@ -177,18 +181,35 @@ def _filterbank(_: Path) -> Ways:
     return partial(filterbank.log_filterbank, samples), partial(logfbank, samples)
 
 
-@case("Mirrored crop of 75 frames", "A NumPy slice")
-def _mirrored_crop(_: Path) -> Ways:
-    clip, out = _rng.integers(256, size=(75, 96, 96), dtype="u1"), np.empty((75, 88, 88), "u1")
-    ours = partial(image.copy_crop, out, clip, image.Crop(4, 4, mirror=True))
-    return ours, partial(np.copyto, out, clip[:, 4:92, 4:92][..., ::-1])
+def _kernel(work: str, name: str, *arguments: Any) -> None:
+    ours, plain = (partial(getattr(each, name), *arguments) for each in (kernels, reference))
+    case(f"C: {work}", "Its NumPy version")(lambda _: (ours, plain))
 
 
-@case("Scaling 75 frames by a table", "`np.take`")
-def _grey_levels(_: Path) -> Ways:
-    clip, out = _rng.integers(256, size=(75, 88, 88), dtype="u1"), _floats(75, 88, 88)
-    table = image.grey_level_table(0.421, 0.165)
-    return partial(image.scale_into, out, clip, table), partial(table.take, clip, None, out, "clip")
+_CROP = _rng.integers(256, size=(75, 96, 96), dtype="u1"), 4, 4, True, 0.421, 0.165
+_kernel("mirrored crop of 75 frames", "crop_frames", np.empty((75, 88, 88), "u1"), *_CROP)
+_kernel("the same, scaled to float32", "crop_frames", _floats(75, 88, 88), *_CROP)
+_kernel("normalising 75 audio frames", "normalize_rows", _floats(75, 104))
+_kernel("log of a mel crop", "scaled_log", _floats(80, 192), _floats(192, 80).T, 0.5, 1e-5, -4, 4)
+_kernel("seeding a generator", "seed_words", 2**60)
+
+
+def _grey(pixels: str, _: Path) -> Ways:
+    picture = av.VideoFrame.from_ndarray(_rng.integers(256, size=(96, 96, 3), dtype="u1"))
+    frame, converter, out = (
+        picture.reformat(format=pixels),
+        Converter(96, 96),
+        np.empty((96, 96), "u1"),
+    )
+
+    def theirs() -> None:
+        cv2.cvtColor(converter.bgr(frame), cv2.COLOR_BGR2GRAY, out)
+
+    return partial(converter.grey_into, out, frame), theirs
+
+
+for _pixels in ("yuv420p", "yuv444p"):
+    case(f"C: grey of a 96x96 {_pixels} frame", "FFmpeg, then OpenCV")(partial(_grey, _pixels))
 
 
 def _once(way: Way) -> int | TimedElsewhere:

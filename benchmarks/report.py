@@ -58,6 +58,7 @@ def fill(page: str, figures: Figures) -> str:
         "cpu": _table(_cpu_rows(figures)),
         "lhotse": _table(_lhotse_rows(figures["lhotse"])),
         "rates": _table(_rate_rows(figures)),
+        "cold": _table(_cold_rows(figures["cold"])),
         "real_files": _table(_real_file_rows(figures["real_files"])),
         "scale": _table(_scale_rows(figures["scale"])),
         "mixture": _table(_mixture_rows(figures["scale"])),
@@ -97,6 +98,7 @@ def _setting(setting: Figures) -> str:
         f"{'A quick trial' if setting['quick'] else 'Measured'} on {setting['cores']} cores of "
         f"{setting['processor']}, with Python {setting['python']}, torch {setting['torch']},\n"
         f"fairseq {setting['fairseq']} and lhotse {setting['lhotse']}. "
+        f"Kernels: {setting['kernels']}.\n"
         f"Clips: {clips or 'the sample corpus'}. Other speech: {speech or 'that of the clips'}."
     )
 
@@ -168,6 +170,14 @@ def _mixture_rows(rows: Sequence[Figures]) -> Iterator[Row]:
 def _start_up_rows(seconds: dict[str, float]) -> Iterator[Row]:
     yield "Command", "CPU, s"
     yield from ((f"`{command}`", _round(each)) for command, each in seconds.items())
+
+
+def _cold_rows(rows: Sequence[Figures]) -> Iterator[Row]:
+    yield "Task", "Used, MB", "Read, MB", "Ratio", "Items per second"
+    for row in rows:
+        sizes = (_round(row[key] / 1e6) for key in ("used", "read"))
+        ratio, rate = _round(row["read"] / row["used"]), f"{row['rate']:,.0f}"
+        yield TASKS[row["task"]].title + row["way"], *sizes, ratio, rate
 
 
 def _handwritten_rows(rows: Sequence[Figures]) -> Iterator[Row]:

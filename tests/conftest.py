@@ -7,7 +7,7 @@ from hypothesis import settings
 from fairseq_speech_ext import problems
 from fairseq_speech_ext.tools.sample.corpus import write_sample_corpus
 
-pytest_plugins = ["tests.miniature"]
+pytest_plugins = ["tests.kernels.building", "tests.miniature"]
 collect_ignore = ["slurm"]  # `make test-slurm` names it
 
 # Test files run side by side, so each process keeps to one thread.

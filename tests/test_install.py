@@ -86,13 +86,16 @@ def test_the_conda_environment_lists_what_the_package_needs():
     assert needed - names([*conda, *pip["pip"]]) == {"torch", "transformers"}  # torch: pytorch-cpu
 
 
-def test_a_wheel_trains_from_its_presets_outside_the_checkout(corpus, tmp_path):
+def test_a_wheel_built_without_a_compiler_trains_outside_the_checkout(corpus, tmp_path):
     source, venv = tmp_path / "source", tmp_path / "venv"
-    shutil.copytree(USER_DIR, source / USER_DIR.name, ignore=shutil.ignore_patterns("__pycache__"))
+    built = shutil.ignore_patterns("__pycache__", "*.so")
+    shutil.copytree(USER_DIR, source / USER_DIR.name, ignore=built)
     for name in ("pyproject.toml", "setup.py", "README.md", *CHECKOUT.glob("_fairseq_*.py")):
         shutil.copy(CHECKOUT / name, source)
-    run(sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, source)
+    build = "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, source
+    run(sys.executable, *build, env={"CC": "no-such-compiler"})
     wheel = next(tmp_path.glob("*.whl"))
+    assert not [name for name in zipfile.ZipFile(wheel).namelist() if name.endswith(".so")]
     presets = {path.relative_to(CHECKOUT).as_posix() for path in USER_DIR.rglob("*.yaml")}
     assert presets <= set(zipfile.ZipFile(wheel).namelist())
 

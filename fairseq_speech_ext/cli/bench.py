@@ -7,6 +7,7 @@ import time
 
 import torch
 
+from ..kernels import kernels
 from ..problems import ConfigError
 from ..tools.bench import (
     Limits,
@@ -56,6 +57,7 @@ def _run(args: argparse.Namespace) -> None:
     dataset = task.open_split(args.split)
     source = " and ".join("its files" if p.pack is None else p.pack.folder for p in dataset.parts)
     print(f"{len(dataset)} items from {source}, opened in {time.perf_counter() - started:.2f} s")
+    print(f"Kernels: {kernels.DESCRIPTION}")
     limits = Limits(args.max_tokens, args.batch_size)
     if not (any(limits) or dataset.batch_budget):
         limits = Limits(batch_size=_USUAL_BATCH_SIZE)

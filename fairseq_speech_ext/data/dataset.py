@@ -9,14 +9,14 @@ from functools import cached_property
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
-import torch
 from torch.utils.data import get_worker_info
 
 from ..formats.arrays.pack import Pack
 from ..formats.arrays.pack_shard import Record
 from ..problems import ConfigError, DataError, PathLike, Problems, leaving_a_worker
 from ..released import ReleasedDatasetHooks
-from .items import Item
+from .collation import integers
+from .items import Item, lazy_values
 from .ordering import SizedDataset
 from .packs import PackSpec, find_pack, open_pack
 from .shared_memory import WorkerBatch
@@ -193,8 +193,8 @@ class SpeechDataset(ReleasedDatasetHooks, SizedDataset):
             if is_all_bad := not items:
                 items = [self._stand_in(samples[0], skipped)]
             batch = {
-                "id": torch.tensor([item["id"] for item in items], dtype=torch.int64),
-                "utt_id": [item["utt_id"] for item in items],
+                "id": integers(lazy_values(items, "id")),
+                "utt_id": lazy_values(items, "utt_id"),
                 **self.collate(items),
             }
             if skipped:

@@ -5,15 +5,40 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
 from fairseq.data.data_utils import numpy_seed
+from numpy.random.bit_generator import ISpawnableSeedSequence
+
+from ..kernels import kernels
+
+
+class _Seed(ISpawnableSeedSequence):
+    """`SeedSequence(entropy)`, which takes longer to make than most items take to draw."""
+
+    def __init__(self, entropy: int) -> None:
+        self.entropy = entropy
+
+    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> np.ndarray:
+        if n_words == 4 and dtype is np.uint64:  # what PCG64 asks for
+            return np.frombuffer(kernels.seed_words(self.entropy), dtype)
+        return self._sequence.generate_state(n_words, dtype)
+
+    def spawn(self, n_children: int) -> Any:
+        return self._sequence.spawn(n_children)
+
+    @cached_property
+    def _sequence(self) -> np.random.SeedSequence:
+        return np.random.SeedSequence(self.entropy)
 
 
 def keyed_generator(*key: int | str) -> np.random.Generator:
     """A local generator for this key. Stored runs repeat only while this mapping stays."""
-    return np.random.Generator(np.random.PCG64(_digest(key)))
+    seed: Any = _Seed(_digest(key))
+    return np.random.Generator(np.random.PCG64(seed))
 
 
 @contextmanager

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, MutableMapping, Sequence
-from typing import Any, Union
+from typing import Any
 
 import numpy as np
 import torch
 
 from ..dsp.widen import widen_into
-
-Steps = Union[range, np.ndarray]
-"""Positions on an array's time axis: a window, or indices."""
+from ..formats.arrays.stored import StoredArray
 
 
 class LazyArray:
@@ -43,9 +41,15 @@ class LazyArray:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(read_steps(self, range(self.shape[self.axis]), self.axis), dtype)
 
+    def tensor(self) -> torch.Tensor:
+        """What someone who looks into the item gets."""
+        return torch.from_numpy(np.asarray(self))
+
 
 def read_steps(values: Any, steps: range, axis: int = 0) -> np.ndarray:
-    """A window of an array, a tensor or a `LazyArray`. It may be a read-only view."""
+    """A window of any kind of array, or of a tensor. It may be a read-only view."""
+    if isinstance(values, StoredArray):
+        return values.read(steps, axis)
     if not isinstance(values, LazyArray):
         window = slice(steps.start, steps.stop)
         return np.asarray(values)[(..., window) if axis else window]
@@ -56,16 +60,14 @@ def read_steps(values: Any, steps: range, axis: int = 0) -> np.ndarray:
     return out
 
 
-def write_steps(out: np.ndarray, values: Any, steps: Steps, axis: int = 0) -> None:
-    """Copy these steps of an array, a tensor or a `LazyArray` into `out`."""
+def write_steps(out: np.ndarray, values: Any, steps: range, axis: int = 0) -> None:
+    """Copy a window of any kind of array, or of a tensor, into `out`."""
     if isinstance(values, LazyArray):
         values.write(out, steps)
-    elif isinstance(steps, range):
-        widen_into(out, read_steps(values, steps, axis))
-    elif values.dtype == out.dtype:
-        values.take(steps, axis, out, mode="clip")  # "raise" adds a copy
+    elif isinstance(values, StoredArray):
+        values.write(out, steps, axis)
     else:
-        widen_into(out, values.take(steps, axis))
+        widen_into(out, read_steps(values, steps, axis))
 
 
 class Item(dict[str, Any]):
@@ -78,7 +80,7 @@ class Item(dict[str, Any]):
     def __getitem__(self, key: str) -> Any:
         value = super().__getitem__(key)
         if isinstance(value, LazyArray):
-            value = self[key] = torch.from_numpy(np.asarray(value))
+            value = self[key] = value.tensor()
         return value
 
     def __iter__(self) -> Iterator[str]:  # makes `dict(item)` and `**item` use `__getitem__`

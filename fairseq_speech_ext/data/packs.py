@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..formats.arrays.pack import HEADER_NAME, SOURCES, Header, Pack, read_header
-from ..formats.arrays.pack_shard import Record
 from ..formats.binary import reading
 from ..formats.limits import MAX_LINE_BYTES
 from ..problems import DataError, PathLike, Problems
@@ -35,6 +34,8 @@ class PackSpec(NamedTuple):
     """Digests of the manifests. None for files that are their own manifest, and are not here."""
     narrow: Mapping[str, type] = {}
     """For some fields, a smaller type in which they are stored if that loses nothing."""
+    by_column: Sequence[str] = ()
+    """Fields that are read by windows of their last axis, and so are stored in Fortran's order."""
 
 
 def file_digest(path: PathLike, *, skipped_lines: int = 0) -> str:
@@ -72,11 +73,11 @@ def describe_sources(files: Mapping[str, str]) -> np.ndarray:
     return np.array(pairs, "<i8").reshape(-1, 2)
 
 
-def changed_sources(record: Record, files: Mapping[str, str]) -> list[str]:
+def changed_sources(record: Mapping[str, Any], files: Mapping[str, str]) -> list[str]:
     """The files that are here, and are not those that the stored record was made from."""
     if SOURCES not in record:
         return []
-    then = dict(record[SOURCES].tolist())
+    then = dict(np.asarray(record[SOURCES]).tolist())
     now = zip(files.values(), describe_sources(files).tolist())
     return [path for path, (role, found) in now if found and then.get(role, found) != found]
 

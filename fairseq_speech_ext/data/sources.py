@@ -18,7 +18,7 @@ from .packs import PACK_AGAIN, changed_sources
 
 Value = TypeVar("Value")
 OpenRecord = AbstractContextManager[Mapping[str, Any]]
-"""Its fields are arrays, or `LazyArray`s that can be read while it is open."""
+"""Its fields are arrays, `StoredArray`s, or `LazyArray`s that can be read only while it is open."""
 ReadRecord = Callable[[int], Union[Mapping[str, Any], OpenRecord]]
 
 # Mean relative differences. Another machine's decoder or FFT may round differently.
@@ -91,7 +91,13 @@ def spot_checks(candidates: Sequence[Value]) -> list[Value]:
 
 
 def require_unchanged(
-    stored: Record, files: FileSource, row: int, name: str, folder: PathLike, *, decode: bool = True
+    stored: Mapping[str, Any],
+    files: FileSource,
+    row: int,
+    name: str,
+    folder: PathLike,
+    *,
+    decode: bool = True,
 ) -> None:
     """Compare a pack's record with its files: by fingerprint, and with `decode` by value."""
     if PROBLEM in stored:
@@ -104,7 +110,7 @@ def require_unchanged(
         problem = f"the pack is stale: the file {path} of {name!r} changed after it was packed"
         raise DataError(problem, path=folder, fix=_PACK_THE_CHANGES)
     for field, values in fresh.items():
-        if field not in stored or not _is_close(stored[field], values):
+        if field not in stored or not _is_close(np.asarray(stored[field]), values):
             problem = f"the pack is stale: the {field} of {name!r} changed after it was packed"
             raise DataError(problem, path=folder, fix=PACK_AGAIN)
 

@@ -7,6 +7,7 @@ import torch
 from numpy.lib.stride_tricks import sliding_window_view
 from python_speech_features import get_filterbanks
 
+from ..kernels import kernels
 from .bands import Bands
 
 RATE = 16000
@@ -54,8 +55,6 @@ def fit_length(features: np.ndarray, length: int) -> np.ndarray:
 
 def normalize_rows(features: np.ndarray) -> np.ndarray:
     """Give every row zero mean and unit variance. A row of zeros stays zero."""
-    width = np.float32(features.shape[1])  # `mean` costs more in Python than in arithmetic
-    centred = features - np.add.reduce(features, 1, keepdims=True) / width
-    variance = np.add.reduce(np.square(centred), 1, keepdims=True) / width
-    centred /= np.sqrt(variance + np.float32(1e-5))
-    return centred
+    rows = np.array(features, np.float32, order="C")
+    kernels.normalize_rows(rows)
+    return rows

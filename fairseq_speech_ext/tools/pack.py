@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import logging
 import math
 import shutil
@@ -18,7 +19,8 @@ from ..data.packs import changed_sources, describe_sources, why_stale
 from ..data.sources import FileSource, require_unchanged, spot_checks
 from ..formats.arrays import pack as pack_format
 from ..formats.arrays.pack import BOOKKEEPING, CHECKSUM, HEADER_NAME, PROBLEM, SOURCES, Header
-from ..formats.arrays.pack_shard import Record, map_record, narrowest, read_offsets, write_shard
+from ..formats.arrays.pack_shard import Record, Shard, narrowest, write_shard
+from ..formats.arrays.stored import StoredArray
 from ..problems import ConfigError, DataError
 from .parallel import map_unordered
 
@@ -29,6 +31,7 @@ _SHARD_BYTES = 1 << 30
 _FEWEST_SHARDS = 64  # so that a small corpus keeps many cores and machines busy too
 _MARGIN = 1.1
 _PROBLEM_BYTES = 2048
+_RESTARTS = 8
 
 
 class _Shard(NamedTuple):
@@ -45,6 +48,7 @@ class _Plan(NamedTuple):
     item_bytes: float
     read: Callable[[int], Record]
     """An item's record as it is stored."""
+    by_column: Sequence[str]
 
 
 def write_pack(
@@ -111,8 +115,18 @@ class _ShardWriter:
                     read[index] = {PROBLEM: np.frombuffer(text, np.uint8)}
                 yield {**read[index], CHECKSUM: pack_format.record_checksum(read[index], fields)}
 
-        write_shard(shard.path, fields, records())
-        return errors
+        restarts, with_flags = _RESTARTS, plan.header.format_version >= 3
+        while True:
+            try:
+                write_shard(
+                    shard.path, fields, records(), by_column=plan.by_column, with_flags=with_flags
+                )
+                return errors
+            except OSError as error:
+                # Another packer that starts cannot tell our partial file from what a kill left.
+                if error.errno not in (errno.ENOENT, errno.ESTALE) or not restarts:
+                    raise
+                restarts -= 1
 
 
 def _plan(dataset: SpeechDataset, folder: Path) -> _Plan:
@@ -146,7 +160,7 @@ def _plan(dataset: SpeechDataset, folder: Path) -> _Plan:
         header = earlier  # in its own format
     elif foreign:
         raise ConfigError("holds other files", path=folder, fix="Name a new folder with --out.")
-    return _Plan(dataset, folder, header, columns, item_bytes, read)
+    return _Plan(dataset, folder, header, columns, item_bytes, read, spec.by_column)
 
 
 def _record_to_store(dataset: SpeechDataset, narrow: Mapping[str, type], index: int) -> Record:
@@ -195,10 +209,10 @@ def _is_done(plan: _Plan, shard: _Shard) -> bool:
     return not repaired
 
 
-def _stored_records(plan: _Plan, shard: _Shard) -> Iterator[tuple[int, Record]]:
-    offsets = read_offsets(shard.path, len(shard.items)).tolist()
-    for index, start, stop in zip(shard.items, offsets, offsets[1:]):
-        yield index, map_record(str(shard.path), start, stop, plan.header.fields)
+def _stored_records(plan: _Plan, shard: _Shard) -> Iterator[tuple[int, dict[str, StoredArray]]]:
+    stored = Shard(shard.path, len(shard.items), plan.header.fields)
+    for position, index in enumerate(shard.items):
+        yield index, stored.record(position)
 
 
 def _remove_partial_files(wanted: Sequence[_Shard]) -> None:

@@ -1,12 +1,13 @@
 import pickle
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from fairseq_speech_ext import DataError, build_dataloader, load_dataset
-from fairseq_speech_ext.data.collation import empty_batch
+from fairseq_speech_ext.data.collation import pad_batch
 from tests.support import assert_same
 from tests.toy import ToyDataset, ToyTask
 
@@ -103,10 +104,13 @@ def test_misuse_is_explained():
 
 
 def test_a_batchs_memory_is_reused_only_once_nothing_refers_to_it():
-    first = empty_batch(4, 50).fill_(1)
+    def batch(value, items=4):
+        return pad_batch(np.full((items, 15_000), value, np.float32))
+
+    first = batch(1)
     address, view = first.data_ptr(), first[2].numpy()
     del first
-    other = empty_batch(4, 50).fill_(2)
+    other = batch(2)
     assert other.data_ptr() != address and (view == 1).all()
     del view
-    assert empty_batch(3, 50).data_ptr() == address
+    assert batch(3, items=3).data_ptr() == address

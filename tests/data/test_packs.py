@@ -3,7 +3,6 @@
 import json
 import os
 import pickle
-import resource
 import shutil
 import signal
 import time
@@ -18,7 +17,7 @@ from hypothesis import strategies as st
 
 from fairseq_speech_ext import DataError, build_dataloader, load_dataset
 from fairseq_speech_ext.cli.main import main
-from fairseq_speech_ext.formats.arrays.pack_shard import map_record, read_offsets, write_shard
+from fairseq_speech_ext.formats.arrays.pack_shard import Shard, read_whole, write_shard
 from tests.miniature import write_miniature
 from tests.support import USER_DIR, assert_close, assert_same, fairseq_train, run
 
@@ -183,17 +182,6 @@ def test_packing_again_takes_in_a_mended_file(tmp_path):
     assert_close(batches(corpus.load(pack_dir=pack(corpus, out))), batches(corpus.load()))
 
 
-def test_a_large_batch_does_not_run_out_of_file_descriptors(miniatures, tmp_path):
-    corpus, limits = miniatures("mel_conversion"), resource.getrlimit(resource.RLIMIT_NOFILE)
-    out = pack(corpus, tmp_path, "--split", "train")
-    resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/dev/fd")) + 30, limits[1]))
-    try:
-        (batch,) = build_dataloader(corpus.load(pack_dir=out), batch_size=20)
-    finally:
-        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
-    assert len(batch["id"]) == 20
-
-
 def test_training_on_a_pack_equals_training_on_files_and_binds_no_later_command(tmp_path):
     corpus = write_miniature("masked_set", tmp_path / "data")
     out, flags = pack(corpus, tmp_path / "pack"), (*corpus.flags, "--max-epoch", 1)
@@ -254,6 +242,38 @@ def test_packing_resumes_after_a_kill(miniatures, tmp_path, monkeypatch):
     pack(corpus, out)
     assert done == {path: path.stat().st_mtime_ns for path in done}
     assert contents(out) == contents(pack(corpus, tmp_path / "whole"))
+
+
+def test_two_packers_on_one_folder_both_finish(miniatures, tmp_path, monkeypatch):
+    corpus, out, removed = miniatures("masked_set"), tmp_path / "pack", []
+    dataset_class = type(corpus.load())
+    read = dataset_class.read_record
+
+    def start_another_in_the_eighth_shard(dataset, row):
+        if row == 7 and shards(out) and not removed:
+            removed.extend(out.glob("train/.partial*"))
+            pack(corpus, out)
+        return read(dataset, row)
+
+    monkeypatch.setattr(dataset_class, "read_record", start_another_in_the_eighth_shard)
+    pack(corpus, out)
+    assert len(removed) == 1
+    assert contents(out) == contents(pack(corpus, tmp_path / "alone"))
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_unfinished_pack_is_finished_in_its_own_format(version, tmp_path):
+    corpus = write_miniature("mel_conversion", tmp_path / "data")
+    folder = pack(corpus, tmp_path / "pack", "--split", "train") / "train"
+    header = json.loads((folder / "pack.json").read_text())
+    header.update(format_version=version, fields=header["fields"][: 2 * version])
+    (folder / "pack.json").write_text(json.dumps(header))
+    for shard in shards(folder.parent):
+        shard.unlink()
+    dataset = corpus.load(pack_dir=pack(corpus, folder.parent, "--split", "train"))
+    assert dataset.pack.header.format_version == version
+    assert not dataset.pack[0]["energies"].by_column
+    assert_close(batches(dataset), batches(corpus.load()))
 
 
 def test_a_cut_shard_is_refused_and_written_again(miniatures, tmp_path):
@@ -340,8 +360,8 @@ def test_a_changed_header_gives_a_data_error(miniatures, small_pack, data):
 
 def test_a_later_format_asks_for_an_upgrade(miniatures, tmp_path):
     (tmp_path / "train").mkdir()
-    (tmp_path / "train" / "pack.json").write_text('{"format_version": 3}')
-    with pytest.raises(DataError, match=r"format 3.*Upgrade"):
+    (tmp_path / "train" / "pack.json").write_text('{"format_version": 99}')
+    with pytest.raises(DataError, match=r"format 99.*Upgrade"):
         miniatures("masked_set").load(pack_dir=tmp_path)
 
 
@@ -357,10 +377,10 @@ def test_records_come_back_and_damage_is_a_data_error(tmp_path_factory, records,
     path = tmp_path_factory.getbasetemp() / "shard.npy"
 
     def read():
-        offsets = read_offsets(path, len(records)).tolist()
-        return [map_record(str(path), *span, "abc") for span in zip(offsets, offsets[1:])]
+        shard = Shard(path, len(records), "abc")
+        return [read_whole(shard.record(position)) for position in range(len(records))]
 
-    write_shard(path, "abc", records)
+    write_shard(path, "abc", records, by_column="b")
     for record, expected in zip(read(), records):
         assert record.keys() == expected.keys()
         for field in record:

@@ -2,12 +2,13 @@
 
 import os
 
+import numpy as np
 import pytest
 import torch
 from torch.utils.data import DataLoader
 
 from fairseq_speech_ext import build_dataloader
-from fairseq_speech_ext.data.collation import empty_batch
+from fairseq_speech_ext.data.collation import empty_array
 from tests.resources import slabs
 from tests.support import assert_same
 from tests.toy import ToyDataset
@@ -48,7 +49,7 @@ def slab_at(address):
 
 class Placed(ToyDataset):
     def collate(self, items):
-        x = empty_batch(30_000).fill_(items[0]["id"])
+        x = torch.from_numpy(empty_array([30_000], np.dtype("f4"))).fill_(items[0]["id"])
         return {"x": x, "slab": slab_at(x.data_ptr())}
 
 

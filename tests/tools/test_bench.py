@@ -9,6 +9,7 @@ import pytest
 from fairseq_speech_ext import MaskedSetDataset, build_dataloader
 from fairseq_speech_ext.cli.main import main
 from fairseq_speech_ext.formats.audio.clips import audio_info
+from fairseq_speech_ext.kernels import compiled
 from fairseq_speech_ext.tools import bench
 
 
@@ -18,6 +19,7 @@ def test_it_reports_rates_padding_and_stages(miniature, capsys):
     assert main(["bench", *map(str, words), "--seconds", "0.05", "--batch-size", "4"]) == 0
     said = capsys.readouterr().out
     assert "20 items from its files" in said
+    assert ("Kernels: C" if compiled else "Kernels: NumPy") in said
     assert re.findall(r"^ +(\d) +\d+ +[\d.e-]+ +[\d.]+%$", said, re.M) == ["0", "1"]
     shares = list(map(int, re.findall(r" ms +(\d+)%$", said, re.M)))
     assert sum(shares) == pytest.approx(100, abs=5)

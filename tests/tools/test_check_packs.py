@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from functools import partial
 
 import numpy as np
 import pytest
@@ -37,7 +38,7 @@ def test_check_names_the_replaced_file_and_the_damaged_record(miniature, tmp_pat
     assert errors(corpus, out, deep=True) == []
 
     content = bytearray((shard := shards(out)[3]).read_bytes())
-    content[400] ^= 1
+    content[len(content) // 2] ^= 1
     shard.write_bytes(content)
     assert errors(corpus, out) == []
     (found,) = errors(corpus, out, deep=True)
@@ -58,13 +59,14 @@ def test_a_copied_corpus_still_fits_its_pack(tmp_path):
     assert errors(copy, out) == []
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, pack_format.PACK_FORMAT])
 def test_faint_noise_in_every_recording_makes_a_pack_stale(version, corpus, tmp_path, monkeypatch):
     clips = [shutil.copy(clip, tmp_path) for clip in sorted(corpus.glob("audio/*.wav"))[:3]]
     (tmp_path / "train_list.txt").write_text("".join(f"{clip}|0\n" for clip in clips))
     with monkeypatch.context() as patch:
         if version == 1:
             patch.setattr(packing, "BOOKKEEPING", (pack_format.PROBLEM,))
+            patch.setattr(packing, "Header", partial(pack_format.Header, format_version=1))
         packing.write_pack([load_dataset("mel_conversion", tmp_path, "train")], tmp_path / "pack")
     assert json.loads((tmp_path / "pack/train/pack.json").read_text())["format_version"] == version
     load_dataset("mel_conversion", tmp_path, "train", pack_dir=tmp_path / "pack")

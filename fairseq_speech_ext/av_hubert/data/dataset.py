@@ -11,17 +11,18 @@ import numpy as np
 import torch
 from fairseq.data.data_utils import collate_tokens
 
-from ...data.collation import lengths_of, pad_batch
+from ...data.collation import empty_array, lengths_of, pad_batch
 from ...data.dataset import Batch, SpeechDataset
 from ...data.draws import keyed_generator
-from ...data.items import Item, LazyArray, lazy_values
+from ...data.items import Item, LazyArray, lazy_values, read_steps, write_steps
 from ...data.packs import PackSpec, file_digest
 from ...dsp import filterbank
-from ...dsp.image import Crop, copy_crop, draw_crop, grey_level_table, scale_into
+from ...dsp.image import Crop, draw_crop
+from ...kernels import kernels
+from ...kernels.reference import grey_level_table
 from ...problems import ConfigError, Problems
 from ..config import MODALITIES, VIDEO_FPS, AVHubertTaskConfig
 from .augmentation import draw_frequency_mask, draw_time_mask, masked
-from .features import audio_frames
 from .label_origin import mislabelled_rows
 from .label_processor import LabelProcessor
 from .labels import LabelFile, crop_frame_labels
@@ -31,6 +32,7 @@ from .noise import NoiseMixer, noise_list_path
 from .vocabulary import Vocabulary
 
 _ROWS_PER_VIDEO_FRAME = filterbank.RATE // filterbank.HOP // VIDEO_FPS
+_PIXELS_AT_A_TIME = 1 << 18  # of a stored clip, so that they stay in the cache until cropped
 _COMPARED_ROWS = 2000  # with the record of their labels; `check` compares all
 
 
@@ -115,7 +117,7 @@ class AVHubertDataset(SpeechDataset):
             )
 
     def utt_id(self, index: int) -> str:
-        return self.manifest[self.rows[index]].utt_id
+        return self.manifest.utt_id(self.rows.item(index))
 
     def transcript(self, index: int) -> str | None:
         """The words of the first label file, untouched by the dictionary."""
@@ -155,7 +157,7 @@ class AVHubertDataset(SpeechDataset):
 
     def load_item(self, index: int) -> Item:
         """Both are lazy: between two decodings, which flush the caches, work costs double."""
-        row, name, video, audio = self.rows[index], self.utt_id(index), None, None
+        row, name, video, audio = self.rows.item(index), self.utt_id(index), None, None
         with self.open_record(index) as record, self.media.citing(row):
             shapes = {field: values.shape for field, values in record.items()}
             self.media.check(row, shapes, self.problems)  # a pack was made under other settings
@@ -174,13 +176,12 @@ class AVHubertDataset(SpeechDataset):
             item.update(self._masked_audio(index, audio), **self._masked_video(index, video))
         return item
 
-    def with_noise(self, index: int, samples: np.ndarray) -> np.ndarray | None:
+    def with_noise(self, index: int, samples: Any) -> np.ndarray | None:
         """The item's samples with its noise, or None if it gets none."""
         if self._noise is None:
             return None
-        clean = samples.astype(np.float32, copy=False)
-        noisy = self._noise(clean, self.draw(index, "noise"), self.problems)
-        return None if noisy is clean else noisy
+        noisy = self._noise(samples, self.draw(index, "noise"), self.problems)
+        return None if noisy is samples else noisy
 
     def crop_start(self, item: dict[str, Any], length: int, frames: int) -> int:
         """Where an item of `length` frames starts in a batch of `frames`."""
@@ -199,12 +200,11 @@ class AVHubertDataset(SpeechDataset):
         windows = [range(n)[start : start + frames] for start, n in zip(starts, lengths)]
         source: dict[str, Any] = {"audio": None, "video": None}
         if audio[0] is not None:
-            source["audio"] = pad_batch(audio, windows=windows).transpose(1, 2).contiguous()
+            source["audio"] = _by_feature(pad_batch(audio, windows=windows).numpy())
         if video[0] is not None:
-            clips = pad_batch(video, windows=windows, reuse_memory=True)
-            source["video"] = clips[..., 0].unsqueeze(1)
+            source["video"] = pad_batch(video, windows=windows).squeeze(-1).unsqueeze(1)
         if config.uint8_video and self._has_video:
-            source["grey_levels"] = torch.tensor(self._grey_levels)
+            source["grey_levels"] = torch.from_numpy(self._grey_levels.copy())
             if any("masked_frames" in item for item in items):
                 masks = [i.get("masked_frames", np.zeros(n, bool)) for i, n in zip(items, lengths)]
                 source["masked_frames"] = pad_batch(masks, windows=windows)
@@ -259,14 +259,21 @@ class AVHubertDataset(SpeechDataset):
             )
 
     def _lazy_audio(self, log_energies: Any, video_frames: int | None) -> LazyArray:
-        def read(steps: range) -> np.ndarray:
-            rows = audio_frames(np.asarray(log_energies), self.config, video_frames)
-            return rows[steps.start : steps.stop]
+        """`features.audio_frames`, made in its place."""
+        order, normalize = self.config.stack_order_audio, self.config.normalize
 
-        frames = video_frames or -(-len(log_energies) // self.config.stack_order_audio)
-        return LazyArray.reading((frames, self.config.audio_width), read)
+        def write(out: np.ndarray, steps: range) -> None:
+            rows = out.reshape(-1, filterbank.BANDS)
+            real = range(len(log_energies))[steps.start * order : steps.stop * order]
+            write_steps(rows[: len(real)], log_energies, real)
+            rows[len(real) :].fill(0)
+            if normalize:
+                kernels.normalize_rows(out)
 
-    def _lazy_video(self, index: int, clip: np.ndarray) -> LazyArray:
+        frames = video_frames or -(-len(log_energies) // order)
+        return LazyArray((frames, order * filterbank.BANDS), write)
+
+    def _lazy_video(self, index: int, clip: Any) -> LazyArray:
         size = self.config.image_crop_size
         rng = self.draw(index, "image") if self.training and self.config.image_aug else None
         write = partial(self._write_clip, clip, draw_crop(clip.shape[1:], size, rng))
@@ -297,11 +304,12 @@ class AVHubertDataset(SpeechDataset):
         nearest = masked(video, frames, fill=int(np.abs(self._grey_levels).argmin()))
         return {"video_source": nearest, "masked_frames": torch.from_numpy(frames)}
 
-    def _write_clip(self, clip: np.ndarray, crop: Crop, out: np.ndarray, steps: range) -> None:
-        levels = out[..., 0] if out.dtype == np.uint8 else np.empty(out.shape[:3], np.uint8)
-        copy_crop(levels, clip[steps.start : steps.stop], crop)
-        if out.dtype != np.uint8:
-            scale_into(out, levels, self._grey_levels)
+    def _write_clip(self, clip: Any, crop: Crop, out: np.ndarray, steps: range) -> None:
+        how = *crop, self.config.image_mean, self.config.image_std
+        count, out = _PIXELS_AT_A_TIME // (clip.shape[1] * clip.shape[2]) or 1, out[..., 0]
+        for first in range(0, len(steps), count):
+            frames = read_steps(clip, steps[first : first + count])
+            kernels.crop_frames(out[first : first + count], frames, *how)
 
     def _add_targets(
         self, batch: Batch, items: Sequence[dict[str, Any]], starts: Sequence[int], frames: int
@@ -325,6 +333,14 @@ class AVHubertDataset(SpeechDataset):
             batch.update(target=targets[0], target_lengths=lengths[0], ntokens=counts[0])
         else:
             batch.update(target_list=targets, target_lengths_list=lengths, ntokens_list=counts)
+
+
+def _by_feature(audio: np.ndarray) -> torch.Tensor:
+    """[B, F, T] from [B, T, F]. torch transposes several times more slowly."""
+    turned = audio.swapaxes(1, 2)
+    out = empty_array(turned.shape, turned.dtype)
+    out[:] = turned
+    return torch.from_numpy(out)
 
 
 def _lazy_filterbank(samples: np.ndarray) -> LazyArray:

@@ -27,7 +27,7 @@ class Row(NamedTuple):
 
 
 class Manifest:
-    """Only the frame counts are kept; the rest of a row is read when it is needed.
+    """Only the ids and frame counts are kept; the rest of a row is read when it is needed.
 
     `lines` has each row's line number. `bad_lines` is empty unless errors are being collected.
     """
@@ -36,6 +36,7 @@ class Manifest:
         self.path, self._text = os.path.abspath(path), TextFile(path)
         root: str | None = None
         lines, frames, bad_lines = array("q"), array("q"), array("q")
+        self._ids, self._id_ends = bytearray(), array("q", [0])
         for number, line in enumerate(self._text, 1):
             fields = split_fields(line)
             if not any(fields):
@@ -51,6 +52,8 @@ class Manifest:
             try:
                 frames.append(_frame_count(fields, line))
                 lines.append(number)
+                self._ids += fields[0].encode()
+                self._id_ends.append(len(self._ids))
             except DataError as error:
                 problems.reject(error.at(self.path, number))
                 bad_lines.append(number)
@@ -64,6 +67,9 @@ class Manifest:
     def __getitem__(self, row: int) -> Row:
         utt_id, video, audio = split_fields(self.text(row))[:3]
         return Row(utt_id, self._below_root(video), self._below_root(audio), int(self.lines[row]))
+
+    def utt_id(self, row: int) -> str:
+        return self._ids[self._id_ends[row] : self._id_ends[row + 1]].decode()
 
     def text(self, row: int) -> str:
         return self._text[self.lines[row] - 1]

@@ -61,13 +61,13 @@ class Media:
             (count,) = shapes["samples"]
             stacked = -(-filterbank.frame_count(count) // config.stack_order_audio)
             # An audio-only manifest may count feature rows instead of video frames.
-            if has_video or abs(stacked - self._manifest.frames[row]) > TOLERATED_FRAMES:
+            if has_video or abs(stacked - self._manifest.frames.item(row)) > TOLERATED_FRAMES:
                 self._check_length(
                     row, "audio", round(count * VIDEO_FPS / filterbank.RATE), problems
                 )
 
     def _check_length(self, row: int, modality: str, found: int, problems: Problems | None) -> None:
-        listed = int(self._manifest.frames[row])
+        listed = self._manifest.frames.item(row)
         if (gap := abs(found - listed)) <= TOLERATED_FRAMES:
             return
         path = getattr(self._manifest[row], modality)

@@ -7,6 +7,7 @@ from array import array
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -48,10 +49,11 @@ class NoiseMixer:
             )
         self._lines = np.array(lines, np.int64)
 
-    def __call__(
-        self, speech: np.ndarray, rng: np.random.Generator, problems: Problems
-    ) -> np.ndarray:
-        """Samples on the int16 scale, with noise for a share `noise_prob` of the draws."""
+    def __call__(self, speech: Any, rng: np.random.Generator, problems: Problems) -> Any:
+        """Samples on the int16 scale, with noise for a share `noise_prob` of the draws.
+
+        Otherwise they are returned as they came, unread.
+        """
         if rng.random() >= self._config.noise_prob:
             return speech
         numbers = rng.choice(self._lines, self._config.noise_num).tolist()
@@ -60,7 +62,7 @@ class NoiseMixer:
         )
         snr = self._config.noise_snr
         drawn = snr[0] if len(snr) == 1 else rng.integers(int(snr[0]), int(snr[1]), endpoint=True)
-        return add_noise(speech, noise, float(drawn))
+        return add_noise(np.asarray(speech, np.float32), noise, float(drawn))
 
     def check_files(self, problems: Problems) -> None:
         """Read the header of each distinct file."""

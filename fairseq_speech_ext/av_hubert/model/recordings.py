@@ -13,7 +13,7 @@ import soxr
 import torch
 
 from ...dsp.filterbank import BANDS, HOP, RATE, log_filterbank
-from ...dsp.image import centre_crop, grey_level_table
+from ...dsp.image import centre_crop
 from ...formats import limits
 from ...formats.audio.clips import INT16_SCALE, mix_down
 from ...formats.audio.decoder import AudioStream
@@ -21,6 +21,7 @@ from ...formats.audio.stream import stream_audio
 from ...formats.video.container import is_video
 from ...formats.video.frames import VideoInfo, stream_frames, video_info
 from ...formats.video.soundtrack import stream_soundtrack
+from ...kernels.reference import grey_level_table
 from ...problems import ConfigError, DataError, PathLike
 from ..config import VIDEO_FPS, AVHubertTaskConfig
 from ..crops.alignment import CROP_SIZE

@@ -18,11 +18,11 @@ from ...problems import DataError, PathLike
 from ..atomic import write_lines
 from ..binary import open_regular
 from ..limits import MAX_PACK_HEADER_BYTES
-from .mapping import allow_many_maps
-from .pack_shard import Record, map_record, read_offsets
+from .pack_shard import Record, Shard, read_whole
+from .stored import StoredArray
 from .tensors import write_npy
 
-PACK_FORMAT = 2
+PACK_FORMAT = 3
 HEADER_NAME = "pack.json"
 PROBLEM = "problem"
 """The only field in the record of an item that could not be read: the error's text."""
@@ -50,14 +50,12 @@ class Header(NamedTuple):
     shard_items: list[int]
     problems: list[str]
     """The errors of the items that were left out while the split was indexed."""
-
-    @property
-    def format_version(self) -> int:
-        return PACK_FORMAT if CHECKSUM in self.fields else 1
+    format_version: int = PACK_FORMAT
 
     def shard_names(self) -> list[str]:
         """They carry a digest of the header, so that shards of two plans cannot be mixed."""
-        plan = hashlib.sha256(json.dumps(self, sort_keys=True).encode()).hexdigest()[:8]
+        values = self if self.format_version >= 3 else self[:-1]
+        plan = hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:8]
         return [f"{number:05d}-{plan}.npy" for number in range(len(self.shard_items))]
 
 
@@ -94,8 +92,7 @@ def require_checksum(record: Record, fields: Sequence[str], path: PathLike, posi
 def write_plan(folder: Path, header: Header, columns: Mapping[str, np.ndarray]) -> None:
     for name, column in columns.items():
         write_npy(folder / f"index-{name}.npy", column)
-    content = {"format_version": header.format_version, **header._asdict()}
-    write_lines(folder / HEADER_NAME, [json.dumps(content, indent=1)])
+    write_lines(folder / HEADER_NAME, [json.dumps(header._asdict(), indent=1)])
 
 
 def read_header(folder: PathLike) -> Header:
@@ -103,7 +100,7 @@ def read_header(folder: PathLike) -> Header:
     try:
         with open_regular(path) as stream:
             content = json.loads(stream.read(MAX_PACK_HEADER_BYTES))
-        version = content.pop("format_version")
+        version = content["format_version"]
         if type(version) is not int or version < 1:
             raise ValueError(f"the format version is {version!r}")
         if version <= PACK_FORMAT:
@@ -120,47 +117,50 @@ def read_header(folder: PathLike) -> Header:
 
 
 class Pack:
-    """A finished split. It holds no open file, so workers share it and it pickles cheaply."""
+    """A finished split. Workers share it, and it pickles cheaply."""
 
     def __init__(self, folder: PathLike, header: Header) -> None:
         self.folder, self.header = os.fspath(folder), header
-        self._paths = [os.path.join(folder, name) for name in header.shard_names()]
-        if missing := [path for path in self._paths if not os.path.exists(path)]:
+        paths = [os.path.join(folder, name) for name in header.shard_names()]
+        if missing := [path for path in paths if not os.path.exists(path)]:
             raise DataError(
-                f"the pack is unfinished: {len(missing)} of {len(self._paths)} shards are "
+                f"the pack is unfinished: {len(missing)} of {len(paths)} shards are "
                 f"missing, such as {os.path.basename(missing[0])}",
                 path=folder,
                 fix="Run the same `fairseq-speech pack` again, for every --shard if you split it.",
             )
-        allow_many_maps()
-        self._offsets = list(map(read_offsets, self._paths, header.shard_items))
+        self._shards = [Shard(*each, header.fields) for each in zip(paths, header.shard_items)]
         self._firsts = np.cumsum([0, *header.shard_items]).tolist()
         self.index = {name: self._read_column(name) for name in header.columns}
         self.rows = self.index.pop(_ROWS)
         if self.rows.dtype != np.int64 or self.rows.shape != (self._firsts[-1],):
             raise DataError("its shards do not fit its index", path=folder, fix=_PACK_AGAIN)
 
-    def __getitem__(self, row: int) -> Record:
-        """The dataset's own fields in the record of a manifest row."""
-        record = self.stored(row)
+    def __getitem__(self, row: int) -> dict[str, StoredArray]:
+        """The dataset's own fields in the record of a manifest row. None of them is read yet."""
+        shard, position = self._find(row)
+        record = shard.record(position, without=(SOURCES, CHECKSUM))
         if PROBLEM in record:
-            problem = record[PROBLEM].tobytes().decode(errors="replace")
+            problem = np.asarray(record[PROBLEM]).tobytes().decode(errors="replace")
             raise DataError(f"{problem} (as found when {self.folder} was packed)")
-        return {field: record[field] for field in record if field not in BOOKKEEPING}
-
-    def stored(self, row: int, *, verify: bool = False) -> Record:
-        """All its fields. To `verify` the checksum reads every byte, so training does not."""
-        position = int(self.rows.searchsorted(row))
-        if position == len(self.rows) or self.rows[position] != row:
-            raise DataError("was left out of the pack", path=self.folder, fix=_PACK_AGAIN)
-        shard = bisect_right(self._firsts, position) - 1
-        position -= self._firsts[shard]
-        start, stop = self._offsets[shard][position : position + 2].tolist()
-        path, fields = self._paths[shard], self.header.fields
-        record = map_record(path, start, stop, fields)
-        if verify and CHECKSUM in fields:
-            require_checksum(record, fields, path, position)
         return record
+
+    def stored(self, row: int, *, verify: bool = False) -> dict[str, StoredArray]:
+        """All its fields. To `verify` the checksum reads every byte, so training does not."""
+        shard, position = self._find(row)
+        record, fields = shard.record(position), self.header.fields
+        if verify and CHECKSUM in fields:
+            require_checksum(read_whole(record), fields, shard.file.path, position)
+        return record
+
+    def _find(self, row: int) -> tuple[Shard, int]:
+        position = row = int(row)
+        if not (0 <= row < len(self.rows) and self.rows.item(row) == row):  # some were left out
+            position = int(self.rows.searchsorted(row))
+            if position == len(self.rows) or self.rows[position] != row:
+                raise DataError("was left out of the pack", path=self.folder, fix=_PACK_AGAIN)
+        shard = bisect_right(self._firsts, position) - 1
+        return self._shards[shard], position - self._firsts[shard]
 
     def _read_column(self, name: str) -> np.ndarray:
         path = os.path.join(self.folder, f"index-{name}.npy")

@@ -12,16 +12,12 @@ import av
 import numpy as np
 from av.container import InputContainer
 from av.sidedata.sidedata import SideDataContainer
-from av.video.plane import VideoPlane
-from av.video.reformatter import Interpolation, VideoReformatter
 
 from ...problems import DataError, PathLike
 from .. import limits
 from .container import ENCODE_AGAIN, open_video, picture_track
+from .pixels import Converter
 
-# As OpenCV converts, so that grey levels are the original's. Threads cost more than they give.
-_TO_BGR: dict[str, Any] = {"format": "bgr24", "interpolation": int(Interpolation.BICUBIC)}
-_TO_BGR.update({"threads": 1} if int(av.__version__.split(".")[0]) >= 17 else {})
 _BATCH_PIXELS = 250_000  # decoded in one go, which keeps the decoder in the cache
 _BATCH_FRAMES = 32
 
@@ -40,9 +36,10 @@ class Decoder:
         self._format, self._packets = container.format.name, container.demux(track)
         self._is_mp4 = "mp4" in self._format
         self._listed: deque[Any] = deque()  # the packets' times
-        self._convert, self._frames = VideoReformatter().reformat, self._decode()
+        self._frames = self._decode()
         self.first = next(self._frames)
         self.height, self.width = self.first.height, self.first.width
+        self.converter = Converter(self.height, self.width)  # its pictures are not yet oriented
         # `first.side_data` would make a cycle, which keeps the decoder's memory for a while.
         matrix = SideDataContainer(self.first).get("DISPLAYMATRIX")  # type: ignore[call-arg]
         self._matrix = None if matrix is None else np.frombuffer(matrix, np.int32).tolist()
@@ -53,11 +50,6 @@ class Decoder:
     def close(self) -> None:
         """Frees the codec's memory now, if frames are left."""
         self._frames.close()
-
-    def bgr(self, frame: av.VideoFrame) -> np.ndarray:
-        """uint8 [H, W, 3], not yet oriented."""
-        plane: Any = VideoPlane(self._convert(frame, self.width, self.height, **_TO_BGR), 0)
-        return np.ndarray((self.height, self.width, 3), "u1", plane, 0, (plane.line_size, 3, 1))
 
     def oriented(self, pictures: np.ndarray) -> np.ndarray:
         """[T, H, W, ...] as a player turns and mirrors it."""

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import av
-import cv2
 import numpy as np
 
 from ...problems import DataError, PathLike
@@ -59,7 +58,7 @@ def read_grey_clip(path: PathLike) -> tuple[np.ndarray, VideoInfo]:
             require_readable((number + 1) * pixels)
             if number == len(grey):
                 grey.resize((number + 1 + number // 8, *size), refcheck=False)
-            cv2.cvtColor(decoder.bgr(frame), cv2.COLOR_BGR2GRAY, grey[number])
+            decoder.converter.grey_into(grey[number], frame)
             times.append(frame.pts)
         return decoder.oriented(grey[: len(times)]), _info(decoder, times)
 
@@ -77,7 +76,8 @@ def stream_frames(path: PathLike) -> Iterator[TimedFrame]:
             if seconds < latest - 1:
                 raise DataError(f"its frames jump back in time at {latest:.2f} s", fix=ENCODE_AGAIN)
             latest, duration = max(latest, seconds), getattr(frame, "duration", 0) * decoder.tick
-            yield TimedFrame(latest, duration, decoder.oriented(decoder.bgr(frame)[None])[0])
+            picture = decoder.converter.bgr(frame)
+            yield TimedFrame(latest, duration, decoder.oriented(picture[None])[0])
 
 
 def at_rate(frames: Iterable[TimedFrame], fps: float) -> Iterator[np.ndarray]:

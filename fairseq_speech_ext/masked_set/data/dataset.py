@@ -13,13 +13,14 @@ from torch import Tensor
 
 from ...data.collation import pad_batch
 from ...data.dataset import Batch, SpeechDataset
-from ...data.items import Item, LazyArray, lazy_values, write_steps
+from ...data.items import Item, LazyArray, lazy_values
 from ...data.packs import PackSpec, listing_digest
+from ...formats.arrays.stored import StoredArray
 from ...problems import Problems
 from ..config import MaskedSetTaskConfig
 from .index import list_files, no_files
 from .masks import draw_observed
-from .store import FeatureStore, usual_width
+from .store import FeatureStore, Frames, usual_width
 
 FRAMES_PER_SECOND = 50  # of WavLM and its relatives
 
@@ -63,7 +64,7 @@ class MaskedSetDataset(SpeechDataset):
         self.sizes = np.full(len(kept), config.set_size, np.int64)
 
     def utt_id(self, index: int) -> str:
-        return os.fsdecode(self.index["names"][self.rows[index]])
+        return os.fsdecode(self.index["names"].item(self.rows[index]))
 
     def read_utterance(self, index: int) -> np.ndarray:
         """All frames, unscaled: float32 [T, D]. A shard's record is tested by its checksum."""
@@ -97,39 +98,55 @@ class MaskedSetDataset(SpeechDataset):
         return {"features": self.store.path(row)}
 
     def read_record(self, row: int) -> dict[str, Any]:
-        return {"frames": self.store.frames(row)}
+        return {"frames": Frames(self.store, row)}
 
     def ordered_indices(self) -> np.ndarray:
         return super().ordered_indices() if self.shuffle else np.arange(len(self))
 
     def load_item(self, index: int) -> Item:
-        config, length = self.config, self.index["lengths"][self.rows[index]]
+        config, length = self.config, self.index["lengths"].item(self.rows[index])
         rows = self.draw(index, "frames").choice(length, config.set_size, replace=False)
         x: Any = LazyArray((config.set_size, self.width), partial(self._write_set, index, rows))
         if self.problems.skips or config.mask_type == "complete":
-            x = torch.from_numpy(
-                np.asarray(x)
-            )  # to find a bad item now, or to draw from its values
+            x = x.tensor()  # to find a bad item now, or to draw from its values
         observed = draw_observed(
             config.mask_type, x, config.observed_count, self.draw(index, "mask")
         )
-        return Item(x=x, b=_broadcast(torch.from_numpy(observed), self.width))
+        return Item(x=x, b=_Mask(observed, self.width))
 
     def collate(self, items: Sequence[dict[str, Any]]) -> Batch:
-        x = pad_batch(lazy_values(items, "x"), reuse_memory=True)
-        observed = torch.stack([item["b"][:, 0] for item in items])
-        b, m = (_broadcast(mask, x.shape[-1]) for mask in (observed, torch.ones_like(observed)))
+        x = pad_batch(lazy_values(items, "x"))
+        masks = lazy_values(items, "b")
+        observed = np.array([b.by_row if isinstance(b, _Mask) else b[:, 0].numpy() for b in masks])
+        b, m = (_broadcast(mask, x.shape[-1]) for mask in (observed, np.ones_like(observed)))
         return {"net_input": {"x": x, "b": b, "m": m}}
 
     def _write_set(self, index: int, rows: np.ndarray, out: np.ndarray, steps: range) -> None:
+        rows, scale = rows[steps.start : steps.stop], self.config.feature_scale
         with self.open_record(index) as record:
-            write_steps(out, record["frames"], rows[steps.start : steps.stop])
-        out /= np.float32(self.config.feature_scale)
+            if isinstance(frames := record["frames"], (Frames, StoredArray)):
+                frames.gather(out, rows, scale)
+            else:  # a subclass's own
+                np.divide(np.asarray(frames)[rows], np.float32(scale), out=out, dtype=np.float32)
 
     def _open_store(self, problems: Problems) -> FeatureStore:
         if (files := list_files(self.config.data, self.split, problems)) is None:
             raise no_files(self.config.data, self.split)
         return FeatureStore(files, problems)
+
+
+class _Mask(LazyArray):
+    """An item's `b`, from bool [N]."""
+
+    def __init__(self, by_row: np.ndarray, width: int) -> None:
+        def write(out: np.ndarray, steps: range) -> None:
+            out[:] = by_row[steps.start : steps.stop, None]
+
+        super().__init__((len(by_row), width), write)
+        self.by_row = by_row
+
+    def tensor(self) -> Tensor:
+        return _broadcast(self.by_row, self.shape[1])
 
 
 class _Broadcast(Tensor):
@@ -141,6 +158,6 @@ class _Broadcast(Tensor):
         return self
 
 
-def _broadcast(by_row: Tensor, width: int) -> Tensor:
-    expanded = by_row.float().unsqueeze(-1).expand(*by_row.shape, width)
+def _broadcast(by_row: np.ndarray, width: int) -> Tensor:
+    expanded = torch.from_numpy(by_row).float().unsqueeze(-1).expand(*by_row.shape, width)
     return expanded.as_subclass(_Broadcast) if torch.cuda.is_available() else expanded

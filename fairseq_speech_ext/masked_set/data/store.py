@@ -5,21 +5,32 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, BinaryIO
+from functools import partial
+from typing import Any
 
 import numpy as np
-import torch
 
 from ...data.index_cache import file_stamp, scan_headers
-from ...data.items import LazyArray, Steps, write_steps
-from ...dsp.widen import widen_into
-from ...formats.arrays.mapping import map_bytes
+from ...data.items import LazyArray
+from ...formats.arrays.stored import open_exact, read_rows
 from ...formats.arrays.tensors import BFLOAT16, array_layout, read_array, storage_dtype
 from ...formats.arrays.tfrecord import Span, read_payload
+from ...kernels import kernels
 from ...problems import DataError, PathLike, Problems
 from .index import Files, check_layout
 
 _SCATTERED = -1  # the offset of an array that its file does not keep row by row
+
+
+class Frames(LazyArray):
+    """float32 [T, D]. As with a `StoredArray`, `gather` reads single rows."""
+
+    def __init__(self, store: FeatureStore, position: int) -> None:
+        def write(out: np.ndarray, steps: range) -> None:
+            out[:] = store.read_all(position)[steps.start : steps.stop]
+
+        super().__init__((store.lengths.item(position), store.width), write)
+        self.gather = partial(store.gather, position)
 
 
 class FeatureStore:
@@ -57,56 +68,52 @@ class FeatureStore:
         name = os.fsdecode(self.names[position])
         return DataError(problem, path=self.path(position), item=name, fix=fix)
 
-    def frames(self, position: int) -> LazyArray:
-        """float32 [T, D]."""
-
-        def write(out: np.ndarray, steps: Steps) -> None:
-            if isinstance(steps, range):
-                out[:] = self._read_all(position)[steps.start : steps.stop]
-            else:
-                self._read_rows(position, steps, out)
-
-        return LazyArray((int(self.lengths[position]), self.width), write)
-
-    def _read_rows(self, position: int, rows: np.ndarray, out: np.ndarray) -> None:
-        """Fill float32 `out` [len(rows), D]. Other rows are not read, so no checksum is tested."""
-        offset, dtype = int(self._offsets[position]), self._dtypes[position].decode()
-        with self._open(position) as stream:
+    def gather(self, position: int, out: np.ndarray, rows: np.ndarray, divisor: float) -> None:
+        """`out[:] = frames[rows] / divisor`. Other rows are not read, so no checksum is tested."""
+        offset, dtype = self._offsets.item(position), self._dtypes.item(position).decode()
+        with self._open(position) as file:
             if offset == _SCATTERED:
                 out[:] = read_array(self.path(position)).reshape(-1, self.width)[rows]
-            else:
-                # A map costs half as much as one read for each row.
-                size = int(self.lengths[position]) * self.width * storage_dtype(dtype).itemsize
-                _gather(map_bytes(stream.fileno(), offset, offset + size), dtype, rows, out)
+            elif dtype == BFLOAT16:  # the upper half of a float32
+                halves = np.empty(out.shape, "<u2")
+                kernels.read_rows(halves.view(np.uint8), file, offset, rows, rows.argsort(), 1)
+                np.left_shift(halves, 16, out=out.view(np.uint32), dtype=np.uint32)
+            elif read_rows(out, file, offset, storage_dtype(dtype), rows, divisor):
+                return
         self._require_finite(position, rows, out)
+        out /= np.float32(divisor)
 
-    def _read_all(self, position: int) -> np.ndarray:
+    def read_all(self, position: int) -> np.ndarray:
         """float32 [T, D]. A record of a shard is checked against its checksum."""
         rows = np.arange(self.lengths[position])
         out = np.empty((len(rows), self.width), np.float32)
         if not len(rows):
             return out
         if not (record := int(self._records[position])):
-            self._read_rows(position, rows, out)
+            self.gather(position, out, rows, 1)
             return out
         payload = Span(*self._payloads[position].tolist())
-        with self._open(position) as stream:
+        with self._open(position) as file, open(file, "rb", closefd=False) as stream:
             content = read_payload(stream, self.path(position), record, payload)
-        values = memoryview(content)[self._offsets[position] - payload.start :][: out.nbytes]
-        _gather(values, "<f4", rows, out)
+        start = self._offsets[position] - payload.start
+        out[:] = np.frombuffer(content, "<f4", out.size, start).reshape(out.shape)
         self._require_finite(position, rows, out)
         return out
 
     @contextmanager
-    def _open(self, position: int) -> Iterator[BinaryIO]:
+    def _open(self, position: int) -> Iterator[int]:
+        path = self.path(position)
         try:
-            with open(self.path(position), "rb") as stream:
-                # Offsets would be stale, and reading past the end of a map kills the process.
-                stamp = file_stamp(stream.name, strict=False)
-                if stamp != int(self._stamps[self._files[position]]):
-                    fix = "Restart the run, and leave the features alone while it lasts."
-                    raise self.error(position, "has changed since it was indexed", fix)
-                yield stream
+            file = open_exact(path)
+            try:
+                if file_stamp(path, strict=False) != self._stamps.item(self._files[position]):
+                    raise EOFError  # the offsets would be stale
+                yield file
+            finally:
+                os.close(file)
+        except EOFError as error:
+            fix = "Restart the run, and leave the features alone while it lasts."
+            raise self.error(position, "has changed since it was indexed", fix) from error
         except OSError as error:
             problem = f"cannot be read ({error.strerror})"
             raise self.error(position, problem, "Restore the file.") from error
@@ -134,16 +141,3 @@ def read_features(path: PathLike) -> np.ndarray:
     if not np.isfinite(frames).all():
         raise DataError("has NaN or infinite values", path=path, fix="Extract them again.")
     return frames
-
-
-def _gather(buffer: memoryview, dtype: str, rows: np.ndarray, out: np.ndarray) -> None:
-    # As bytes, because a record's floats are not aligned, and NumPy would copy them all first.
-    stored = storage_dtype(dtype)
-    table = np.frombuffer(buffer, np.uint8).reshape(-1, out.shape[1] * stored.itemsize)
-    if stored == np.float32:
-        write_steps(out.view(np.uint8), table, rows)
-    elif dtype == BFLOAT16:
-        values = torch.from_numpy(table.take(rows, axis=0))
-        torch.from_numpy(out).copy_(values.view(torch.bfloat16))
-    else:
-        widen_into(out, table.take(rows, axis=0).view(stored))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...data.collation import lengths_of, pad_batch
+from ...data.collation import integers, lengths_of, pad_batch
 from ...data.dataset import Batch, SpeechDataset
 from ...data.items import Item, LazyArray, lazy_values, read_steps
 from ...data.packs import PackSpec, file_digest
@@ -78,7 +78,8 @@ class MelConversionDataset(SpeechDataset):
 
     def pack_spec(self) -> PackSpec:
         settings = {key: getattr(self.config, key) for key in _FEATURE_KEYS}
-        return PackSpec(["energies"], settings, {"the list": file_digest(self.clips.path)})
+        sources = {"the list": file_digest(self.clips.path)}
+        return PackSpec(["energies"], settings, sources, by_column=["energies"])
 
     def source_files(self, row: int) -> dict[str, str]:
         return {"audio": self.clips.audio_path(row)}
@@ -106,12 +107,12 @@ class MelConversionDataset(SpeechDataset):
         source, first, second = rng.random((3, 2)).tolist()
         mel = self._crop(index, *source)
         reference, ref_mel = self._draw_clip(range(len(self.clips)), index, rng, first)
-        target = int(self.clips.speakers[reference])
+        target = self.clips.speakers.item(reference)
         _, ref2_mel = self._draw_clip(self.clips.rows_of(target), reference, rng, second)
         item = Item(
             zip((*_MELS, *_LATENTS), (mel, ref_mel, ref2_mel, *map(torch.from_numpy, latents)))
         )
-        item.update(label=int(self.clips.speakers[index]), ref_label=target)
+        item.update(label=self.clips.speakers.item(index), ref_label=target)
         return item
 
     def collate(self, items: Sequence[dict[str, Any]]) -> Batch:
@@ -121,7 +122,7 @@ class MelConversionDataset(SpeechDataset):
             inputs[key] = pad_batch(mels, length=length, axis=-1, fill=fill).unsqueeze(1)
             inputs[f"{key}_lengths"] = lengths_of(mels, axis=-1)
         for key in ("label", "ref_label"):
-            inputs[key] = torch.tensor(lazy_values(items, key))
+            inputs[key] = integers(lazy_values(items, key))
         for key in _LATENTS:
             inputs[key] = torch.stack(lazy_values(items, key))
         return {"net_input": inputs}
@@ -144,13 +145,16 @@ class MelConversionDataset(SpeechDataset):
     def _crop(self, row: int, place: float, level: float) -> LazyArray:
         """`place` and `level` are uniform in [0, 1)."""
         with self.source.open(row) as record:
-            frames, count = record["energies"].shape[1], self.config.max_mel_length
+            energies, count = record["energies"], self.config.max_mel_length
+            bands, frames = energies.shape
             first = int(place * (max(frames - count, 0) + 1))
-            energies = read_steps(record["energies"], range(frames)[first : first + count], -1)
+            crop = range(frames)[first : first + count]
+            if isinstance(energies, LazyArray):  # its file is about to close
+                energies, crop = read_steps(energies, crop, -1), range(len(crop))
         # The waveform's gain, from a half to one, as power.
         gain = ((1 + level) / 2) ** 2 if self.training else 1.0
 
         def write(out: np.ndarray, steps: range) -> None:
-            out[:] = normalise(energies[:, steps.start : steps.stop] * gain)
+            normalise(read_steps(energies, crop[steps.start : steps.stop], -1), gain, out)
 
-        return LazyArray(energies.shape, write, axis=-1)
+        return LazyArray((bands, len(crop)), write, axis=-1)

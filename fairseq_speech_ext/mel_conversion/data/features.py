@@ -6,16 +6,15 @@ import numpy as np
 
 from ...dsp.griffin_lim import griffin_lim
 from ...dsp.mel import MelSpectrogram
+from ...kernels import kernels
 from ..config import FLOOR, MEAN, STD
 
 
-def normalise(energies: np.ndarray) -> np.ndarray:
-    """In place."""
-    energies += FLOOR
-    np.log(energies, out=energies)
-    energies -= MEAN
-    energies *= 1 / STD  # exact, and faster than dividing
-    return energies
+def normalise(energies: np.ndarray, gain: float = 1, out: np.ndarray | None = None) -> np.ndarray:
+    """Of float32 [bands, frames]."""
+    out = np.empty(energies.shape, np.float32) if out is None else out
+    kernels.scaled_log(out, np.asarray(energies, np.float32), gain, FLOOR, MEAN, STD)
+    return out
 
 
 def synthesise(mel: np.ndarray, analysis: MelSpectrogram, length: int) -> np.ndarray:

@@ -95,7 +95,7 @@ class ClipList:
             yield path
 
     def rows_of(self, speaker: int) -> np.ndarray:
-        first, end = np.searchsorted(self._sorted_speakers, [speaker, speaker + 1])
+        first, end = self._sorted_speakers.searchsorted((speaker, speaker + 1)).tolist()
         return self._by_speaker[first:end]
 
 

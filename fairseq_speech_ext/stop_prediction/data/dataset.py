@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...data.collation import pad_batch
+from ...data.collation import integers, pad_batch
 from ...data.dataset import Batch, SpeechDataset
 from ...data.index_cache import file_stamp, scan_headers
-from ...data.items import Item, LazyArray, lazy_values
+from ...data.items import Item, LazyArray, lazy_values, write_steps
 from ...data.packs import PackSpec, listing_digest
 from ...formats.arrays.pack_shard import Record
 from ...formats.audio.clips import AudioInfo, audio_info, read_audio
@@ -127,28 +127,30 @@ class StopPredictionDataset(SpeechDataset):
         return pair
 
     def load_item(self, index: int) -> Item:
-        record = self.record(index)
-        bands, length = record["mels"].shape
+        with self.open_record(index) as record:
+            stored, offsets = record["mels"], {key: np.asarray(record[key]) for key in _LABELS}
+        bands, length = stored.shape
 
         def write(out: np.ndarray, steps: range) -> None:
-            real = record["mels"][:, steps.start : steps.stop]
-            out[:, : real.shape[1]], out[:, real.shape[1] :] = real, SILENCE
+            if steps == range(length):  # as a batch wants it
+                write_steps(out, stored, range(bands))
+            else:
+                real = np.asarray(stored)[:, steps.start : steps.stop]
+                out[:, : real.shape[1]], out[:, real.shape[1] :] = real, SILENCE
 
         mels = LazyArray((bands, self.config.max_mel_frames), write, axis=-1)
-        labels = {key: torch.from_numpy(self._mark(index, record[key], length)) for key in _LABELS}
+        labels = {key: torch.from_numpy(self._mark(index, offsets[key], length)) for key in _LABELS}
         return Item(mels=mels, **labels, length=length)
 
     def collate(self, items: Sequence[dict[str, Any]]) -> Batch:
         lengths = lazy_values(items, "length")
         windows = list(map(range, lengths))
-        mels = pad_batch(
-            lazy_values(items, "mels"), windows=windows, axis=-1, fill=SILENCE, reuse_memory=True
-        )
+        mels = pad_batch(lazy_values(items, "mels"), windows=windows, axis=-1, fill=SILENCE)
         slots = self.config.slot_count(max(lengths))
         labels = {
             key: torch.stack(lazy_values(items, key))[:, :slots].contiguous() for key in _LABELS
         }
-        return {"net_input": {"mels": mels, "lengths": torch.tensor(lengths)}, **labels}
+        return {"net_input": {"mels": mels, "lengths": integers(lengths)}, **labels}
 
     def _name(self, index: int) -> str:
         return os.fsdecode(self.index["names"][index])

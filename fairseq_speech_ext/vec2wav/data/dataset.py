@@ -14,11 +14,12 @@ from ...data.dataset import Batch
 from ...data.draws import keyed_generator
 from ...data.items import Item, LazyArray, lazy_values, read_steps
 from ...data.packs import PackSpec, file_digest
-from ...dsp.widen import widen_into
 from ...formats.arrays.pack_shard import Record
+from ...formats.arrays.stored import StoredArray
 from ...formats.audio.clips import INT16_SCALE, OpenAudio
 from ...formats.kaldi.scp import parse_location
 from ...formats.kaldi.wav_scp import WavScp
+from ...kernels import kernels
 from ...problems import Problems
 from ...training import fairseq_patches
 from ..config import TABLE_KEYS, Vec2WavTaskConfig
@@ -142,13 +143,16 @@ class AudioMelSCPDataset(ScpDataset):
                 }
 
     def load_item(self, index: int) -> Item:
-        """Only the cut is read now, because `collate` takes no more."""
+        """From files, the cut is read now, because `collate` takes no more."""
         item = Item(sampling_rate=self.sampling_rate)
-        whole = cache(partial(self.record, index))
         with self.open_record(index) as record:
+            if isinstance(record["mel"], StoredArray):
+                item.update({field: _as_item(field, record[field]) for field in _FIELDS})
+                return item
+            whole = cache(partial(self.record, index))
             cut = self._draw_cut(self.draw_key(index), len(record["mel"]))
             for field, steps in self._windows(cut).items():
-                item[field] = _prefetched(field, record[field], steps, whole)
+                item[field] = _as_item(field, _prefetched(field, record[field], steps, whole))
         return item
 
     def collate(self, items: Sequence[dict[str, Any]]) -> Batch:
@@ -234,12 +238,24 @@ class AudioMelSCPDataset(ScpDataset):
 
 
 def _prefetched(field: str, stored: Any, window: range, whole: Callable[[], Record]) -> LazyArray:
-    """A field as an item has it. `window` is read now; any other steps cost another read."""
+    """`window` is read now; any other steps cost another read."""
     held = read_steps(stored, window)
 
-    def write(out: np.ndarray, steps: range) -> None:
-        widen_into(out, held if steps == window else read_steps(whole()[field], steps))
-        if field == "audio":
+    def read(steps: range) -> np.ndarray:
+        return held if steps == window else read_steps(whole()[field], steps)
+
+    return LazyArray.reading(stored.shape, read)
+
+
+def _as_item(field: str, values: LazyArray | StoredArray) -> LazyArray:
+    """A record's field in the type and on the scale that an item has."""
+
+    def write_audio(out: np.ndarray, steps: range) -> None:
+        if values.dtype == np.int16:
+            kernels.scale_samples(out, read_steps(values, steps), 1 / INT16_SCALE)
+        else:
+            values.write(out, steps)
             out *= np.float32(1 / INT16_SCALE)
 
-    return LazyArray(stored.shape, write, dtype=np.int64 if field == "vqidx" else np.float32)
+    write = write_audio if field == "audio" else values.write
+    return LazyArray(values.shape, write, dtype=np.int64 if field == "vqidx" else np.float32)

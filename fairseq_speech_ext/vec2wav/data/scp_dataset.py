@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...data.collation import pad_batch
+from ...data.collation import integers, pad_batch
 from ...data.dataset import Batch, SpeechDataset
 from ...data.items import lazy_values
 from ...formats.kaldi.table import KaldiTable, read_counts
@@ -94,9 +94,9 @@ class ScpDataset(SpeechDataset):
         """Of these frames of each item."""
         return {
             "vqidx": pad_batch(lazy_values(items, "vqidx"), windows=targets),
-            "lengths": torch.tensor(list(map(len, targets))),
-            "prompt": pad_batch(lazy_values(items, "prompt"), windows=prompts, reuse_memory=True),
-            "prompt_lengths": torch.tensor(list(map(len, prompts))),
+            "lengths": integers(list(map(len, targets))),
+            "prompt": pad_batch(lazy_values(items, "prompt"), windows=prompts),
+            "prompt_lengths": integers(list(map(len, prompts))),
         }
 
 

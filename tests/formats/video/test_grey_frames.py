@@ -1,13 +1,16 @@
 """Frames equal OpenCV's, damage is named, and stderr stays empty."""
 
 import os
+import platform
 import struct
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
 import pytest
 
 from fairseq_speech_ext import DataError
+from fairseq_speech_ext.formats.video import pixels as conversion
 from fairseq_speech_ext.formats.video.frames import read_grey_video, video_info, write_grey_video
 from tests.av_hubert.commands import disk_fills_at
 from tests.formats.samples import FRAMES
@@ -52,6 +55,25 @@ def test_grey_levels_are_opencvs(tmp_path, kind):
     suffix, *codec = kind.split()
     path = encode(tmp_path / f"a.{suffix}", colours(width=50), *codec)
     assert_read_as(path, by_opencv(path))
+
+
+@pytest.mark.parametrize("pixels", ["yuv420p", "yuv444p"])
+@pytest.mark.parametrize(
+    ("width", "tags"),
+    [(96, {}), (50, {}), (6, {}), (96, {"colorspace": 1}), (96, {"color_range": 2})],
+)
+def test_the_kernel_changes_no_grey_level(tmp_path, monkeypatch, native, pixels, width, tags):
+    noise = np.random.default_rng(0).integers(0, 256, (3, 32, width, 3), np.uint8)
+    path, calls = encode(tmp_path / "a.mp4", noise, pixels=pixels, **tags), []
+    monkeypatch.setattr(conversion, "compiled", None)
+    expected = read_grey_video(path)
+    spy = SimpleNamespace(grey_from_yuv=lambda *given: calls.append(native.grey_from_yuv(*given)))
+    monkeypatch.setattr(conversion, "compiled", spy)
+    np.testing.assert_array_equal(read_grey_video(path), expected)
+    calls.clear()  # of the trial on noise
+    read_grey_video(path)
+    if platform.machine() == "x86_64" and width == 96:
+        assert len(calls) == (0 if tags else 3)
 
 
 def test_real_clips_are_opencvs():

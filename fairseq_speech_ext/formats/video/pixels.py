@@ -1,0 +1,63 @@
+"""A decoded frame's colours and grey levels, bit for bit as OpenCV gives them."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any
+
+import av
+import cv2
+import numpy as np
+from av.video.plane import VideoPlane
+from av.video.reformatter import Interpolation, VideoReformatter
+
+from ...kernels import compiled
+
+# As OpenCV converts, so that grey levels are the original's. Threads cost more than they give.
+_TO_BGR: dict[str, Any] = {"format": "bgr24", "interpolation": int(Interpolation.BICUBIC)}
+_TO_BGR.update({"threads": 1} if int(av.__version__.split(".")[0]) >= 17 else {})
+_TRIED_PIXELS = 1 << 16
+
+
+class Converter:
+    """Frames of any size and format, to pictures of one size."""
+
+    def __init__(self, height: int, width: int) -> None:
+        self._size, self._reformat = (height, width), VideoReformatter().reformat
+
+    def bgr(self, frame: av.VideoFrame) -> np.ndarray:
+        """uint8 [H, W, 3]."""
+        plane: Any = VideoPlane(self._reformat(frame, *self._size[::-1], **_TO_BGR), 0)
+        return np.ndarray((*self._size, 3), "u1", plane, 0, (plane.line_size, 3, 1))
+
+    def grey_into(self, out: np.ndarray, frame: av.VideoFrame) -> None:
+        """Fill uint8 [H, W]."""
+        size, name = (frame.height, frame.width), frame.format.name
+        is_plain = compiled and size == self._size and not frame.interlaced_frame
+        if is_plain and _kernel_agrees(size, name, frame.colorspace, frame.color_range):
+            _by_kernel(out, frame, name)
+        else:
+            cv2.cvtColor(self.bgr(frame), cv2.COLOR_BGR2GRAY, out)
+
+
+def _by_kernel(out: np.ndarray, frame: av.VideoFrame, name: str) -> None:
+    y, u, v = VideoPlane(frame, 0), VideoPlane(frame, 1), VideoPlane(frame, 2)
+    compiled.grey_from_yuv(out, y, y.line_size, u, u.line_size, v, v.line_size, name == "yuv420p")
+
+
+@lru_cache(64)
+def _kernel_agrees(size: tuple[int, int], name: str, space: int, levels: int) -> bool:
+    """Whether it gives the libraries' bits for this kind of frame, on this machine, from noise."""
+    height, width = size
+    if name not in ("yuv420p", "yuv444p") or height % 2 or width % 2 or width < 8:
+        return False
+    rng, converter, grey = np.random.default_rng(0), Converter(*size), np.empty(size, np.uint8)
+    frame = av.VideoFrame(width, height, name)
+    frame.colorspace, frame.color_range = space, levels
+    for _ in range(-(-_TRIED_PIXELS // max(grey.size, 1024))):
+        for plane in frame.planes:
+            plane.update(rng.bytes(plane.buffer_size))
+        _by_kernel(grey, frame, name)
+        if not np.array_equal(grey, cv2.cvtColor(converter.bgr(frame), cv2.COLOR_BGR2GRAY)):
+            return False
+    return True

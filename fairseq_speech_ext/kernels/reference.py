@@ -1,0 +1,94 @@
+"""What each kernel does. `native.c` has the same functions, and is tested against these.
+
+`out` is contiguous in its last axis, and unless a function says otherwise, in all.
+"""
+
+from __future__ import annotations
+
+import os
+
+import cv2
+import numpy as np
+
+DESCRIPTION = "NumPy, because the C extension is not built"
+
+_SINGLE_THREAD_PIXELS = 1 << 17  # OpenCV starts threads for a look-up of twice as many
+
+
+def seed_words(entropy: int) -> bytes:
+    """The state that `PCG64(entropy)` starts from, for an entropy below 2**64."""
+    return np.random.SeedSequence(entropy).generate_state(4, np.uint64).tobytes()
+
+
+def grey_level_table(mean: float, std: float) -> np.ndarray:
+    """(level / 255 - mean) / std for all 256 levels: float64's result at a look-up's cost."""
+    return ((np.arange(256) / 255 - mean) / std).astype(np.float32)
+
+
+def crop_frames(
+    out: np.ndarray, frames: np.ndarray, top: int, left: int, mirror: bool, mean: float, std: float
+) -> None:
+    """Fill `out` [T, S, S] from contiguous uint8 [T, H, W].
+
+    `out` is uint8, or float32 for the values of `grey_level_table`.
+    """
+    levels = out if out.dtype == np.uint8 else np.empty(out.shape, np.uint8)
+    (count, size, _), (_, height, width) = out.shape, frames.shape
+    if not out.size:
+        return
+    # With a line as one element, NumPy makes one call for each frame and not for each line.
+    line, start = f"V{size}", top * width + left
+    lines = np.ndarray((count, size), line, frames, start, (height * width, width))
+    np.ndarray((count, size), line, levels)[:] = lines
+    if mirror:
+        cv2.flip(levels.reshape(-1, size), 1, levels.reshape(-1, size))
+    if levels is not out:
+        table = grey_level_table(mean, std)
+        for start in range(0, out.size, _SINGLE_THREAD_PIXELS):
+            piece = slice(start, start + _SINGLE_THREAD_PIXELS)
+            cv2.LUT(levels.reshape(1, -1)[:, piece], table, out.reshape(1, -1)[:, piece])
+
+
+def normalize_rows(rows: np.ndarray) -> None:
+    """Give every row of float32 [T, F] zero mean and unit variance. A row of zeros stays zero."""
+    width = np.float32(rows.shape[1])  # `mean` costs more in Python than in arithmetic
+    rows -= np.add.reduce(rows, 1, keepdims=True) / width
+    rows /= np.sqrt(np.add.reduce(np.square(rows), 1, keepdims=True) / width + np.float32(1e-5))
+
+
+def scaled_log(
+    out: np.ndarray, values: np.ndarray, gain: float, floor: float, mean: float, std: float
+) -> None:
+    """`(ln(gain * values + floor) - mean) / std` for float32 [M, T], with any strides.
+
+    The values are not negative, and `floor` is positive.
+    """
+    np.multiply(values, gain, out=out)
+    out += floor
+    np.log(out, out=out)
+    out -= mean
+    out *= 1 / std
+
+
+def scale_samples(out: np.ndarray, samples: np.ndarray, factor: float) -> None:
+    """float32 [N] from int16 [N]."""
+    np.multiply(samples, np.float32(factor), out=out)
+
+
+def read_rows(
+    out: np.ndarray, file: int, offset: int, rows: np.ndarray, order: np.ndarray, divisor: float
+) -> bool:
+    """Fill `out` [N, D] with these `rows` (int64) of the table at `offset` of an open file.
+
+    `order` is `rows.argsort()`. float32 values are divided by `divisor`, and the result says
+    whether all are finite. Other types are only copied. Raises EOFError if the file ends early.
+    """
+    lines = out.view(np.uint8)
+    size = lines.shape[1]
+    for place, row in zip(order.tolist(), rows[order].tolist()):
+        if os.preadv(file, [lines[place].data], offset + row * size) < size:
+            raise EOFError
+    if out.dtype != np.float32:
+        return True
+    out /= np.float32(divisor)
+    return bool(np.isfinite(out).all())

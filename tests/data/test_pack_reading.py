@@ -1,0 +1,83 @@
+"""A pack is read by the part that is used, with few descriptors, while others may change it."""
+
+import gc
+import os
+import resource
+import shutil
+
+import numpy as np
+import pytest
+
+from benchmarks import cold
+from fairseq_speech_ext import DataError, build_dataloader, load_dataset
+from fairseq_speech_ext.av_hubert.tools.prepare import write_manifests
+from fairseq_speech_ext.formats.arrays.pack_shard import Shard, write_shard
+from fairseq_speech_ext.tools.pack import write_pack
+from tests.data.test_packs import AV, pack, shards
+from tests.support import assert_same
+
+
+def descriptors():
+    return len(os.listdir("/dev/fd"))
+
+
+def test_a_copy_over_the_shards_in_mid_run_gives_a_message(miniature, tmp_path):
+    out = pack(miniature, tmp_path / "pack", "--split", "train")
+    spare = shutil.copytree(out, tmp_path / "spare")
+    dataset, wanted = miniature.load(pack_dir=out), [3, 8]
+    expected, items = dataset.collater(dataset.__getitems__(wanted)), dataset.__getitems__(wanted)
+    for shard in shards(out):
+        os.truncate(shard, 300)  # `cp` empties the file, and then fills it
+    for read in (lambda: dataset.collater(items), lambda: dataset[3]):
+        with pytest.raises(DataError, match=r"\.npy: is cut short or overwritten.*rename"):
+            read()
+    for copy, shard in zip(shards(spare), shards(out)):
+        shutil.copyfile(copy, shard)
+    assert_same(dataset.collater(items), expected)
+
+
+def test_descriptors_do_not_grow_with_the_batch_and_go_with_the_dataset(miniatures, tmp_path):
+    media, limits = miniatures("mel_conversion").media, resource.getrlimit(resource.RLIMIT_NOFILE)
+    (tmp_path / "train_list.txt").write_text("".join(f"{media[n % 20]}|0\n" for n in range(175)))
+    write_pack([load_dataset("mel_conversion", tmp_path, "train")], tmp_path / "pack")
+    gc.collect()
+    before = descriptors()
+    resource.setrlimit(resource.RLIMIT_NOFILE, (before + 40, limits[1]))  # there are 64 shards
+    try:
+        dataset = load_dataset("mel_conversion", tmp_path, "train", pack_dir=tmp_path / "pack")
+        counts = []
+        for size in (2, 175):
+            items = dataset.__getitems__(range(size))
+            assert len(dataset.collater(items)["id"]) == size
+            counts.append(descriptors())
+        assert resource.getrlimit(resource.RLIMIT_NOFILE)[0] == before + 40
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert counts[0] == counts[1]
+    del dataset, items
+    gc.collect()
+    assert descriptors() <= before
+
+
+def test_audio_alone_leaves_the_video_on_the_disk(corpus, tmp_path):
+    write_manifests(corpus, tmp_path / "data")
+    config = {"labels": [], "stack_order_audio": 4, "pad_audio": True, "max_sample_size": None}
+    write_pack([load_dataset(AV, tmp_path / "data", "train", **config)], tmp_path / "pack")
+    config.update(modalities="audio", pack_dir=tmp_path / "pack")
+    loader = build_dataloader(load_dataset(AV, tmp_path / "data", "train", **config), batch_size=4)
+    if (epoch := cold.measure(loader, "av_hubert")) is None:
+        pytest.skip("this system does not count what is read from a disk")
+    pages = 3 * 4096 * len(loader.dataset)  # a record's entries, and both ends of its rows
+    assert epoch["used"] <= epoch["read"] <= epoch["used"] + pages
+
+
+@pytest.mark.parametrize("by_column", ["", "x"])
+def test_windows_and_rows_of_a_large_array(tmp_path, by_column):
+    table = np.random.default_rng(0).random((300, 1024), np.float32)
+    write_shard(tmp_path / "a.npy", "wx", [{"w": table[0], "x": table}] * 2, by_column=by_column)
+    stored = Shard(tmp_path / "a.npy", 2, "wx").record(1)["x"]
+    assert stored.offset % 4096 == 0
+    np.testing.assert_array_equal(stored.read(range(5, 9)), table[5:9])
+    np.testing.assert_array_equal(stored.read(range(5, 9), axis=-1), table[:, 5:9])
+    with pytest.raises(DataError, match=r"a\.npy: is damaged"):
+        stored.read(range(5, 1025), axis=-1 if by_column else 0)

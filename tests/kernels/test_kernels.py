@@ -1,0 +1,162 @@
+"""The C kernels and their NumPy versions agree with plain NumPy, and C refuses bad arrays."""
+
+import os
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+from benchmarks import av_hubert_baseline
+from fairseq_speech_ext.data.draws import keyed_generator
+from fairseq_speech_ext.formats.video.frames import read_grey_video
+from fairseq_speech_ext.kernels import reference
+
+pytestmark = pytest.mark.integration
+SEEDS = st.integers(0, 2**32).map(np.random.default_rng)
+
+
+@pytest.fixture(scope="module", params=["C", "NumPy"])
+def kernels(request):
+    return request.getfixturevalue("native") if request.param == "C" else reference
+
+
+def fenced(shape, dtype):
+    """An array inside a larger one, and a check that nothing around it was written."""
+    whole = np.full(int(np.prod(shape)) + 200, 77, dtype)
+    return whole[99:-101].reshape(shape), lambda: (np.r_[whole[:99], whole[-101:]] == 77).all()
+
+
+@given(st.integers(0, 2**64 - 1))
+def test_seeds_are_numpys(native, entropy):
+    assert native.seed_words(entropy) == reference.seed_words(entropy)
+
+
+def test_a_keyed_generator_spawns_and_pickles_like_any_other():
+    ours = keyed_generator(1, "a")
+    plain = np.random.default_rng(ours.bit_generator._seed_seq.entropy)
+    assert ours.random() == plain.random()
+    assert pickle.loads(pickle.dumps(ours)).random() == plain.random()
+    assert ours.spawn(2)[1].random() == plain.spawn(2)[1].random()
+
+
+@given(SEEDS, st.integers(0, 3), st.integers(1, 50), st.booleans(), st.sampled_from(["u1", "f4"]))
+def test_a_crop_is_a_slice_scaled_in_float64(kernels, rng, count, size, mirror, dtype):
+    height, width = size + rng.integers(9, size=2)
+    frames = rng.integers(256, size=(count, height, width), dtype="u1")
+    top, left = rng.integers([height - size + 1, width - size + 1]).tolist()
+    mean, std = rng.random(), rng.random() + 0.01
+    expected = frames[:, top : top + size, left : left + size][..., :: -1 if mirror else 1]
+    out, is_fenced = fenced(expected.shape, dtype)
+    kernels.crop_frames(out, frames, top, left, mirror, mean, std)
+    if dtype == "f4":
+        expected = ((expected / 255 - mean) / std).astype("f4")
+    assert_array_equal(out, expected, strict=True)
+    assert is_fenced()
+
+
+@pytest.mark.parametrize("scaling", [(0.421, 0.165), (0, 1), (0.5, 0.5), (100 / 255, 1e-3)])
+def test_a_clip_has_the_originals_bits(kernels, corpus, scaling):
+    path = str(min(corpus.glob("video/*.mp4")))
+    expected = av_hubert_baseline.load_video(path, 88, *scaling)[..., 0]
+    kernels.crop_frames(
+        out := np.empty_like(expected), read_grey_video(path), 4, 4, False, *scaling
+    )
+    assert out.tobytes() == expected.tobytes()
+
+
+@given(SEEDS, st.integers(1, 120))
+def test_rows_are_normalised_as_by_torch(kernels, rng, width):
+    rows, is_fenced = fenced((4, width), "f4")
+    rows[:], rows[1] = rng.normal(10, 3, rows.shape), 0
+    expected = torch.layer_norm(torch.tensor(rows).double(), [width]).numpy()
+    kernels.normalize_rows(rows)
+    assert_allclose(rows, expected, atol=1e-4)
+    assert not rows[1].any() and is_fenced()
+
+
+@given(SEEDS, st.integers(1, 9), st.integers(0, 70), st.sampled_from("CF"))
+def test_the_logarithm_is_numpys_in_either_order(kernels, rng, bands, frames, order):
+    values = np.exp(rng.uniform(-40, 40, (bands, frames))).astype("f4", order=order)
+    values[0, :2] = [0, np.nan][:frames]
+    padded = np.full((bands, frames + 3), 77, "f4")
+    kernels.scaled_log(padded[:, :frames], values, 0.3, 1e-5, -4, 4)
+    assert_allclose(
+        padded[:, :frames], (np.log(0.3 * values.astype("f8") + 1e-5) + 4) / 4, atol=3e-6
+    )
+    assert (padded[:, frames:] == 77).all()
+
+
+@pytest.mark.parametrize("count", [0, 15, 2**16])
+def test_samples_are_scaled_exactly(kernels, count):
+    samples, (out, is_fenced) = np.arange(count).astype("i2"), fenced((count,), "f4")
+    kernels.scale_samples(out, samples, 2**-15)
+    assert_array_equal(out, samples / 32768)
+    assert is_fenced()
+
+
+@given(SEEDS, st.sampled_from([1, 7, 100, 1024, 9000]), st.integers(0, 9), st.booleans())
+def test_rows_come_from_a_file_as_from_an_array(kernels, tmp_path_factory, rng, width, lead, cold):
+    table, rows = rng.standard_normal((30, width), "f4"), rng.integers(29, size=25)
+    table[29, -1] = rng.choice([np.nan, np.inf, -np.inf])
+    out, is_fenced = fenced((25, width), "f4")
+    with open(tmp_path_factory.getbasetemp() / "table", "w+b", buffering=0) as file:
+        file.write(bytes(lead) + table.tobytes())
+        if cold and hasattr(os, "posix_fadvise"):
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+        def read(into):
+            return kernels.read_rows(into, file.fileno(), lead, rows, rows.argsort(), 10)
+
+        assert read(out)
+        assert_array_equal(out, table[rows] / np.float32(10))
+        rows[3] = 29
+        assert not read(out) and read(out.view("u1")) and is_fenced()
+        assert out.tobytes() == table[rows].tobytes()
+        file.truncate(file.tell() - 1)
+        with pytest.raises(EOFError):
+            read(out)
+
+
+def zeros(dtype, *shape):
+    return np.zeros(shape, dtype)
+
+
+CLIP, SQUARES, TWO = zeros("u1", 2, 8, 9), zeros("f4", 2, 4, 4), np.arange(2)
+PLANES = (bytes(64), 8, bytes(16), 4, bytes(16), 4)
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        *(
+            ("crop_frames", (SQUARES, CLIP, *at, 0, 0, 1))
+            for at in [(5, 0), (0, 6), (-1, 0), (0, -1)]
+        ),
+        ("crop_frames", (SQUARES, CLIP[:1], 0, 0, 0, 0, 1)),
+        ("crop_frames", (SQUARES, CLIP[..., :8], 0, 0, 0, 0, 1)),
+        ("crop_frames", (zeros("f4", 2, 4, 3), CLIP, 0, 0, 0, 0, 1)),
+        ("crop_frames", (zeros("f2", 2, 4, 4), CLIP, 0, 0, 0, 0, 1)),
+        ("normalize_rows", (zeros("f4", 4),)),
+        ("normalize_rows", (zeros(">f4", 2, 2),)),
+        ("normalize_rows", (np.frombuffer(bytes(16), "f4").reshape(2, 2),)),
+        ("scaled_log", (zeros("f4", 2, 3), zeros("f4", 2, 2), 1, 1, 0, 1)),
+        ("scaled_log", (zeros("f4", 3, 2).T, zeros("f4", 2, 3), 1, 1, 0, 1)),
+        ("scale_samples", (zeros("f4", 3), zeros("i2", 2), 1)),
+        ("read_rows", (zeros("f4", 3, 2), -1, 0, TWO, TWO, 1)),
+        ("read_rows", (zeros("f4", 2, 2), -1, 0, TWO, TWO + 1, 1)),
+        ("read_rows", (zeros("f4", 2, 2), -1, 0, TWO - 1, TWO, 1)),
+        ("read_rows", (zeros("f4", 2, 2), -1, 0, TWO << 62, TWO, 1)),
+        ("grey_from_yuv", (zeros("u1", 10, 8), *PLANES, True)),
+        ("grey_from_yuv", (zeros("u1", 7, 8), *PLANES, True)),
+        ("grey_from_yuv", (zeros("u1", 8, 6), *PLANES, True)),
+        ("grey_from_yuv", (zeros("u1", 8, 8), *PLANES, False)),
+    ],
+)
+def test_c_checks_its_bounds(native, name, arguments):
+    with pytest.raises(ValueError):
+        getattr(native, name)(*arguments)
