@@ -163,7 +163,7 @@ _TASKS = {
         _mel_conversion,
         {"num_domains": 2, "max_mel_length": 16},
         "--arch stargan_v2_vc_tiny --criterion stargan_v2_vc "
-        "--dim-in 2 --max-conv-dim 8 --style-dim 4",
+        "--dim-in 2 --max-conv-dim 8 --style-dim 4 --valid-examples 0",
     ),
     "stop_prediction": (
         _stop_prediction,
@@ -173,7 +173,8 @@ _TASKS = {
     "vec2wav": (
         _vec2wav,
         {},
-        "--arch vec2wav_tiny --criterion vec2wav --crop-max-frames 8 --frontend-dropout 0.1",
+        "--arch vec2wav_tiny --criterion vec2wav --crop-max-frames 8 --frontend-dropout 0.1 "
+        "--valid-examples 0",
     ),
 }
 TASKS = tuple(_TASKS)

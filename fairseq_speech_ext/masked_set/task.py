@@ -12,12 +12,14 @@ from fairseq.tasks import register_task
 
 from ..data.origin import ORIGIN_FILE, Facts, Origin, encoder_facts, read_origin
 from ..problems import DataError
+from ..training.fine_tuning import Start
 from ..training.task import SpeechTask
 from .config import MaskedSetTaskConfig
 from .data.dataset import MaskedSetDataset
 from .data.extraction import ORIGIN_FIX, Settings, folder_origin, read_settings
 from .data.index import find_splits
-from .model import fine_tuning
+from .model.fine_tuning import start_from
+from .model.published import find_index
 from .tools.checks import MaskedSetInspector
 from .tools.commands import COMMANDS
 from .tools.pictures import MaskedSetPictures
@@ -57,10 +59,8 @@ class MaskedSetTask(SpeechTask):
         frames = np.concatenate([item["x"].numpy() for item in items if "skipped" not in item])
         return frames.mean(axis=0, dtype=np.float64), frames.std(axis=0, dtype=np.float64)
 
-    def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
-        if not from_checkpoint and (folder := fine_tuning.take_run_folder(self.run_config)):
-            return fine_tuning.build_from(folder, self, cfg, super().build_model)
-        return super().build_model(cfg, from_checkpoint)
+    def open_original(self, path: str, cfg: Any) -> Start | None:
+        return start_from(path, self, cfg) if find_index(Path(path)) else None
 
     def build_dataset(self, split: str, *, training: bool) -> MaskedSetDataset:
         return MaskedSetDataset(self.cfg, split, training=training, problems=self.problems)

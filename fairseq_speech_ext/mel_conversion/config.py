@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from ..dsp.mel import MelSpectrogram
 from ..problems import ConfigError
-from ..training.config import SpeechTaskConfig, option
+from ..training.config import option
+from ..training.gan.config import GanTaskConfig
 
 # A mel is (ln(energy + FLOOR) - MEAN) / STD.
 FLOOR = 1e-5
@@ -15,7 +16,7 @@ SILENCE = (math.log(FLOOR) - MEAN) / STD
 
 
 @dataclass
-class MelConversionConfig(SpeechTaskConfig):
+class MelConversionConfig(GanTaskConfig):
     num_domains: int = option(20, "number of speakers; 0 counts the training list's", minimum=0)
     latent_dim: int = option(16, "width of the latents that styles are made from", minimum=1)
     max_mel_length: int = option(192, "frames that each clip is cropped or padded to", minimum=1)

@@ -4,19 +4,26 @@ from __future__ import annotations
 
 import dataclasses
 import logging
+import math
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from fairseq.tasks import register_task
+from torch import Tensor
 
+from ..data.dataset import Batch
 from ..problems import DataError
+from ..training.fine_tuning import Start
+from ..training.gan.examples import Clip
 from ..training.gan.task import GanTask, Network
 from ..training.splits import split_names
-from .config import MelConversionConfig
+from .config import MEAN, STD, MelConversionConfig
 from .data.dataset import MelConversionDataset
+from .data.features import synthesise
 from .data.lists import SPEAKER_NAMES, ClipList, list_path, read_speaker_names
 from .model.stargan import StarGANv2VC
-from .model.weights import count_speakers, load_starting_weights, take_start
+from .model.weights import count_speakers, load_starting_weights, start_from
 from .tools.checks import MelConversionInspector
 from .tools.commands import COMMANDS
 from .tools.pictures import MelConversionPictures
@@ -83,24 +90,43 @@ class MelConversionTask(GanTask):
         if from_checkpoint:
             return super().build_model(cfg, from_checkpoint)
         self.speaker_names = read_speaker_names(self.cfg.data)
-        start = take_start(self.run_config, cfg)
         if not self.cfg.num_domains:
             places = map(self.for_split, split_names(self.train_split))
             lists = (ClipList(list_path(task.cfg.data, split)) for task, split in places)
             self.cfg.num_domains = 1 + max(int(clips.speakers.max()) for clips in lists)
             logger.info("the training list has %d speakers", self.cfg.num_domains)
-            if start:
+            tuned = self.run_config is not None and self.run_config.checkpoint.finetune_from_model
+            if (start := getattr(cfg, "pretrained_model", None) or tuned) and Path(start).is_file():
                 self.cfg.num_domains = max(self.cfg.num_domains, count_speakers(start))
         model = super().build_model(cfg)
         if isinstance(model, StarGANv2VC):
-            load_starting_weights(model, start)
+            load_starting_weights(model)
         return model
+
+    def open_original(self, path: str, cfg: Any) -> Start | None:
+        return start_from(path, cfg)
 
     def begin_epoch(self, epoch: int, model: Any) -> None:
         self.epoch = epoch
 
     def after_update(self, model: Any, update_num: int) -> None:
         model.update_averages()
+
+    def example_inputs(self, batch: Batch) -> Mapping[str, Clip]:
+        source, reference = _unpadded_mels(batch)
+        return {"source": self._clip(source), "reference": self._clip(reference)}
+
+    def example_outputs(self, model: Any, batch: Batch) -> Mapping[str, Clip]:
+        source, reference = _unpadded_mels(batch)
+        speaker = int(batch["net_input"]["ref_label"])
+        return {"generated": self._clip(model.convert(source, speaker, reference=reference))}
+
+    def _clip(self, mel: Tensor) -> Clip:
+        """By Griffin-Lim, for real mels too, so that they sound as good as a result can."""
+        values = mel.float().cpu().numpy()
+        length = values.shape[1] * self.cfg.hop_length - 1  # the most samples with as many frames
+        samples = synthesise(values, self.cfg.analysis(), length)
+        return Clip(samples, self.cfg.sr, (values * STD + MEAN) * 10 / math.log(10))
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -115,3 +141,8 @@ class MelConversionTask(GanTask):
         self.epoch = state_dict.get("epoch", self.epoch)
         self.cfg.num_domains = state_dict.get("num_domains", self.cfg.num_domains)
         self.speaker_names = state_dict.get("speaker_names", [])
+
+
+def _unpadded_mels(batch: Batch) -> list[Tensor]:
+    inputs = batch["net_input"]
+    return [inputs[key][0, 0, :, : inputs[f"{key}_lengths"][0]] for key in ("mel", "ref_mel")]

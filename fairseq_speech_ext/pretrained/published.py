@@ -66,7 +66,7 @@ def require_settings(found: Mapping[str, Any], supported: Mapping[str, Any]) -> 
         raise DataError("; ".join(refused), fix="Only the published architecture is supported.")
 
 
-def renamed(weights: Mapping[str, Tensor], rules: Mapping[str, str]) -> dict[str, Tensor]:
+def renamed(weights: Mapping[str, Tensor], rules: Mapping[str, Any]) -> dict[str, Tensor]:
     """Apply each regular expression in turn, and give the old weight norm today's names."""
     patterns = [(re.compile(old), new) for old, new in {**rules, **_WEIGHT_NORM}.items()]
     result = {}

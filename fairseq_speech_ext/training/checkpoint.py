@@ -33,6 +33,7 @@ class Original(NamedTuple):
     task: str
     task_config: dict[str, Any]
     model: Any
+    task_state: Mapping[str, Any] | None = None
 
 
 def load_model(path: PathLike) -> Any:
@@ -49,8 +50,7 @@ def load_task_and_model(
     """The checkpoint's task, with some keys replaced, and its model in evaluation mode."""
     contents = {} if os.path.isdir(path) else _read(path)
     if original := _recognise_original(contents, path):
-        task = _set_up_task({"_name": original.task, **original.task_config}, path, task_overrides)
-        return task, _ready(original.model, path)
+        return restore_original(original, path, task_overrides)
     if os.path.isdir(path):
         raise DataError("is a folder, and no checkpoint", path=path, fix="Name a file in it.")
     return restore(_checked_layout(contents, path), path, task_overrides)
@@ -76,13 +76,22 @@ def restore(
     # A model that refuses its task's settings may be refusing the user's.
     with (
         citing_checkpoint(path, passthrough=(ConfigError,) if task_overrides else ()),
-        _size_limit(path),
+        size_limit(os.path.getsize(path)),
     ):
         task.load_state_dict(state.get("task_state") or {})
         model_config = known_keys(MODEL_DATACLASS_REGISTRY[saved_model["_name"]], saved_model)
         model = task.build_model(OmegaConf.create(model_config), from_checkpoint=True)
         load_weights(model.eval(), state["model"])
     return task, _ready(model, path)
+
+
+def restore_original(
+    original: Original, path: PathLike, task_overrides: Mapping[str, Any] | None = None
+) -> tuple[SpeechTask, Any]:
+    task = _set_up_task({"_name": original.task, **original.task_config}, path, task_overrides)
+    if original.task_state is not None:
+        task.load_state_dict(dict(original.task_state))
+    return task, _ready(original.model, path)
 
 
 def load_weights(model: nn.Module, weights: Mapping[str, Any]) -> None:
@@ -209,9 +218,9 @@ def _set_up_task(
 
 
 @contextmanager
-def _size_limit(path: PathLike) -> Iterator[None]:
+def size_limit(stored_values: int) -> Iterator[None]:
     """Stop building a model that outgrows its file, before the memory is touched."""
-    left = 2 * os.path.getsize(path) + _EXTRA_VALUES
+    left = 2 * stored_values + _EXTRA_VALUES
 
     def count(module: nn.Module, name: str, parameter: nn.Parameter) -> None:
         nonlocal left

@@ -24,6 +24,7 @@ from ..problems import ConfigError, DataError, Problems
 from ..released import ReleasedTaskHooks
 from . import fairseq_patches
 from .config import SpeechTaskConfig
+from .fine_tuning import Start, take_start
 from .iterators import KeptSplits
 from .origins import OriginLedger
 from .splits import is_for_training, locate_split, split_names
@@ -238,8 +239,16 @@ class SpeechTask(ReleasedTaskHooks, FairseqTask):
             )
         return kept
 
+    def open_original(self, path: str, cfg: Any) -> Start | None:
+        """How to fine-tune from `path`, or None unless the task's original wrote it."""
+        return None
+
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
+        run = None if from_checkpoint else self.run_config
+        start = None if run is None else take_start(run, cfg, self.open_original)
         model = super().build_model(cfg, from_checkpoint)
+        if start and start.load:
+            start.load(model)
         self._model_criteria = getattr(model, "criteria", ())
         return model
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Optional
 
 from ..problems import ConfigError
-from ..training.config import SpeechTaskConfig, absolute_path, option
+from ..training.config import absolute_path, option
+from ..training.gan.config import GanTaskConfig
 
 _FILE_NAMES = {
     "wav_scp": "wav.scp",
@@ -44,7 +45,7 @@ def with_split(path: str, split: str) -> str:
 
 
 @dataclass
-class Vec2WavTaskConfig(SpeechTaskConfig):
+class Vec2WavTaskConfig(GanTaskConfig):
     wav_scp: Optional[str] = _file("wav_scp", "the audio")
     vqidx_scp: Optional[str] = _file("vqidx_scp", "the tokens")
     mel_scp: Optional[str] = _file("mel_scp", "the mels")

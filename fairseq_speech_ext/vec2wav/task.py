@@ -12,7 +12,10 @@ import numpy as np
 import torch
 from fairseq.tasks import register_task
 
+from ..data.dataset import Batch
 from ..data.origin import Facts, Origin
+from ..training.fine_tuning import Start
+from ..training.gan.examples import Clip
 from ..training.gan.task import GanTask, Network
 from ..training.splits import split_names
 from .config import PATH_KEYS, Vec2WavTaskConfig
@@ -22,6 +25,8 @@ from .data.extractors import read_settings
 from .data.features import FeatureScp
 from .data.provenance import LIKE_FIX, Provenance, folder_origins, read_statistics, split_origins
 from .data.scp_dataset import MelSCPDataset
+from .model.fine_tuning import start_from
+from .model.published import PublishedFiles
 from .tools.checks import Vec2WavInspector
 from .tools.commands import COMMANDS
 from .tools.pictures import Vec2WavPictures
@@ -97,6 +102,17 @@ class Vec2WavTask(GanTask):
         if not from_checkpoint:  # before weights of another size fail to load
             self.require_origins(*folder_origins(self.cfg))
         return super().build_model(cfg, from_checkpoint)
+
+    def open_original(self, path: str, cfg: Any) -> Start | None:
+        files = PublishedFiles.find(path)
+        return None if files is None else start_from(files, self)
+
+    def example_inputs(self, batch: Batch) -> Mapping[str, Clip]:
+        return {"real": Clip.of_audio(batch["audio"][0].numpy(), self.cfg.sampling_rate)}
+
+    def example_outputs(self, model: Any, batch: Batch) -> Mapping[str, Clip]:
+        audio = model.synthesize(batch["net_input"]["vqidx"][0], batch["net_input"]["prompt"][0])
+        return {"generated": Clip.of_audio(audio.numpy(), self.cfg.sampling_rate)}
 
     def state_dict(self) -> dict[str, Any]:
         return {

@@ -1,16 +1,12 @@
 """`prepare` and `infer`."""
 
-import dataclasses
 import shutil
-from argparse import Namespace
 
 import kaldiio
 import numpy as np
 import pytest
 import soundfile
 import torch
-from fairseq.logging.meters import AverageMeter
-from fairseq.models.wav2vec.wav2vec import Wav2VecConfig, Wav2VecModel
 
 from fairseq_speech_ext import DataError, load_dataset, load_model
 from fairseq_speech_ext.cli.main import main
@@ -19,8 +15,7 @@ from fairseq_speech_ext.formats.kaldi.matrix import read_matrix_file
 from fairseq_speech_ext.vec2wav.data.extractors import target_mel
 from fairseq_speech_ext.vec2wav.data.vq_wav2vec import VqWav2Vec
 from tests.vec2wav.folders import numbered, write_features
-
-LAYERS = "[(8, 10, 5), (8, 8, 4)] + [(8, 4, 2)] * 3"
+from tests.vec2wav.published import save_quantiser
 
 
 def command(verb, *words):
@@ -34,18 +29,6 @@ def items(data, split):
 
 def source_of(recordings, item):
     return recordings / f"{item['utt_id'].replace('take_', 'take ')}.wav"
-
-
-def save_quantiser(path, old=False, **settings):
-    config = Wav2VecConfig(conv_feature_layers=LAYERS, conv_aggregator_layers="[(8, 2, 1)]")
-    fixed = {"vq_type": "kmeans", "vq_groups": 2, "vq_vars": 5, "infonce": True}
-    config = dataclasses.replace(config, **{**fixed, **settings})
-    model, saved = Wav2VecModel(config).eval(), dataclasses.asdict(config)
-    state = {"cfg": {"model": saved}}
-    if old:
-        state = {"args": Namespace(**saved, arch="wav2vec"), "extra_state": [AverageMeter()]}
-    torch.save({**state, "model": model.state_dict()}, path)
-    return model
 
 
 def test_the_stored_mel_is_the_published_one():

@@ -9,6 +9,7 @@ task:
   mix_weights: null
   mix_alpha: null
   item_transform: null
+  valid_examples: 3
   shuffle: true
   num_domains: 0  # as many as the training list has
   latent_dim: 16

@@ -10,6 +10,7 @@ task:
   mix_weights: null
   mix_alpha: null
   item_transform: null
+  valid_examples: 3
   shuffle: true
   wav_scp: null
   vqidx_scp: null

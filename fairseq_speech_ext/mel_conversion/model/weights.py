@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from ...formats.arrays.tensors import read_torch_file
 from ...problems import ConfigError, DataError, PathLike
 from ...training.checkpoint import citing_checkpoint
+from ...training.fine_tuning import Start
 from .frozen import PITCH_CHANNELS, F0Network
 
 logger = logging.getLogger(__name__)
@@ -26,20 +27,18 @@ _ORIGINAL_NETWORKS = (
 )
 
 
-def take_start(run: Any, cfg: Any) -> str | None:
-    """`pretrained_model`, or an original in `finetune_from_model`, which fairseq cannot open."""
-    start = getattr(cfg, "pretrained_model", None)
-    path = None if run is None else run.checkpoint.finetune_from_model
-    if not (path and os.path.isfile(path) and is_original(read_torch_file(path, mapped=True))):
-        return start
-    if start:
-        raise ConfigError("found both finetune_from_model and pretrained_model", fix="Keep one.")
-    run.checkpoint.finetune_from_model = None
-    return path
+def start_from(path: str, cfg: Any) -> Start | None:
+    """Fine-tuning from the original is `pretrained_model` with the file's own sizes."""
+    if not (os.path.isfile(path) and is_original(state := read_torch_file(path, mapped=True))):
+        return None
+    if getattr(cfg, "pretrained_model", None):
+        raise ConfigError("is named beside pretrained_model", path=path, fix="Keep one of them.")
+    with citing_checkpoint(path):
+        return Start({**_sizes(_flatten(state)), "pretrained_model": os.path.abspath(path)})
 
 
-def load_starting_weights(model: Any, start: PathLike | None) -> None:
-    """Read the frozen networks and the checkpoint `start`, and say what is missing."""
+def load_starting_weights(model: Any) -> None:
+    """Read the frozen networks and `pretrained_model`, and say what is missing."""
     cfg = model.cfg
     for network, path in ((model.f0_model, cfg.F0_path), (model.asr_model, cfg.ASR_path)):
         if path:
@@ -48,7 +47,7 @@ def load_starting_weights(model: Any, start: PathLike | None) -> None:
     missing += ["the content terms (no ASR_path)"] * (model.asr_model is None)
     if missing:
         logger.warning("training without %s", " and without ".join(missing))
-    if start:
+    if start := cfg.pretrained_model:
         weights = _flatten(read_torch_file(start, mapped=True))
         if model.f0_model is None and _takes_pitch(weights):
             fix = "Set F0_path (--F0-path) to bst.t7."
@@ -90,30 +89,33 @@ def model_from_original(
 def _model_to_fit(
     model_class: Any, weights: Mapping[str, Tensor], path: PathLike, f0_path: PathLike | None
 ) -> Any:
-    mapping = _below(weights, "model_ema.mapping_network.")
-    try:
-        width, latent_dim = mapping["shared.0.weight"].shape
-        style_dim = len(mapping["unshared.0.6.weight"])
-        dim_in = len(weights["model_ema.generator.stem.weight"])
-    except KeyError as error:
-        raise DataError(f"lacks the averaged weight {error}", path=path) from error
-    needs_pitch = _takes_pitch(weights)
+    sizes, mapping = _sizes(weights), _below(weights, "model_ema.mapping_network.")
     pitch_path = f0_path or (path if _below(weights, "f0_model.") else None)
-    if needs_pitch and not pitch_path:
+    if sizes["F0_channel"] and not pitch_path:
         raise ConfigError(
             "needs the F0 network",
             path=path,
             fix="Use the whole checkpoint, or give `fairseq-speech infer` --F0-path bst.t7.",
         )
     cfg = model_class.config_class(
-        dim_in=dim_in,
-        max_conv_dim=width,
-        style_dim=style_dim,
-        F0_channel=PITCH_CHANNELS if needs_pitch else 0,
+        **sizes,
         F0_path=str(pitch_path) if pitch_path else None,
         ASR_path=str(path) if _below(weights, "asr_model.") else None,
     )
-    return model_class(cfg, sum(key.endswith(".6.bias") for key in mapping) - 1, latent_dim)
+    speakers = sum(key.endswith(".6.bias") for key in mapping) - 1
+    return model_class(cfg, speakers, mapping["shared.0.weight"].shape[1])
+
+
+def _sizes(weights: Mapping[str, Tensor]) -> dict[str, int]:
+    try:
+        return {
+            "dim_in": len(weights["model_ema.generator.stem.weight"]),
+            "max_conv_dim": len(weights["model_ema.mapping_network.shared.0.weight"]),
+            "style_dim": len(weights["model_ema.mapping_network.unshared.0.6.weight"]),
+            "F0_channel": PITCH_CHANNELS if _takes_pitch(weights) else 0,
+        }
+    except KeyError as error:
+        raise DataError(f"lacks the averaged weight {error}") from error
 
 
 def _takes_pitch(weights: Mapping[str, Tensor]) -> bool:

@@ -31,6 +31,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import torch
@@ -45,6 +46,7 @@ from ...problems import ConfigError
 from .. import fairseq_patches
 from ..model import SpeechCriterion, sum_logs
 from ..task import SpeechTask
+from .examples import Clip, ExampleWriter
 from .optimizer import GanOptimizer, GanOptimizerConfig, Network
 
 __all__ = ["GanCriterion", "GanTask", "Losses", "Network", "Phase"]
@@ -100,7 +102,10 @@ class GanCriterion(SpeechCriterion):
 
 
 class GanTask(SpeechTask):
-    """A subclass names its `networks`, in the model's order, and may write `after_update`."""
+    """A subclass names its `networks`, in the model's order, and may write `after_update`.
+
+    With a `GanTaskConfig`, it writes `example_inputs` and `example_outputs` too.
+    """
 
     networks: ClassVar[tuple[Network, ...]]
 
@@ -109,9 +114,27 @@ class GanTask(SpeechTask):
         self._parameters: dict[str, list[Tensor]] = {}
         self._batches: list[tuple[Batch, bool]] = []
         self._criterion: Any = None
+        self._examples: ExampleWriter | None = None
 
     def after_update(self, model: Any, update_num: int) -> None:
         """Called when all phases of an update are done."""
+
+    def example_inputs(self, batch: Batch) -> Mapping[str, Clip]:
+        """What a listener compares the model with, from a batch of one item on the CPU."""
+        return {}
+
+    def example_outputs(self, model: Any, batch: Batch) -> Mapping[str, Clip]:
+        """What the model makes of that batch."""
+        return {}
+
+    def post_validate(self, model: Any, stats: Mapping[str, Any], meters: Any) -> None:
+        """fairseq-train calls it after each validation split."""
+        run, count = self.run_config, getattr(self.cfg, "valid_examples", 0)
+        if count and run is not None and distributed.is_master(run.distributed_training):
+            self._examples = self._examples or ExampleWriter(run, count)
+            dataset = self.datasets[run.dataset.valid_subset.split(",")[0]]
+            outputs = partial(self.example_outputs, model.eval())
+            self._examples.write(dataset, self.example_inputs, outputs, stats["num_updates"])
 
     @classmethod
     def add_args(cls, parser: Any) -> None:

@@ -15,7 +15,7 @@ from ...formats.audio.clips import read_audio
 from ...formats.text import TextFile
 from ...pretrained.speech_encoder import ENCODER_RATE, SpeechEncoder
 from ...problems import ConfigError, DataError, PathLike, citing
-from .vq_wav2vec import VqWav2Vec
+from .vq_wav2vec import TOKEN_HOP, VqWav2Vec
 
 SETTINGS_FILE = "features.json"
 MEL_ENCODER = "mel"
@@ -67,6 +67,15 @@ class Extractors:
         }
         if self._encoder is not None:
             self.settings["encoder_digest"] = self._encoder.weights_digest
+            if floor := settings.get("variance_floor"):
+                self._encoder.variance_floor = self.settings["variance_floor"] = floor
+
+    @property
+    def token_window(self) -> tuple[int, int]:
+        """The hop and the span, in samples, of the frames that tokens are made from."""
+        if self.quantiser is not None:
+            return TOKEN_HOP, self.quantiser.span
+        return _PROMPT_MEL.hop, self._encoder.span if self._encoder else _PROMPT_MEL.window_length
 
     def prompt(self, samples: np.ndarray) -> np.ndarray:
         """float32 [P,D], 50 frames a second."""
@@ -108,14 +117,12 @@ def read_settings(data: PathLike) -> dict[str, Any]:
     try:
         saved = json.loads(text)
         quantiser = saved["vq_wav2vec"] and str(saved["vq_wav2vec"])
-        digest = (
-            {"encoder_digest": str(saved["encoder_digest"])} if "encoder_digest" in saved else {}
-        )
+        optional = {"encoder_digest": str, "variance_floor": float}
         return {
             "encoder": str(saved["encoder"]),
             "layer": int(saved["layer"]),
             "vq_wav2vec": quantiser,
-            **digest,
+            **{key: kind(saved[key]) for key, kind in optional.items() if key in saved},
         }
     except (ValueError, LookupError, TypeError) as error:
         raise DataError(

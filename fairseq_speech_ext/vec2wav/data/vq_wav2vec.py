@@ -16,7 +16,7 @@ from ...pretrained.conv_layers import parse_conv_layers
 from ...problems import DataError, PathLike
 from ...training.checkpoint import known_keys
 
-_HOP = 160
+TOKEN_HOP = 160
 _USED = ("feature_extractor.", "vector_quantizer.")
 _FIX = "Use a checkpoint of fairseq's wav2vec model with a k-means or Gumbel quantiser."
 # Checkpoints of 2019 and 2020 keep their flags and their timers as objects.
@@ -44,6 +44,10 @@ class VqWav2Vec:
             raise DataError(f"is not vq-wav2vec ({error})", path=path, fix=_FIX) from error
         except RuntimeError as error:
             raise DataError(f"the weights do not fit ({error})", path=path, fix=_FIX) from error
+        self.span, hop = 1, 1  # a token covers `span` samples
+        for conv, *_ in model.feature_extractor.conv_layers:
+            self.span += (conv.kernel_size[0] - 1) * hop
+            hop *= conv.stride[0]
         self.codebook = _codebook(model.vector_quantizer)
         self._model, self._device = model.to(device).eval(), device
 
@@ -65,8 +69,8 @@ def _build(state: Any) -> Wav2VecModel:
     config.conv_feature_layers = repr(layers)
     config.conv_aggregator_layers, config.aggregator = "[(1, 1, 1)]", "cnn"  # tokens need neither
     config.project_features, config.infonce = "none", False
-    if (hop := np.prod([stride for _, _, stride in layers])) != _HOP:
-        raise ValueError(f"it gives a token every {hop} samples, expected {_HOP}")
+    if (hop := np.prod([stride for _, _, stride in layers])) != TOKEN_HOP:
+        raise ValueError(f"it gives a token every {hop} samples, expected {TOKEN_HOP}")
     with torch.random.fork_rng([]):
         model = Wav2VecModel(config)
     weights = model.state_dict()

@@ -5,6 +5,8 @@ Signals are [B,C,N]. Weights start as PyTorch starts them, as the published mode
 
 from __future__ import annotations
 
+import math
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -99,10 +101,22 @@ class Stage(nn.Module):
         return sum(others, first) / len(self.blocks)
 
 
+def _context(config: Vec2WavModelConfig) -> int:
+    """How many frames to each side can affect a frame's samples."""
+    half, snake = max(config.resblock_kernel_sizes) // 2, _TAPS // 2
+    block = sum(half * (dilation + 1) + 2 * snake for dilation in config.resblock_dilations)
+    frames, rate = 3.0, 1
+    for stride in config.upsample_scales:
+        frames += 2 / rate + block / (rate * stride)
+        rate *= stride
+    return math.ceil(frames + (snake + 3) / rate)
+
+
 class BigVgan(nn.Module):
     def __init__(self, config: Vec2WavModelConfig, speaker_width: int) -> None:
         super().__init__()
         channels, strides = config.generator_channels, config.upsample_scales
+        self.context = _context(config)
         self.first = _conv(config.attention_dim, channels, 7)
         self.stages = nn.ModuleList(
             Stage(config, channels >> depth, stride, speaker_width)

@@ -41,6 +41,9 @@ class Vec2WavModelConfig(SpeechConfig):
     period_channels: Any = _sizes(
         [32, 128, 512, 1024, 1024], "of a period discriminator's hidden layers"
     )
+    plain_scale_weights: bool = option(
+        False, "no spectral or weight norm in the scale discriminators, as in the original's files"
+    )
 
     def check(self) -> None:
         kernels = [self.cnn_module_kernel, *self.resblock_kernel_sizes]

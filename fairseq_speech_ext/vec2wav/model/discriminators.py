@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 from torch import Tensor, nn
 from torch.nn import functional
@@ -27,14 +28,14 @@ def _activations(layers: nn.ModuleList, x: Tensor) -> list[Tensor]:
 
 
 class ScaleDiscriminator(nn.Module):
-    def __init__(self, channels: list[int], norm: Callable[[nn.Module], nn.Module]) -> None:
+    def __init__(self, channels: list[int], norm: Callable[[nn.Module], nn.Module] | None) -> None:
         super().__init__()
         self.layers = nn.ModuleList()
         for inputs, outputs, layer in zip([1, *channels], [*channels, 1], _SCALE_LAYERS):
             kernel, stride, most_groups = layer
             groups = math.gcd(most_groups, inputs, outputs)
             conv = nn.Conv1d(inputs, outputs, kernel, stride, kernel // 2, groups=groups)
-            self.layers.append(norm(conv))
+            self.layers.append(norm(conv) if norm else conv)
 
     def forward(self, audio: Tensor) -> list[Tensor]:
         return _activations(self.layers, audio)
@@ -60,9 +61,10 @@ class PeriodDiscriminator(nn.Module):
 class Discriminators(nn.Module):
     def __init__(self, config: Vec2WavModelConfig) -> None:
         super().__init__()
+        norms: list[Any] = [spectral_norm] + [weight_norm] * (config.scale_discriminators - 1)
         self.scales = nn.ModuleList(
-            ScaleDiscriminator(config.scale_channels, weight_norm if index else spectral_norm)
-            for index in range(config.scale_discriminators)
+            ScaleDiscriminator(config.scale_channels, None if config.plain_scale_weights else norm)
+            for norm in norms
         )
         self.periods = nn.ModuleList(
             PeriodDiscriminator(config.period_channels, period) for period in config.periods

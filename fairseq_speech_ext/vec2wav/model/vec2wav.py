@@ -3,19 +3,31 @@
 from __future__ import annotations
 
 import math
+import os
+from collections.abc import Iterator
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from fairseq.models import register_model
 from torch import Tensor, nn
 
-from ...problems import ConfigError, DataError
+from ...formats.audio.decoder import AudioStream
+from ...pretrained.pieces import stream_pieces
+from ...problems import ConfigError, DataError, PathLike
+from ...training.checkpoint import Original, citing_checkpoint, size_limit
 from ...training.model import SpeechModel, register_presets
 from .bigvgan import BigVgan
 from .config import Vec2WavModelConfig
 from .conformer import real_frames
 from .discriminators import Discriminators
 from .frontend import Frontend, masked_mean
+from .published import PublishedFiles
+
+# Attention needs memory by the square of the length. Training saw utterances of up to 30 s.
+WHOLE_FRAMES, PIECE_FRAMES, CONTEXT_FRAMES, _FADE_FRAMES = 3000, 1500, 100, 50
+_VOCODER_FRAMES = 500
 
 
 class Frames(NamedTuple):
@@ -61,7 +73,7 @@ class Vec2WavModel(SpeechModel):
     config_class = Vec2WavModelConfig
     criteria = ("vec2wav",)
 
-    def __init__(self, config: Vec2WavModelConfig, task: Any) -> None:
+    def __init__(self, config: Vec2WavModelConfig, task: Any, discriminators: bool = True) -> None:
         super().__init__()
         self.sampling_rate, self.hop_size = task.cfg.sampling_rate, task.cfg.hop_size
         if math.prod(config.upsample_scales) != self.hop_size:
@@ -72,11 +84,33 @@ class Vec2WavModel(SpeechModel):
             )
         codebook = torch.tensor(task.codebook)
         self.generator = Generator(config, codebook, task.prompt_width, task.cfg.num_mels)
-        self.discriminator = Discriminators(config)
+        self.discriminator = Discriminators(config) if discriminators else None
 
     @classmethod
     def build_model(cls, cfg: Any, task: Any) -> Vec2WavModel:
         return cls(cls.config_class.resolve(cfg), task)
+
+    @classmethod
+    def from_original(cls, contents: dict[str, Any], path: PathLike) -> Original | None:
+        is_folder = os.path.isdir(path)
+        files = PublishedFiles.find(path) if is_folder else PublishedFiles.recognise(contents, path)
+        return None if files is None else cls.from_published(files, files.codebook())
+
+    @classmethod
+    def from_published(cls, files: PublishedFiles, codebook: np.ndarray | None) -> Original:
+        """The generator alone. Only fine-tuning reads discriminators, if the file has them."""
+        if codebook is None:
+            raise files.no_codebook()
+        state = {"codebook": torch.from_numpy(codebook), "prompt_width": files.prompt_width}
+        task = SimpleNamespace(
+            cfg=SimpleNamespace(**files.task_config),
+            codebook=codebook,
+            prompt_width=files.prompt_width,
+        )
+        with citing_checkpoint(files.path), size_limit(files.value_count):
+            model = cls(cls.config_class.resolve(files.sizes), task, discriminators=False)
+        files.load_generator(model.generator)
+        return Original("vec2wav", files.task_config, model, {**state, "feature_settings": {}})
 
     def forward(
         self, vqidx: Tensor, lengths: Tensor, prompt: Tensor, prompt_lengths: Tensor
@@ -92,13 +126,39 @@ class Vec2WavModel(SpeechModel):
         ]
         return {"audio": nn.utils.rnn.pad_sequence(waves, batch_first=True), "mel": frames.mel}
 
-    @torch.no_grad()
     def synthesize(self, vqidx: Tensor, prompt: Tensor) -> Tensor:
         """float32 audio [T*H] on the CPU, from one utterance's tokens [T,G] and a prompt [P,D]."""
-        device = self.generator.codebook.device
-        vqidx, prompt = vqidx.to(device), prompt.to(device)
-        lengths = torch.tensor([[len(vqidx)], [len(prompt)]], device=device)
-        return self(vqidx[None], lengths[0], prompt[None], lengths[1])["audio"][0].float().cpu()
+        return torch.from_numpy(np.concatenate(list(self.stream(vqidx, prompt))))
+
+    def stream(self, vqidx: Tensor, prompt: Tensor) -> Iterator[np.ndarray]:
+        """The samples of `synthesize` in consecutive blocks, in bounded memory.
+
+        Long input fades from piece to piece in the frontend's output, where that cannot click. The
+        vocoder's pieces overlap by all that it sees, so they give what one run would.
+        """
+        generator, like = self.generator, self.generator.codebook
+        prompt = prompt.to(like)[None]
+        prompt_lengths = torch.tensor([prompt.shape[1]], device=like.device)
+        speaker = masked_mean(prompt, real_frames(prompt_lengths, prompt.shape[1])).to(like)
+
+        def encode(part: slice) -> Tensor:
+            tokens = vqidx[None, part].to(like.device)
+            lengths = torch.tensor([tokens.shape[1]], device=like.device)
+            return generator.encode(tokens, lengths, prompt, prompt_lengths).hidden[0].float()
+
+        def vocode(part: slice) -> Tensor:
+            frames = torch.from_numpy(hidden[part]).to(like)
+            return generator.vocoder(frames[None], speaker)[0].float()
+
+        overlap = {"context": CONTEXT_FRAMES, "fade": _FADE_FRAMES}
+        hidden = AudioStream(
+            stream_pieces(encode, len(vqidx), whole=WHOLE_FRAMES, longest=PIECE_FRAMES, **overlap)
+        )
+        context = generator.vocoder.context
+        longest = _VOCODER_FRAMES + 2 * context
+        return stream_pieces(
+            vocode, len(vqidx), longest=longest, context=context, scale=self.hop_size
+        )
 
 
 register_presets(Vec2WavModel, "vec2wav_tiny")

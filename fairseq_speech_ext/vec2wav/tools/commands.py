@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
+from typing import Any
 
+from ...formats.audio.clips import audio_info
+from ...pretrained.conversions import SOURCE_HELP, Conversions, is_one_recording
 from ...pretrained.speech_encoder import add_encoder_arguments
 from ...tools.commands import (
     SHOW_DEFAULT,
@@ -18,9 +21,12 @@ from ...tools.commands import (
 )
 from ...tools.corpus.arguments import add_corpus_arguments, corpus_options, requested_splits
 from ...tools.corpus.reader import Corpus, open_corpus
-from ...tools.results import Origin, write_origin_beside
+from ...tools.results import Origin
 from ...training.config import list_of
-from .infer import convert, resynthesize
+from ..data.provenance import Provenance
+from ..model.published import PublishedFiles, checkpoint_file
+from .convert import Converter
+from .infer import resynthesize
 from .prepare import read_provenance, write_kaldi_folder
 
 _SETTINGS = ("encoder", "layer", "vq_wav2vec")
@@ -59,13 +65,23 @@ def _write_folder(corpus: Corpus, args: Namespace) -> None:
     splits = requested_splits(corpus, args)
     if args.split is not None:
         warn_of_unused_options(args, "with --split", "valid_every", "valid_speakers")
-    like = args.like and read_provenance(args.like)
     settings = {key: getattr(args, key) for key in _SETTINGS}
-    if like:
+    like = None
+    if args.like:
         settings = {key: value for key, value in settings.items() if value and key in args.given}
+        like, settings = _read_like(args.like, settings)
         warn_of_unused_options(args, "with --like", "clusters", "seed")
     options = {"like": like, "clusters": args.clusters, "seed": args.seed, "device": args.device}
     write_kaldi_folder(corpus, splits, args.out, settings, **options)
+
+
+def _read_like(path: Path, settings: dict[str, Any]) -> tuple[Provenance, dict[str, Any]]:
+    if (files := PublishedFiles.find(path)) is None:
+        return read_provenance(path), settings
+    settings = {**files.extractors(), **settings}
+    if (codebook := files.codebook(settings.get("vq_wav2vec"))) is None:
+        raise files.no_codebook()
+    return Provenance(str(path), codebook, None, {}), settings
 
 
 def _add_infer_arguments(parser: ArgumentParser) -> None:
@@ -79,26 +95,44 @@ def _add_infer_arguments(parser: ArgumentParser) -> None:
     add_override_argument(lists)
 
     files = modes.add_parser(
-        "convert", help="one recording in another's voice", epilog=f"example: {_CONVERT}"
+        "convert", help="recordings in another's voice", epilog=f"example: {_CONVERT}"
     )
     add = files.add_argument
-    add("source", type=Path, help="audio with the words")
-    add("reference", type=Path, help="audio with the voice")
-    add("--out", type=Path, required=True, help="the wav file to write")
-    add("--encoder", help="the prompts' encoder (default: as in training)")
+    add("source", type=Path, help=f"the words: {SOURCE_HELP}")
+    # With nargs="?", no option could stand between the two.
+    add(
+        "reference", type=Path, help="audio with the voice; a list may name its own"
+    ).required = False
+    add("--out", type=Path, required=True, help="the wav file to write, or a folder for several")
+    add("--encoder", help="the prompts' encoder (default: as in training, or WavLM-Large)")
     add("--layer", type=positive_int, help="its layer (default: as in training)")
-    add("--vq-wav2vec", help="the tokens' checkpoint (default: as in training)")
+    add("--vq-wav2vec", help="the tokens' checkpoint (default: as in training, or beside it)")
     for mode in (lists, files):
-        mode.add_argument("--checkpoint", type=Path, required=True, help="a trained model")
+        mode.add_argument(
+            "--checkpoint", type=Path, required=True, help="from fairseq-train, or the original's"
+        )
         add_device_argument(mode)
 
 
+def _convert(args: Namespace) -> None:
+    references = [args.reference] if args.reference else []
+    to_file = is_one_recording(args.source) and not args.out.is_dir()
+    conversions = Conversions([args.source], args.out, references=references, to_file=to_file)
+    origin = Origin.of_command(args)
+    for path in [*references, args.source] if to_file else references:
+        audio_info(path)  # before the models take their time to load
+    settings = {key: getattr(args, key) for key in _SETTINGS if getattr(args, key)}
+    converter = Converter(args.checkpoint, settings, args.device)
+    account = conversions.run(
+        lambda each, wav: converter.convert(each.source, each.references[0], wav), origin
+    )
+    print(account)
+
+
 def _infer(args: Namespace) -> None:
+    args.checkpoint = checkpoint_file(args.checkpoint)
     if args.mode == "convert":
-        settings = {key: getattr(args, key) for key in _SETTINGS if getattr(args, key)}
-        convert(args.checkpoint, args.source, args.reference, args.out, settings, args.device)
-        write_origin_beside(args.out, Origin.of_command(args))
-        print(f"wrote {args.out}")
+        _convert(args)
         return
     overrides = parse_overrides(args.overrides)
     count, factor = resynthesize(
@@ -116,7 +150,7 @@ COMMANDS = {
         _prepare,
     ),
     "infer": Command(
-        "resynthesise a split, or convert a recording to another voice",
+        "resynthesise a split, or convert recordings to another voice",
         _CONVERT,
         _add_infer_arguments,
         _infer,

@@ -1,11 +1,11 @@
-"""Audio from a trained model: a split's tokens, or a recording in another voice."""
+"""Opening a trained model, and audio for a split's tokens."""
 
 from __future__ import annotations
 
 import logging
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,16 +15,18 @@ from torch.nn.utils import parametrize
 from tqdm import trange
 
 from ...formats.atomic import stays_inside
-from ...formats.audio.clips import write_wav
-from ...problems import ConfigError, DataError
+from ...formats.audio.clips import write_wav_blocks
+from ...problems import DataError
 from ...tools.results import Origin, result_folder
-from ...training.checkpoint import read_checkpoint, restore
+from ...training.checkpoint import read_checkpoint, restore, restore_original
 from ...training.config import warn_of_unused
 from ...training.registry import task_takes
 from ..config import PATH_KEYS, Vec2WavTaskConfig, with_split
-from ..data.extractors import read_speech
-from ..data.provenance import Provenance, split_origins
+from ..data.codebook import read_codebook
+from ..data.provenance import split_origins
 from ..data.scp_dataset import MelSCPDataset
+from ..model.published import PublishedFiles
+from ..model.vec2wav import Vec2WavModel
 
 logger = logging.getLogger(__name__)
 
@@ -36,10 +38,7 @@ def resynthesize(
 ) -> tuple[int, float]:
     """Write `out/KEY.wav` for each utterance; return their count and the mean real-time factor."""
     warn_of_unused(dict.fromkeys(_UNREAD_KEYS, "in resynthesis"), overrides)
-    state = read_vec2wav_checkpoint(checkpoint)
-    saved = (state.get("task_state") or {}).get("paths") or state["cfg"]["task"]
-    paths = _paths_as_in_training(saved, data, split, overrides)
-    task, model = _load(state, checkpoint, {"data": data, **paths, **overrides}, device)
+    task, model = _load_for_split(checkpoint, data, split, overrides, device)
     task.require_origins(*split_origins(task.cfg, split, mels=False))
     dataset = MelSCPDataset(task.cfg, split, codebook=task.codebook)
     if dataset.prompts.width != task.prompt_width:
@@ -57,33 +56,42 @@ def resynthesize(
     with result_folder(out, origin) as folder:
         for index in trange(len(dataset), desc="decoding", unit="utterance", disable=None):
             item, started = dataset[index], time.perf_counter()
-            audio = _synthesize(model, item["vqidx"], item["prompt"], checkpoint)
-            factors.append((time.perf_counter() - started) * model.sampling_rate / len(audio))
-            write_wav(folder / f"{item['utt_id']}.wav", audio, model.sampling_rate)
+            wav = folder / f"{item['utt_id']}.wav"
+            samples = write_audio(wav, model, item["vqidx"], item["prompt"], checkpoint)
+            factors.append((time.perf_counter() - started) * model.sampling_rate / samples)
     return len(factors), float(np.mean(factors))
 
 
-def convert(
-    checkpoint: Path,
-    source: Path,
-    reference: Path,
-    out: Path,
-    settings: Mapping[str, Any],
-    device: str,
-) -> None:
-    """Write the source's words and timing in the reference's voice.
+def write_audio(
+    path: Path, model: Any, tokens: torch.Tensor, prompt: torch.Tensor, checkpoint: Path
+) -> int:
+    """Returns the number of samples."""
 
-    `settings` replace those of `Extractors` that the checkpoint remembers from `prepare`.
-    """
-    if out.resolve() in (source.resolve(), reference.resolve()):
-        raise ConfigError("is an input too", path=out, fix="Name another file with --out.")
-    words, voice = read_speech(source), read_speech(reference)
-    task, model = _load(read_vec2wav_checkpoint(checkpoint), checkpoint, {}, device)
-    trained = Provenance(str(checkpoint), task.codebook, None, task.feature_settings)
-    extractors = trained.extractors(settings, device)
-    tokens = torch.from_numpy(extractors.tokens(words, task.codebook))
-    audio = _synthesize(model, tokens, torch.from_numpy(extractors.prompt(voice)), checkpoint)
-    write_wav(out, audio, model.sampling_rate)
+    def blocks() -> Iterator[np.ndarray]:
+        for block in model.stream(tokens, prompt):
+            if not np.isfinite(block).all():
+                fix = "Use an earlier checkpoint."
+                raise DataError("makes NaN or infinite audio", path=checkpoint, fix=fix)
+            yield block
+
+    return write_wav_blocks(path, blocks(), model.sampling_rate)
+
+
+def load_ours(
+    state: Mapping[str, Any], checkpoint: Path, overrides: Mapping[str, Any], device: str
+) -> tuple[Any, Any]:
+    # Neither the training run's files nor its trust in their commands carry over.
+    fresh = {**dict.fromkeys(PATH_KEYS), "allow_pipes": False}
+    task, model = restore(state, checkpoint, {**fresh, **overrides})
+    return task, _for_inference(model, device)
+
+
+def load_published(
+    files: PublishedFiles, codebook: np.ndarray | None, overrides: Mapping[str, Any], device: str
+) -> tuple[Any, Any]:
+    original = Vec2WavModel.from_published(files, codebook)
+    task, model = restore_original(original, files.path, overrides)
+    return task, _for_inference(model, device)
 
 
 def read_vec2wav_checkpoint(path: Path) -> dict[str, Any]:
@@ -91,6 +99,21 @@ def read_vec2wav_checkpoint(path: Path) -> dict[str, Any]:
     if not task_takes(name := state["cfg"]["task"]["_name"], Vec2WavTaskConfig):
         raise DataError(f"was trained for the task {name!r}, expected 'vec2wav'", path=path)
     return state
+
+
+def _load_for_split(
+    checkpoint: Path, data: Path, split: str, overrides: Mapping[str, Any], device: str
+) -> tuple[Any, Any]:
+    if files := PublishedFiles.find(checkpoint):
+        given, codebook = {"data": data, **overrides}, files.codebook()
+        config = Vec2WavTaskConfig.resolve({**files.task_config, **given})
+        if codebook is None and (path := config.optional_file("vq_codebook", "")):
+            files.require_codebook_fits(codebook := read_codebook(config), path)
+        return load_published(files, codebook, given, device)
+    state = read_vec2wav_checkpoint(checkpoint)
+    saved = (state.get("task_state") or {}).get("paths") or state["cfg"]["task"]
+    paths = _paths_as_in_training(saved, data, split, overrides)
+    return load_ours(state, checkpoint, {"data": data, **paths, **overrides}, device)
 
 
 def _paths_as_in_training(
@@ -115,25 +138,9 @@ def _paths_as_in_training(
     return paths
 
 
-def _load(
-    state: Mapping[str, Any], checkpoint: Path, overrides: Mapping[str, Any], device: str
-) -> tuple[Any, Any]:
-    # Neither the training run's files nor its trust in their commands carry over.
-    fresh = {**dict.fromkeys(PATH_KEYS), "allow_pipes": False}
-    task, model = restore(state, checkpoint, {**fresh, **overrides})
-    del model.discriminator
+def _for_inference(model: Any, device: str) -> Any:
+    model.discriminator = None
     for module in list(model.modules()):
         if parametrize.is_parametrized(module):
             parametrize.remove_parametrizations(module, "weight")
-    return task, model.to(device)
-
-
-def _synthesize(
-    model: Any, tokens: torch.Tensor, prompt: torch.Tensor, checkpoint: Path
-) -> np.ndarray:
-    audio = model.synthesize(tokens, prompt)
-    if not audio.isfinite().all():
-        raise DataError(
-            "makes NaN or infinite audio", path=checkpoint, fix="Use an earlier checkpoint."
-        )
-    return audio.numpy()
+    return model.to(device)
