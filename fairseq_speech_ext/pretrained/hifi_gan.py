@@ -8,13 +8,13 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..formats.arrays.tensors import read_torch_file
 from ..problems import DataError, PathLike
-from ..training.checkpoint import citing_checkpoint, load_weights
+from ..training.checkpoint import citing_checkpoint
+from .vocoder import Vocoder, fold_weight_norm
 
 _SLOPE, _LAST_SLOPE = 0.1, 0.01
 _DILATIONS = (1, 3, 5)
@@ -37,8 +37,8 @@ class _ResidualBlock(nn.Module):
         return x
 
 
-class HifiGan(nn.Module):
-    """Frames [T, width] to samples [T * hop]. A sample depends on `context` frames to each side."""
+class HifiGan(Vocoder):
+    """Frames [T, width] to samples [T * hop]."""
 
     def __init__(
         self, width: int, hidden: int, channels: int, strides: Sequence[int], kernels: Sequence[int]
@@ -70,7 +70,7 @@ class HifiGan(nn.Module):
     @classmethod
     def from_weights(cls, stored: Mapping[str, Tensor]) -> HifiGan:
         """The files hold no settings: shapes tell them."""
-        weights = _fold_weight_norm(stored)
+        weights = fold_weight_norm(stored)
         stages = sum(key.startswith("ups.") and key.endswith(".weight") for key in weights)
         blocks = sum(key.endswith(".convs1.0.weight") for key in weights) // stages
         strides = [weights[f"ups.{stage}.weight"].shape[2] // 2 for stage in range(stages)]
@@ -79,8 +79,8 @@ class HifiGan(nn.Module):
             raise DataError(f"has the strides {strides}, and kNN-VC's are all even")
         hidden, width = weights["lin_pre.weight"].shape
         model = cls(width, hidden, len(weights["conv_pre.weight"]), strides, kernels)
-        load_weights(model, weights)
-        return model.eval().requires_grad_(False)
+        model.load_published(weights)
+        return model
 
 
 def load_hifi_gan(path: PathLike) -> HifiGan:
@@ -94,16 +94,4 @@ def load_hifi_gan(path: PathLike) -> HifiGan:
             fix="Use kNN-VC's prematch_g_02500000.pt or g_02500000.pt.",
         )
     with citing_checkpoint(path):
-        model = HifiGan.from_weights(weights)
-        if not all(weight.isfinite().all() for weight in model.parameters()):
-            raise DataError("its weights hold NaN or infinite values", fix="Copy the file again.")
-    return model
-
-
-def _fold_weight_norm(stored: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    weights = {key: each for key, each in stored.items() if not key.endswith(("_g", "_v"))}
-    for key, direction in stored.items():
-        if key.endswith("_v"):
-            norm = torch.linalg.vector_norm(direction.float(), dim=(1, 2), keepdim=True)
-            weights[key[:-2]] = stored[f"{key[:-2]}_g"] * direction / norm
-    return weights
+        return HifiGan.from_weights(weights)

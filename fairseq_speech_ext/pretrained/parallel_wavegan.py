@@ -16,17 +16,15 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.nn.utils.parametrizations import weight_norm
 
 from ..formats.arrays.tensors import read_torch_file
 from ..formats.audio.decoder import BLOCK_VALUES, AudioStream
 from ..problems import DataError
-from ..training.checkpoint import citing_checkpoint, load_weights
-from .pieces import stream_pieces
-from .published import read_config, renamed, require_settings
+from ..training.checkpoint import citing_checkpoint
+from .published import read_config, require_settings
+from .vocoder import Vocoder
 
 _CONFIG = "config.yml"
-_PIECE_FRAMES = 600
 _MOST_CONTEXT = 200  # frames; the published vocoder needs 27
 _FIX = f"Name the folder with StarGANv2-VC's checkpoint-400000steps.pkl and {_CONFIG}."
 # What the original takes for a key that the config leaves out.
@@ -86,9 +84,7 @@ class _GatedLayer(nn.Module):
         return (x + self.conv1x1_out(h)) * math.sqrt(0.5), self.conv1x1_skip(h)
 
 
-class ParallelWaveGan(nn.Module):
-    """A frame gives `hop` samples, each of which depends on `context` frames to either side."""
-
+class ParallelWaveGan(Vocoder):
     def __init__(self, sizes: Mapping[str, int], scales: Sequence[int]) -> None:
         super().__init__()
         window, skips = sizes["aux_context_window"], sizes["skip_channels"]
@@ -115,18 +111,16 @@ class ParallelWaveGan(nn.Module):
 
     def synthesise(self, mel: np.ndarray, seed: int) -> Iterator[np.ndarray]:
         """The same for any length, in blocks. The noise is the seed's, whatever the device."""
-        weight, generator = self.first_conv.weight, torch.Generator().manual_seed(seed)
+        generator = torch.Generator().manual_seed(seed)
         noise = AudioStream(
             torch.randn(BLOCK_VALUES, generator=generator).numpy() for _ in itertools.count()
         )
 
-        def run(part: slice) -> Tensor:
-            inputs = mel[:, part], noise[part.start * self.hop : part.stop * self.hop]
-            return self(*(torch.from_numpy(each).to(weight) for each in inputs))
+        def inputs(part: slice) -> list[Tensor]:
+            arrays = mel[:, part], noise[part.start * self.hop : part.stop * self.hop]
+            return [torch.from_numpy(each) for each in arrays]
 
-        return stream_pieces(
-            run, mel.shape[1], longest=_PIECE_FRAMES, context=self.context, scale=self.hop
-        )
+        return self.stream(inputs, mel.shape[1])
 
 
 class VocoderFiles(NamedTuple):
@@ -162,16 +156,11 @@ class VocoderFiles(NamedTuple):
             if layers != sizes["layers"]:
                 raise DataError(f"has {layers} layers, and {_CONFIG} {sizes['layers']}", fix=_FIX)
             model = ParallelWaveGan(sizes, scales)
-            for name, layer in list(model.named_modules()):
-                if f"{name}.weight_g" in stored:
-                    weight_norm(layer)
-            load_weights(model, renamed(stored, {}))
-            if not all(weight.isfinite().all() for weight in model.parameters()):
-                raise DataError("its weights hold NaN or infinite values", fix=_FIX)
+            model.load_published(stored)
         if model.context > _MOST_CONTEXT:
             problem = f"with {sizes['stacks']} stacks, a sample depends on {model.context} frames"
             raise DataError(problem, path=self.config_path, fix=_FIX)
-        return model.eval().requires_grad_(False)
+        return model
 
 
 def _sizes(config: Mapping[str, Any]) -> tuple[dict[str, int], list[int]]:

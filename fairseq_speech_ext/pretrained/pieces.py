@@ -25,6 +25,20 @@ def in_pieces(run: Run, frames: int, *, scale: int = 1, **lengths: int) -> np.nd
     return joined
 
 
+def frames_in_pieces(
+    run: Callable[[np.ndarray], Any], samples: Any, length: int, hop: int, span: int, **lengths: int
+) -> np.ndarray:
+    """`in_pieces` for a `run` from samples to frames, which cover `span` and start every `hop`.
+
+    `samples` is an array or a stream of that `length`. If it makes no frame, `run` must say so.
+    """
+    return in_pieces(
+        lambda part: run(samples[part.start * hop : part.stop * hop + span - 1]),
+        1 + max(0, length - span) // hop,
+        **lengths,
+    )
+
+
 def stream_pieces(
     run: Run,
     frames: int,

@@ -15,7 +15,7 @@ from ..formats.audio.clips import read_audio
 from ..problems import ConfigError, DataError, PathLike, citing, import_extra
 from ..tools.commands import positive_int
 from . import wavlm
-from .pieces import in_pieces
+from .pieces import frames_in_pieces
 
 DEFAULT_ENCODER = "microsoft/wavlm-large"
 DEFAULT_LAYER = 6
@@ -82,13 +82,8 @@ class SpeechEncoder:
         samples = np.asarray(samples, np.float32)
         if self.normalize:
             samples = (samples - samples.mean()) / np.sqrt(samples.var() + self.variance_floor)
-        hop, span = self.hop, self.span
-        return in_pieces(
-            lambda part: self._run(samples[part.start * hop : part.stop * hop + span - 1]),
-            1 + (len(samples) - span) // hop,
-            longest=_MAX_FRAMES,
-            context=_MAX_FRAMES // 30,
-        )
+        lengths = {"longest": _MAX_FRAMES, "context": _MAX_FRAMES // 30}
+        return frames_in_pieces(self._run, samples, len(samples), self.hop, self.span, **lengths)
 
     @torch.inference_mode()
     def _run(self, samples: np.ndarray) -> np.ndarray:

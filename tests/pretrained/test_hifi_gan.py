@@ -4,7 +4,6 @@ import torch
 
 from fairseq_speech_ext import DataError
 from fairseq_speech_ext.pretrained.hifi_gan import HifiGan, load_hifi_gan
-from fairseq_speech_ext.pretrained.pieces import in_pieces
 from tests.golden import Golden, weights
 
 
@@ -39,10 +38,12 @@ def test_its_context_covers_all_that_a_sample_depends_on():
     poisoned = frames.index_fill(0, torch.tensor(35), torch.nan)
     reached = model(poisoned).view(70, 320).isnan().any(dim=1).nonzero()
     assert model.context - 2 <= (reached - 35).abs().max() <= model.context
-    joined = in_pieces(
-        lambda part: model(frames[part]), 70, longest=45, context=model.context, scale=320
-    )
-    np.testing.assert_allclose(joined, model(frames).detach(), atol=1e-6)
+    model.piece_frames = 15
+    blocks = list(model.stream(lambda part: [frames[part]], 70))
+    assert len(blocks) > 2
+    np.testing.assert_allclose(np.concatenate(blocks), model(frames).detach(), atol=1e-6)
+    with pytest.raises(DataError, match="makes NaN or infinite audio"):
+        list(model.stream(lambda part: [poisoned[part]], 70))
 
 
 @pytest.mark.parametrize(

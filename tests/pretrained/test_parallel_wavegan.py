@@ -5,7 +5,6 @@ import torch
 from fairseq_speech_ext import DataError
 from fairseq_speech_ext.mel_conversion.config import MelConversionConfig
 from fairseq_speech_ext.mel_conversion.tools.vocoders import load_vocoder
-from fairseq_speech_ext.pretrained import parallel_wavegan
 from fairseq_speech_ext.pretrained.parallel_wavegan import VocoderFiles
 from tests.golden import Golden, weights
 from tests.mel_conversion.helpers import save_vocoder, write_vocoder
@@ -23,7 +22,8 @@ def test_the_published_layout_loads(tmp_path):
     published = Golden("parallel_wavegan").read_json("published_shapes.json")
     save_vocoder(tmp_path, published["config"], weights(published["shapes"]))
     vocoder = load_vocoder(VocoderFiles.at(tmp_path), MelConversionConfig())
-    assert sum(each.numel() for each in vocoder.parameters()) == published["parameters_stored"]
+    count = sum(each.numel() for each in vocoder.parameters())
+    assert count == published["parameters_weight_norm_folded"]
     assert vocoder.context * vocoder.hop > 6138
 
 
@@ -31,7 +31,7 @@ def test_pieces_give_the_audio_of_one_run_and_the_seed_picks_the_noise(tmp_path,
     vocoder = VocoderFiles.at(write_vocoder(tmp_path)).load()
     mel = np.random.default_rng(0).normal(size=(80, 230)).astype(np.float32)
     (whole,), (other,) = vocoder.synthesise(mel, 1), vocoder.synthesise(mel, 2)
-    monkeypatch.setattr(parallel_wavegan, "_PIECE_FRAMES", 70)
+    monkeypatch.setattr(vocoder, "piece_frames", 50)
     np.testing.assert_allclose(np.concatenate([*vocoder.synthesise(mel, 1)]), whole, atol=1e-5)
     assert whole.shape == (69000,) and np.abs(other - whole).max() > 0.01
 

@@ -137,6 +137,7 @@ def test_a_config_may_come_from_windows_and_hold_objects_which_are_never_made(co
     assert load_model(copied).hop_size == 240 and not (copied / "ran").exists()
 
 
+@pytest.mark.slow
 def test_a_folder_and_a_list_are_converted_as_the_networks_do_it(download, recordings, tmp_path):
     pytest.importorskip("transformers")
     folder, voice = min(recordings.iterdir()), max(recordings.rglob("*.wav"))
@@ -168,6 +169,7 @@ def test_extractors_that_lie_elsewhere_are_named_and_must_fit(copied, recordings
     assert command("infer", *words, "--vq-wav2vec", quantiser) == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("extra", [0, 333])
 @pytest.mark.parametrize("published", [True, False])
 def test_a_long_recording_keeps_its_length_and_is_read_in_pieces(
@@ -197,7 +199,7 @@ def test_pieces_give_what_one_run_gives_but_for_the_reach_of_attention(download,
     def whole():
         return model(tokens[None], torch.tensor([400]), prompt[None], torch.tensor([9]))["audio"][0]
 
-    monkeypatch.setattr(vec2wav, "_VOCODER_FRAMES", 37)
+    model.generator.vocoder.piece_frames = 37
     torch.testing.assert_close(model.synthesize(tokens, prompt), whole(), atol=1e-5, rtol=0)
     for name, value in {"WHOLE_FRAMES": 399, "PIECE_FRAMES": 150, "CONTEXT_FRAMES": 10}.items():
         monkeypatch.setattr(vec2wav, name, value)
@@ -206,6 +208,16 @@ def test_pieces_give_what_one_run_gives_but_for_the_reach_of_attention(download,
         if name.endswith("self_attention.out"):
             module.weight.zero_()
     torch.testing.assert_close(model.synthesize(tokens, prompt), whole(), atol=1e-5, rtol=0)
+
+
+def test_audio_that_is_not_finite_is_blamed_on_the_checkpoint(copied, recordings, capsys):
+    pytest.importorskip("transformers")
+    silent = {"backend.conv_post.weight_v": torch.zeros(1, 1, 7)}  # which has no direction
+    write_checkpoint(copied, CONFIG, generator=small_generator() | silent)
+    audio, out = min(recordings.rglob("*.wav")), copied / "out.wav"
+    assert command("infer", "convert", audio, audio, "--checkpoint", copied, "--out", out) == 1
+    assert "generator.ckpt: the vocoder makes NaN" in capsys.readouterr().err
+    assert not out.exists()
 
 
 def test_only_the_start_of_a_long_reference_is_used(download, tmp_path, monkeypatch, caplog):
@@ -244,7 +256,8 @@ def test_fine_tuning_takes_the_weights_and_sizes_and_then_resumes(data, download
     assert 0 < max((tuned[key] - start[key]).abs().max() for key in start if "weight" in key) < 0.01
 
 
-def test_fine_tuning_refuses_data_with_other_tokens_or_settings(data, prepared, download):
+@pytest.mark.slow
+def test_fine_tuning_names_data_that_does_not_fit(data, prepared, download, tmp_path, caplog):
     def build(folder, *flags):
         task, config = task_from_flags(folder, *FLAGS.split(), *flags)
         task.build_model(config.model)
@@ -253,5 +266,10 @@ def test_fine_tuning_refuses_data_with_other_tokens_or_settings(data, prepared, 
         build(prepared, "--finetune-from-model", download)
     with pytest.raises(ConfigError, match="trained with num_mels=80, and the task has 40"):
         build(data, "--finetune-from-model", download, "--num-mels", 40)
+    other = shutil.copytree(data, tmp_path / "other", ignore=shutil.ignore_patterns("origin.json"))
+    settings = other / "features.json"
+    settings.write_text(json.dumps({**json.loads(settings.read_text()), "layer": 3}))
+    build(other, "--finetune-from-model", download)
+    assert caplog.text.count("knows only layer 6") == 1
     with pytest.raises(ConfigError, match="Name it with --finetune-from-model"):
         build(data, "--restore-file", download / "generator.ckpt")

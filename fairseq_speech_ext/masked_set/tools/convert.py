@@ -7,8 +7,6 @@ import logging
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from tempfile import TemporaryFile
-from typing import IO
 
 import numpy as np
 import torch
@@ -19,8 +17,9 @@ from ...formats.audio.clips import open_clip, open_wav
 from ...formats.audio.stream import stream_clip
 from ...pretrained.conversions import Conversion, Conversions
 from ...pretrained.hifi_gan import load_hifi_gan
-from ...pretrained.pieces import in_pieces, stream_pieces
+from ...pretrained.pieces import frames_in_pieces
 from ...pretrained.speech_encoder import DEFAULT_ENCODER, ENCODER_RATE
+from ...pretrained.vocoder import kept_on_disk
 from ...problems import ConfigError, DataError, citing
 from ...tools.results import Origin
 from ..model.matching import nearest_neighbours
@@ -35,7 +34,6 @@ DEFAULT_LOUDNESS = -16.0
 _PIECE_FRAMES = 1650  # 33 seconds, near the longest utterance that the published networks saw
 _ENCODER_CONTEXT = 100  # WavLM's position convolution alone sees 64 frames to each side
 _KEPT_VOICES = 4
-_BLOCK_BYTES = 1 << 21
 
 
 class Converter:
@@ -85,23 +83,13 @@ class Converter:
     def _convert(self, conversion: Conversion, wav: Path) -> None:
         """Only the matches are cut and joined: the vocoder's pieces add up to one run's audio."""
         source, pool = conversion.source, self._pool(conversion.references)
-        # The gain depends on all the audio, which waits on disk meanwhile.
-        with citing(source), TemporaryFile() as waiting:
+        with citing(source):
             rows = torch.from_numpy(self._match(source, pool))
-            for block in stream_pieces(
-                lambda part: self._vocoder(pool[rows[part]].mean(dim=1)),
-                len(rows),
-                longest=_PIECE_FRAMES,
-                context=self._vocoder.context,
-                scale=self._vocoder.hop,
-            ):
-                if not np.isfinite(block).all():
-                    fix = "Check that the checkpoint and the vocoder were made for this encoder."
-                    raise DataError("its result holds NaN or infinite samples", fix=fix)
-                waiting.write(block.tobytes())
-            gain = self._gain(waiting)
-            with open_wav(wav, ENCODER_RATE, 1, "FLOAT") as file:  # peaks may pass 1
-                for block in _blocks(waiting):
+            audio = self._vocoder.stream(lambda part: [pool[rows[part]].mean(dim=1)], len(rows))
+            # In floats, since peaks may pass 1.
+            with kept_on_disk(audio) as blocks, open_wav(wav, ENCODER_RATE, 1, "FLOAT") as file:
+                gain = self._gain(blocks())
+                for block in blocks():
                     file.write(gain * block)
                     self._peak = max(self._peak, gain * np.abs(block).max())
 
@@ -119,21 +107,21 @@ class Converter:
 
     def _match(self, source: Path, pool: Tensor) -> np.ndarray:
         """Rows of the pool, [T, neighbours]. The samples and frames of one piece are held."""
-        hop, span = self._encoder.hop, self._encoder.span
+
+        def match(piece: np.ndarray) -> Tensor:
+            frames = torch.tensor(self._encoder.encode(piece), device=pool.device)
+            return nearest_neighbours(frames, pool, self._neighbours)
+
+        window = self._encoder.hop, self._encoder.span
         with stream_clip(open_clip(source), ENCODER_RATE) as (samples, length):
+            return frames_in_pieces(
+                match, samples, length, *window, longest=_PIECE_FRAMES, context=_ENCODER_CONTEXT
+            )
 
-            def match(part: slice) -> Tensor:
-                piece = samples[part.start * hop : part.stop * hop + span - 1]
-                frames = torch.tensor(self._encoder.encode(piece), device=pool.device)
-                return nearest_neighbours(frames, pool, self._neighbours)
-
-            count = 1 + max(0, length - span) // hop  # the encoder refuses less than a frame
-            return in_pieces(match, count, longest=_PIECE_FRAMES, context=_ENCODER_CONTEXT)
-
-    def _gain(self, audio: IO[bytes]) -> float:
+    def _gain(self, blocks: Iterator[np.ndarray]) -> float:
         if self._loudness is None:
             return 1
-        found = integrated_loudness(_blocks(audio), ENCODER_RATE)
+        found = integrated_loudness(blocks, ENCODER_RATE)
         return 1 if found is None else 10 ** ((self._loudness - found) / 20)
 
     def _require_fit(self, vocoder: Path, checkpoint: Path | None) -> None:
@@ -156,9 +144,3 @@ class Converter:
                 "normalising the audio, as was done for the checkpoint or the features; kNN-VC's "
                 "published vocoders know only frames of audio that was not normalised"
             )
-
-
-def _blocks(audio: IO[bytes]) -> Iterator[np.ndarray]:
-    audio.seek(0)
-    while content := audio.read(_BLOCK_BYTES):
-        yield np.frombuffer(content, np.float32)

@@ -6,7 +6,6 @@ import functools
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from tempfile import TemporaryFile
 
 import numpy as np
 import torch
@@ -17,6 +16,7 @@ from ...formats.audio.stream import stream_audio
 from ...formats.text import composed
 from ...pretrained.conversions import Conversion, Conversions
 from ...pretrained.parallel_wavegan import VocoderFiles
+from ...pretrained.vocoder import kept_on_disk
 from ...problems import ConfigError, DataError, PathLike, nearest_hint
 from ...tools.results import Origin
 from ...training.checkpoint import load_task_and_model
@@ -26,7 +26,7 @@ from ..model.stargan import StarGANv2VC
 from ..model.weights import is_original, model_from_original
 from .vocoders import griffin_lim_in_pieces, load_vocoder
 
-_BLOCK_FRAMES, _BLOCK_BYTES = 2048, 1 << 21
+_BLOCK_FRAMES = 2048
 _FEATURE_KEYS = ("sr", "filterbank_rate", "n_mels", "n_fft", "win_length", "hop_length")
 
 
@@ -89,15 +89,9 @@ class Converter:
             blocks = griffin_lim_in_pieces(mel, self.config, length)
         else:
             blocks = self.vocoder.synthesise(mel, seed)
-        with TemporaryFile() as waiting:  # until the peak is known
-            peak = 1.0
-            for block in blocks:
-                kept = block[:length]
-                length, peak = length - len(kept), max(peak, _peak(kept))
-                waiting.write(kept.tobytes())
-            waiting.seek(0)
-            while content := waiting.read(_BLOCK_BYTES):
-                yield np.frombuffer(content, np.float32) / peak
+        with kept_on_disk(_first_samples(blocks, length)) as kept:
+            peak = max(1.0, *map(_peak, kept()))
+            yield from (block / peak for block in kept())
 
 
 def convert_files(
@@ -136,6 +130,12 @@ def convert_files(
     speakers = {conversion: speaker_of(conversion) for conversion in conversions}
     settings = json.dumps(_settings(converter.config), indent=2)
     return conversions.run(convert, origin, {"features.json": settings})
+
+
+def _first_samples(blocks: Iterator[np.ndarray], count: int) -> Iterator[np.ndarray]:
+    for block in blocks:
+        yield block[:count]
+        count = max(0, count - len(block))
 
 
 def _peak(samples: np.ndarray) -> float:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.parametrizations import weight_norm
 
+from ...pretrained.vocoder import Vocoder
 from .config import Vec2WavModelConfig
 
 _TAPS = 12
@@ -112,11 +113,11 @@ def _context(config: Vec2WavModelConfig) -> int:
     return math.ceil(frames + (snake + 3) / rate)
 
 
-class BigVgan(nn.Module):
+class BigVgan(Vocoder):
     def __init__(self, config: Vec2WavModelConfig, speaker_width: int) -> None:
         super().__init__()
         channels, strides = config.generator_channels, config.upsample_scales
-        self.context = _context(config)
+        self.hop, self.context = math.prod(strides), _context(config)
         self.first = _conv(config.attention_dim, channels, 7)
         self.stages = nn.ModuleList(
             Stage(config, channels >> depth, stride, speaker_width)

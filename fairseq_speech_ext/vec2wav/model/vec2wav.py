@@ -27,7 +27,6 @@ from .published import PublishedFiles
 
 # Attention needs memory by the square of the length. Training saw utterances of up to 30 s.
 WHOLE_FRAMES, PIECE_FRAMES, CONTEXT_FRAMES, _FADE_FRAMES = 3000, 1500, 100, 50
-_VOCODER_FRAMES = 500
 
 
 class Frames(NamedTuple):
@@ -139,25 +138,19 @@ class Vec2WavModel(SpeechModel):
         generator, like = self.generator, self.generator.codebook
         prompt = prompt.to(like)[None]
         prompt_lengths = torch.tensor([prompt.shape[1]], device=like.device)
-        speaker = masked_mean(prompt, real_frames(prompt_lengths, prompt.shape[1])).to(like)
+        speaker = masked_mean(prompt, real_frames(prompt_lengths, prompt.shape[1]))
 
         def encode(part: slice) -> Tensor:
             tokens = vqidx[None, part].to(like.device)
             lengths = torch.tensor([tokens.shape[1]], device=like.device)
             return generator.encode(tokens, lengths, prompt, prompt_lengths).hidden[0].float()
 
-        def vocode(part: slice) -> Tensor:
-            frames = torch.from_numpy(hidden[part]).to(like)
-            return generator.vocoder(frames[None], speaker)[0].float()
-
         overlap = {"context": CONTEXT_FRAMES, "fade": _FADE_FRAMES}
         hidden = AudioStream(
             stream_pieces(encode, len(vqidx), whole=WHOLE_FRAMES, longest=PIECE_FRAMES, **overlap)
         )
-        context = generator.vocoder.context
-        longest = _VOCODER_FRAMES + 2 * context
-        return stream_pieces(
-            vocode, len(vqidx), longest=longest, context=context, scale=self.hop_size
+        return generator.vocoder.stream(
+            lambda part: [torch.from_numpy(hidden[part])[None], speaker], len(vqidx)
         )
 
 

@@ -12,7 +12,7 @@ import torch
 
 from ...formats.audio.clips import open_clip
 from ...formats.audio.stream import stream_clip
-from ...pretrained.pieces import in_pieces
+from ...pretrained.pieces import frames_in_pieces
 from ...pretrained.speech_encoder import ENCODER_RATE
 from ...problems import ConfigError
 from ..data.extractors import read_speech
@@ -70,13 +70,8 @@ class Converter:
         hop, span = self._extractors.token_window
         scale = hop // TOKEN_HOP
         with stream_clip(open_clip(path), ENCODER_RATE) as (stream, length):
-            if (frames := 1 + (length - span) // hop) * scale <= WHOLE_FRAMES:
+            if (1 + (length - span) // hop) * scale <= WHOLE_FRAMES:
                 return torch.from_numpy(tokens(read_speech(path)))
-            joined = in_pieces(
-                lambda part: tokens(stream[part.start * hop : part.stop * hop + span - 1]),
-                frames,
-                longest=PIECE_FRAMES // scale,
-                context=CONTEXT_FRAMES // scale,
-                scale=scale,
-            )
+            lengths = {"longest": PIECE_FRAMES // scale, "context": CONTEXT_FRAMES // scale}
+            joined = frames_in_pieces(tokens, stream, length, hop, span, scale=scale, **lengths)
         return torch.from_numpy(joined)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from tqdm import trange
 
 from ...formats.atomic import stays_inside
 from ...formats.audio.clips import write_wav_blocks
-from ...problems import DataError
+from ...problems import DataError, citing
 from ...tools.results import Origin, result_folder
 from ...training.checkpoint import read_checkpoint, restore, restore_original
 from ...training.config import warn_of_unused
@@ -66,15 +66,8 @@ def write_audio(
     path: Path, model: Any, tokens: torch.Tensor, prompt: torch.Tensor, checkpoint: Path
 ) -> int:
     """Returns the number of samples."""
-
-    def blocks() -> Iterator[np.ndarray]:
-        for block in model.stream(tokens, prompt):
-            if not np.isfinite(block).all():
-                fix = "Use an earlier checkpoint."
-                raise DataError("makes NaN or infinite audio", path=checkpoint, fix=fix)
-            yield block
-
-    return write_wav_blocks(path, blocks(), model.sampling_rate)
+    with citing(checkpoint):
+        return write_wav_blocks(path, model.stream(tokens, prompt), model.sampling_rate)
 
 
 def load_ours(
