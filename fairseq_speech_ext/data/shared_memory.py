@@ -124,7 +124,7 @@ class _Pickler(pickle.Pickler):
         if slab is None or slab.memory[0] or slab in self.slabs:
             copy = _slabs.lend(size)
             ctypes.memmove(copy.ctypes.data, address, size)
-            slab = _slabs.by_address[address := copy.ctypes.data]
+            slab = _slabs.by_address[(address := copy.ctypes.data)]
         self.slabs[slab] = slab.user()
         file = DupFd(slab.file) if slab.close_file.alive else None
         return _Call(_borrow, (_slabs.owner, address if slab.is_kept else None, file, size))

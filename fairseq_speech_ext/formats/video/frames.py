@@ -75,7 +75,7 @@ def stream_frames(path: PathLike) -> Iterator[TimedFrame]:
             seconds = (frame.pts - decoder.first.pts) * decoder.tick
             if seconds < latest - 1:
                 raise DataError(f"its frames jump back in time at {latest:.2f} s", fix=ENCODE_AGAIN)
-            latest, duration = max(latest, seconds), getattr(frame, "duration", 0) * decoder.tick
+            latest, duration = max(latest, seconds), (frame.duration or 0) * decoder.tick
             picture = decoder.converter.bgr(frame)
             yield TimedFrame(latest, duration, decoder.oriented(picture[None])[0])
 
