@@ -167,12 +167,11 @@ def _mel(_: Path) -> Ways:
     return partial(_MEL, samples), theirs
 
 
-@case("Mel bands of 48 frames", "SciPy's sparse product")
+@case("Mel bands of 64 frames", "`np.abs` and SciPy's sparse product")
 def _bands(_: Path) -> Ways:
-    bands = Bands(_MEL.filters())
-    spectrum = _floats(48, bands.used_bins)
-    sparse = scipy.sparse.csr_array(_MEL.filters()[:, : bands.used_bins].astype(np.float32))
-    return partial(bands, spectrum), lambda: sparse @ spectrum.T
+    bins, sparse = _floats(64, 2050).view("c8"), scipy.sparse.csr_array(_MEL.filters(), dtype="f4")
+    ours = partial(Bands(_MEL.filters(), power=2).write, _floats(80, 64), bins)
+    return ours, lambda: sparse @ (np.abs(bins) ** 2).T
 
 
 @case("Log filterbank of 3 s", "python_speech_features")
@@ -191,6 +190,11 @@ _kernel("mirrored crop of 75 frames", "crop_frames", np.empty((75, 88, 88), "u1"
 _kernel("the same, scaled to float32", "crop_frames", _floats(75, 88, 88), *_CROP)
 _kernel("normalising 75 audio frames", "normalize_rows", _floats(75, 104))
 _kernel("log of a mel crop", "scaled_log", _floats(80, 192), _floats(192, 80).T, 0.5, 1e-5, -4, 4)
+_kernel(
+    "windows of 64 frames", "window_frames", _floats(64, 2048), _floats(24000), 300, _floats(1200)
+)
+_CODES = _rng.integers(256, size=(80, 950), dtype="u1"), 450, _floats(80, 4)
+_kernel("decoding 500 compressed Kaldi frames", "expand_columns", _floats(500, 80), *_CODES)
 _kernel("seeding a generator", "seed_words", 2**60)
 
 

@@ -18,6 +18,9 @@ class LazyArray:
     `write(out, steps)` fills `out` with those steps. `axis` is the time axis, 0 or -1.
     """
 
+    read: Callable[[range], np.ndarray] | None = None
+    """What `reading` was given. Its values may be of a narrower type than `dtype`."""
+
     def __init__(
         self,
         shape: Sequence[int],
@@ -32,8 +35,10 @@ class LazyArray:
     def reading(
         cls, shape: Sequence[int], read: Callable[[range], np.ndarray], **options: Any
     ) -> LazyArray:
-        """For a function that returns the steps."""
-        return cls(shape, lambda out, steps: widen_into(out, read(steps)), **options)
+        """For a function that returns the steps in a new array."""
+        lazy = cls(shape, lambda out, steps: widen_into(out, read(steps)), **options)
+        lazy.read = read
+        return lazy
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -53,6 +58,8 @@ def read_steps(values: Any, steps: range, axis: int = 0) -> np.ndarray:
     if not isinstance(values, LazyArray):
         window = slice(steps.start, steps.stop)
         return np.asarray(values)[(..., window) if axis else window]
+    if values.read:  # saves a copy
+        return np.ascontiguousarray(values.read(steps), values.dtype)
     shape = list(values.shape)
     shape[axis] = len(steps)
     out = np.empty(shape, values.dtype)

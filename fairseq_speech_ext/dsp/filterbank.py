@@ -16,7 +16,7 @@ BANDS = 26
 _WINDOW = 400
 _FFT_SIZE = 512
 _PRE_EMPHASIS = np.float32(0.97)
-_FILTERS = Bands(get_filterbanks(BANDS, _FFT_SIZE, RATE) / _FFT_SIZE)
+_FILTERS = Bands(get_filterbanks(BANDS, _FFT_SIZE, RATE) / _FFT_SIZE, power=2)
 
 
 def frame_count(samples: int) -> int:
@@ -32,10 +32,10 @@ def log_filterbank(samples: np.ndarray) -> np.ndarray:
     frames = np.empty((count, _FFT_SIZE), np.float32)
     frames[:, :_WINDOW] = sliding_window_view(emphasised, _WINDOW)[::HOP]
     frames[:, _WINDOW:] = 0
-    power = np.abs(torch.fft.rfft(torch.from_numpy(frames)).numpy())
-    power *= power
-    energies = _FILTERS(power).T
-    return np.log(np.where(energies == 0, np.float32(2.0**-52), energies), order="C")
+    energies = np.empty((count, BANDS), np.float32)
+    _FILTERS.write(energies.T, torch.fft.rfft(torch.from_numpy(frames)).numpy())
+    energies[energies == 0] = 2.0**-52
+    return np.log(energies, out=energies)
 
 
 def stack_frames(features: np.ndarray, order: int) -> np.ndarray:

@@ -12,13 +12,13 @@ from typing import Callable, Literal
 
 import numpy as np
 import torch
-from numpy.lib.stride_tricks import sliding_window_view
 
+from ..kernels import kernels, reference
 from .bands import Bands
 
 Scale = Literal["htk", "slaney"]
 
-_BLOCK_SAMPLES = 3 << 15  # Frames are transformed in blocks that stay in the processor's cache.
+_BLOCK_FRAMES = 64  # Each FFT call has a fixed cost, and a block should stay in the cache.
 _SLANEY_STEP = np.log(6.4) / 27
 
 
@@ -102,28 +102,24 @@ class MelSpectrogram:
         signal = _mirrored(
             source, length, start, start + (count - 1) * self.hop + self.window_length
         )
-        frames = sliding_window_view(signal.astype(self.precision, copy=False), self.window_length)
-        frames = frames[:: self.hop]
-
+        signal = np.require(signal, self.precision, "CA")
         window, filters = _tables(self)
-        block = max(1, min(count, _BLOCK_SAMPLES // self.fft_size))
+        window_frames = (kernels if self.precision == "float32" else reference).window_frames
+        block = min(count, _BLOCK_FRAMES)
         # Where the window lies among the zeros changes only the phase.
-        padded = np.zeros((block, self.fft_size), self.precision)
+        padded = np.empty((block, self.fft_size), self.precision)
+        padded[:, self.window_length :] = 0
         for begin in range(0, count, block):
-            rows = min(block, count - begin)
-            np.multiply(frames[begin : begin + rows], window, padded[:rows, : self.window_length])
-            bins = torch.fft.rfft(torch.from_numpy(padded[:rows])).numpy()
-            spectrum = np.abs(bins[:, : filters.used_bins])
-            spectrum = spectrum.astype(np.float32, copy=False)
-            if self.power == 2:
-                spectrum *= spectrum
-            energies[:, begin : begin + rows] = filters(spectrum)
+            frames = padded[: count - begin]
+            window_frames(frames, signal[begin * self.hop :], self.hop, window)
+            out = energies[:, begin : begin + block]
+            filters.write(out, torch.fft.rfft(torch.from_numpy(frames)).numpy())
         return energies
 
 
 @lru_cache(maxsize=16)
 def _tables(mel: MelSpectrogram) -> tuple[np.ndarray, Bands]:
-    return mel.window().astype(mel.precision), Bands(mel.filters())
+    return mel.window().astype(mel.precision), Bands(mel.filters(), mel.power)
 
 
 def _mirrored(

@@ -496,6 +496,136 @@ static PyObject *grey_from_yuv(PyObject *self, PyObject *arguments) {
     Py_RETURN_NONE;
 }
 
+/* window_frames */
+
+VECTORISED static void window_all(float *restrict out, Size count, Size size, const float *signal,
+                                  Size hop, const float *window, Size length) {
+    for (; count; count--, out += size, signal += hop)
+        for (Size at = 0; at < length; at++) out[at] = signal[at] * window[at];
+}
+
+static PyObject *window_frames(PyObject *self, PyObject *arguments) {
+    ARRAY(out);
+    ARRAY(signal);
+    ARRAY(window);
+    PyObject *to, *from, *weights;
+    Size hop;
+    if (!PyArg_ParseTuple(arguments, "OOnO", &to, &from, &hop, &weights) ||
+        !get(to, &out, WRITE, 2, "f") || !get(from, &signal, READ, 1, "f") ||
+        !get(weights, &window, READ, 1, "f"))
+        return NULL;
+    Size count = out.shape[0], length = window.shape[0], spare = signal.shape[0] - length;
+    if (!require(length <= out.shape[1] && hop > 0 && spare >= 0 && count - 1 <= spare / hop,
+                 "the shapes differ"))
+        return NULL;
+    Py_BEGIN_ALLOW_THREADS
+    window_all(out.buf, count, out.shape[1], signal.buf, hop, window.buf, length);
+    Py_END_ALLOW_THREADS
+    Py_RETURN_NONE;
+}
+
+/* sum_bands */
+
+#define RUN 8
+typedef float Run __attribute__((vector_size(RUN * sizeof(float)), aligned(4), may_alias));
+typedef float HalfRun __attribute__((vector_size(RUN * sizeof(float) / 2), aligned(4), may_alias));
+
+/* `spectrum` has room for `used` bins, and RUN zeros behind them. */
+VECTORISED static void sum_all(const Py_buffer *out, const Py_buffer *parts, int power,
+                               const Run *weights, const int64_t *firsts, const int64_t *ends,
+                               float *restrict spectrum, Size used) {
+    Size bands = out->shape[0], band_step = out->strides[0] / (Size)sizeof(float);
+    for (Size frame = 0; frame < parts->shape[0]; frame++) {
+        const float *bins = (float *)parts->buf + frame * parts->shape[1];
+        for (Size n = 0; n < used; n++)
+            spectrum[n] = bins[2 * n] * bins[2 * n] + bins[2 * n + 1] * bins[2 * n + 1];
+        if (power == 1)
+            for (Size n = 0; n < used; n++) spectrum[n] = sqrtf(spectrum[n]);
+        float *sums = (float *)((char *)out->buf + frame * out->strides[1]);
+        for (Size band = 0, run = 0; band < bands; band++) {
+            Run sum = {0};
+            for (; run < ends[band]; run++) sum += weights[run] * *(Run *)(spectrum + firsts[run]);
+            HalfRun half = ((HalfRun *)&sum)[0] + ((HalfRun *)&sum)[1];
+            sums[band * band_step] = (half[0] + half[2]) + (half[1] + half[3]);
+        }
+    }
+}
+
+static PyObject *sum_bands(PyObject *self, PyObject *arguments) {
+    ARRAY(out);
+    ARRAY(parts);
+    ARRAY(weights);
+    ARRAY(firsts);
+    ARRAY(ends);
+    PyObject *arrays[5];
+    int power;
+    if (!PyArg_ParseTuple(arguments, "OOiOOO", arrays, arrays + 1, &power, arrays + 2, arrays + 3,
+                          arrays + 4) ||
+        !get(arrays[0], &out, PyBUF_STRIDES | PyBUF_WRITABLE, 2, "f") ||
+        !get(arrays[1], &parts, READ, 2, "f") || !get(arrays[2], &weights, READ, 2, "f") ||
+        !get(arrays[3], &firsts, READ, 1, "lq") || !get(arrays[4], &ends, READ, 1, "lq") ||
+        !require(out.shape[1] == parts.shape[0] && weights.shape[1] == RUN &&
+                     firsts.len == 8 * weights.shape[0] && ends.len == 8 * out.shape[0],
+                 "the shapes differ"))
+        return NULL;
+    const int64_t *first = firsts.buf, *end = ends.buf;
+    Size bins = parts.shape[1] / 2, used = 0;
+    int fits = 1;
+    for (Size run = 0; run < weights.shape[0] && (fits = 0 <= first[run] && first[run] < bins); run++)
+        used = Py_MAX(used, Py_MIN(first[run] + RUN, bins));
+    for (Size band = 0; band < out.shape[0]; band++) fits &= end[band] <= weights.shape[0];
+    if (!require(fits, "a position is out of range")) return NULL;
+    float *spectrum = calloc(used + RUN, sizeof(float));
+    if (!spectrum) return PyErr_NoMemory();
+    Py_BEGIN_ALLOW_THREADS
+    sum_all(&out, &parts, power, weights.buf, first, end, spectrum, used);
+    Py_END_ALLOW_THREADS
+    free(spectrum);
+    Py_RETURN_NONE;
+}
+
+/* expand_columns */
+
+#define TILE 64 /* frames, whose part of the result stays in the first cache */
+
+VECTORISED static void expand_all(float *out, Size count, Size width, const uint8_t *codes,
+                                  Size height, const float *knots) {
+    for (Size done = 0; done < count; done += TILE) {
+        Size size = Py_MIN(TILE, count - done);
+        for (Size column = 0; column < width; column++) {
+            const float *at = knots + 4 * column;
+            const uint8_t *code = codes + column * height + done;
+            float low = (at[1] - at[0]) / 64, middle = (at[2] - at[1]) / 128;
+            float high = (at[3] - at[2]) * (1.f / 63), centre = at[1], values[TILE];
+            for (Size n = 0; n < size; n++) {
+                int level = code[n] - 64, below = Py_MIN(level, 0), above = Py_MAX(level - 128, 0);
+                values[n] = centre + (below * low + (level - below - above) * middle + above * high);
+            }
+            for (Size n = 0; n < size; n++) out[(done + n) * width + column] = values[n];
+        }
+    }
+}
+
+static PyObject *expand_columns(PyObject *self, PyObject *arguments) {
+    ARRAY(out);
+    ARRAY(codes);
+    ARRAY(knots);
+    PyObject *to, *from, *values;
+    Size start;
+    if (!PyArg_ParseTuple(arguments, "OOnO", &to, &from, &start, &values) ||
+        !get(to, &out, WRITE, 2, "f") || !get(from, &codes, READ, 2, "B") ||
+        !get(values, &knots, READ, 2, "f"))
+        return NULL;
+    Size count = out.shape[0], width = out.shape[1], height = codes.shape[1];
+    if (!require(codes.shape[0] == width && knots.shape[0] == width && knots.shape[1] == 4 &&
+                     0 <= start && start <= height - count, "the shapes differ"))
+        return NULL;
+    Py_BEGIN_ALLOW_THREADS
+    expand_all(out.buf, count, width, (uint8_t *)codes.buf + start, height, knots.buf);
+    Py_END_ALLOW_THREADS
+    Py_RETURN_NONE;
+}
+
 static PyMethodDef functions[] = {
     {"seed_words", seed_words, METH_O},
     {"crop_frames", crop_frames, METH_VARARGS},
@@ -504,6 +634,9 @@ static PyMethodDef functions[] = {
     {"scale_samples", scale_samples, METH_VARARGS},
     {"read_rows", read_rows, METH_VARARGS},
     {"grey_from_yuv", grey_from_yuv, METH_VARARGS},
+    {"window_frames", window_frames, METH_VARARGS},
+    {"sum_bands", sum_bands, METH_VARARGS},
+    {"expand_columns", expand_columns, METH_VARARGS},
     {NULL},
 };
 

@@ -9,10 +9,14 @@ import os
 
 import cv2
 import numpy as np
+import torch
+from numpy.lib.stride_tricks import sliding_window_view
 
 DESCRIPTION = "NumPy, because the C extension is not built"
 
 _SINGLE_THREAD_PIXELS = 1 << 17  # OpenCV starts threads for a look-up of twice as many
+_KNOTS = (0, 64, 192, 255)  # the bytes of a Kaldi `CM` matrix that stand for a column's knots
+_KNOT_WEIGHTS = np.array([np.interp(np.arange(256), _KNOTS, row) for row in np.eye(4)])
 
 
 def seed_words(entropy: int) -> bytes:
@@ -92,3 +96,44 @@ def read_rows(
         return True
     out /= np.float32(divisor)
     return bool(np.isfinite(out).all())
+
+
+def window_frames(out: np.ndarray, signal: np.ndarray, hop: int, window: np.ndarray) -> None:
+    """Start each row of `out` [T, N] with a frame of `signal` times `window`. All are float32."""
+    frames = sliding_window_view(signal, len(window))[::hop]
+    np.multiply(frames[: len(out)], window, out[:, : len(window)])
+
+
+def sum_bands(
+    out: np.ndarray,
+    parts: np.ndarray,
+    power: int,
+    weights: np.ndarray,
+    firsts: np.ndarray,
+    ends: np.ndarray,
+) -> None:
+    """Weighted sums of |bin| ** `power` (1 or 2), into float32 [bands, T] with any strides.
+
+    `parts` [T, 2 * bins] is each bin's real and imaginary part. Row n of `weights` [R, 8] is for
+    the bins from `firsts[n]` on, and a band's rows stop before `ends[band]`. Both are int64.
+    """
+    bins = (firsts[:, None] + np.arange(weights.shape[1])).clip(max=parts.shape[1] // 2 - 1)
+    spectrum = np.abs(parts.view(np.complex64)[:, : 1 + bins.max(initial=0)])
+    if power == 2:
+        spectrum *= spectrum
+    starts = np.append(0, ends[:-1]) * weights.shape[1]
+    by_bin, rows, bags, factors = map(
+        torch.from_numpy, (cv2.transpose(spectrum), bins.ravel(), starts, weights.ravel())
+    )
+    # A weighted sum of some rows for each band, and faster than SciPy's sparse product.
+    out[:] = torch.embedding_bag(by_bin, rows, bags, False, 0, False, factors)[0].numpy()
+
+
+def expand_columns(out: np.ndarray, codes: np.ndarray, start: int, knots: np.ndarray) -> None:
+    """Fill float32 `out` [T, W] with the rows from `start` on of a compressed Kaldi matrix.
+
+    `codes` is its uint8 [W, H], and `knots` each column's four float32 values.
+    """
+    levels = (knots @ _KNOT_WEIGHTS).astype(np.float32)
+    places = codes[:, start : start + len(out)].T + 256 * np.arange(len(codes))
+    levels.take(places, out=out, mode="clip")  # "raise" adds a copy

@@ -1,8 +1,10 @@
 """The C kernels and their NumPy versions agree with plain NumPy, and C refuses bad arrays."""
 
+import io
 import os
 import pickle
 
+import kaldiio
 import numpy as np
 import pytest
 import torch
@@ -12,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from benchmarks import av_hubert_baseline
 from fairseq_speech_ext.data.draws import keyed_generator
+from fairseq_speech_ext.dsp import bands
 from fairseq_speech_ext.formats.video.frames import read_grey_video
 from fairseq_speech_ext.kernels import reference
 
@@ -122,6 +125,43 @@ def test_rows_come_from_a_file_as_from_an_array(kernels, tmp_path_factory, rng, 
             read(out)
 
 
+@given(SEEDS, st.integers(1, 5), st.integers(1, 40), st.integers(1, 50), st.integers(0, 9))
+def test_frames_are_those_of_torch(kernels, rng, count, length, hop, spare):
+    signal, window = rng.random((count - 1) * hop + length, "f4"), rng.random(length, "f4")
+    out, is_fenced = fenced((count, length + spare), "f4")
+    kernels.window_frames(out, signal, hop, window)
+    assert_array_equal(
+        out[:, :length], torch.tensor(signal).unfold(0, length, hop).numpy() * window
+    )
+    assert (out[:, length:] == 77).all() and is_fenced()
+
+
+@given(SEEDS, st.integers(1, 40), st.sampled_from([1, 2]), st.sampled_from([0, 0.1, 1]))
+def test_bands_are_a_matrix_product(kernels, rng, width, power, density):
+    filters = rng.random((5, width)) * (rng.random((5, width)) < density)
+    bins = rng.standard_normal((3, 2 * width)).view(complex)
+    out, is_fenced = fenced((3, 5), "f4")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(bands, "kernels", kernels)
+        bands.Bands(filters, power).write(out.T, bins)
+    assert_allclose(out, abs(bins) ** power @ filters.T, rtol=1e-5)
+    assert is_fenced()
+
+
+@given(SEEDS, st.integers(0, 150), st.integers(0, 150))
+def test_compressed_columns_are_decoded_as_by_kaldiio(kernels, rng, start, count):
+    content = io.BytesIO()
+    kaldiio.save_mat(content, rng.standard_normal((300, 3), "f4"), compression_method=2)
+    expected = kaldiio.matio.read_matrix_or_vector(io.BytesIO(stored := content.getvalue()))
+    lowest, spread = np.frombuffer(stored, "f4", 2, 5).tolist()
+    knots = lowest + spread / 65535 * np.frombuffer(stored, "u2", 12, 21).reshape(3, 4)
+    codes = np.frombuffer(stored[-900:], "u1").reshape(3, 300)
+    out, is_fenced = fenced((count, 3), "f4")
+    kernels.expand_columns(out, codes, start, knots.astype("f4"))
+    assert_allclose(out, expected[start : start + count], atol=2e-6)
+    assert is_fenced()
+
+
 def zeros(dtype, *shape):
     return np.zeros(shape, dtype)
 
@@ -151,6 +191,24 @@ PLANES = (bytes(64), 8, bytes(16), 4, bytes(16), 4)
         ("read_rows", (zeros("f4", 2, 2), -1, 0, TWO, TWO + 1, 1)),
         ("read_rows", (zeros("f4", 2, 2), -1, 0, TWO - 1, TWO, 1)),
         ("read_rows", (zeros("f4", 2, 2), -1, 0, TWO << 62, TWO, 1)),
+        ("window_frames", (zeros("f4", 2, 4), zeros("f4", 6), 3, zeros("f4", 4))),
+        ("window_frames", (zeros("f4", 2, 4), zeros("f4", 6), 0, zeros("f4", 4))),
+        ("window_frames", (zeros("f4", 1, 4), zeros("f4", 3), 3, zeros("f4", 4))),
+        ("window_frames", (zeros("f4", 1, 3), zeros("f4", 6), 3, zeros("f4", 4))),
+        *(
+            ("sum_bands", (zeros("f4", 2, frames), zeros("f4", 1, 4), 2, zeros("f4", 2, 8), *runs))
+            for frames, *runs in [
+                (2, TWO, TWO),
+                (1, TWO + 1, TWO),
+                (1, TWO - 1, TWO),
+                (1, TWO, TWO + 2),
+                (1, TWO[:1], TWO),
+            ]
+        ),
+        *(
+            ("expand_columns", (zeros("f4", 3, 2), zeros("u1", 2, 5), start, zeros("f4", *knots)))
+            for start, *knots in [(3, 2, 4), (-1, 2, 4), (0, 1, 4), (0, 2, 3)]
+        ),
         ("grey_from_yuv", (zeros("u1", 10, 8), *PLANES, True)),
         ("grey_from_yuv", (zeros("u1", 7, 8), *PLANES, True)),
         ("grey_from_yuv", (zeros("u1", 8, 6), *PLANES, True)),

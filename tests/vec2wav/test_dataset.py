@@ -295,6 +295,25 @@ def test_bad_features_are_cited(tmp_path, kind, matrix, message):
         load(tmp_path)[0]
 
 
+def test_a_loader_refuses_or_skips_a_bad_prompt(tmp_path):
+    prompts = {"u0": np.full((20, 6), np.inf, np.float32), "u1": np.ones((20, 6), np.float32)}
+    write_features(write_split(tmp_path, [40, 40]), "prompt", prompts)
+    with pytest.raises(DataError, match=r"prompt\.scp:1: item 'u0': holds NaN or infinite"):
+        list(build_dataloader(load(tmp_path), batch_size=2))
+    (batch,) = build_dataloader(load(tmp_path, on_error="skip"), batch_size=2)
+    assert batch["utt_id"] == ["u1"]
+
+
+def test_a_prompt_that_is_cut_short_before_collation_is_cited(tmp_path):
+    folder = write_split(tmp_path, [40])
+    write_features(folder, "prompt", {"u0": np.ones((20, 6), np.float32)})
+    dataset = load(tmp_path)
+    items = dataset.__getitems__([0])
+    os.truncate(folder / "prompt.ark", 30)
+    with pytest.raises(DataError, match=r"prompt\.scp:1: item 'u0': .* is cut short"):
+        dataset.collater(items)
+
+
 @pytest.mark.parametrize(
     ("codebook", "message"),
     [

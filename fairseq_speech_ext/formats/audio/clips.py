@@ -51,6 +51,14 @@ class OpenAudio:
         log_once(f"resampling {self.info.rate} Hz audio to {rate} Hz")
         return self._resampled(rate, range(self.info.samples_at(rate))[start:stop])
 
+    def read_on_int16_scale(self, rate: int, start: int, stop: int) -> np.ndarray:
+        """The same times 32768. It is int16 if those are the file's own samples."""
+        if (self.subtype, self.info.rate, self.info.channels) == ("PCM_16", rate, 1):
+            return self._stored(self._samples[start:stop])[:, 0]
+        samples = self.read(rate, start, stop)
+        samples *= INT16_SCALE
+        return samples
+
     def blocks(self) -> Iterator[np.ndarray]:
         """All samples as `Decoder.read` gives them, in bounded memory."""
         step = BLOCK_VALUES // self._decoder.info.channels

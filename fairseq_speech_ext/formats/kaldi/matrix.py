@@ -14,15 +14,15 @@ from typing import Any, BinaryIO, NamedTuple
 import kaldiio
 import numpy as np
 
+from ...kernels import kernels
 from ...problems import DataError, PathLike
 from .. import limits
 from ..arrays.hdf5 import open_datasets
 from ..arrays.npy import read_npy_header
+from ..arrays.stored import StoredArray, StoredFile
 from ..binary import REPLACE, peek, reading, require_plausible, require_readable
 from .scp import Location, Scp, cut_short, enter_payload, read_exactly, require_bytes
 
-_KNOTS = (0, 64, 192, 255)  # the bytes of a `CM` matrix that stand for a column's stored values
-_KNOT_WEIGHTS = np.array([np.interp(np.arange(256), _KNOTS, row) for row in np.eye(4)])
 _PLAIN = {b"FM": ("<f4", 2), b"DM": ("<f8", 2), b"FV": ("<f4", 1), b"DV": ("<f8", 1)}
 _SIZED_INT = np.dtype([("size", "u1"), ("value", "<i4")])
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
@@ -37,6 +37,8 @@ class OpenMatrix(NamedTuple):
     shape: tuple[int, ...]
     rows: Callable[[int, int], np.ndarray]
     """Rows [start, stop), within `shape`, as a writable array of the stored type."""
+    stored: StoredArray | None = None
+    """For plain rows in a file: a way to read them after the matrix has been closed."""
 
 
 @contextmanager
@@ -99,7 +101,7 @@ def _row_major(stream: Any, shape: tuple[int, ...], dtype: Any) -> OpenMatrix:
     origin, row_bytes = stream.tell(), math.prod(shape[1:]) * np.dtype(dtype).itemsize
     if min(shape) < 0:
         raise DataError(f"is damaged: its shape is {list(shape)}", fix=_FORMAT_FIX)
-    require_bytes(stream, shape[0] * row_bytes)
+    size = require_bytes(stream, shape[0] * row_bytes)
 
     def rows(start: int, stop: int) -> np.ndarray:
         require_readable((stop - start) * row_bytes)
@@ -109,7 +111,10 @@ def _row_major(stream: Any, shape: tuple[int, ...], dtype: Any) -> OpenMatrix:
             raise cut_short(values.nbytes, found)
         return values
 
-    return OpenMatrix(shape, rows)
+    if isinstance(stream, io.BytesIO):
+        return OpenMatrix(shape, rows)
+    file = StoredFile(stream.name, size)
+    return OpenMatrix(shape, rows, StoredArray(file, origin, shape, np.dtype(dtype), False))
 
 
 def _binary(stream: BinaryIO, head: bytes) -> OpenMatrix:
@@ -130,20 +135,20 @@ def _binary(stream: BinaryIO, head: bytes) -> OpenMatrix:
         raise DataError("holds NaN or infinite values", fix=REPLACE)
 
     def expand(codes: np.ndarray) -> np.ndarray:
-        return lowest + codes * (spread / np.iinfo(codes.dtype).max)
+        return lowest + codes * (spread / (256**codes.itemsize - 1))
 
     if word != b"CM":
         codes = _row_major(stream, (height, width), "<u2" if word == b"CM2" else "u1")
         return OpenMatrix(codes.shape, lambda *span: expand(codes.rows(*span)).astype(np.float32))
     require_plausible(8 * 256 * width, width * (8 + height))  # the table of each column's levels
-    knots = expand(_row_major(stream, (width, 4), "<u2").rows(0, width))
+    knots = expand(_row_major(stream, (width, 4), "<u2").rows(0, width)).astype(np.float32)
     columns = _row_major(stream, (width, height), "u1")
 
     def rows(start: int, stop: int) -> np.ndarray:
         # The bytes lie column by column, so all are read; only the window is decoded.
-        values = (knots @ _KNOT_WEIGHTS).astype(np.float32)
-        window = np.ascontiguousarray(columns.rows(0, width)[:, start:stop].T)
-        return values.take(window + 256 * np.arange(width))
+        values = np.empty((stop - start, width), np.float32)
+        kernels.expand_columns(values, columns.rows(0, width), start, knots)
+        return values
 
     return OpenMatrix((height, width), rows)
 

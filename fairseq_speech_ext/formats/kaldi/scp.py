@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import BinaryIO, NamedTuple, Optional
+from typing import BinaryIO, NamedTuple, NoReturn, Optional
 
 from ...problems import STRICT, ConfigError, DataError, PathLike, Problems
 from ..binary import OUT_OF_MEMORY, REPLACE, open_regular
@@ -16,6 +16,8 @@ from .table import KaldiTable
 
 Span = Optional[tuple[int, int]]
 """Start and stop (excluded), or None for everything."""
+
+READ_FAILURES = (DataError, OSError, MemoryError)
 
 _RANGE = re.compile(r"(.+)\[([\d, ]*:[\d:, ]*)\]")
 _SPAN = re.compile(r"(\d{1,18}):(\d{1,18})")
@@ -60,30 +62,36 @@ class Scp(KaldiTable):
     @contextmanager
     def open(self, position: int) -> Iterator[tuple[BinaryIO, Location]]:
         """A stream at the object's first byte. Failures in the block cite the row as well."""
-        with self.citing(position):
+        try:
             location = parse_location(self.value(position), self.base)
             is_file = not location.is_command
             with _seek(location) if is_file else command_output(location.path, self.base) as data:
                 yield data, location
+        except READ_FAILURES as error:
+            self.raise_cited(position, error)
 
     @contextmanager
     def citing(self, position: int) -> Iterator[None]:
         """Failures in the block that name no file are those of this row's entry."""
-        value = self.value(position)
         try:
             yield
-        except DataError as error:
+        except READ_FAILURES as error:
+            self.raise_cited(position, error)
+
+    def raise_cited(self, position: int, error: Exception) -> NoReturn:
+        """The same for one of `READ_FAILURES`, where each item would pay for a `with`."""
+        value = self.value(position)
+        if isinstance(error, DataError):
             if error.path is not None or isinstance(error, ConfigError):
-                raise
-            raise self.error(position, f"{value[:_SHOWN]!r} {error.cause}", error.fix) from error
-        except MemoryError as error:
-            raise self.error(position, f"{value!r} {OUT_OF_MEMORY}", REPLACE) from error
-        except OSError as error:
-            fix = "Correct the entry."
+                raise error
+            problem, fix = error.cause, error.fix
+        elif isinstance(error, OSError):
+            problem, fix = f"cannot be read ({error.strerror or error})", "Correct the entry."
             if isinstance(error, FileNotFoundError) and not os.path.isabs(value):
                 fix = f"Relative paths start at the working directory, {self.base}."
-            problem = f"{value[:_SHOWN]!r} cannot be read ({error.strerror or error})"
-            raise self.error(position, problem, fix) from error
+        else:
+            problem, fix = OUT_OF_MEMORY, REPLACE
+        raise self.error(position, f"{value[:_SHOWN]!r} {problem}", fix) from error
 
     def _check(self, key: str, value: str) -> None:
         super()._check(key, value)
@@ -103,24 +111,25 @@ def parse_location(value: str, base: str) -> Location:
     if value.endswith("|"):
         return Location(value[:-1].strip(), is_command=True)
     rows = columns = None
-    if ranged := _RANGE.fullmatch(value):
+    if value.endswith("]") and (ranged := _RANGE.fullmatch(value)):
         value, (rows, columns) = ranged[1], _parse_range(ranged[2])
-    whole = os.path.join(base, value)
+    whole = value if value.startswith("/") else os.path.join(base, value)
     path, colon, tail = whole.rpartition(":")
-    if not colon or os.path.isfile(as_stored(whole)):
+    if not colon or _is_file(as_stored(whole)):
         return Location(whole, rows=rows, columns=columns)
     if tail.isdecimal() and len(tail) < 19 and not path.lower().endswith(_HDF5_SUFFIXES):
         return Location(path, int(tail), rows=rows, columns=columns)
     return Location(path, 0, tuple(name.strip() for name in tail.split(",")), rows, columns)
 
 
-def require_bytes(stream: BinaryIO, count: int) -> None:
-    """Check a size from a header against the file, before anything is allocated for it."""
+def require_bytes(stream: BinaryIO, count: int) -> int:
+    """Check a size from a header before anything is allocated for it. Returns the file's size."""
     here = stream.tell()
     left = stream.seek(0, os.SEEK_END) - here
     stream.seek(here)
     if not 0 <= count <= left:
         raise cut_short(count, left)
+    return here + left
 
 
 def read_exactly(stream: BinaryIO, count: int) -> bytes:
@@ -143,6 +152,10 @@ def cut_short(expected: int, found: int) -> DataError:
         f"is cut short or damaged: expected {expected} more bytes, found {found}",
         fix="Write the archive and its scp file again.",
     )
+
+
+def _is_file(path: str) -> bool:
+    return os.access(path, os.F_OK) and os.path.isfile(path)  # the first is faster at saying no
 
 
 def _parse_range(text: str) -> tuple[Span, Span]:

@@ -14,6 +14,7 @@ from ...data.dataset import Batch
 from ...data.draws import keyed_generator
 from ...data.items import Item, LazyArray, lazy_values, read_steps
 from ...data.packs import PackSpec, file_digest
+from ...dsp.filterbank import fit_length
 from ...formats.arrays.pack_shard import Record
 from ...formats.arrays.stored import StoredArray
 from ...formats.audio.clips import INT16_SCALE, OpenAudio
@@ -24,7 +25,7 @@ from ...problems import Problems
 from ...training import fairseq_patches
 from ..config import TABLE_KEYS, Vec2WavTaskConfig
 from .cuts import MIN_FRAMES, Cut, draw_cut, first_sample
-from .features import FeatureScp
+from .features import FeatureScp, Unread
 from .scp_dataset import ScpDataset
 
 _FIELDS = ("audio", "vqidx", "mel", "prompt")
@@ -134,25 +135,31 @@ class AudioMelSCPDataset(ScpDataset):
             with self.audio.open(audio_row) as audio:
                 count = audio.info.samples_at(self.sampling_rate)
                 start = self._audio_start(row, count, mel.shape[0], frames)
-                write_audio = partial(self._write_audio, audio, start)
+                read_audio = partial(self._read_audio, audio, start)
                 yield {
                     "vqidx": self.tokens.lazy(token_row, tokens, frames),
                     "mel": self.mels.lazy(row, mel, frames),
-                    "prompt": self.prompts.lazy(prompt_row, prompt, frames // self.fold),
-                    "audio": LazyArray((frames * self.config.hop_size,), write_audio),
+                    "prompt": self.prompts.unread(prompt_row, prompt, frames // self.fold),
+                    "audio": LazyArray.reading((frames * self.config.hop_size,), read_audio),
                 }
 
     def load_item(self, index: int) -> Item:
-        """From files, the cut is read now, because `collate` takes no more."""
+        """From files, the cut is read now, because `collate` takes no more.
+
+        A plain prompt waits for `collate`, unless a bad one must be found now, to be skipped.
+        """
         item = Item(sampling_rate=self.sampling_rate)
         with self.open_record(index) as record:
             if isinstance(record["mel"], StoredArray):
                 item.update({field: _as_item(field, record[field]) for field in _FIELDS})
                 return item
-            whole = cache(partial(self.record, index))
             cut = self._draw_cut(self.draw_key(index), len(record["mel"]))
+            whole = cache(partial(self.record, index))
             for field, steps in self._windows(cut).items():
-                item[field] = _as_item(field, _prefetched(field, record[field], steps, whole))
+                values = record[field]
+                if self.problems.skips or not isinstance(values, Unread):
+                    values = _prefetched(field, values, steps, whole)
+                item[field] = _as_item(field, values)
         return item
 
     def collate(self, items: Sequence[dict[str, Any]]) -> Batch:
@@ -231,20 +238,21 @@ class AudioMelSCPDataset(ScpDataset):
             )
         return start
 
-    def _write_audio(self, audio: OpenAudio, start: int, out: np.ndarray, steps: range) -> None:
-        samples = audio.read(self.sampling_rate, start + steps.start, start + steps.stop)
-        np.multiply(samples, INT16_SCALE, out=out[: len(samples)])
-        out[len(samples) :] = 0  # centred frames reach past the end
+    def _read_audio(self, audio: OpenAudio, start: int, steps: range) -> np.ndarray:
+        first, stop = start + steps.start, start + steps.stop
+        samples = audio.read_on_int16_scale(self.sampling_rate, first, stop)
+        return fit_length(samples, len(steps))  # centred frames reach past the end
 
 
 def _prefetched(field: str, stored: Any, window: range, whole: Callable[[], Record]) -> LazyArray:
     """`window` is read now; any other steps cost another read."""
-    held = read_steps(stored, window)
+    narrow = stored.read if isinstance(stored, LazyArray) else None  # 16-bit audio stays int16
+    held = narrow(window) if narrow else read_steps(stored, window)
 
     def read(steps: range) -> np.ndarray:
         return held if steps == window else read_steps(whole()[field], steps)
 
-    return LazyArray.reading(stored.shape, read)
+    return LazyArray.reading(stored.shape, read, dtype=held.dtype)
 
 
 def _as_item(field: str, values: LazyArray | StoredArray) -> LazyArray:

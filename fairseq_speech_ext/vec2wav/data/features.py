@@ -14,7 +14,7 @@ import numpy as np
 from ...data.index_cache import UNKNOWN, file_stamp, scan_headers, text_stamp
 from ...data.items import LazyArray
 from ...formats.kaldi.matrix import OpenMatrix, open_matrix
-from ...formats.kaldi.scp import Scp, parse_location
+from ...formats.kaldi.scp import READ_FAILURES, Scp, parse_location
 from ...problems import STRICT, DataError, Problems
 from ...training import fairseq_patches
 from ..config import Vec2WavTaskConfig
@@ -23,6 +23,10 @@ from ..config import Vec2WavTaskConfig
 _TOKEN_TOLERANCE = 0.1
 _WIDTHS_COMPARED = 9
 _OFFSET = re.compile(r":\d+$")
+
+
+class Unread(LazyArray):
+    """It needs no open matrix."""
 
 
 class FeatureScp(Scp):
@@ -104,14 +108,34 @@ class FeatureScp(Scp):
 
     def window(self, position: int, matrix: OpenMatrix, frames: range) -> np.ndarray:
         """[frames, width] of an open matrix."""
-        with self.citing(position):  # other tables' entries may have been opened since
+        try:
             values = matrix.rows(frames.start, frames.stop).reshape(len(frames), self.width)
+        except READ_FAILURES as error:  # other tables' entries may have been opened since
+            self.raise_cited(position, error)
         return self._checked(position, values)
 
     def lazy(self, position: int, matrix: OpenMatrix, frames: int) -> LazyArray:
         """The first frames of an open matrix."""
         read = partial(self.window, position, matrix)
         return LazyArray.reading((frames, self.width), read, dtype=self.dtype)
+
+    def unread(self, position: int, matrix: OpenMatrix, frames: int) -> LazyArray:
+        """As `lazy`, but plain floats go from the file straight to their place, at any time."""
+        if (stored := matrix.stored) is None or stored.dtype != np.float32 or len(stored.shape) < 2:
+            return self.lazy(position, matrix, frames)
+
+        def reopened(steps: range) -> np.ndarray:
+            with self.matrix(position) as again:
+                return self.window(position, again, steps)
+
+        def write(out: np.ndarray, steps: range) -> None:
+            try:
+                stored.write(out, steps)
+            except DataError:  # as for any read of an item: more tries, and then the row is cited
+                out[:] = STRICT.attempt(lambda _: reopened(steps), [0])[0][0]
+            self._checked(position, out)
+
+        return Unread((frames, self.width), write)
 
     def _shape_fix(self, shape: tuple[int, ...]) -> str:
         sizes = [size for size in shape if size != 1]
