@@ -18,8 +18,13 @@ _BREAKS = re.compile("[\t\n\v\f\r\x1c-\x1e\x85\u2028\u2029]+")
 _FORMULA = re.compile(r"(?!-[0-9]+(\.[0-9]+)?$)'*[=+@-]")
 
 
-def read_table(path: PathLike, required: Sequence[str]) -> Iterator[tuple[int, dict[str, str]]]:
-    """Yield each row's line number and its fields by lower-case column name."""
+def read_table(
+    path: PathLike, required: Sequence[str], *, short_rows: bool = False
+) -> Iterator[tuple[int, dict[str, str]]]:
+    """Yield each row's line number and its fields by lower-case column name.
+
+    With `short_rows`, a row may stop early, and its other fields are empty.
+    """
     lines = TextFile(path).numbered()
     number, header = next(lines, (1, ""))
     columns = [name.lower() for name in split_fields(header)]
@@ -38,6 +43,8 @@ def read_table(path: PathLike, required: Sequence[str]) -> Iterator[tuple[int, d
         raise DataError(problem, path=path, line=number, fix="Rename or remove one.")
     for number, line in lines:
         fields = split_fields(line)
+        if short_rows:
+            fields += [""] * (len(columns) - len(fields))
         if len(fields) < len(columns) or any(fields[len(columns) :]):
             raise DataError(
                 f"found {len(fields)} tab-separated fields, expected {len(columns)} as in the "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -16,7 +17,10 @@ from ..problems import ConfigError, DataError
 from ..tools.corpus.folders import list_recordings
 from ..tools.results import Origin, result_folder, write_origin_beside
 
+logger = logging.getLogger(__name__)
+
 SOURCE_HELP = "an audio file, a folder of them, or a .tsv list of pairs"
+_COLUMNS = ("source", "reference", "speaker", "name")
 
 
 class Conversion(NamedTuple):
@@ -79,6 +83,10 @@ class Conversions(list[Conversion]):
                     raise new.error(f"has no {needs}", "Name one in the command or in the list.")
         super().__init__(named.values())
         self._require_safe_places()
+        if references and all(each.references != tuple(references) for each in self):
+            logger.warning("the command's reference has no effect, as every row names another")
+        if speaker and all(each.speaker != speaker for each in self):
+            logger.warning("--speaker has no effect, as every row names another")
 
     def run(
         self,
@@ -177,9 +185,13 @@ def _read_pairs(
     listing: Path, references: tuple[Path, ...], speaker: str | None
 ) -> Iterator[Conversion]:
     """A row without a name is called SOURCE_to_TARGET, with the folders that tell files apart."""
-    rows = dict(read_table(listing, ["source"]))
+    rows = dict(read_table(listing, ["source"], short_rows=True))
     if not rows:
         raise DataError("has no rows", path=listing, fix="Add a line for each conversion.")
+    for name in next(iter(rows.values())):
+        if name and name not in _COLUMNS:  # misspelt, it would leave every row the command's voice
+            known = ", ".join(_COLUMNS)
+            logger.warning("%s: the column %r has no effect, unlike %s", listing, name, known)
 
     def column(name: str) -> tuple[dict[int, Path], dict[int, str]]:
         paths = {

@@ -146,6 +146,11 @@ def test_folders_and_lists_give_what_single_files_give(infer, tmp_path, capsys):
     assert len(settings["vocoder_sha256"]) == 64
 
 
+def test_the_options_of_expansion_say_that_they_need_a_checkpoint(infer, capsys):
+    assert infer("voice.wav --source speech/a.wav --out a.wav --count 100 --seed 1") == 0
+    assert re.findall(r"(\S+) has no effect", capsys.readouterr().err) == ["--count", "--seed"]
+
+
 def test_the_loudness_is_set_and_no_peak_is_cut(infer, capsys):
     assert infer("voice.wav --source speech/a.wav --out soft.wav --loudness -40") == 0
     soft = read("soft.wav")

@@ -68,7 +68,7 @@ def test_the_wav_is_the_vocoders_audio_of_the_mel(original, vocoder, data, tmp_p
 def test_a_list_names_speakers_and_references(original, data, tmp_path, capsys):
     rows = ["source\tspeaker\treference\tname", f"{data}/0.wav\t1\t{data}/5.wav\ta.b"]
     (tmp_path / "pairs.tsv").write_text(
-        "\n".join([*rows, "gone.wav\t2\t\tb", f"{data}/0.wav\t2\t\tc"])
+        "\n".join([*rows, "gone.wav\t2\t\tb", f"{data}/0.wav\t2.0\t\tc"])
     )
     assert infer(original, tmp_path / "out", tmp_path / "pairs.tsv", "--mel-only") == 1
     assert "converted 2 of 3" in capsys.readouterr().err

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -52,6 +54,22 @@ def test_pairs_are_named_apart_and_a_bad_one_costs_only_itself(corpus):
     with pytest.raises(DataError, match=r"(?s)converted 3 of 4.*pairs.tsv:3: .*gone.wav"):
         conversions.run(copy, ORIGIN)
     assert lengths(conversions.out) == {"a/2_to_a_2.wav": 2, "a/2_to_b_2.wav": 2, "mine.wav": 3}
+
+
+def test_a_row_may_stop_before_its_empty_fields(corpus):
+    assert [each.name for each in pairs(corpus, "a/2.wav\tb/2.wav")] == ["2_to_2"]
+
+
+def test_a_misspelt_column_and_an_unused_voice_are_named(corpus, caplog):
+    listing, voice = corpus / "pairs.tsv", corpus / "a/2.wav"
+    for header, unused in [
+        ("source\treference\tspeaker", ["reference", "--speaker"]),
+        ("source\trefrence\tname", ["'refrence'"]),
+    ]:
+        caplog.clear()
+        listing.write_text(f"{header}\na/2.wav\tb/2.wav\t1")
+        Conversions([listing], corpus / "out", references=[voice], speaker="0")
+        assert re.findall(r"(\S+) has no effect", caplog.text) == unused
 
 
 @pytest.mark.parametrize(

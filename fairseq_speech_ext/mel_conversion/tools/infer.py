@@ -13,6 +13,7 @@ import torch
 from ...formats.arrays.tensors import read_torch_file, write_npy
 from ...formats.audio.clips import write_wav_blocks
 from ...formats.audio.stream import stream_audio
+from ...formats.table import whole_number
 from ...formats.text import composed
 from ...pretrained.conversions import Conversion, Conversions
 from ...pretrained.parallel_wavegan import VocoderFiles
@@ -59,9 +60,12 @@ class Converter:
         count = self.model.num_domains
         known = {str(index): index for index in range(count)}
         known.update(zip(map(composed, self.speaker_names), range(count)))
-        if (speaker := composed(speaker)) not in known:
-            raise ConfigError(f"there is no speaker {speaker!r}", fix=nearest_hint(speaker, known))
-        return known[speaker]
+        if (name := composed(speaker)) in known:
+            return known[name]
+        number = whole_number(name)  # pandas writes 3.0 in a column with empty cells
+        if number is None or str(number) not in known:
+            raise ConfigError(f"there is no speaker {name!r}", fix=nearest_hint(name, known))
+        return known[str(number)]
 
     def mel(self, samples: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(features.normalise(self.config.analysis()(samples)))
