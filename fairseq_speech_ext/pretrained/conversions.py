@@ -15,7 +15,7 @@ from ..formats.folders import listed_path
 from ..formats.table import read_table
 from ..problems import ConfigError, DataError
 from ..tools.corpus.folders import list_recordings
-from ..tools.results import Origin, result_folder, write_origin_beside
+from ..tools.results import Origin, result_file, result_folder
 
 logger = logging.getLogger(__name__)
 
@@ -103,8 +103,8 @@ class Conversions(list[Conversion]):
         and then one `DataError` gives the account with every cause.
         """
         if self.to_file:
-            convert(self[0], self.out)
-            write_origin_beside(self.out, origin)
+            with result_file(self.out, origin) as wav:
+                convert(self[0], wav)
             return f"wrote {self.out}"
         done, failures = 0, []
         stop: BaseException | None = None

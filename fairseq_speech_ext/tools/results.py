@@ -10,18 +10,19 @@ import os
 from argparse import Namespace
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from itertools import chain, count
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..data.packs import file_digest
-from ..formats.atomic import atomic_folder, write_lines
+from ..formats.atomic import atomic_file, atomic_folder, write_lines
 from ..formats.text import TextFile
 from ..problems import DataError, PathLike
 
 logger = logging.getLogger(__name__)
 
 _EARLIER = "earlier"
-_NOT_SETTINGS = ("run", "parser", "out", "checkpoint", "user_dir")
+_NOT_SETTINGS = ("run", "parser", "given", "out", "checkpoint", "user_dir")
 
 
 class Origin(NamedTuple):
@@ -59,11 +60,18 @@ class Origin(NamedTuple):
         return json.dumps({**self._asdict(), **more}, indent=1, sort_keys=True, default=_as_text)
 
 
-def write_origin_beside(result: Path, origin: Origin | None) -> None:
-    """For a result that is one file, which the user has named. Its digest ties the two together."""
+@contextmanager
+def result_file(out: Path, origin: Origin | None) -> Iterator[Path]:
+    """Yield a hidden path, which becomes `out` if the block succeeds.
+
+    `NAME.origin.json` holds its digest. A file of another run moves to `earlier/` beside it.
+    """
+    with atomic_file(out) as path:
+        yield path
+        if origin is not None and _differs(out, path):
+            _set_aside(out.parent, {out.name}, origin.run_id)
     if origin is not None:
-        record = origin.as_json(result_sha256=file_digest(result))
-        write_lines(result.with_name(f"{result.name}.origin.json"), [record])
+        write_lines(_record_beside(out), [origin.as_json(result_sha256=file_digest(out))])
 
 
 @contextmanager
@@ -83,28 +91,48 @@ def result_folder(out: Path, origin: Origin | None) -> Iterator[Path]:
 
 
 def _differs(old: Path, new: Path) -> bool:
-    return old.is_file() and not filecmp.cmp(old, new, shallow=False)
+    """An empty file, as `mktemp` leaves one, is no result."""
+    return old.is_file() and old.stat().st_size > 0 and not filecmp.cmp(old, new, shallow=False)
+
+
+def _record_beside(result: Path) -> Path:
+    return result.with_name(f"{result.name}.origin.json")
 
 
 def _set_aside(out: Path, names: set[str], own_id: str) -> None:
-    """Move them to `earlier/ID/`, and correct the lists that name them."""
+    """Move them to `earlier/ID/` with their own records, and correct the lists that name them."""
     paths = sorted(out.glob("origin-????????.json")) if names else []
     records = {path: _read_record(path) for path in paths}
     owners = {name: path.stem[-8:] for path, record in records.items() for name in record["files"]}
-    moves = {
-        name: f"{_EARLIER}/{owners.get(name, 'unnamed')}/{name}"
-        for name in sorted(names)
-        if owners.get(name) != own_id
-    }
-    for name, place in moves.items():
+    moves = {}
+    for name in sorted(names):
+        recorded = _run_beside(out / name)
+        if (owner := recorded or owners.get(name, "unnamed")) == own_id:
+            continue
+        folders = chain([owner], (f"{owner}-{number}" for number in count(2)))
+        places = (f"{_EARLIER}/{folder}/{name}" for folder in folders)
+        moves[name] = place = next(each for each in places if not _differs(out / each, out / name))
         (out / place).parent.mkdir(parents=True, exist_ok=True)
         os.replace(out / name, out / place)
+        if recorded:
+            os.replace(_record_beside(out / name), _record_beside(out / place))
     for path, record in records.items():
         if moves.keys() & record["files"]:
             record["files"] = [moves.get(name, name) for name in record["files"]]
             write_lines(path, [json.dumps(record, indent=1)])
-    if moves:
+    if len(moves) == 1:
+        logger.warning("moved the result of another run to %s", out.joinpath(*moves.values()))
+    elif moves:
         logger.warning("moved %d results of other runs to %s", len(moves), out / _EARLIER)
+
+
+def _run_beside(result: Path) -> str | None:
+    """The ID of the run that wrote this very file with `result_file`."""
+    path = _record_beside(result)
+    record = _read_record(path) if path.is_file() else {}
+    if "result_sha256" not in record or record["result_sha256"] != file_digest(result):
+        return None
+    return Origin._make(map(record.get, Origin._fields)).run_id
 
 
 def _read_record(path: Path) -> dict[str, Any]:

@@ -25,7 +25,7 @@ from ...tools.corpus.arguments import ANY_CORPUS, add_corpus_arguments, add_pipe
 from ...tools.corpus.folders import find_clips
 from ...tools.corpus.reader import open_corpus
 from ...tools.parallel import available_cores
-from ...tools.results import Origin, write_origin_beside
+from ...tools.results import Origin, result_file
 from ...training.config import list_of
 from ..crops.corpus import write_crops
 from ..crops.cropper import CropSettings
@@ -286,8 +286,8 @@ def _infer_file(args: Namespace) -> None:
         warn_of_unused_options(args, where, "beam", "lenpen")
     if args.features is not None:
         parts = model.embed_segments(**given, layer=args.layer)
-        shape = write_npy_rows(args.features, (part.features.cpu().numpy() for part in parts))
-        write_origin_beside(args.features, Origin.of_command(args))
+        with result_file(args.features, Origin.of_command(args)) as path:
+            shape = write_npy_rows(path, (part.features.cpu().numpy() for part in parts))
         print(f"wrote {list(shape)} to {args.features}")
     elif args.times:
         for part in model.transcribe_segments(**given, beam=args.beam, lenpen=args.lenpen):

@@ -22,7 +22,7 @@ from ...tools.commands import (
 )
 from ...tools.corpus.arguments import add_corpus_arguments, corpus_options, requested_splits
 from ...tools.corpus.reader import open_corpus
-from ...tools.results import Origin, write_origin_beside
+from ...tools.results import Origin
 from ...training.config import list_of, warn_of_unused
 from ..data.extraction import load_encoder, read_settings
 from ..model.published import find_index
@@ -112,8 +112,8 @@ def _infer(args: Namespace) -> None:
 def _expand(args: Namespace) -> None:
     warn_of_unused_options(args, "without --source", "neighbours", "loudness")
     options = _options(args, "count", "seed", "encoder", "layer", "device")
-    given = expand_files(args.checkpoint, args.inputs, args.out, **options)
-    write_origin_beside(args.out, _origin(args.checkpoint, inputs=args.inputs, **options))
+    origin = _origin(args.checkpoint, inputs=args.inputs, **options)
+    given = expand_files(args.checkpoint, args.inputs, args.out, origin=origin, **options)
     print(f"wrote {args.count} new frames, drawn from {given} real ones, to {args.out}")
 
 

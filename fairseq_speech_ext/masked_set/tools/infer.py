@@ -16,6 +16,7 @@ from ...formats.audio.suffixes import AUDIO_SUFFIXES, choose_recordings
 from ...formats.folders import find_files
 from ...pretrained.speech_encoder import DEFAULT_ENCODER, DEFAULT_LAYER, SpeechEncoder
 from ...problems import ConfigError, DataError
+from ...tools import results
 from ...training.checkpoint import load_task_and_model
 from ...training.config import warn_of_unused
 from ..config import MaskedSetTaskConfig
@@ -34,6 +35,7 @@ def expand_files(
     encoder: str | None = None,
     layer: int | None = None,
     device: str = "cpu",
+    origin: results.Origin | None = None,
 ) -> int:
     """Write `count` new frames, float32 [count, D], and return how many real ones were given."""
     paths = list_inputs(inputs)
@@ -49,7 +51,8 @@ def expand_files(
     if all(map(_holds_features, paths)):
         given = [name for name, value in (("--encoder", encoder), ("--layer", layer)) if value]
         warn_of_unused(dict.fromkeys(given, "on feature files"), given)
-    write_npy(out, reader.expander.expand(frames, count, seed=seed).cpu().numpy())
+    with results.result_file(out, origin) as path:
+        write_npy(path, reader.expander.expand(frames, count, seed=seed).cpu().numpy())
     return len(frames)
 
 
