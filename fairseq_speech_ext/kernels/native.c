@@ -11,7 +11,7 @@
 #include <stdint.h>
 #include <sys/uio.h>
 #ifdef __SSE2__
-#include <emmintrin.h>
+#include <immintrin.h>
 #endif
 
 /* Compiled twice; the loader picks one. Other processors get their standard vector unit. */
@@ -24,7 +24,7 @@
 #endif
 #define INLINE static inline __attribute__((always_inline))
 #define LANES 16 /* floats in a cache line */
-#define AHEAD 2048
+#define AHEAD 4096
 #define RUN_BYTES (32 << 10) /* of neighbouring rows in one read, which stay in the first cache */
 
 typedef Py_ssize_t Size;
@@ -50,7 +50,7 @@ static int get(PyObject *array, Py_buffer *view, int flags, int axes, const char
            require(view->ndim == axes && has_type(view, codes), "an array of the wrong kind");
 }
 
-/* A batch is larger than the caches. Asking early for the memory to be written is a third faster. */
+/* A batch is larger than the caches, so it pays to ask early for the memory to be written. */
 INLINE void write_soon(const void *place, Size bytes_ahead) {
     __builtin_prefetch((const void *)((uintptr_t)place + bytes_ahead), 1);
 }
@@ -137,7 +137,8 @@ INLINE int fit_line(Line *line, float *table, double mean, double std) {
     return fits;
 }
 
-INLINE void scale_levels(float *restrict out, const uint8_t *restrict levels, Size count, Line line) {
+INLINE void scale_levels(float *restrict out, const uint8_t *restrict levels, Size count,
+                         Line line) {
     FILL(out, count, on_line(line, levels[at]));
 }
 
@@ -231,16 +232,35 @@ INLINE float logarithm(float x) {
     return exponent * (float)M_LN2 + s * series + (x - x); /* the last keeps a NaN */
 }
 
+/* Up to four bands, which in a pack lie side by side. Returns how many it has copied. */
+INLINE Size copy_bands(const Py_buffer *out, const Py_buffer *values, Size band) {
+    Size count = out->shape[1], step = values->strides[1] / 4, line = out->strides[0] / 4;
+    Size bands = values->strides[0] == 4 && band + 4 <= out->shape[0] ? 4 : 1, at = 0;
+    float *to = (float *)out->buf + band * line;
+    const float *from = (float *)values->buf + band * (values->strides[0] / 4);
+    if (step == 1 && bands == 1) {
+        memmove(to, from, count * sizeof(float));
+        return 1;
+    }
+#ifdef __SSE2__
+    for (; bands == 4 && at + 4 <= count; at += 4) {
+        __m128 square[4];
+        for (int n = 0; n < 4; n++) square[n] = _mm_loadu_ps(from + (at + n) * step);
+        _MM_TRANSPOSE4_PS(square[0], square[1], square[2], square[3]);
+        for (int n = 0; n < 4; n++) _mm_storeu_ps(to + n * line + at, square[n]);
+    }
+#endif
+    for (Size n = 0; n < bands; n++)
+        for (Size rest = at; rest < count; rest++) to[n * line + rest] = from[n + rest * step];
+    return bands;
+}
+
 VECTORISED static void log_all(const Py_buffer *out, const Py_buffer *values, float gain,
                                float floor, float mean, float factor) {
-    Size count = out->shape[1], step = values->strides[1] / (Size)sizeof(float);
-    for (Size band = 0; band < out->shape[0]; band++) {
+    for (Size band = 0, copied = 0, count = out->shape[1]; band < out->shape[0]; band++) {
+        if (band == copied) copied += copy_bands(out, values, band);
         float *row = (float *)((char *)out->buf + band * out->strides[0]);
-        const float *from = (float *)((char *)values->buf + band * values->strides[0]);
-        for (Size at = 0; at < count; at += LANES) write_soon(row + at, 2 * out->strides[0]);
-        for (Size at = 0; at < count; at++) row[at] = from[at * step];
-        for (Size at = 0; at < count; at++)
-            row[at] = (logarithm(row[at] * gain + floor) - mean) * factor;
+        FILL(row, count, (logarithm(row[at] * gain + floor) - mean) * factor);
     }
 }
 
@@ -410,48 +430,53 @@ INLINE void grey_of_444(uint8_t *restrict out, const uint8_t *y, const uint8_t *
     }
 }
 
-#ifdef __SSE2__ /* whose rounding this is. The compiler's own vectors take three times as long. */
-#define ALL _mm_set1_epi16
-INLINE __m128i widened(__m128i bytes, int zero) {
-    return _mm_slli_epi16(_mm_sub_epi16(_mm_unpacklo_epi8(bytes, ALL(0)), ALL(zero)), 3);
+#ifdef __SSE2__ /* whose rounding this is. The compiler's own vectors take twice as long. */
+#define AVX2 __attribute__((target("avx2")))
+#define HAS_420 __builtin_cpu_supports("avx2")
+#define ALL _mm256_set1_epi16
+
+AVX2 INLINE __m256i widened(__m128i bytes, int zero) {
+    return _mm256_slli_epi16(_mm256_sub_epi16(_mm256_cvtepu8_epi16(bytes), ALL(zero)), 3);
 }
 
-INLINE __m128i doubled(const uint8_t *four) {
-    int32_t word;
-    memcpy(&word, four, 4);
-    return _mm_unpacklo_epi8(_mm_cvtsi32_si128(word), _mm_cvtsi32_si128(word));
+AVX2 INLINE __m256i chroma(const uint8_t *eight) {
+    __m128i bytes = _mm_loadl_epi64((const void *)eight);
+    return widened(_mm_unpacklo_epi8(bytes, bytes), 128);
 }
 
-INLINE __m128i plus(__m128i sum, __m128i values, int weight) {
-    return _mm_add_epi16(sum, _mm_mulhi_epi16(values, ALL(weight)));
+AVX2 INLINE __m256i plus(__m256i sum, __m256i values, int weight) {
+    return _mm256_add_epi16(sum, _mm256_mulhi_epi16(values, ALL(weight)));
 }
 
-INLINE __m128i weighed(__m128i red_green, __m128i blue_one) {
-    __m128i first = _mm_madd_epi16(red_green, _mm_set1_epi32(GREEN << 16 | RED));
-    __m128i second = _mm_madd_epi16(blue_one, _mm_set1_epi32(HALF << 16 | BLUE));
-    return _mm_srai_epi32(_mm_add_epi32(first, second), 15);
+AVX2 INLINE __m256i all_clipped(__m256i levels) {
+    return _mm256_min_epi16(_mm256_max_epi16(levels, ALL(0)), ALL(255));
 }
 
-INLINE __m128i all_clipped(__m128i levels) {
-    return _mm_min_epi16(_mm_max_epi16(levels, ALL(0)), ALL(255));
+AVX2 INLINE __m256i weighed(__m256i red_green, __m256i blue_one) {
+    __m256i first = _mm256_madd_epi16(red_green, _mm256_set1_epi32(GREEN << 16 | RED));
+    __m256i second = _mm256_madd_epi16(blue_one, _mm256_set1_epi32(HALF << 16 | BLUE));
+    return _mm256_srai_epi32(_mm256_add_epi32(first, second), 15);
 }
 
-INLINE void grey_of_420(uint8_t *out, const uint8_t *y, const uint8_t *u, const uint8_t *v,
-                        Size width) {
-    for (Size next = 0; next < width; next += 8) {
-        Size x = next + 8 <= width ? next : width - 8; /* the last piece may overlap */
-        __m128i luma = plus(ALL(0), widened(_mm_loadl_epi64((const void *)(y + x)), 16), LUMA);
-        __m128i cb = widened(doubled(u + x / 2), 128), cr = widened(doubled(v + x / 2), 128);
-        __m128i red = all_clipped(plus(luma, cr, V_RED)), blue = all_clipped(plus(luma, cb, U_BLUE));
-        __m128i green = all_clipped(plus(plus(luma, cb, U_GREEN), cr, V_GREEN));
-        __m128i grey = _mm_packs_epi32(
-            weighed(_mm_unpacklo_epi16(red, green), _mm_unpacklo_epi16(blue, ALL(1))),
-            weighed(_mm_unpackhi_epi16(red, green), _mm_unpackhi_epi16(blue, ALL(1))));
-        _mm_storel_epi64((void *)(out + x), _mm_packus_epi16(grey, grey));
+AVX2 static void grey_of_420(uint8_t *out, const uint8_t *y, const uint8_t *u, const uint8_t *v,
+                             Size width) {
+    for (Size next = 0; next < width; next += 16) {
+        Size x = next + 16 <= width ? next : width - 16; /* the last piece may overlap */
+        __m256i luma = plus(ALL(0), widened(_mm_loadu_si128((const void *)(y + x)), 16), LUMA);
+        __m256i cb = chroma(u + x / 2), cr = chroma(v + x / 2);
+        __m256i red = all_clipped(plus(luma, cr, V_RED));
+        __m256i green = all_clipped(plus(plus(luma, cb, U_GREEN), cr, V_GREEN));
+        __m256i blue = all_clipped(plus(luma, cb, U_BLUE));
+        __m256i grey = _mm256_packs_epi32(
+            weighed(_mm256_unpacklo_epi16(red, green), _mm256_unpacklo_epi16(blue, ALL(1))),
+            weighed(_mm256_unpackhi_epi16(red, green), _mm256_unpackhi_epi16(blue, ALL(1))));
+        __m128i low = _mm256_castsi256_si128(grey), high = _mm256_extracti128_si256(grey, 1);
+        _mm_storeu_si128((void *)(out + x), _mm_packus_epi16(low, high));
     }
 }
 #else
-#define grey_of_420(out, y, u, v, width) memset(out, 0, width) /* so the comparison fails */
+#define HAS_420 0
+#define grey_of_420(...) (void)0
 #endif
 
 VECTORISED static void grey_all(const Py_buffer *out, const uint8_t *const planes[3],
@@ -461,8 +486,9 @@ VECTORISED static void grey_all(const Py_buffer *out, const uint8_t *const plane
         const uint8_t *y = planes[0] + row * steps[0];
         const uint8_t *u = planes[1] + (row >> is_halved) * steps[1];
         const uint8_t *v = planes[2] + (row >> is_halved) * steps[2];
-        if (is_halved) grey_of_420(line, y, u, v, width);
-        else grey_of_444(line, y, u, v, width);
+        if (!is_halved) grey_of_444(line, y, u, v, width);
+        else if (HAS_420) grey_of_420(line, y, u, v, width);
+        else memset(line, 0, width); /* so the caller's comparison fails */
     }
 }
 
@@ -483,7 +509,7 @@ static PyObject *grey_from_yuv(PyObject *self, PyObject *arguments) {
         !get(to, &out, WRITE, 2, "B"))
         return NULL;
     Size height = out.shape[0], width = out.shape[1];
-    if (!require(width >= 8 && !((height | width) & is_halved) &&
+    if (!require(width >= 16 && !((height | width) & is_halved) &&
                      covers(&y, steps[0], height, width) &&
                      covers(&u, steps[1], height >> is_halved, width >> is_halved) &&
                      covers(&v, steps[2], height >> is_halved, width >> is_halved),

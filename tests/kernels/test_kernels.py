@@ -81,7 +81,7 @@ def test_rows_are_normalised_as_by_torch(kernels, rng, width):
     assert not rows[1].any() and is_fenced()
 
 
-@given(SEEDS, st.integers(1, 9), st.integers(0, 70), st.sampled_from("CF"))
+@given(SEEDS, st.integers(1, 11), st.integers(0, 70), st.sampled_from("CF"))
 def test_the_logarithm_is_numpys_in_either_order(kernels, rng, bands, frames, order):
     values = np.exp(rng.uniform(-40, 40, (bands, frames))).astype("f4", order=order)
     values[0, :2] = [0, np.nan][:frames]
@@ -167,7 +167,7 @@ def zeros(dtype, *shape):
 
 
 CLIP, SQUARES, TWO = zeros("u1", 2, 8, 9), zeros("f4", 2, 4, 4), np.arange(2)
-PLANES = (bytes(64), 8, bytes(16), 4, bytes(16), 4)
+PLANES = (bytes(128), 16, bytes(32), 8, bytes(32), 8)
 
 
 @pytest.mark.parametrize(
@@ -209,10 +209,10 @@ PLANES = (bytes(64), 8, bytes(16), 4, bytes(16), 4)
             ("expand_columns", (zeros("f4", 3, 2), zeros("u1", 2, 5), start, zeros("f4", *knots)))
             for start, *knots in [(3, 2, 4), (-1, 2, 4), (0, 1, 4), (0, 2, 3)]
         ),
-        ("grey_from_yuv", (zeros("u1", 10, 8), *PLANES, True)),
-        ("grey_from_yuv", (zeros("u1", 7, 8), *PLANES, True)),
-        ("grey_from_yuv", (zeros("u1", 8, 6), *PLANES, True)),
-        ("grey_from_yuv", (zeros("u1", 8, 8), *PLANES, False)),
+        ("grey_from_yuv", (zeros("u1", 10, 16), *PLANES, True)),
+        ("grey_from_yuv", (zeros("u1", 7, 16), *PLANES, True)),
+        ("grey_from_yuv", (zeros("u1", 8, 14), *PLANES, True)),
+        ("grey_from_yuv", (zeros("u1", 8, 16), *PLANES, False)),
     ],
 )
 def test_c_checks_its_bounds(native, name, arguments):

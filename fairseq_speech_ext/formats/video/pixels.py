@@ -34,22 +34,24 @@ class Converter:
         """Fill uint8 [H, W]."""
         size, name = (frame.height, frame.width), frame.format.name
         is_plain = compiled and size == self._size and not frame.interlaced_frame
-        if is_plain and _kernel_agrees(size, name, frame.colorspace, frame.color_range):
-            _by_kernel(out, frame, name)
-        else:
+        is_known = is_plain and _kernel_agrees(size, name, frame.colorspace, frame.color_range)
+        if not (is_known and _by_kernel(out, frame, name)):
             cv2.cvtColor(self.bgr(frame), cv2.COLOR_BGR2GRAY, out)
 
 
-def _by_kernel(out: np.ndarray, frame: av.VideoFrame, name: str) -> None:
+def _by_kernel(out: np.ndarray, frame: av.VideoFrame, name: str) -> bool:
     y, u, v = VideoPlane(frame, 0), VideoPlane(frame, 1), VideoPlane(frame, 2)
-    compiled.grey_from_yuv(out, y, y.line_size, u, u.line_size, v, v.line_size, name == "yuv420p")
+    if (step := y.line_size) < 0:  # stored from the bottom up
+        return False
+    compiled.grey_from_yuv(out, y, step, u, u.line_size, v, v.line_size, name == "yuv420p")
+    return True
 
 
 @lru_cache(64)
 def _kernel_agrees(size: tuple[int, int], name: str, space: int, levels: int) -> bool:
     """Whether it gives the libraries' bits for this kind of frame, on this machine, from noise."""
     height, width = size
-    if name not in ("yuv420p", "yuv444p") or height % 2 or width % 2 or width < 8:
+    if name not in ("yuv420p", "yuv444p") or height % 2 or width % 2 or width < 16:
         return False
     rng, converter, grey = np.random.default_rng(0), Converter(*size), np.empty(size, np.uint8)
     frame = av.VideoFrame(width, height, name)

@@ -1,7 +1,6 @@
 """Frames equal OpenCV's, damage is named, and stderr stays empty."""
 
 import os
-import platform
 import struct
 from types import SimpleNamespace
 
@@ -72,7 +71,7 @@ def test_the_kernel_changes_no_grey_level(tmp_path, monkeypatch, native, pixels,
     np.testing.assert_array_equal(read_grey_video(path), expected)
     calls.clear()  # of the trial on noise
     read_grey_video(path)
-    if platform.machine() == "x86_64" and width == 96:
+    if "AVX2" in native.DESCRIPTION and width == 96:
         assert len(calls) == (0 if tags else 3)
 
 
