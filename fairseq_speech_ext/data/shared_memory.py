@@ -27,7 +27,7 @@ from torch.utils.data import get_worker_info
 
 _SMALL_BYTES = 1 << 13  # a pipe holds eight of them
 _HEADER = 64  # its first byte is 1 while the main process uses the slab
-_MOST_OF_A_SIZE = 64  # for a reader who keeps more batches, further slabs serve only once
+_MOST_OF_A_SIZE = 128  # for a reader who keeps more batches, further slabs serve only once
 
 # conda's builds of Python lack `os.memfd_create`.
 _memfd_create = getattr(ctypes.CDLL(None), "memfd_create", None)
@@ -56,7 +56,7 @@ def for_sending(batch: Any) -> Any:
     """What a worker puts into its queue, so that `batch` comes out."""
     stream = io.BytesIO()
     pickler = _Pickler(stream)
-    pickler.dump(dict(batch) if type(batch) is WorkerBatch else batch)
+    pickler.dump(batch)
     for slab in pickler.slabs:
         slab.memory[0] = 1
         slab.close_file()
@@ -107,6 +107,8 @@ class _Pickler(pickle.Pickler):
         self._storages: dict[tuple[int, int], Any] = {}
 
     def reducer_override(self, value: Any) -> Any:
+        if type(value) is WorkerBatch:
+            return dict, (), None, None, iter(value.items())
         if not (isinstance(value, Tensor) and value.is_cpu and value.layout == torch.strided):
             return NotImplemented
         if value.requires_grad or value.is_quantized or value.is_complex() or not value.numel():

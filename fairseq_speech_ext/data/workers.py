@@ -7,13 +7,15 @@ import gc
 import multiprocessing
 import os
 import queue
+import random
 import sys
 import threading
+import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from itertools import count
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from fairseq.utils import apply_to_sample
 from torch import Tensor
@@ -23,6 +25,7 @@ from ..problems import ConfigError
 from .shared_memory import for_sending
 
 _STOP_SECONDS = 2
+_REQUEST_SECONDS, _MOST_IN_A_REQUEST = 0.01, 4
 
 
 class Pass(NamedTuple):
@@ -72,8 +75,7 @@ class SplitLoader:
 class _Feed:
     def __init__(self, workers: int, buffer_size: int) -> None:
         self._workers, self._buffer_size, self._pid = workers, buffer_size, os.getpid()
-        self._requests: list[Any] = []
-        self._numbers = count()
+        self._requests = _Requests(workers)
         self._loader: DataLoader | None = None
         self._ahead: _ReadAhead | None = None
         self._batches: Iterator[Any] = iter(())
@@ -100,11 +102,10 @@ class _Feed:
         if is_idle and (running := getattr(self._loader, "_iterator", None)) is not None:
             running._shutdown_workers()
         self.reader, self._loader, self._ahead, self._batches = None, None, None, iter(())
-        self._requests = []
+        self._requests = _Requests(self._workers)
 
     def _from_workers(self, plan: Pass) -> Iterator[Any]:
-        number = next(self._numbers)
-        self._requests[:] = [(number, plan.epoch, indices) for indices in plan.batches]
+        self._requests.begin(plan)
         if self._loader is None:
             # Without `pin_memory`: before 2.13, torch then holds on to each worker until exit.
             self._loader = DataLoader(
@@ -116,10 +117,10 @@ class _Feed:
                 persistent_workers=True,
                 worker_init_fn=_begin_work,
                 multiprocessing_context=_start_method(),
-                generator=torch.Generator().manual_seed(plan.seed),
+                generator=torch.Generator(),  # or it draws from the global one
             )
         try:
-            return iter(self._loader)  # in this thread, or torch would not watch for their death
+            replies = iter(self._loader)  # in this thread, or torch would not watch for their death
         except OSError as error:
             if error.errno != errno.ENOSPC:
                 raise
@@ -127,20 +128,60 @@ class _Feed:
                 "/dev/shm is full, and workers need a few kilobytes there for their locks",
                 fix="Free or enlarge it (in Docker: --shm-size), or pass --num-workers 0.",
             ) from error
+        return self._requests.unpack(replies)
+
+
+class _Request(NamedTuple):
+    pass_number: int
+    epoch: int
+    seed: int
+    batches: list[list[int]]
+
+
+class _Requests:
+    """A message costs about as much as a small batch from a pack, so those go several at a time."""
+
+    def __init__(self, workers: int) -> None:
+        self._workers, self._number, self._count = workers, 0, 1
+
+    def begin(self, plan: Pass) -> None:
+        self._plan, self._number = plan, self._number + 1
+
+    def __iter__(self) -> Iterator[_Request]:
+        plan, start = self._plan, 0
+        while start < len(plan.batches):
+            stop = start + (1 if start < self._workers else self._count)  # a step awaits the first
+            batches = [np.asarray(indices).tolist() for indices in plan.batches[start:stop]]
+            yield _Request(self._number, plan.epoch, plan.seed, batches)
+            start = stop
+
+    def unpack(self, replies: Iterator[tuple[list[Any], float]]) -> Iterator[Any]:
+        for batches, seconds in replies:
+            fitting = int(len(batches) * _REQUEST_SECONDS / seconds)
+            self._count = min(max(fitting, 1), _MOST_IN_A_REQUEST)
+            while batches:
+                yield batches.pop(0)  # a batch's memory is reused once nobody holds it
 
 
 class _Server(torch.utils.data.Dataset):
     """A worker's side."""
 
     def __init__(self, plan: Pass) -> None:
-        self._plan, self._number = plan, -1
+        self._plan, self._pass_number = plan, -1
 
-    def __getitem__(self, request: tuple[int, int, Sequence[int]]) -> Any:
-        number, epoch, indices = request
-        if number != self._number:
-            self._plan.dataset.set_epoch(epoch)
-            self._number = number
-        return self._plan.load(indices)
+    def __getitem__(self, request: _Request) -> tuple[list[Any], float]:
+        """The batches, and the seconds that they took."""
+        started, batches = time.perf_counter(), []
+        if request.pass_number != self._pass_number:
+            self._plan.dataset.set_epoch(request.epoch)
+            self._pass_number = request.pass_number
+        for indices in request.batches:
+            # Which worker makes a batch depends on timing, and what it draws must not.
+            seed = hash((request.seed, *indices)) % 2**32
+            for reseed in (random.seed, np.random.seed, torch.default_generator.manual_seed):
+                reseed(seed)
+            batches.append(self._plan.load(indices))
+        return batches, time.perf_counter() - started
 
 
 def _start_method() -> str | None:

@@ -4,11 +4,13 @@ import ctypes
 import gc
 import multiprocessing
 import os
+import random
 import signal
 import time
 from itertools import islice
 
 import fairseq.data
+import numpy as np
 import pytest
 import torch
 from torch.utils.data import DataLoader, Subset
@@ -73,6 +75,21 @@ def test_the_same_workers_follow_a_mixture_to_each_epochs_choice_of_items(task, 
         assert_same(list(iterator(task, epoch=epoch).next_epoch_itr()), expected(task, epoch))
         seen |= workers()
     assert len(seen) == 2
+
+
+def test_a_users_draws_from_global_generators_repeat_on_any_workers_and_after_a_resume(task):
+    class Careless(ToyDataset):
+        def collate(self, items):
+            return {"drawn": (random.random(), np.random.rand(), torch.rand(1).item())}
+
+    def drawn(count, epoch=1, done=0):
+        kept = iterator(task, Careless([5] * 40), epoch, num_workers=count)
+        kept.load_state_dict({"epoch": epoch, "iterations_in_epoch": done})
+        return [batch["drawn"] for batch in kept.next_epoch_itr()]
+
+    whole = drawn(1)
+    assert drawn(2, done=3) == whole[3:]
+    assert len({value for three in whole + drawn(1, epoch=2) for value in three}) == 2 * 20 * 3
 
 
 def test_the_epoch_reaches_the_workers_of_one_iterator(task):
