@@ -199,7 +199,7 @@ def _read_pairs(
             for line, row in rows.items()
             if row.get(name)
         }
-        root = os.path.commonpath([path.parent for path in paths.values()] or [""])
+        root = os.path.commonpath([path.parent for path in paths.values()] or [Path()])
         stems = {line: path.parent.relative_to(root) / path.stem for line, path in paths.items()}
         return paths, {line: stem.as_posix() for line, stem in stems.items()}
 
