@@ -9,7 +9,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 setup: $(READY)
 
-$(READY): requirements.txt pyproject.toml setup.py fairseq_speech_ext/kernels/native.c
+$(READY): requirements.txt pyproject.toml setup.py $(wildcard fairseq_speech_ext/kernels/c/*)
 	PYTHON="$(PYTHON)" bash tools/make_venv.sh
 	touch $@
 

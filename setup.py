@@ -6,10 +6,18 @@ from setuptools import Extension, setup
 from setuptools.command.build_py import build_py
 
 PTH_NAME = "fairseq_speech_ext_startup.pth"
+C_FOLDER = "fairseq_speech_ext/kernels/c"
 KERNELS = Extension(
     "fairseq_speech_ext.kernels.native",
-    ["fairseq_speech_ext/kernels/native.c"],
-    extra_compile_args=["-O3", "-ffp-contract=off", "-fno-math-errno"],
+    [f"{C_FOLDER}/{name}.c" for name in ("audio", "files", "module", "video")],
+    depends=[f"{C_FOLDER}/kernels.h"],
+    extra_compile_args=[
+        "-O3",
+        "-ffp-contract=off",
+        "-fno-math-errno",
+        "-fvisibility=hidden",
+        "-g0",
+    ],
     optional=True,  # without a compiler, kernels/reference.py serves
 )
 

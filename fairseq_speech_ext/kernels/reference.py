@@ -1,4 +1,4 @@
-"""What each kernel does. `native.c` has the same functions, and is tested against these.
+"""What each kernel does. The C code in `c/` has the same functions, and is tested against these.
 
 `out` is contiguous in its last axis, and unless a function says otherwise, in all.
 """

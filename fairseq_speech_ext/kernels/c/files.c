@@ -1,0 +1,153 @@
+/* Stored tables. */
+#include "kernels.h"
+
+#include <fcntl.h>
+#include <sys/uio.h>
+
+/* read_rows */
+
+#define RUN_BYTES (32 << 10) /* of neighbouring rows in one read, which stay in the first cache */
+
+typedef struct {
+    int file, is_announced;
+    int64_t offset;
+    const int64_t *rows, *order;
+    Size count, row_bytes;
+} Table;
+
+INLINE int64_t start_of(const Table *table, Size n) {
+    return table->offset + table->rows[table->order[n]] * table->row_bytes;
+}
+
+/* How many rows from the nth on lie side by side. */
+static Size run_at(const Table *table, Size n) {
+    Size run = 1;
+    while (n + run < table->count && (run + 1) * table->row_bytes <= RUN_BYTES &&
+           start_of(table, n + run) == start_of(table, n) + run * table->row_bytes)
+        run++;
+    return run;
+}
+
+/* Gives 0, an errno, or EOF. At the first row that is not in the page cache, the disk is asked
+ * for all the others too, so that it does not serve them one after the other. */
+static int read_run(Table *table, Size n, char *buffer, Size size) {
+#ifdef RWF_NOWAIT
+    if (!table->is_announced) {
+        struct iovec whole = {buffer, size};
+        if (preadv2(table->file, &whole, 1, start_of(table, n), RWF_NOWAIT) == size) return 0;
+        for (Size next = n, run; next < table->count; next += run) {
+            run = run_at(table, next);
+            posix_fadvise(table->file, start_of(table, next), run * table->row_bytes,
+                          POSIX_FADV_WILLNEED);
+        }
+        table->is_announced = 1;
+    }
+#endif
+    for (Size done = 0; done < size;) {
+        Size got = pread(table->file, buffer + done, size - done, start_of(table, n) + done);
+        if (got > 0) done += got;
+        else if (got == 0) return EOF;
+        else if (errno != EINTR) return errno;
+    }
+    return 0;
+}
+
+VECTORISED static int divide_row(float *restrict out, const float *restrict row, Size width,
+                                 float divisor, const char *next_out) {
+    int finite = 1;
+    for (Size done = 0; done < width; done += 4 * LANES) {
+        Size stop = done + 4 * LANES < width ? done + 4 * LANES : width;
+        for (int line = 0; line < 4; line++) write_soon(next_out, 4 * done + 64 * line);
+        for (Size at = done; at < stop; at++) {
+            out[at] = row[at] / divisor;
+            finite &= fabsf(row[at]) < INFINITY;
+        }
+    }
+    return finite;
+}
+
+PyObject *read_rows(PyObject *self, PyObject *arguments) {
+    ARRAY(out);
+    ARRAY(rows);
+    ARRAY(order);
+    PyObject *to, *wanted, *sorted;
+    int file, failure = 0, finite = 1;
+    long long offset;
+    float divisor;
+    if (!PyArg_ParseTuple(arguments, "OiLOOf", &to, &file, &offset, &wanted, &sorted, &divisor) ||
+        !get(to, &out, WRITE, 2, "Bf") || !get(wanted, &rows, READ, 1, "lq") ||
+        !get(sorted, &order, READ, 1, "lq") ||
+        !require(rows.len == 8 * out.shape[0] && rows.shape[0] == out.shape[0] &&
+                     order.len == rows.len && order.shape[0] == out.shape[0], "the shapes differ"))
+        return NULL;
+    Size size = out.shape[1] * out.itemsize;
+    Table table = {file, 0, offset, rows.buf, order.buf, out.shape[0], size};
+    for (Size n = 0; n < table.count; n++)
+        if (!require(0 <= table.order[n] && table.order[n] < table.count && 0 <= offset &&
+                         0 <= table.rows[n] && table.rows[n] < (INT64_MAX - offset) / (size + 1),
+                     "a position is out of range"))
+            return NULL;
+    int are_floats = has_type(&out, "f");
+    char *buffer;
+    if (posix_memalign((void **)&buffer, 64, size + RUN_BYTES)) return PyErr_NoMemory();
+    Py_BEGIN_ALLOW_THREADS
+    for (Size n = 0, run; n < table.count && !failure; n += run) {
+        run = run_at(&table, n);
+        failure = read_run(&table, n, buffer, run * size);
+        for (Size each = 0; each < run && !failure; each++) {
+            void *place = (char *)out.buf + table.order[n + each] * size;
+            void *row = buffer + each * size;
+            char *next = (char *)out.buf + table.order[(n + each + 1) % table.count] * size;
+            if (are_floats) finite &= divide_row(place, row, out.shape[1], divisor, next);
+            else memcpy(place, row, size);
+        }
+    }
+    Py_END_ALLOW_THREADS
+    free(buffer);
+    if (!failure) return PyBool_FromLong(finite);
+    if (failure == EOF) return PyErr_Format(PyExc_EOFError, "the file ends before a row");
+    errno = failure;
+    return PyErr_SetFromErrno(PyExc_OSError);
+}
+
+/* expand_columns */
+
+#define TILE 64 /* frames, whose part of the result stays in the first cache */
+
+VECTORISED static void expand_all(float *out, Size count, Size width, const uint8_t *codes,
+                                  Size height, const float *knots) {
+    for (Size done = 0; done < count; done += TILE) {
+        Size size = Py_MIN(TILE, count - done);
+        for (Size column = 0; column < width; column++) {
+            const float *at = knots + 4 * column;
+            const uint8_t *code = codes + column * height + done;
+            float low = (at[1] - at[0]) / 64, middle = (at[2] - at[1]) / 128;
+            float high = (at[3] - at[2]) * (1.f / 63), centre = at[1], values[TILE];
+            for (Size n = 0; n < size; n++) {
+                int level = code[n] - 64, below = Py_MIN(level, 0), above = Py_MAX(level - 128, 0);
+                values[n] = centre + (below * low + (level - below - above) * middle + above * high);
+            }
+            for (Size n = 0; n < size; n++) out[(done + n) * width + column] = values[n];
+        }
+    }
+}
+
+PyObject *expand_columns(PyObject *self, PyObject *arguments) {
+    ARRAY(out);
+    ARRAY(codes);
+    ARRAY(knots);
+    PyObject *to, *from, *values;
+    Size start;
+    if (!PyArg_ParseTuple(arguments, "OOnO", &to, &from, &start, &values) ||
+        !get(to, &out, WRITE, 2, "f") || !get(from, &codes, READ, 2, "B") ||
+        !get(values, &knots, READ, 2, "f"))
+        return NULL;
+    Size count = out.shape[0], width = out.shape[1], height = codes.shape[1];
+    if (!require(codes.shape[0] == width && knots.shape[0] == width && knots.shape[1] == 4 &&
+                     0 <= start && start <= height - count, "the shapes differ"))
+        return NULL;
+    Py_BEGIN_ALLOW_THREADS
+    expand_all(out.buf, count, width, (uint8_t *)codes.buf + start, height, knots.buf);
+    Py_END_ALLOW_THREADS
+    Py_RETURN_NONE;
+}
