@@ -72,6 +72,10 @@ class ConfigError(DataError):
     """A setting that is unknown, out of range, or at odds with another one. It is never skipped."""
 
 
+class ChangedFileError(DataError):
+    """A file that changed while it was in use. Its items are not bad, so they are never skipped."""
+
+
 @contextmanager
 def citing(
     path: PathLike | None = None, line: int | None = None, item: str | None = None
@@ -244,8 +248,9 @@ class Problems:
         if unexpected := [key for key in errors if key not in known_bad]:
             time.sleep(RETRY_SECONDS)
             try_each(unexpected)
-        if errors and not self.skips:
-            raise next(iter(errors.values()))
+        for remaining in errors.values():
+            if not self.skips or isinstance(remaining, ChangedFileError):
+                raise remaining
         return values, errors
 
     def replaceable(self, read: Callable[[], Value]) -> Value | DataError:

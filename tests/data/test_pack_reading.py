@@ -2,6 +2,7 @@
 
 import gc
 import os
+import pickle
 import resource
 import shutil
 
@@ -34,6 +35,17 @@ def test_a_copy_over_the_shards_in_mid_run_gives_a_message(miniature, tmp_path):
     for copy, shard in zip(shards(spare), shards(out)):
         shutil.copyfile(copy, shard)
     assert_same(dataset.collater(items), expected)
+
+
+@pytest.mark.parametrize("harm", ["cut short", "deleted"])
+def test_the_items_of_a_pack_that_changed_are_not_skipped(harm, miniatures, tmp_path):
+    corpus = miniatures("mel_conversion")
+    out = pack(corpus, tmp_path, "--split", "train")
+    unopened = pickle.loads(pickle.dumps(corpus.load(pack_dir=out, on_error="skip")))
+    shard = shards(out)[3]
+    os.remove(shard) if harm == "deleted" else os.truncate(shard, 300)
+    with pytest.raises(DataError, match=f"{shard.name}: .*{harm}"):
+        list(build_dataloader(unopened, batch_size=4, num_workers=1))
 
 
 def test_descriptors_do_not_grow_with_the_batch_and_go_with_the_dataset(miniatures, tmp_path):

@@ -19,7 +19,7 @@ import numpy as np
 
 from ...dsp.widen import widen_into
 from ...kernels import kernels
-from ...problems import DataError, PathLike
+from ...problems import ChangedFileError, DataError, PathLike
 
 # Opening may be slow, so a process keeps some files open: at most an eighth of what it may have.
 _MOST_OPEN, _SHARE_OPEN = 128, 8
@@ -82,10 +82,14 @@ class StoredFile:
     def _failure(self, error: OSError | EOFError) -> Exception:
         self._opened = None  # another try finds what is there by then
         if isinstance(error, EOFError):
-            return DataError(
+            return ChangedFileError(
                 f"is cut short or overwritten: it had {self.size} bytes when it was opened",
                 path=self.path,
                 fix="Restart the run. To replace a file in use, copy beside it and then rename.",
+            )
+        if error.errno in (errno.ENOENT, errno.ESTALE):
+            return ChangedFileError(
+                "was deleted while in use", path=self.path, fix="Put it back, and restart the run."
             )
         if error.errno == errno.EMFILE:  # no fault of the item's, so it must not be skipped
             return OSError(error.errno, error.strerror, self.path)
