@@ -37,7 +37,7 @@ from fairseq_speech_ext.tools.parallel import available_cores
 from fairseq_speech_ext.tools.sample.corpus import write_sample_corpus
 from fairseq_speech_ext.training.fairseq_patches import silence_repeated_warnings
 
-_RATE_SECONDS = 2
+_RATE_SECONDS = 1.5
 
 _PARTS: dict[str, Callable[[Sources], Figures]] = {
     "loading": lambda sources: _measure_loading(sources),
@@ -45,7 +45,9 @@ _PARTS: dict[str, Callable[[Sources], Figures]] = {
     "scale": lambda sources: {"scale": list(scale.measure(*map(sources.count, scale.SIZES)))},
     "start_up": lambda sources: {"start_up": start_up.measure(sources.rounds)},
     "conversion": lambda sources: {"conversion": list(conversion.measure(_minutes(sources)))},
-    "handwritten": lambda sources: {"handwritten": list(handwritten.measure(sources.rounds))},
+    "handwritten": lambda sources: {
+        "handwritten": list(handwritten.measure(min(sources.rounds, 3)))
+    },
 }
 """Each gives some keys of performance.json, from which `report` makes the tables."""
 

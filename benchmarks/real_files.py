@@ -58,7 +58,7 @@ def measure(sources: Sources) -> Iterator[dict[str, Any]]:
 
 def _write_audio(sources: Sources, kind: Kind, folder: Path) -> list[Path]:
     folder.mkdir()
-    paths = [folder / f"{number:03d}.{kind.format.lower()}" for number in range(sources.count(15))]
+    paths = [folder / f"{number:03d}.{kind.format.lower()}" for number in range(sources.count(10))]
     pieces = sources.pieces(kind.rate, [kind.seconds * kind.rate] * len(paths))
     for path, samples in zip(paths, pieces):
         soundfile.write(path, samples.clip(-1, 1), kind.rate, "PCM_16")

@@ -163,7 +163,7 @@ def _mixture_rows(rows: Sequence[Figures]) -> Iterator[Row]:
     yield "Task", "Rows", "The two parts, s", "Their mixture, s"
     for row in rows:
         if "mixture_s" in row:
-            seconds = map(_round, (row["parts_s"], row["mixture_s"]))
+            seconds = map(_round, (2 * row["cpu_s"], row["mixture_s"]))
             yield f"`{row['task']}`", f"{2 * row['rows']:,}", *seconds
 
 

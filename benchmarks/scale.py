@@ -1,4 +1,4 @@
-"""Time and memory to open and order a corpus of N and of 10 N rows: `python -m benchmarks.scale`.
+"""Time and memory to open and order a large corpus: `python -m benchmarks.scale`.
 
 The corpora are generated in a temporary folder (1.2 GB at the default size). Their lists are full
 size, but all rows lead to the same few media files. Each start is a new process that has imported
@@ -11,9 +11,8 @@ the package; the file cache is warm, and the index cache is empty at the first s
     loading_mb      that growth after it has also loaded 200 items of all lengths, and so holds
                     the buffers of decoding
 
-A worker is measured at the second start only. The larger corpus of a task with lists is also
-opened twice over, from two folders. `parts_s` is the CPU time for that as two datasets, and
-`mixture_s` as one mixture.
+A worker is measured at the second start only. The corpus of a task with lists is also mixed
+with a copy of itself: `mixture_s` is the CPU time of that start.
 """
 
 from __future__ import annotations
@@ -47,33 +46,30 @@ SIZES = (1_000_000, 100_000)
 """The usual `rows` and `files`."""
 
 _LOADED_ITEMS = 200
-_TWO_SPLITS = ("train", "../other/train")
 _LINKS_PER_FILE = 50_000  # ext4 allows 65,000
 
 Config = dict[str, Any]
 
 
 def measure(rows: int, files: int, tasks: Sequence[str] = ()) -> Iterator[dict[str, Any]]:
-    """One row for each task, size and start: task, rows, start (1 or 2) and the figures above.
+    """One row for each task and start: task, rows, start (1 or 2) and the figures above.
 
-    The larger corpus has `rows` lines where a task reads lists, and `files` items in a folder.
+    A corpus has `rows` lines where a task reads lists, and `files` items in a folder.
     """
     for task in tasks or _CORPORA:
         write, is_folder = _CORPORA[task]
-        largest = files if is_folder else rows
-        for count in (largest // 10, largest):
-            with tempfile.TemporaryDirectory() as scratch:
-                data = Path(scratch, "data")
-                (data / "train").mkdir(parents=True)
-                start = partial(_in_new_process, task, data, write(data, count))
-                row = {"task": task, "rows": count}
-                yield {**row, "start": 1, **start(["train"])}
-                row |= {"start": 2, **start(["train"], with_worker=True)}
-                if count == largest and not is_folder:
-                    shutil.copytree(data, data.with_name("other"), copy_function=os.link)
-                    row["parts_s"] = start(_TWO_SPLITS)["cpu_s"]
-                    row["mixture_s"] = start([",".join(_TWO_SPLITS)])["cpu_s"]
-                yield row
+        count = files if is_folder else rows
+        with tempfile.TemporaryDirectory() as scratch:
+            data = Path(scratch, "data")
+            (data / "train").mkdir(parents=True)
+            start = partial(_in_new_process, task, data, write(data, count))
+            row = {"task": task, "rows": count}
+            yield {**row, "start": 1, **start("train")}
+            row |= {"start": 2, **start("train", with_worker=True)}
+            if not is_folder:
+                shutil.copytree(data, data.with_name("other"), copy_function=os.link)
+                row["mixture_s"] = start("train,../other/train")["cpu_s"]
+            yield row
 
 
 def _in_new_process(*arguments: Any, **options: Any) -> dict[str, float]:
@@ -84,18 +80,18 @@ def _in_new_process(*arguments: Any, **options: Any) -> dict[str, float]:
 
 
 def _start(
-    task: str, data: Path, config: Config, splits: Sequence[str], with_worker: bool = False
+    task: str, data: Path, config: Config, split: str, with_worker: bool = False
 ) -> dict[str, float]:
     os.environ[CACHE_VARIABLE] = str(data.with_name("cache"))
     logging.disable(logging.WARNING)
     memory, cpu, wall = megabytes("status", "VmRSS"), sum(os.times()[:4]), time.perf_counter()
-    datasets = [load_dataset(task, data, split, **config) for split in splits]
-    orders = [dataset.ordered_indices() for dataset in datasets]
+    dataset = load_dataset(task, data, split, **config)
+    order = dataset.ordered_indices()
     return {
         "wall_s": time.perf_counter() - wall,
         "cpu_s": sum(os.times()[:4]) - cpu,
         "peak_mb": megabytes("status", "VmHWM") - memory,
-        **(_worker_growth(datasets[0], orders[0]) if with_worker else {}),
+        **(_worker_growth(dataset, order) if with_worker else {}),
     }
 
 
@@ -198,9 +194,10 @@ def _vec2wav(data: Path, count: int) -> Config:
                 offset = ark.tell()
                 kaldiio.save_mat(ark, np.ones(shape, np.float32))
                 values.setdefault(f"{kind}.scp", {})[frames] = f"{ark.name}:{offset}"
-    lengths = _lengths(count, choices)
+    lengths, names = _lengths(count, choices), list(_names(count))
     for file, by_length in values.items():
-        rows = (f"{name} {by_length[frames]}" for name, frames in zip(_names(count), lengths))
+        texts = {frames: f" {value}" for frames, value in by_length.items()}
+        rows = (name + texts[frames] for name, frames in zip(names, lengths))
         write_lines(data / "train" / file, rows)
     np.save(data / "codebook.npy", _noise(2, 8, 4))
     return {}
@@ -219,8 +216,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--rows", type=int, default=SIZES[0], help="10 N for tasks with lists")
-    parser.add_argument("--files", type=int, default=SIZES[1], help="10 N for tasks with folders")
+    parser.add_argument("--rows", type=int, default=SIZES[0], help="for tasks with lists")
+    parser.add_argument("--files", type=int, default=SIZES[1], help="for tasks with folders")
     parser.add_argument("--tasks", nargs="+", default=(), choices=list(_CORPORA))
     for row in measure(**vars(parser.parse_args())):
         rounded = {key: round(v, 2) if isinstance(v, float) else v for key, v in row.items()}

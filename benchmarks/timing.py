@@ -25,16 +25,16 @@ Loader = Callable[[], Union[int, TimedElsewhere]]
 def compare(loaders: Mapping[str, Loader], rounds: int, turn: float = 0.2) -> dict[str, float]:
     """The median milliseconds per item. A turn is whole passes, for at least `turn` seconds.
 
-    Loaders take turns, so a busy machine slows them alike, and a first round that warms the file
-    cache is left out.
+    Loaders take turns, so a busy machine slows them alike. The median leaves out what only the
+    first round pays for.
     """
     torch.set_num_threads(1)
     times: dict[str, list[float]] = {name: [] for name in loaders}
     with threadpool_limits(1):
-        for _ in range(rounds + 1):
+        for _ in range(rounds):
             for name, loader in loaders.items():
                 times[name].append(_turn(loader, turn))
-    medians = {name: statistics.median(values[1:]) for name, values in times.items()}
+    medians = {name: statistics.median(values) for name, values in times.items()}
     for name, median in medians.items():
         print(f"  {name:<28} {median:8.3f} ms per item", flush=True)
     return medians

@@ -26,7 +26,7 @@ def test_the_headline_spans_all_tasks_and_takes_the_slower_start(figures):
     for measured, files, pack in zip(figures["tasks"].values(), (6, 4, 40, 5, 8), (2, 3, 1, 2, 20)):
         measured["ms"] |= {"baseline": 120, "files": files, "pack": pack}
     figures["tasks"]["av_hubert"]["ms"]["pack, uint8"] = 0.1  # not the default, so not counted
-    figures["scale"][2]["wall_s"], figures["scale"][3]["wall_s"] = 1, 7
+    figures["scale"][0]["wall_s"], figures["scale"][1]["wall_s"] = 1, 7
     text = report.fill("Before\n<!-- headline -->\nold\n<!-- end -->\nAfter", figures)
     assert "files is 3.00 to 30.0 times" in text
     assert "pack 6.00 to 120 times" in text
