@@ -42,7 +42,7 @@ _RATE_SECONDS = 1.5
 _PARTS: dict[str, Callable[[Sources], Figures]] = {
     "loading": lambda sources: _measure_loading(sources),
     "real_files": lambda sources: {"real_files": list(real_files.measure(sources))},
-    "scale": lambda sources: {"scale": list(scale.measure(*map(sources.count, scale.SIZES)))},
+    "scale": lambda sources: _measure_scale(sources),
     "start_up": lambda sources: {"start_up": start_up.measure(sources.rounds)},
     "conversion": lambda sources: {"conversion": list(conversion.measure(_minutes(sources)))},
     "handwritten": lambda sources: {
@@ -92,6 +92,11 @@ def _sources(args: argparse.Namespace, scratch: Path) -> Sources:
 
 def _minutes(sources: Sources) -> tuple[float, float]:
     return (1, 10) if sources.share == 1 else (0.05, 0.1)
+
+
+def _measure_scale(sources: Sources) -> Figures:
+    rows, files = map(sources.count, scale.SIZES)
+    return {"scale": list(scale.measure(rows, files))}
 
 
 def _measure_loading(sources: Sources) -> Figures:

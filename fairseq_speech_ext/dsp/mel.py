@@ -102,7 +102,7 @@ class MelSpectrogram:
         signal = _mirrored(
             source, length, start, start + (count - 1) * self.hop + self.window_length
         )
-        signal = np.require(signal, self.precision, "CA")
+        signal = np.require(signal, self.precision, ["C", "A"])
         window, filters = _tables(self)
         window_frames = (kernels if self.precision == "float32" else reference).window_frames
         block = min(count, _BLOCK_FRAMES)

@@ -125,7 +125,7 @@ class MelSCPDataset(Dataset):
 class _NamedFiles(Vec2WavTaskConfig):
     """There is no data folder in which to look for a file that was not named."""
 
-    def file(self, key: str, split: str) -> str:
+    def file(self, key: str, split: str = "") -> str:
         if (path := getattr(self, key)) is None:
             raise ConfigError(f"{key} must be set")
         return path
