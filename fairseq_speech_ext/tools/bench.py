@@ -28,7 +28,7 @@ _STAGES = {
     "formats.audio": "reading audio",
     "formats.kaldi.wav_scp": "reading audio",
     "formats.kaldi.matrix": "reading features",
-    "formats.arrays.pack": "finding records in the pack",
+    "formats.arrays.pack": "finding records",
     "formats.arrays.stored": "reading arrays",
     "formats.arrays.tensors": "reading features",
     "masked_set.data.store": "reading features",
