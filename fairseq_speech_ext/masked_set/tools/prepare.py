@@ -69,6 +69,7 @@ def write_features(
         write_bytes(folder / ORIGIN_FILE, origin_bytes(encoder_facts(settings_of(encoder))))
     for split, folder in folders.items():
         folder.rename(out / split)
+        _warn_of_others(out / split, splits[split])
     if not failures:
         counts = ", ".join(f"{len(recordings)} in {split}" for split, recordings in splits.items())
         logger.info("the features are in %s: %s", out, counts)
@@ -109,6 +110,15 @@ def _follow_split_changes(
                     (folders[split] / name).parent.mkdir(parents=True, exist_ok=True)
                     with suppress(FileNotFoundError):  # another part has moved it
                         (folders[other] / name).replace(folders[split] / name)
+
+
+def _warn_of_others(folder: Path, recordings: Sequence[Recording]) -> None:
+    """An earlier run may have put recordings here that this one keeps out."""
+    own = {f"{each.name}.npy" for each in recordings}
+    if others := [name for name in find_files(folder, FEATURE_SUFFIXES) if name not in own]:
+        logger.warning(
+            "%s keeps %d files of an earlier run, such as %s", folder, len(others), others[0]
+        )
 
 
 def _is_done(recording: Recording, features: Path) -> bool:

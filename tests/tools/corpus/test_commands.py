@@ -109,6 +109,9 @@ def test_masked_set(prepare, kaldi, out, tmp_path):
     assert "6 of 6 recordings are done" in prepare("masked_set", kaldi, *encoder)
     (kaldi / "test/segments").touch()
     assert "4 of 6 recordings are done" in prepare("masked_set", kaldi, *encoder)
+    prepare("masked_set", kaldi / "test", *encoder, "--split", "train")
+    printed = prepare("masked_set", kaldi, *encoder, "--split", "train")
+    assert "train keeps 2 files of an earlier run, such as test1.npy" in printed
 
 
 def test_stop_prediction(prepare, kaldi, out, tmp_path):

@@ -97,5 +97,6 @@ def test_a_folder_of_recordings_stays_one_beside_lists_that_do_not_fit(
 
 
 def test_recordings_that_the_list_lacks_are_named(tmp_path, caplog):
-    Corpus(write(touch(tmp_path, "1.wav", "2.wav"), {"wav.scp": "u 1.wav\n"})).account.log()
+    (tmp_path / "link").symlink_to(root := touch(tmp_path / "dump", "1.wav", "2.wav"))
+    Corpus(write(root, {"wav.scp": f"u {tmp_path}/link/1.wav\n"})).account.log()
     assert "passed over 1 other audio or video files, such as 2.wav" in warnings(caplog)

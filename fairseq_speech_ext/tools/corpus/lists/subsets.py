@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections import Counter
 from collections.abc import Sequence
@@ -67,8 +68,11 @@ def read_lists(
     account.take(trial)
     for _, error in tree.problems.take():
         account.note(str(error))
-    for each in recordings:
+    real = functools.cache(os.path.realpath)  # a list may reach the files through a link
+    for each in recordings if has_files else ():
+        parent, name = os.path.split(each.path)
         tree.use(each.path)
+        tree.use(os.path.join(real(parent), name))
     return recordings
 
 
