@@ -65,7 +65,9 @@ def _split(corpus: Corpus, valid_every: int) -> Splits:
     moved = {each.name: "train" for each in splits["valid"] if each.speaker in unseen}
     if len(moved) == len(splits["valid"]):
         raise ConfigError("no recording is left to validate on", fix="Lower --valid-every.")
-    return corpus.use({each.name: name for name in splits for each in splits[name]} | moved)
+    splits = corpus.use({each.name: name for name in splits for each in splits[name]} | moved)
+    splits["train"].sort(key=lambda each: each.name in moved)  # so that a seed's batches stay
+    return splits
 
 
 def _check_fits_a_line(recording: Recording, listed: Path) -> None:
