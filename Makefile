@@ -2,10 +2,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 PEERS := .venv/.peers
+GPU ?= real
 STACKS ?= pypi-3.11 pypi-3.13 conda-3.10
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: setup demo test test-fast test-matrix test-slurm lint bench
+.PHONY: setup demo test test-fast test-gpu test-matrix test-slurm lint bench
 
 setup: $(READY)
 
@@ -24,6 +25,9 @@ test-fast: $(READY)
 
 test-slurm: $(READY)
 	$(BIN)/python -m pytest -q tests/slurm
+
+test-gpu: $(READY)
+	SPEECH_EXT_GPU=$(GPU) $(BIN)/python -m pytest -q -m gpu tests/gpu
 
 # pypi-3.11 is .venv itself.
 test-matrix: $(if $(filter pypi-3.11,$(STACKS)),$(READY))

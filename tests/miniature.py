@@ -21,6 +21,11 @@ COUNTS = {"train": 20, "valid": 5}
 _ADAM = "--optimizer adam --lr 0.002"
 
 
+class Size(NamedTuple):
+    longer: int
+    width: int
+
+
 class Miniature(NamedTuple):
     task: str
     data: Path
@@ -49,13 +54,17 @@ class Miniature(NamedTuple):
         return flags
 
 
-def write_miniature(task, folder):
-    """Always the same random data. Manifests may hold absolute paths, so do not copy the folder."""
+def write_miniature(task, folder, full_size=False):
+    """Always the same random data. Manifests may hold absolute paths, so do not copy the folder.
+
+    With `full_size` the items are as long and as wide as real ones.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     write_split, config, training = _TASKS[task]
     rng = np.random.default_rng(1)
+    size = Size(longer=15, width=1024) if full_size else Size(longer=1, width=6)
     media = {
-        split: write_split(folder, split, [f"{split}{n:02d}" for n in range(count)], rng)
+        split: write_split(folder, split, [f"{split}{n:02d}" for n in range(count)], rng, size)
         for split, count in COUNTS.items()
     }
     return Miniature(task, folder, dict(config), training, media["train"])
@@ -63,6 +72,7 @@ def write_miniature(task, folder):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "integration: what `make test-matrix` runs on every stack")
+    config.addinivalue_line("markers", "gpu: what `make test-gpu` runs on a real GPU")
     config.addinivalue_line("markers", "slow: left out of `make test-fast`")
 
 
@@ -83,11 +93,11 @@ def _write_noise(path, samples, rate, rng):
     return path
 
 
-def _av_hubert(folder, split, names, rng):
+def _av_hubert(folder, split, names, rng, size):
     rows, labels, media = [folder], [], []
     (folder / "video").mkdir(exist_ok=True)
     for name in names:
-        frames, video = int(rng.integers(12, 20)), folder / "video" / f"{name}.mp4"
+        frames, video = size.longer * int(rng.integers(12, 20)), folder / "video" / f"{name}.mp4"
         media.append(_write_noise(folder / "audio" / f"{name}.wav", 640 * frames, 16000, rng))
         blocks = rng.integers(0, 256, (frames, 12, 12), np.uint8)
         write_grey_video(video, blocks.repeat(8, axis=1).repeat(8, axis=2), 25)
@@ -99,41 +109,42 @@ def _av_hubert(folder, split, names, rng):
     return media
 
 
-def _masked_set(folder, split, names, rng):
+def _masked_set(folder, split, names, rng, size):
     (folder / split).mkdir()
     media = [folder / split / f"{name}.npy" for name in names]
     for path in media:
-        np.save(path, rng.normal(0, 5, (rng.integers(20, 40), 6)).astype(np.float32))
+        shape = size.longer * rng.integers(20, 40), size.width
+        np.save(path, rng.normal(0, 5, shape).astype(np.float32))
     return media
 
 
-def _mel_conversion(folder, split, names, rng):
+def _mel_conversion(folder, split, names, rng, size):
     media = [folder / "audio" / f"{name}.wav" for name in names]
     for path in media:
-        _write_noise(path, rng.integers(4000, 9000), 24000, rng)
+        _write_noise(path, size.longer * rng.integers(4000, 9000), 24000, rng)
     _write_lines(folder / f"{split}_list.txt", (f"{p}|{n % 2}" for n, p in enumerate(media)))
     return media
 
 
-def _stop_prediction(folder, split, names, rng):
+def _stop_prediction(folder, split, names, rng, size):
     media = [folder / split / f"{name}.wav" for name in names]
     for path in media:
-        _write_noise(path, 256 * rng.integers(40, 70), 22050, rng)
+        _write_noise(path, 256 * size.longer * rng.integers(40, 70), 22050, rng)
         start, end = int(rng.integers(500, 3000)), int(rng.integers(6000, 9000))
         torch.save(([start], [end]), path.with_name(f"{path.stem}_se.pth"))
     return media
 
 
-def _vec2wav(folder, split, names, rng):
+def _vec2wav(folder, split, names, rng, size):
     media = [folder / split / f"{name}.wav" for name in names]
-    lengths = rng.integers(40, 60, len(names))
+    lengths = size.longer * rng.integers(40, 60, len(names))
     for path, frames in zip(media, lengths):
         _write_noise(path, (frames - 1) * 240 + 697, 24000, rng)
     _write_lines(folder / split / "wav.scp", (f"{path.stem} {path}" for path in media))
     features = {
         "mel": lambda frames: rng.normal(-4, 1, (frames, 80)),
         "vqidx": lambda frames: rng.integers(0, 8, (frames, 2)),
-        "prompt": lambda frames: rng.normal(size=(frames // 2 + 1, 6)),
+        "prompt": lambda frames: rng.normal(size=(frames // 2 + 1, size.width)),
     }
     for kind, make in features.items():
         ark, rows = folder / split / f"{kind}.ark", []

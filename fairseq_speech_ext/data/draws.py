@@ -45,11 +45,12 @@ def keyed_generator(*key: int | str) -> np.random.Generator:
 def keyed_global_state(*key: int | str) -> Iterator[None]:
     """Seed torch and NumPy for a model's step: dropout, layer drop and span masks use them."""
     seed = _digest(key)
-    devices = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+    # A model need not be on the current GPU. A generator's state is on the host, so none is opened.
+    devices = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
     with torch.random.fork_rng(devices), numpy_seed(seed % 2**32):
         torch.default_generator.manual_seed(seed)
         if devices:
-            torch.cuda.manual_seed(seed)
+            torch.cuda.manual_seed_all(seed)
         yield
 
 

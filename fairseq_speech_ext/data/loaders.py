@@ -115,13 +115,14 @@ def build_dataloader(
     epoch: int = 1,
     rank: int = 0,
     world_size: int = 1,
+    pin_memory: bool = False,
 ) -> SpeechLoader:
     """The batches that `fairseq-train` would see in that epoch, in the same order.
 
     A batch costs its item count times its longest item, and keeps within both limits. An item above
     `max_tokens` is skipped with a warning in training, and otherwise gets a batch of its own.
     `set_epoch` on the result moves it to another epoch. In training all ranks get equally many
-    batches; otherwise they share the batches out as they are.
+    batches; otherwise they share the batches out as they are. `pin_memory` is torch's, for a GPU.
     """
     if (own := unwrap(dataset)) is None:
         raise ConfigError(
@@ -142,6 +143,7 @@ def build_dataloader(
         batch_sampler=EpochBatchSampler(view, max_tokens, batch_size, rank, world_size),
         collate_fn=partial(_collate, view),
         num_workers=num_workers,
+        pin_memory=pin_memory,
         generator=torch.Generator(),  # or starting the loader draws from torch's global one
     )
     loader.problems = own.problems

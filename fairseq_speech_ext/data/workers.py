@@ -18,10 +18,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from fairseq.utils import apply_to_sample
-from torch import Tensor
 from torch.utils.data import DataLoader
 
 from ..problems import ConfigError
+from .devices import pinned
 from .shared_memory import for_sending
 
 _STOP_SECONDS = 2
@@ -242,10 +242,4 @@ def _pinned(batches: Iterator[Any], device: int, only_copies: bool) -> Iterator[
         if only_copies:
             torch.set_num_threads(1)  # as in torch's own pinning thread
     for batch in batches:
-        yield apply_to_sample(_pin, batch)
-
-
-def _pin(tensor: Tensor) -> Tensor:
-    """Dense, or the move to a GPU copies it again. `pin_memory` also refuses a broadcast mask."""
-    distinct = tensor[tuple(slice(None if stride else 1) for stride in tensor.stride())]
-    return torch.empty_like(distinct, pin_memory=True).copy_(distinct).expand(tensor.shape)
+        yield apply_to_sample(pinned, batch)

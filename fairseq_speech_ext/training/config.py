@@ -164,9 +164,18 @@ class SpeechTaskConfig(SpeechConfig):
         "your function of (item, rng) for each training item: FILE.py:NAME or MODULE:NAME",
         parse=_parse_transform,
     )
+    deterministic: bool = option(False, "on a GPU, use only kernels that repeat bit for bit")
 
     # They belong to one run, so whoever opens its checkpoint does not inherit them.
-    RUN_KEYS = ("on_error", "max_skipped", "pack_dir", "mix_weights", "mix_alpha", "item_transform")
+    RUN_KEYS = (
+        "on_error",
+        "max_skipped",
+        "pack_dir",
+        "mix_weights",
+        "mix_alpha",
+        "item_transform",
+        "deterministic",
+    )
     # They name files of `data`, so they do not hold for a split in another folder.
     FOLDER_KEYS = cast(tuple[str, ...], ())
     # Filters that `pack` lifts, because their defaults are tighter than some preset's.

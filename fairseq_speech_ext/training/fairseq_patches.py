@@ -24,7 +24,9 @@ from fairseq.trainer import Trainer
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
+from torch import Tensor
 
+from ..data.devices import keeping_broadcast, to_device
 from ..problems import ConfigError
 from .iterators import KeptSplit, SplitIterator
 
@@ -35,6 +37,7 @@ _FAIRSEQ_BATCH_MULTIPLE = 8
 _NO_MEMORY = "out of memory|can't allocate memory"  # torch's words for a GPU and for the CPU
 _fairseq_load_checkpoint = checkpoint_utils.load_checkpoint
 _fairseq_train_step = Trainer.train_step
+_fairseq_convert_sample = Trainer._fp_convert_sample
 
 # From Python 3.10 on, hydra 1.0 hides every error under a TypeError from shortening its traceback.
 if HydraConfig.initialized() and hydra.__version__.startswith("1.0."):
@@ -124,6 +127,8 @@ def set_flag_defaults(parser: Any) -> None:
 def patch_run_config(run: Any) -> None:
     """Replace those of fairseq's defaults that lose data or stop a run."""
     silence_repeated_warnings()
+    utils.move_to_cuda = _move_to_cuda
+    Trainer._fp_convert_sample = _convert_all_but_targets
     checkpoint_utils.PathManager = _WholeFiles
     checkpoint_utils.load_checkpoint = _load_checkpoint_and_stop_if_finished
     Trainer.train_step = _train_step_that_stops_without_memory
@@ -193,11 +198,40 @@ def share_running_statistics(model: torch.nn.Module) -> None:
                     torch.distributed.broadcast(statistic, first, group)
 
 
-def in_precision_of(model: torch.nn.Module, sample: Any) -> Any:
-    """`fairseq-validate --fp16` halves the model but, unlike training, not the batch."""
-    if next(model.parameters()).dtype != torch.float16:
+def use_deterministic_kernels() -> None:
+    """fairseq seeds a GPU, but lets it add numbers in any order."""
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # read when cuBLAS is first used
+    torch.use_deterministic_algorithms(True)
+
+
+def in_precision(dtype: torch.dtype, criterion: Any, sample: Any) -> Any:
+    """The trainer would round targets too, and `fairseq-validate --fp16` nothing but the model."""
+    if dtype not in (torch.float16, torch.bfloat16):
         return sample
-    return utils.apply_to_sample(lambda x: x.half() if x.dtype == torch.float32 else x, sample)
+
+    def rounded(x: Tensor) -> Tensor:
+        return keeping_broadcast(lambda y: y.to(dtype), x) if x.dtype == torch.float32 else x
+
+    def convert(key: str, value: Any) -> Any:
+        if key in getattr(criterion, "float32_keys", ()):
+            return value
+        if key == "net_input" and type(value) is dict:
+            return {name: convert(name, each) for name, each in value.items()}
+        return utils.apply_to_sample(rounded, [value])[0]
+
+    return {key: convert(key, value) for key, value in sample.items()}
+
+
+def _convert_all_but_targets(trainer: Any, sample: Any) -> Any:
+    common, criterion = trainer.cfg.common, trainer.get_criterion()
+    if not (getattr(criterion, "float32_keys", ()) and (common.fp16 or common.bf16)):
+        return _fairseq_convert_sample(trainer, sample)
+    return in_precision(torch.float16 if common.fp16 else torch.bfloat16, criterion, sample)
+
+
+def _move_to_cuda(sample: Any, device: Any = None) -> Any:
+    """fairseq's own has the CPU write every broadcast mask out, and sends all of that."""
+    return utils.apply_to_sample(lambda tensor: to_device(tensor, device or "cuda"), sample)
 
 
 class _WholeFiles(PathManager):

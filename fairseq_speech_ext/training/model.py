@@ -33,6 +33,8 @@ class SpeechCriterion(FairseqCriterion):
     """A subclass names its `config_class` and logs the same flat numbers on every rank."""
 
     config_class: ClassVar[type[SpeechConfig]]
+    float32_keys: ClassVar[tuple[str, ...]] = ()
+    """Entries of a batch or its `net_input` that fp16 and bf16 must not round, such as targets."""
 
     def __init__(self, cfg: Any, task: Any) -> None:
         super().__init__(task)

@@ -68,6 +68,8 @@ class SpeechTask(ReleasedTaskHooks, FairseqTask):
         self._origins = OriginLedger(self.run_config, self.stored_origin)
         if self.run_config is not None:
             fairseq_patches.patch_run_config(self.run_config)
+            if self.cfg.deterministic:
+                fairseq_patches.use_deterministic_kernels()
 
     @property
     def train_split(self) -> str:
@@ -282,7 +284,8 @@ class SpeechTask(ReleasedTaskHooks, FairseqTask):
     def valid_step(self, sample: Batch, model: Any, criterion: Any) -> Step:
         if not sample:  # fairseq-validate passes a short shard's empty batch on
             return 0.0, 0, {}
-        batch = {**fairseq_patches.in_precision_of(model, sample), "stand_in": False}
+        dtype = next(model.parameters()).dtype
+        batch = {**fairseq_patches.in_precision(dtype, criterion, sample), "stand_in": False}
         with self.step_state(sample):
             loss, size, log = self.score_batch(batch, model, criterion)
         if sample.get("stand_in"):  # it ran only so that all ranks log the same keys

@@ -24,11 +24,13 @@ class Run(NamedTuple):
         return torch.load(self.folder / "checkpoint_last.pt", weights_only=True)
 
 
-def watch(miniature, folder, *flags, ranks=1, kill="", spawn=False, **options):
+def watch(miniature, folder, *flags, ranks=1, kill="", spawn=False, cpu=True, **options):
     """Several ranks start under torchrun; with `spawn`, two under fairseq's own launcher."""
     launcher = [*TORCHRUN, ranks, "--no-python"] if ranks > 1 else []
     flags = train_flags(miniature.data, folder, *miniature.flags, *flags)
     flags[flags.index("--user-dir") + 1] = Path(__file__).with_name("witness")
+    if not cpu:
+        flags.remove("--cpu")
     with tempfile.TemporaryDirectory() as notes:
         # Safe loading is forced on, so nothing can pass by turning it off.
         env = {"WITNESS_FOLDER": notes, "WITNESS_KILL": kill, "TORCH_FORCE_WEIGHTS_ONLY_LOAD": "1"}

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 import torch.nn.functional as F
 from fairseq.criterions import register_criterion
 from fairseq.logging import metrics
@@ -62,7 +63,7 @@ class AVHubertCriterion(SpeechCriterion):
         loss = sum(terms[1:], terms[0])
         for key in self.cfg.log_keys:
             if key in output:
-                log[f"output_{key}"] = float(output[key]) * sample_size
+                log[f"output_{key}"] = torch.as_tensor(output[key]).detach().double() * sample_size
         counts = {
             "ntokens": sample_size,
             "sample_size": sample_size,

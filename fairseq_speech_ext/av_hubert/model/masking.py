@@ -1,4 +1,7 @@
-"""Span masks, and what replaces the masked frames. Draws come from NumPy's global state."""
+"""Span masks, and what replaces the masked frames. Draws come from NumPy's global state.
+
+Masks over time are on the CPU, whatever the model's device.
+"""
 
 from __future__ import annotations
 
@@ -6,6 +9,7 @@ import numpy as np
 import torch
 from fairseq.data.data_utils import compute_mask_indices
 
+from ...data.devices import to_device
 from .config import MaskConfig
 
 
@@ -17,7 +21,7 @@ def draw_time_mask(
         return torch.zeros_like(padding)
     mask = compute_mask_indices(
         tuple(padding.shape),
-        padding.cpu(),
+        padding,
         prob,
         length,
         cfg.mask_selection,
@@ -25,7 +29,7 @@ def draw_time_mask(
         min_masks=2,
         require_same_masks=not cfg.mask_per_item,
     )
-    return torch.from_numpy(mask).to(padding.device)
+    return torch.from_numpy(mask)
 
 
 def mask_channels(x: torch.Tensor, cfg: MaskConfig) -> torch.Tensor:
@@ -41,15 +45,15 @@ def mask_channels(x: torch.Tensor, cfg: MaskConfig) -> torch.Tensor:
         cfg.mask_channel_other,
         min_masks=1,
     )
-    return x.masked_fill(torch.from_numpy(mask).to(x.device)[:, None], 0)
+    return x.masked_fill(to_device(torch.from_numpy(mask), x.device)[:, None], 0)
 
 
 def substitute_video(video: torch.Tensor, mask: torch.Tensor, selection: str) -> torch.Tensor:
     """A copy of [B, 1, T, H, W] whose masked frames come from elsewhere in the clip or batch."""
     batch, frames = mask.shape
     if batch == 1:
-        return video.masked_fill(mask[:, None, :, None, None], 0)
-    masked = mask.cpu().numpy()
+        return video.masked_fill(to_device(mask, video.device)[:, None, :, None, None], 0)
+    masked = mask.numpy()
     items, times = np.indices((batch, frames))
     if selection == "same_other_seq":
         items = np.where(masked, (items + np.random.randint(1, batch)) % batch, items)
@@ -60,4 +64,5 @@ def substitute_video(video: torch.Tensor, mask: torch.Tensor, selection: str) ->
                 allowed = np.r_[0 : max(2 * start - end, 0), end:frames]
                 origin = np.random.choice(allowed) if len(allowed) else 0
                 sources[start:end] = np.minimum(origin + np.arange(end - start), frames - 1)
-    return video[:, 0][torch.from_numpy(items), torch.from_numpy(times)].unsqueeze(1)
+    places = to_device(torch.from_numpy(np.stack([items, times])), video.device)
+    return video[:, 0][places.unbind()].unsqueeze(1)

@@ -14,6 +14,7 @@ from fairseq.models import register_model
 from fairseq.modules import GradMultiply, LayerNorm
 from torch import Tensor, nn
 
+from ...data.devices import to_device, true_places
 from ...dsp.filterbank import HOP, RATE
 from ...problems import ConfigError, DataError
 from ...training.model import register_presets
@@ -35,7 +36,10 @@ class LabelSet(NamedTuple):
 
 
 class Fused(NamedTuple):
-    """`features` [B, T, D] is layer 0. `streams` is the same before its norm and projection."""
+    """`features` [B, T, D] is layer 0. `streams` is the same before its norm and projection.
+
+    `masked` [B, T] is on the CPU.
+    """
 
     features: Tensor
     streams: Tensor
@@ -131,6 +135,8 @@ class AVHubertModel(FileModel):
         With `features_only`: the output `x` and the transformer's input `features`, both [B, T, D].
         """
         padding = self._checked_padding(source, padding_mask)
+        # Read now, while the device has no work to wait for.
+        real, targets = ~padding.cpu(), [target.cpu() for target in target_list or ()]
         fused = self._fuse(source, padding, mask=mask, drop_modality=self.training)
         if features_only:
             (x,) = self._encode(fused.features, padding, [output_layer])
@@ -150,13 +156,13 @@ class AVHubertModel(FileModel):
             f"{kind}_{part}_list": [] for kind in ("logit", "target") for part in "mu"
         }
         all_logits = self.compute_logits(self._encode(features, padding, [output_layer])[0])
-        for logits, target, labels in zip(all_logits, target_list, self.label_sets):
+        for logits, target, labels in zip(all_logits, targets, self.label_sets):
             target = target[:, (np.arange(frames) * labels.per_frame).astype(np.int64)]
             # Labels may end a little before the frames do.
-            scored = ~padding & (target != _PAD)
+            scored = real[:, :frames] & (target != _PAD)
             for part, chosen in (("m", scored & masked), ("u", scored & ~masked)):
-                output[f"logit_{part}_list"].append(logits[chosen])
-                output[f"target_{part}_list"].append(target[chosen])
+                output[f"logit_{part}_list"].append(logits[true_places(chosen, logits.device)])
+                output[f"target_{part}_list"].append(to_device(target[chosen], logits.device))
         return {**output, "padding_mask": padding, "features_pen": streams.float().square().mean()}
 
     def compute_logits(self, features: Tensor) -> list[Tensor]:
@@ -249,12 +255,13 @@ class AVHubertModel(FileModel):
     def _fuse(self, source: Source, padding: Tensor, *, mask: bool, drop_modality: bool) -> Fused:
         cfg = self.cfg
         audio, video = source.get("audio"), source.get("video")
+        masked = torch.zeros(padding.shape, dtype=torch.bool)
+        padding_on_cpu = padding.cpu() if mask else masked
         if video is not None and (levels := source.get("grey_levels")) is not None:
             blank = source.get("masked_frames")
             video = scale_on_device(video, levels, padding if blank is None else padding | blank)
-        masked = torch.zeros_like(padding)
         if mask and cfg.masking_type == "input":
-            audio, video, masked = self._mask_inputs(audio, video, padding)
+            audio, video, masked = self._mask_inputs(audio, video, padding_on_cpu)
         pair = [self._run_stream(name, x, padding) for name, x in zip(MODALITIES, (audio, video))]
         both = audio is not None and video is not None
         if drop_modality and both and np.random.random() < cfg.modality_dropout:
@@ -264,9 +271,10 @@ class AVHubertModel(FileModel):
         features = self.dropout_input(self.post_extract_proj(self.layer_norm(streams)))
         if mask and cfg.masking_type == "feature":
             masked = masking.draw_time_mask(
-                padding, cfg.mask_prob_audio, cfg.mask_length_audio, cfg
+                padding_on_cpu, cfg.mask_prob_audio, cfg.mask_length_audio, cfg
             )
-            features = torch.where(masked[..., None], self.mask_emb.to(features), features)
+            hidden = to_device(masked, features.device)[..., None]
+            features = torch.where(hidden, self.mask_emb.to(features), features)
             features = masking.mask_channels(features, cfg)
         return Fused(features, streams, masked)
 
@@ -277,7 +285,8 @@ class AVHubertModel(FileModel):
         if audio is not None:
             spans = masking.draw_time_mask(padding, cfg.mask_prob_audio, cfg.mask_length_audio, cfg)
             filler = self.mask_emb if len(audio) > 1 else 0 * self.mask_emb
-            audio = torch.where(spans[:, None], filler.to(audio)[:, None], audio)
+            hidden = to_device(spans, audio.device)[:, None]
+            audio = torch.where(hidden, filler.to(audio)[:, None], audio)
             union = union | spans
         if video is not None:
             spans = masking.draw_time_mask(padding, cfg.mask_prob_image, cfg.mask_length_image, cfg)

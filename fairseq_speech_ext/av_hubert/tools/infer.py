@@ -12,6 +12,7 @@ import numpy as np
 from fairseq.utils import apply_to_sample
 from tqdm import tqdm
 
+from ...data.devices import to_device
 from ...data.loaders import build_dataloader
 from ...data.packs import file_digest
 from ...formats.file_set import write_file_set
@@ -146,7 +147,7 @@ class Transcriber:
         loader = build_dataloader(dataset, max_tokens=self._max_tokens)
         for batch in tqdm(loader, "decoding", disable=None):
             rows = dataset.rows[batch["id"].numpy()].tolist()
-            batch = apply_to_sample(lambda tensor: tensor.to(self._device), batch)
+            batch = apply_to_sample(lambda tensor: to_device(tensor, self._device), batch)
             found.update(zip(rows, self._task.transcribe(self._generator, [self._model], batch)))
         return found
 

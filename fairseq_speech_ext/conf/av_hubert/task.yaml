@@ -10,6 +10,7 @@ task:
   mix_weights: null
   mix_alpha: null
   item_transform: null
+  deterministic: false
   shuffle: true
   label_dir: null
   store_labels: false

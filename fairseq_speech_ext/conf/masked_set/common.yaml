@@ -9,6 +9,7 @@ task:
   mix_weights: null
   mix_alpha: null
   item_transform: null
+  deterministic: false
   shuffle: true
   mask_type: arb_expand
   feature_scale: 10.0

@@ -10,6 +10,7 @@ task:
   mix_alpha: null
   item_transform: null
   valid_examples: 3
+  deterministic: false
   shuffle: true
   num_domains: 0  # as many as the training list has
   latent_dim: 16

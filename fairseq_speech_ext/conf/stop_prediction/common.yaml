@@ -10,6 +10,7 @@ task:
   mix_weights: null
   mix_alpha: null
   item_transform: null
+  deterministic: false
   shuffle: true
   label_compaction: 4
   max_mel_frames: 2000

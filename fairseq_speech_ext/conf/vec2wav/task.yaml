@@ -11,6 +11,7 @@ task:
   mix_alpha: null
   item_transform: null
   valid_examples: 3
+  deterministic: false
   shuffle: true
   wav_scp: null
   vqidx_scp: null

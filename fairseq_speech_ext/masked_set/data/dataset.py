@@ -13,6 +13,7 @@ from torch import Tensor
 
 from ...data.collation import pad_batch
 from ...data.dataset import Batch, SpeechDataset
+from ...data.devices import keeping_broadcast
 from ...data.items import Item, LazyArray, lazy_values
 from ...data.packs import PackSpec, listing_digest
 from ...formats.arrays.stored import StoredArray
@@ -150,12 +151,18 @@ class _Mask(LazyArray):
 
 
 class _Broadcast(Tensor):
-    """fairseq pins its batches on a machine with a GPU, which fails for a plain expanded tensor."""
+    """For a user's own loop. torch cannot pin an expanded tensor, and writes it out to move it."""
 
     __torch_function__: Any = torch._C._disabled_torch_function_impl  # results are plain tensors
 
     def pin_memory(self, *arguments: Any, **options: Any) -> Tensor:
         return self
+
+    def to(self, *arguments: Any, **options: Any) -> Tensor:
+        return keeping_broadcast(lambda values: values.to(*arguments, **options), self)
+
+    def cuda(self, *arguments: Any, **options: Any) -> Tensor:
+        return keeping_broadcast(lambda values: values.cuda(*arguments, **options), self)
 
 
 def _broadcast(by_row: np.ndarray, width: int) -> Tensor:

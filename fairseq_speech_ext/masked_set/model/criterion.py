@@ -25,11 +25,15 @@ class SetElboCriterion(SpeechCriterion):
     """
 
     config_class = SetElboConfig
+    float32_keys = ("x",)
 
     def forward(
         self, model: Any, sample: Batch, reduce: bool = True
     ) -> tuple[Tensor, int, dict[str, Any]]:
-        output = model(**sample["net_input"])
+        inputs = sample["net_input"]
+        if not getattr(model, "rounds_frames_itself", False):  # a user's model may expect halves
+            inputs = {**inputs, "x": inputs["x"].type_as(inputs["b"])}
+        output = model(**inputs)
         sets, rows = output["row_kl"].shape
         terms = {key: output[key].sum() / rows for key in ("log_likelihood", "row_kl", "set_kl")}
         loss = terms["row_kl"] + terms["set_kl"] - terms["log_likelihood"]

@@ -28,6 +28,7 @@ class SetExpanderModel(SpeechModel):
 
     config_class = SetExpanderConfig
     criteria = ("set_elbo",)
+    rounds_frames_itself = True  # so that they stay float32 as its target
     center: Tensor
     spread: Tensor
 
@@ -79,7 +80,8 @@ class SetExpanderModel(SpeechModel):
 
         `log_likelihood` and `row_kl` are [B, N]; `set_kl` is [B].
         """
-        x = (x - self.center) / self.spread
+        target = (x - self.center) / self.spread
+        x = target.type_as(self.center)
         observed = _with_mask(x, b)
         posterior = self.posterior(_with_mask(x, m))
         z = posterior.sample().type_as(x)
@@ -89,7 +91,7 @@ class SetExpanderModel(SpeechModel):
         row_posterior = self.row_encoder(x, condition)
         likelihood = self.row_decoder(row_posterior.sample(), condition)
         return {
-            "log_likelihood": likelihood.log_prob(x.float()) - self.spread.float().log().sum(),
+            "log_likelihood": likelihood.log_prob(target.float()) - self.spread.float().log().sum(),
             "row_kl": row_posterior.kl_from_standard(),
             "set_kl": -posterior.entropy() - log_prior,
         }

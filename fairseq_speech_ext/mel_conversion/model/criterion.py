@@ -54,6 +54,7 @@ def log_energy(mel: Tensor) -> Tensor:
 @register_criterion("stargan_v2_vc", dataclass=StarGANv2VCCriterionConfig)
 class StarGANv2VCCriterion(GanCriterion):
     config_class = StarGANv2VCCriterionConfig
+    float32_keys = ("mel",)
 
     def phases(self, update_num: int) -> Sequence[Phase]:
         return _PHASES
@@ -71,7 +72,7 @@ class StarGANv2VCCriterion(GanCriterion):
 
     def discriminator_loss(self, model: Any, batch: Batch, *, by_reference: bool) -> Losses:
         cfg, discriminator = self.cfg, model.discriminator
-        real, source, target = batch["mel"], batch["label"], batch["ref_label"]
+        real, source, target = _as_input(batch), batch["label"], batch["ref_label"]
         with torch.no_grad():
             style = _style(model, batch, by_reference, second=False)
             fake = model.generator(real, style, model.pitch_feature(real))
@@ -101,7 +102,7 @@ class StarGANv2VCCriterion(GanCriterion):
 
     def generator_loss(self, model: Any, batch: Batch, *, by_reference: bool) -> Losses:
         cfg, generator, f0, asr = self.cfg, model.generator, model.f0_model, model.asr_model
-        real, source, target = batch["mel"], batch["label"], batch["ref_label"]
+        real, source, target = _as_input(batch), batch["label"], batch["ref_label"]
         style, real_pitch = (
             _style(model, batch, by_reference, second=False),
             model.pitch_feature(real),
@@ -114,8 +115,9 @@ class StarGANv2VCCriterion(GanCriterion):
             other = other[..., : real.shape[-1]]
         cycled = generator(fake, model.style_encoder(real, source), fake_pitch)
 
-        diversity, cycle = _l1(fake, other), _l1(cycled, real)
-        energy = ((log_energy(fake) - log_energy(real)).abs() - cfg.norm_bias).relu().square()
+        diversity, cycle = _l1(fake, other), _l1(cycled, batch["mel"])
+        change = (log_energy(fake) - log_energy(batch["mel"])).abs()
+        energy = (change - cfg.norm_bias).relu().square()
         terms = {
             "adversarial": (cfg.lambda_adv, F.softplus(-model.discriminator(fake, target)).mean()),
             "style": (cfg.lambda_sty, _l1(model.style_encoder(fake, target), style)),
@@ -144,6 +146,11 @@ class StarGANv2VCCriterion(GanCriterion):
     @property
     def _classifies(self) -> bool:
         return self.task.epoch >= self.cfg.adv_cls_epoch
+
+
+def _as_input(batch: Batch) -> Tensor:
+    """The source in the networks' precision. As a target it stays float32."""
+    return batch["mel"].type_as(batch["ref_mel"])
 
 
 def _style(model: Any, batch: Batch, by_reference: bool, *, second: bool) -> Tensor:

@@ -15,8 +15,8 @@ from ...data.dataset import Batch
 from ...problems import ConfigError
 from ...training.config import SpeechConfig, option
 from ...training.model import SpeechCriterion, sum_logs
+from ...training.padding import RealFrames
 from .boundaries import count_hits, peaks_above, precision_recall_f1
-from .layers import real_positions
 
 _KINDS = ("start", "end")
 _COUNTS = ("hits", "found", "true")
@@ -41,7 +41,9 @@ class StopPredictionCriterion(SpeechCriterion):
         self, model: Any, sample: Batch, reduce: bool = True
     ) -> tuple[Tensor, int, dict[str, Any]]:
         compaction, lengths = self.task.cfg.label_compaction, sample["net_input"]["lengths"]
-        real = real_positions(-(-lengths // compaction), sample["labels_start"].shape[1])
+        real = RealFrames.of(-(-lengths // compaction), sample["labels_start"].shape[1])
+        slots = int(real.on_cpu.sum())
+        sizes = {"sample_size": slots, "ntokens": int(lengths.sum()), "nsentences": len(lengths)}
         losses, log = [], {}
         for kind, logits in zip(_KINDS, model(**sample["net_input"])):
             logits, labels = logits.float(), sample[f"labels_{kind}"]
@@ -50,16 +52,15 @@ class StopPredictionCriterion(SpeechCriterion):
                     f"the model gives logits {list(logits.shape)} for labels {list(labels.shape)}",
                     fix=f"Change label_compaction from {compaction} to the model's stride.",
                 )
-            weight = logits.new_tensor(self.cfg.positive_weight)
+            weight = logits.new_full((), self.cfg.positive_weight)
             loss = F.binary_cross_entropy_with_logits(
-                logits[real], labels[real].float(), pos_weight=weight, reduction="sum"
+                logits[real.places], labels[real.places].float(), pos_weight=weight, reduction="sum"
             )
             losses.append(loss)
             log[f"loss_{kind}"] = loss.detach()
             if not model.training:
-                log.update(self._count(kind, logits.detach().sigmoid() * real, labels))
-        loss, slots = losses[0] + losses[1], int(real.sum())
-        sizes = {"sample_size": slots, "ntokens": int(lengths.sum()), "nsentences": len(lengths)}
+                log.update(self._count(kind, logits.detach().sigmoid() * real.mask, labels))
+        loss = losses[0] + losses[1]
         return loss, slots, {"loss": loss.detach().clone(), **sizes, **log}
 
     def _count(self, kind: str, scores: Tensor, labels: Tensor) -> dict[str, Any]:

@@ -6,29 +6,26 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ...training.padding import RealFrames
+
 STRIDE = 4
 HEAD_WIDTH = 64
 
 
-def real_positions(lengths: Tensor, size: int) -> Tensor:
-    """bool [B, size], false on padding."""
-    return torch.arange(size, device=lengths.device) < lengths[:, None]
-
-
 class MaskedSequential(nn.Sequential):
-    """Layers over [B, C, T] that padding cannot influence. `real` is [B, T], or None for all."""
+    """Layers over [B, C, T] that padding cannot influence. `real` is None where there is none."""
 
-    def forward(self, x: Tensor, real: Tensor | None = None) -> Tensor:
+    def forward(self, x: Tensor, real: RealFrames | None = None) -> Tensor:
         for layer in self:
             if isinstance(layer, ResidualBlock):
                 x = layer(x, real)
             elif real is not None and isinstance(layer, nn.Conv1d):
-                x = layer(x * real[:, None])
-                real = real[:, :: layer.stride[0]]
+                x = layer(x * real.mask[:, None])
+                real = real.every(layer.stride[0])
             elif real is not None and isinstance(layer, nn.BatchNorm1d) and layer.training:
                 rows = x.transpose(1, 2)
-                normalised = layer(rows[real]).to(x.dtype)
-                x = torch.zeros_like(rows).index_put((real,), normalised).transpose(1, 2)
+                normalised = layer(rows[real.places]).to(x.dtype)
+                x = torch.zeros_like(rows).index_put(real.places, normalised).transpose(1, 2)
             else:
                 x = layer(x)
         return x
@@ -54,7 +51,7 @@ class ResidualBlock(nn.Module):
             _conv(width, width), BatchNorm(width), nn.ReLU(), _conv(width, width), BatchNorm(width)
         )
 
-    def forward(self, x: Tensor, real: Tensor | None) -> Tensor:
+    def forward(self, x: Tensor, real: RealFrames | None) -> Tensor:
         return F.relu(self.net(x, real) + x)
 
 
@@ -75,7 +72,7 @@ class MelEncoder(nn.Module):
             *(ResidualBlock(width) for _ in range(3)),
         )
 
-    def forward(self, mels: Tensor, real: Tensor | None) -> Tensor:
+    def forward(self, mels: Tensor, real: RealFrames | None) -> Tensor:
         return self.encoder(mels, real).transpose(1, 2)
 
 

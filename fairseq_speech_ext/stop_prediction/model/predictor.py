@@ -12,7 +12,8 @@ from ...problems import ConfigError, DataError, PathLike
 from ...training.checkpoint import Original, load_weights
 from ...training.config import SpeechConfig, option
 from ...training.model import SpeechModel, register_presets
-from .layers import HEAD_WIDTH, STRIDE, MelEncoder, Transformer, real_positions
+from ...training.padding import RealFrames
+from .layers import HEAD_WIDTH, STRIDE, MelEncoder, Transformer
 
 
 @dataclass
@@ -84,12 +85,12 @@ class StopPredictor(SpeechModel):
                 f"to {self.max_frames}",
                 fix="Pass longer audio in windows, as `fairseq-speech infer` does.",
             )
-        frames, real = mels.shape[2], None
-        if lengths is not None and lengths.min() < frames:
-            real = real_positions(lengths, frames)
-        x = self.mel_encoder(self._simplified(mels, real), real)
+        real = None if lengths is None else RealFrames.of(lengths, mels.shape[2])
+        if real is not None and real.on_cpu.all():
+            real = None
+        x = self.mel_encoder(self._simplified(mels, None if real is None else real.mask), real)
         x = x + self.mel_pos_embedding.weight[: x.shape[1]]
-        x = self.final_norm(self.gpt(x, None if real is None else real[:, ::STRIDE]))
+        x = self.final_norm(self.gpt(x, None if real is None else real.mask[:, ::STRIDE]))
         return self.start_head(x).squeeze(2), self.stop_head(x).squeeze(2)
 
     def _simplified(self, mels: Tensor, real: Optional[Tensor]) -> Tensor:

@@ -1,6 +1,6 @@
 """Conformer blocks that also attend to a prompt. Padding never reaches a real frame.
 
-Sequences are [B,T,C], and `real` is bool [B,T], true on real frames.
+Sequences are [B,T,C], and `real` marks their real frames: bool [B,T], or `RealFrames`.
 """
 
 from __future__ import annotations
@@ -11,13 +11,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ...training.padding import RealFrames
 from .config import Vec2WavModelConfig
 
 _NORM_EPSILON = 1e-12
-
-
-def real_frames(lengths: Tensor, frames: int) -> Tensor:
-    return torch.arange(frames, device=lengths.device) < lengths[:, None]
 
 
 class MaskedConv(nn.Conv1d):
@@ -31,12 +28,14 @@ class MaskedConv(nn.Conv1d):
 
 
 class MaskedBatchNorm(nn.BatchNorm1d):
-    def forward(self, x: Tensor, real: Tensor) -> Tensor:  # type: ignore[override]
+    def forward(self, x: Tensor, real: RealFrames) -> Tensor:  # type: ignore[override]
         # While the discriminators train, the generator's statistics stay as they are.
         idle = self.training and not torch.is_grad_enabled()
         statistics = (None, None) if idle else (self.running_mean, self.running_var)
-        frames = functional.batch_norm(x[real], *statistics, self.weight, self.bias, self.training)
-        return frames.new_zeros(x.shape).masked_scatter(real[..., None], frames)
+        frames = functional.batch_norm(
+            x[real.places], *statistics, self.weight, self.bias, self.training
+        )
+        return frames.new_zeros(x.shape).index_put(real.places, frames)
 
 
 class Attention(nn.Module):
@@ -110,8 +109,8 @@ class ConvolutionModule(nn.Module):
         self.norm = MaskedBatchNorm(width)
         self.out = nn.Linear(width, width)
 
-    def forward(self, x: Tensor, real: Tensor) -> Tensor:
-        x = self.depthwise(functional.glu(self.gated(x)), real)
+    def forward(self, x: Tensor, real: RealFrames) -> Tensor:
+        x = self.depthwise(functional.glu(self.gated(x)), real.mask)
         return self.out(functional.silu(self.norm(x, real)))
 
 
@@ -129,14 +128,14 @@ class ConformerBlock(nn.Module):
         self.dropout = nn.Dropout(config.frontend_dropout)
 
     def forward(
-        self, x: Tensor, real: Tensor, codes: Tensor, prompt: Tensor, prompt_real: Tensor
+        self, x: Tensor, real: RealFrames, codes: Tensor, prompt: Tensor, prompt_real: Tensor
     ) -> Tensor:
         branches = (
-            lambda y: 0.5 * self.first_feed_forward(y, real),
-            lambda y: self.self_attention(y, y, real, codes),
+            lambda y: 0.5 * self.first_feed_forward(y, real.mask),
+            lambda y: self.self_attention(y, y, real.mask, codes),
             lambda y: self.prompt_attention(y, prompt, prompt_real),
             lambda y: self.convolution(y, real),
-            lambda y: 0.5 * self.second_feed_forward(y, real),
+            lambda y: 0.5 * self.second_feed_forward(y, real.mask),
         )
         for branch, norm in zip(branches, self.norms):
             x = x + self.dropout(branch(norm(x)))
@@ -150,7 +149,7 @@ class ConformerStack(nn.Module):
         self.norm = nn.LayerNorm(config.attention_dim, _NORM_EPSILON)
         self.dropout = nn.Dropout(config.frontend_dropout)
 
-    def forward(self, x: Tensor, real: Tensor, prompt: Tensor, prompt_real: Tensor) -> Tensor:
+    def forward(self, x: Tensor, real: RealFrames, prompt: Tensor, prompt_real: Tensor) -> Tensor:
         codes = self.dropout(distance_codes(x))
         x = self.dropout(x * math.sqrt(x.shape[-1]))
         for block in self.blocks:

@@ -12,7 +12,7 @@ from ...data.draws import keyed_generator
 from ...problems import ConfigError
 from ...training.config import SpeechConfig, option
 from ...training.gan.task import GanCriterion, Losses, Phase
-from .conformer import real_frames
+from ...training.padding import RealFrames
 from .losses import feature_matching_loss, least_squares_loss, waveform_mel_loss
 
 _GENERATOR = Phase("generator", ("generator",))
@@ -45,6 +45,7 @@ class Vec2WavCriterionConfig(SpeechConfig):
 @register_criterion("vec2wav", dataclass=Vec2WavCriterionConfig)
 class Vec2WavCriterion(GanCriterion):
     config_class = Vec2WavCriterionConfig
+    float32_keys = ("audio", "mel")
 
     def __init__(self, cfg: Vec2WavCriterionConfig, task: Any) -> None:
         super().__init__(cfg, task)
@@ -60,18 +61,18 @@ class Vec2WavCriterion(GanCriterion):
     def phase_loss(self, model: Any, sample: Batch, phase: Phase, update_num: int) -> Losses:
         # Spectral norm refines its estimate in every call in training mode.
         model.discriminator.train(phase == _DISCRIMINATOR)
+        kept = RealFrames.of(sample["net_input"]["lengths"], sample["mel"].shape[1])
         with torch.set_grad_enabled(phase == _GENERATOR):
             fake, real, predicted_mel = self._generate_crops(model, sample, update_num)
         if phase == _DISCRIMINATOR:
             terms = {
-                "real": least_squares_loss(model.discriminator(real), 1),
+                "real": least_squares_loss(model.discriminator(real.type_as(fake)), 1),
                 "fake": least_squares_loss(model.discriminator(fake), 0),
             }
             return terms["real"] + terms["fake"], terms
         terms = {"mel": waveform_mel_loss(fake, real, self._rate)}
         if update_num < self.cfg.frontend_mel_prediction_stop_steps:
-            kept = real_frames(sample["net_input"]["lengths"], predicted_mel.shape[1])
-            terms["frontend_mel"] = _l1(predicted_mel[kept], sample["mel"][kept])
+            terms["frontend_mel"] = _l1(predicted_mel[kept.places], sample["mel"][kept.places])
         if _DISCRIMINATOR in self.phases(update_num):
             terms.update(_adversarial_terms(model, fake, real))
         return self._weighted(terms), terms
@@ -102,8 +103,8 @@ class Vec2WavCriterion(GanCriterion):
         self, model: Any, sample: Batch, update_num: int
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Fake and real audio of the same crops in both phases, and the uncropped predicted mel."""
+        lengths = sample["net_input"]["lengths"].tolist()  # before the device has work to wait for
         frames = model.generator.encode(**sample["net_input"])
-        lengths = sample["net_input"]["lengths"].tolist()
         size, hop = min(self.cfg.crop_max_frames, *lengths), self._hop
         hidden, real = [], []
         for row, (name, length) in enumerate(zip(sample["utt_id"], lengths)):
@@ -128,7 +129,7 @@ class Vec2WavCriterion(GanCriterion):
 def _adversarial_terms(model: Any, fake: Tensor, real: Tensor) -> dict[str, Tensor]:
     fake_outputs = model.discriminator(fake)
     with torch.no_grad():
-        real_outputs = model.discriminator(real)
+        real_outputs = model.discriminator(real.type_as(fake))
     return {
         "adversarial": least_squares_loss(fake_outputs, 1),
         "feature_matching": feature_matching_loss(fake_outputs, real_outputs),

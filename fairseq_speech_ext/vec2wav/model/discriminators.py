@@ -11,6 +11,7 @@ from torch.nn import functional
 from torch.nn.utils.parametrizations import spectral_norm, weight_norm
 
 from .config import Vec2WavModelConfig
+from .losses import mirror_ends
 
 _SLOPE = 0.1
 _SCALE_LAYERS = (  # kernel, stride, groups
@@ -54,7 +55,7 @@ class PeriodDiscriminator(nn.Module):
         self.layers = nn.ModuleList(map(weight_norm, convs))
 
     def forward(self, audio: Tensor) -> list[Tensor]:
-        audio = functional.pad(audio, (0, -audio.shape[-1] % self.period), mode="reflect")
+        audio = mirror_ends(audio, 0, -audio.shape[-1] % self.period)
         return _activations(self.layers, audio.unflatten(-1, (-1, self.period)))
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
+from ...training.padding import RealFrames
 from .config import Vec2WavModelConfig
 from .conformer import ConformerStack, MaskedConv
 
@@ -62,11 +63,11 @@ class Frontend(nn.Module):
         self.to_mel = nn.Linear(width, bands)
 
     def forward(
-        self, vectors: Tensor, real: Tensor, prompt: Tensor, prompt_real: Tensor
+        self, vectors: Tensor, real: RealFrames, prompt: Tensor, prompt_real: Tensor
     ) -> tuple[Tensor, Tensor]:
         """The hidden frames, which are zero on padding, and the predicted mel."""
         for block in self.prenet:
             prompt = block(prompt, prompt_real)
         hidden = self.first_stack(self.embed(vectors), real, prompt, prompt_real)
         hidden = self.second_stack(self.between(hidden), real, prompt, prompt_real)
-        return hidden.masked_fill(~real[..., None], 0), self.to_mel(hidden)
+        return hidden.masked_fill(~real.mask[..., None], 0), self.to_mel(hidden)

@@ -27,9 +27,19 @@ def log_mel(audio: Tensor, rate: int) -> Tensor:
     window, filters = _tables(rate, audio.device)
     # Mirroring the ends takes more than half a transform.
     audio = functional.pad(audio, (0, max(0, _FFT_SIZE // 2 + 1 - audio.shape[-1])))
-    spectrum = torch.stft(audio, _FFT_SIZE, _HOP, _WINDOW, window, return_complex=True)
+    audio = mirror_ends(audio, _FFT_SIZE // 2, _FFT_SIZE // 2)
+    spectrum = torch.stft(
+        audio, _FFT_SIZE, _HOP, _WINDOW, window, center=False, return_complex=True
+    )
     magnitude = (spectrum.real.square() + spectrum.imag.square()).clamp(min=_FLOOR).sqrt()
     return (filters @ magnitude).clamp(min=_FLOOR).log()
+
+
+def mirror_ends(audio: Tensor, before: int, after: int) -> Tensor:
+    """torch's `reflect` padding, whose own gradient has no deterministic form on a GPU."""
+    last = audio.shape[-1] - 1
+    places = torch.arange(-before, last + 1 + after, device=audio.device)
+    return audio.index_select(-1, last - (last - places.abs()).abs())
 
 
 def least_squares_loss(outputs: Outputs, label: float) -> Tensor:

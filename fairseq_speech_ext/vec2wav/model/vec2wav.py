@@ -18,9 +18,9 @@ from ...pretrained.pieces import stream_pieces
 from ...problems import ConfigError, DataError, PathLike
 from ...training.checkpoint import Original, citing_checkpoint, size_limit
 from ...training.model import SpeechModel, register_presets
+from ...training.padding import RealFrames, real_frames
 from .bigvgan import BigVgan
 from .config import Vec2WavModelConfig
-from .conformer import real_frames
 from .discriminators import Discriminators
 from .frontend import Frontend, masked_mean
 from .published import PublishedFiles
@@ -62,7 +62,7 @@ class Generator(nn.Module):
             )
         vectors = self.codebook[torch.arange(groups, device=vqidx.device), vqidx].flatten(2)
         prompt, prompt_real = prompt.type_as(vectors), real_frames(prompt_lengths, prompt.shape[1])
-        real = real_frames(lengths, vqidx.shape[1])
+        real = RealFrames.of(lengths, vqidx.shape[1])
         hidden, mel = self.frontend(vectors, real, prompt, prompt_real)
         return Frames(hidden, mel, masked_mean(prompt, prompt_real).type_as(prompt))
 

@@ -41,7 +41,7 @@ def _digest(value):
         value = list(value.items())
     if isinstance(value, (list, tuple)):
         value = list(map(_digest, value))
-    content = value.detach().numpy().tobytes() if torch.is_tensor(value) else repr(value).encode()
+    content = value.numpy(force=True).tobytes() if torch.is_tensor(value) else repr(value).encode()
     return hashlib.sha256(content).hexdigest()
 
 
