@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import soundfile
 import torch
+from fairseq.data import ConcatDataset
 
 from fairseq_speech_ext import load_model
 from tests.support import assert_same, fairseq_train, logged, task_from_flags
@@ -85,3 +86,12 @@ def test_examples_that_cannot_be_written_do_not_stop_the_run(miniatures, tmp_pat
     (tmp_path / "examples").touch()
     validated(miniatures("vec2wav"), tmp_path)
     assert caplog.text.count("could not write the validation examples") == 2
+
+
+def test_a_users_own_model_and_wrapped_data_go_on_training(miniatures, tmp_path, caplog):
+    task, model = validated(miniatures("vec2wav"), tmp_path, "--valid-examples", 1)
+    task.datasets["valid"] = ConcatDataset([task.dataset("valid")] * 2)
+    task.post_validate(model, {"num_updates": 15}, None)
+    task.post_validate(torch.nn.Identity(), {"num_updates": 20}, None)
+    assert max(tmp_path.rglob("generated_*.wav")).name == "generated_0000015.wav"
+    assert caplog.text.count("valid_examples=0 turns them off") == 1

@@ -17,7 +17,7 @@ from fairseq_speech_ext.vec2wav.data.vq_wav2vec import VqWav2Vec
 from fairseq_speech_ext.vec2wav.model import vec2wav
 from fairseq_speech_ext.vec2wav.tools import convert
 from tests.pretrained.wavlm import write_wavlm
-from tests.support import assert_same, fairseq_train, task_from_flags
+from tests.support import assert_same, hydra_train, task_from_flags
 from tests.vec2wav.published import (
     CONFIG,
     changed,
@@ -246,12 +246,15 @@ def test_a_split_is_resynthesised_with_its_own_codebook_if_none_is_beside(data, 
 
 @pytest.mark.slow
 def test_fine_tuning_takes_the_weights_and_sizes_and_then_resumes(data, download, tmp_path):
-    flags = [*FLAGS.split(), "--finetune-from-model", download / "generator.ckpt"]
-    log = fairseq_train(data, tmp_path, *flags, "--max-update", 1)  # the discriminators' alone
+    def train(updates):
+        keys = f"checkpoint.finetune_from_model={download}", f"optimization.max_update={updates}"
+        return hydra_train("vec2wav_tiny", data, tmp_path, *keys, "criterion.crop_max_frames=8")
+
+    log = train(1)  # the discriminators' alone
     assert "holds no discriminators" in log and "attention_dim=4" in log
     start = load_model(download).generator.state_dict()
     assert_same(load_model(tmp_path / "checkpoint_last.pt").generator.state_dict(), start)
-    assert "@ 1 updates" in fairseq_train(data, tmp_path, *flags, "--max-update", 2)
+    assert "@ 1 updates" in train(2)
     tuned = load_model(tmp_path / "checkpoint_last.pt").generator.state_dict()
     assert 0 < max((tuned[key] - start[key]).abs().max() for key in start if "weight" in key) < 0.01
 

@@ -15,10 +15,10 @@ from fairseq.logging import progress_bar
 
 from ...data.dataset import Batch, SpeechDataset
 from ...data.draws import keyed_global_state
+from ...data.wrappers import unwrap
 from ...dsp.mel import MelSpectrogram
 from ...formats.atomic import write_bytes
 from ...formats.audio.clips import write_wav
-from ...problems import DataError
 
 logger = logging.getLogger(__name__)
 
@@ -53,12 +53,14 @@ class ExampleWriter:
         self._update: int | None = None
         self._loudest: dict[str, float] = {}
 
-    def write(self, dataset: SpeechDataset, inputs: Clips, outputs: Clips, update: int) -> None:
+    def write(self, dataset: Any, inputs: Clips, outputs: Clips, update: int) -> None:
         """The `inputs` do not change, so they are written once. They set the colour scale."""
         if update == self._update:  # fairseq has validated on a further split
             return
         self._update = update
         try:
+            if (dataset := unwrap(dataset)) is None:
+                raise TypeError("the validation split is not a SpeechDataset")
             with torch.no_grad(), keyed_global_state(dataset.seed, "examples"):
                 for name, batch in self._batches(dataset):
                     if name not in self._loudest:
@@ -66,8 +68,11 @@ class ExampleWriter:
                     self._write_clips(name, outputs(batch), update)
             if self._events is not None:
                 self._events.flush()
-        except (DataError, OSError, torch.OutOfMemoryError) as error:  # no reason to stop a run
-            logger.warning("could not write the validation examples: %s", error)
+        except Exception as error:  # a full disk or a user's own model is no reason to stop a run
+            logger.warning(
+                "could not write the validation examples (%s: %s); valid_examples=0 turns them off",
+                *(type(error).__name__, error),
+            )
 
     def _batches(self, dataset: SpeechDataset) -> Iterator[tuple[str, Batch]]:
         view = dataset.at_epoch(dataset.epoch)  # whose bad items are not counted again
