@@ -19,6 +19,8 @@ from typing import Any
 import numpy as np
 import torch
 import yaml
+from fairseq.models import MODEL_REGISTRY
+from fairseq.models.wav2vec.wav2vec import Wav2VecConfig, Wav2VecModel
 
 from benchmarks.scale import megabytes
 from fairseq_speech_ext.cli.main import main
@@ -26,6 +28,8 @@ from fairseq_speech_ext.formats.audio.clips import write_wav
 from fairseq_speech_ext.mel_conversion.model.stargan import StarGANv2VC, StarGANv2VCConfig
 from fairseq_speech_ext.pretrained.hifi_gan import HifiGan
 from fairseq_speech_ext.pretrained.parallel_wavegan import ParallelWaveGan
+from fairseq_speech_ext.vec2wav.data.vq_wav2vec import VqWav2Vec
+from fairseq_speech_ext.vec2wav.task import Vec2WavTask
 from recipes.masked_set.demo import write_random_wavlm
 
 _RATE = 16000
@@ -58,10 +62,35 @@ def _mel_conversion(folder: Path, source: Path) -> list[Any]:
     return [source, "--checkpoint", checkpoint, "--vocoder", folder, "--speaker", 1]
 
 
+def _vec2wav(folder: Path, source: Path) -> list[Any]:
+    """With vq-wav2vec's tokens and WavLM's prompt, from a reference of 5 s."""
+    layers = "[(8, 10, 5), (8, 8, 4)] + [(8, 4, 2)] * 3"
+    config = Wav2VecConfig(conv_feature_layers=layers, vq_type="kmeans", vq_groups=2, infonce=True)
+    config.conv_aggregator_layers = "[(8, 2, 1)]"
+    state = {"cfg": {"model": vars(config)}, "model": Wav2VecModel(config).state_dict()}
+    torch.save(state, quantiser := folder / "vq.pt")
+    encoder = write_random_wavlm(folder / "wavlm", feat_extract_norm="layer")
+
+    task = Vec2WavTask({"data": str(folder)})
+    task.codebook, task.prompt_width = VqWav2Vec(quantiser).codebook, 32
+    sizes = {"_name": "vec2wav_tiny", "generator_channels": 16}
+    weights = MODEL_REGISTRY["vec2wav_tiny"].build_model(sizes, task).state_dict()
+    state = {"cfg": {"task": {"_name": "vec2wav"}, "model": sizes}, "model": weights}
+    torch.save({**state, "task_state": task.state_dict()}, checkpoint := folder / "model.pt")
+    write_wav(voice := folder / "voice.wav", _noise(5), _RATE)
+    extractors = "--vq-wav2vec", quantiser, "--encoder", encoder, "--layer", 2
+    return ["convert", source, voice, "--checkpoint", checkpoint, *extractors]
+
+
+def _noise(seconds: float) -> np.ndarray:
+    return np.random.default_rng(1).normal(0, 0.1, round(seconds * _RATE))
+
+
 # Each writes its networks into a folder, and returns the command's words after the task.
 _COMMANDS: dict[str, Callable[[Path, Path], list[Any]]] = {
     "masked_set": _masked_set,
     "mel_conversion": _mel_conversion,
+    "vec2wav": _vec2wav,
 }
 
 
@@ -74,8 +103,7 @@ def measure(minutes: Sequence[float] = (1, 10)) -> Iterator[dict[str, Any]]:
             source, out = Path(scratch, "source.wav"), Path(scratch, "out.wav")
             words = ["infer", task, *write(Path(scratch), source), "--out", out, "--device", "cpu"]
             for length in minutes:
-                noise = np.random.default_rng(1).normal(0, 0.1, round(60 * length * _RATE))
-                write_wav(source, noise, _RATE)
+                write_wav(source, _noise(60 * length), _RATE)
                 with ProcessPoolExecutor(1, context) as process:
                     figures = process.submit(_run, list(map(str, words))).result()
                 yield {"task": task, "minutes": length, **figures}
