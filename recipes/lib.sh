@@ -9,6 +9,8 @@ stage=1
 stop_stage=99
 processes=
 nodes=1
+subsets=
+allow_pipes=no
 pack=no
 shards=1
 sbatch=
@@ -28,6 +30,8 @@ usage() {
     cat <<'TEXT'
 
   --stage N, --stop-stage N   the first and the last stage to run
+  --subsets LIST              use only these parts of the corpus, such as trainval,test (all)
+  --allow-pipes yes|no        run the shell commands in Kaldi's or lhotse's lists (no)
   --processes N|gpu           train under torchrun, with N processes on a machine or one for each GPU
   --nodes N                   and on N machines of the SLURM job that this runs in
   --pack yes|no               pack the data at the end of stage 1, and train from the pack (no)
@@ -46,10 +50,10 @@ misuse() {
 }
 
 # parse_arguments COUNT "$@": fills `positional` (COUNT paths, of which `work` is the last),
-# `overrides` and the options.
+# `overrides`, the options, and `corpus_flags` for `prepare`.
 parse_arguments() {
     local _count=$1 _name  # named so as to hide no option
-    local _common="stage stop_stage processes nodes pack shards sbatch sbatch_training"
+    local _common="stage stop_stage subsets allow_pipes processes nodes pack shards sbatch sbatch_training"
     shift
     arguments=("$@")
     while (($#)); do
@@ -79,6 +83,9 @@ parse_arguments() {
     ((${#positional[@]} == _count)) || misuse "expected $_count paths, found ${#positional[@]}"
     work=${positional[_count - 1]}
     require_choice pack yes no
+    require_choice allow_pipes yes no
+    corpus_flags=(--subsets "$subsets")
+    [[ $allow_pipes == no ]] || corpus_flags+=(--allow-pipes)
     [[ $shards =~ ^[1-9][0-9]*$ ]] || misuse "--shards is a positive number"
     [[ -z $sbatch$sbatch_training ]] || type -P sbatch >/dev/null ||
         misuse "--sbatch and --sbatch-training need SLURM, and its command sbatch was not found"

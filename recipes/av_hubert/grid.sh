@@ -15,7 +15,7 @@ parse_arguments 3 "$@"
 faces=${positional[0]} speech=${positional[1]}
 
 run() {
-    "$(dirname "${BASH_SOURCE[0]}")/run.sh" "$faces" "$work" --video faces --pack yes \
+    "$(dirname "${BASH_SOURCE[0]}")/run.sh" "$faces" "$work" --video faces --pack yes --subsets "$subsets" \
         --shards "$shards" --processes "$processes" --nodes "$nodes" "$@" ${overrides[@]+"${overrides[@]}"}
 }
 

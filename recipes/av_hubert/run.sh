@@ -14,7 +14,6 @@
 #   --head ctc|seq2seq          the recogniser (ctc)
 #   --modalities LIST           for fine-tuning and decoding: audio, video or audio,video (all there are)
 #   --speakers LIST             keep only these, by the column speaker or by folder (all)
-#   --subsets LIST              keep only these parts of LRS3, such as trainval,test (all)
 #   --valid-every N             hold out every Nth clip (8)
 #   --subwords N                SentencePiece pieces, at most, for seq2seq (1000)
 #   --rounds N                  of pre-training; each after the first clusters the one before (1)
@@ -26,9 +25,9 @@
 # shellcheck source=recipes/lib.sh
 source "$(dirname "${BASH_SOURCE[0]}")/../lib.sh"
 
-video=mouths face_models='' size=tiny head=ctc modalities='' speakers='' subsets=''
+video=mouths face_models='' size=tiny head=ctc modalities='' speakers=''
 valid_every=8 subwords=1000 rounds=1 clusters=100 layers='' noise='' snrs=10,5,0,-5,-10
-options=(video face_models size head modalities speakers subsets valid_every subwords)
+options=(video face_models size head modalities speakers valid_every subwords)
 options+=(rounds clusters layers noise snrs)
 parse_arguments 2 "$@"
 require_choice video mouths faces
@@ -83,13 +82,13 @@ recogniser=$work/${head}_${modalities/,/_}
 ((rounds == 1)) || recogniser+=_round$rounds
 
 if [[ $video == faces ]] && in_stage 1 "mouth crops"; then
-    fan_out crops "${prepare[@]}" crops "$corpus" --out "$work/crops" \
+    fan_out crops "${prepare[@]}" crops "$corpus" --out "$work/crops" --subsets "$subsets" \
         ${face_models:+--face-models "$face_models"}
-    corpus=$work/crops
+    corpus=$work/crops corpus_flags=(--subsets '')
 fi
 
 if in_stage 1 "manifests"; then
-    selection=(--speakers "$speakers" --subsets "$subsets" --valid-every "$valid_every")
+    selection=(--speakers "$speakers" "${corpus_flags[@]}" --valid-every "$valid_every")
     "${prepare[@]}" manifests "$corpus" --out "$data" "${selection[@]}"
     [[ $head == ctc ]] ||
         "${prepare[@]}" manifests "$corpus" --out "$texts" "${selection[@]}" --subwords "$subwords"

@@ -26,7 +26,7 @@ preset=set_expander
 [[ $size == full ]] || preset+=_tiny
 
 if in_stage 1 "features"; then
-    prepare=(fairseq-speech prepare masked_set "$corpus" --out "$data")
+    prepare=(fairseq-speech prepare masked_set "$corpus" --out "$data" "${corpus_flags[@]}")
     prepare+=(--encoder "$encoder" --layer "$layer" --valid-every "$valid_every")
     ((shards == 1)) || fan_out features "${prepare[@]}"
     "${prepare[@]}"

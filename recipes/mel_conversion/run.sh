@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # usage: recipes/mel_conversion/run.sh CORPUS WORK [options] [KEY=VALUE ...]
 #
-# Trains and scores StarGANv2-VC. CORPUS holds one folder of audio for each speaker. Everything is
-# written under WORK.
+# Trains and scores StarGANv2-VC. CORPUS holds one folder of audio for each speaker, or has
+# another layout in docs/corpora.md. Everything is written under WORK.
 #
 # Stages: 1 lists, 2 training, 3 converting one clip, 4 scoring.
 #
@@ -26,7 +26,7 @@ data=$work/data
 checkpoint=$work/train/checkpoint_last.pt
 
 if in_stage 1 "lists" && ! is_kept "$data"; then
-    selection=(--valid-every "$valid_every")
+    selection=("${corpus_flags[@]}" --valid-every "$valid_every")
     [[ $audio == keep ]] || selection+=(--copy-audio)
     fairseq-speech prepare mel_conversion "$corpus" --out "$data" "${selection[@]}"
 fi

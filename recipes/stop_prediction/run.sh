@@ -44,7 +44,7 @@ done
 # prepare_once FOLDER ARGUMENT...
 prepare_once() {
     is_kept "$1" || fairseq-speech prepare stop_prediction "$source" "${@:2}" --out "$data" \
-        ${task_keys[@]+"${task_keys[@]}"}
+        "${corpus_flags[@]}" ${task_keys[@]+"${task_keys[@]}"}
 }
 
 if in_stage 1 "clips"; then

@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # usage: recipes/vec2wav/run.sh CORPUS WORK [options] [KEY=VALUE ...]
 #
-# Trains vec2wav and decodes the held-out utterances. CORPUS is a folder of audio, at any depth.
-# Everything is written under WORK.
+# Trains vec2wav and decodes the held-out utterances. CORPUS is a folder of audio, or has
+# another layout in docs/corpora.md. Everything is written under WORK.
 #
 # Stages: 1 features, 2 training, 3 resynthesis, 4 conversion of the first held-out utterance.
 #
@@ -28,7 +28,8 @@ checkpoint=$work/model/checkpoint_last.pt
 
 if in_stage 1 "features" && ! is_kept "$data"; then
     fairseq-speech prepare vec2wav "$corpus" --out "$data" --encoder "$encoder" --layer "$layer" \
-        --vq-wav2vec "$vq_wav2vec" --clusters "$clusters" --valid-every "$valid_every"
+        --vq-wav2vec "$vq_wav2vec" --clusters "$clusters" --valid-every "$valid_every" \
+        "${corpus_flags[@]}"
 fi
 
 pack_data vec2wav "$data"

@@ -71,6 +71,13 @@ def test_a_recipe_runs_on_two_ranks_and_running_it_again_changes_no_model(
     assert checkpoints(work) == first
 
 
+@pytest.mark.parametrize("name", RECIPES)
+def test_the_choice_of_subsets_reaches_prepare(name, eight_clips, tmp_path):
+    flags = "--subsets", "nowhere", "--allow-pipes", "yes"
+    output = run(script(name), eight_clips, tmp_path, *flags, status=2)
+    assert "nowhere" in output and "unrecognized" not in output and "unknown option" not in output
+
+
 @pytest.mark.parametrize("ranks", [(), ("--processes", 2, "common.cpu=true")])
 def test_bad_data_stops_a_recipe_with_the_cause_and_no_traceback(work, ranks):
     (work / "data/train/train03.npy").write_text("not an array")
