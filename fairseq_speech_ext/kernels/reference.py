@@ -87,10 +87,9 @@ def read_rows(
     `order` is `rows.argsort()`. float32 values are divided by `divisor`, and the result says
     whether all are finite. Other types are only copied. Raises EOFError if the file ends early.
     """
-    lines = out.view(np.uint8)
-    size = lines.shape[1]
-    for place, row in zip(order.tolist(), rows[order].tolist()):
-        if os.preadv(file, [lines[place].data], offset + row * size) < size:
+    memory, size = out.reshape(-1).view(np.uint8).data, out.shape[1] * out.itemsize
+    for place, start in zip((size * order).tolist(), (offset + size * rows[order]).tolist()):
+        if os.preadv(file, [memory[place : place + size]], start) < size:
             raise EOFError
     if out.dtype != np.float32:
         return True
