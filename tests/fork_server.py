@@ -17,7 +17,13 @@ SCRIPTS = (
     *("fairseq-speech", "torchrun"),
 )
 _PRELOADED = (
-    *("fairseq", "fairseq.trainer", "torch._dynamo", "torch.distributed.run"),
+    *(
+        "fairseq",
+        "fairseq.trainer",
+        "fairseq.logging.progress_bar",
+        "torch._dynamo",
+        "torch.distributed.run",
+    ),
     *("cv2", "python_speech_features", "scipy.fft", "scipy.sparse", "sentencepiece", "soundfile"),
 )
 
