@@ -63,7 +63,7 @@ def empty_array(shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
         return shared.view(dtype).reshape(shape)
     if size < _SMALL_BYTES:
         return np.empty(shape, dtype)
-    spare = _spare[power := (size - 1).bit_length()]
+    spare = _spare[(power := (size - 1).bit_length())]
     try:
         memory = spare.pop()
     except IndexError:
