@@ -3,10 +3,10 @@ BIN := .venv/bin
 READY := .venv/.ready
 PEERS := .venv/.peers
 GPU ?= real
-STACKS ?= pypi-3.11 pypi-3.13 conda-3.10
+STACKS ?= lowest-3.9 conda-3.10 pypi-3.11 pypi-3.12 pypi-3.13
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: setup demo test test-fast test-gpu test-matrix test-slurm lint bench
+.PHONY: setup demo test test-fast test-gpu test-matrix test-offline test-slurm lint bench
 
 setup: $(READY)
 
@@ -32,6 +32,9 @@ test-gpu: $(READY)
 # pypi-3.11 is .venv itself.
 test-matrix: $(if $(filter pypi-3.11,$(STACKS)),$(READY))
 	bash tools/test_matrix.sh $(STACKS)
+
+test-offline:
+	PYTHON="$(PYTHON)" bash tools/test_offline.sh
 
 bench: $(PEERS)
 	$(BIN)/python -m benchmarks --tensorflow-python .venv/tensorflow/bin/python $(BENCH_ARGS)
