@@ -27,6 +27,12 @@ install() {
     "$prefix/bin/python" -m pip install --quiet --constraint "$prefix/constraints.txt" "$@"
 }
 
+# Every NAME>=VERSION of the package's dependencies and extras, as NAME==VERSION.
+floors() {
+    sed -n '/^dependencies/,/^\[project.scripts/p' pyproject.toml |
+        grep -oE '[[:alnum:]_-]+>=[0-9.]+' | sed 's/>=/==/'
+}
+
 versions() {
     "$prefix/bin/python" -c '
 import platform
@@ -43,9 +49,17 @@ for stack in "$@"; do
     prefix=$root/$stack
     case $stack in
     pypi-3.11) prefix=$PWD/.venv ;;
-    pypi-3.13)
+    lowest-3.9)
+        floors >"$root/floors.txt"
+        create "$stack $(grep ^torch "$root/floors.txt")" python=3.9 pip \
+            "$(sed -n 's/^torch==/pytorch-cpu==/p' "$root/floors.txt")"
+        install pip==24.0
+        install "${test_tools[@]}" --constraint "$root/floors.txt" \
+            --editable '.[encoder,hdf5,prepare,show]'
+        ;;
+    pypi-3.12 | pypi-3.13)
         # Only Python and torch are conda-forge's. Later pips reject the omegaconf that fairseq pins.
-        create "$stack" python=3.13 'pytorch-cpu>=2.6' pip
+        create "$stack" "python=${stack#pypi-}" 'pytorch-cpu>=2.6' pip
         install pip==24.0
         install "${test_tools[@]}" --editable '.[hdf5,prepare,show]'
         ;;
@@ -54,7 +68,7 @@ for stack in "$@"; do
         install "${test_tools[@]}"
         install --no-deps --editable .
         ;;
-    *) fail "unknown stack $stack; choose from pypi-3.11, pypi-3.13 and conda-3.10" ;;
+    *) fail "unknown stack $stack; choose from lowest-3.9, conda-3.10 and pypi-3.11 to pypi-3.13" ;;
     esac
     "$prefix/bin/python" -m pytest -q -n "${JOBS:-2}" "${selection[@]}" | tee "$root/$stack.log" ||
         status=1

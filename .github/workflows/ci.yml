@@ -46,7 +46,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        stack: [pypi-3.13, conda-3.10]
+        stack: [lowest-3.9, conda-3.10, pypi-3.12, pypi-3.13]
     steps:
       - uses: actions/checkout@v4
       - uses: mamba-org/setup-micromamba@v2

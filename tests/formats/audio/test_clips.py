@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
+import scipy
 import soundfile
 import soxr
 from hypothesis import given
 from hypothesis import strategies as st
+from numpy.lib import NumpyVersion
 from scipy.io import wavfile
 
 from fairseq_speech_ext import DataError
@@ -56,6 +58,8 @@ def test_unusual_wav_files_are_read_as_scipy_reads_them():
             codes = 255 - np.frombuffer(content, np.uint8, content[at - 4], at).astype(int)
             sizes = ((codes & 15) * 8 + 132 << (codes >> 4 & 7)) - 132
             stored = np.where(codes & 128, -sizes, sizes).astype(np.int16)
+        elif path.read_bytes()[:4] == b"RF64" and NumpyVersion(scipy.__version__) < "1.14.0":
+            continue
         else:
             rate, stored = wavfile.read(path)
         scale = 1 if stored.dtype.kind == "f" else 2.0 ** (8 * stored.itemsize - 1)

@@ -53,7 +53,8 @@ def test_audio_is_read_whole_and_refused_when_cut(tmp_path, encoding):
             np.testing.assert_allclose(window, expected[start : start + 500], atol=1e-6)
     for size in (len(content) // 2, len(content) - 10):
         path.write_bytes(content[:size])
-        refuse(path, "cut short|cannot be read as audio", (audio_info, whole, streamed, by_scp))
+        causes = "cut short|cannot be read as audio|ends before"  # by libsndfile's version
+        refuse(path, causes, (audio_info, whole, streamed, by_scp))
 
 
 @pytest.mark.parametrize("subtype", ["PCM_16", "PCM_24"])
