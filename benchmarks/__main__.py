@@ -100,7 +100,7 @@ def _measure_scale(sources: Sources) -> Figures:
 
 
 def _measure_loading(sources: Sources) -> Figures:
-    figures: Figures = {"tasks": {}, "cold": []}
+    figures: Figures = {"tasks": {}, "waiting": {}, "cold": []}
     for name in report.TASKS:
         print(f" {name}", flush=True)
         build = importlib.import_module(f"benchmarks.{name}").workload
@@ -110,6 +110,7 @@ def _measure_loading(sources: Sources) -> Figures:
                 "ms": loading.cpu_times(work, routes, sources.rounds),
                 "rates": loading.rates(work, routes, _RATE_SECONDS * sources.share),
             }
+            figures["waiting"][name] = loading.waiting(work, routes["pack"], sources.share)
             figures["cold"] += cold.rows(name, work, Path(folder, "pack"))
             if name == "av_hubert":
                 figures["lhotse"] = _beside_lhotse(work, sources, Path(folder))

@@ -1,7 +1,11 @@
-"""One workload from its files and from a pack: CPU time beside its rivals, and rates."""
+"""One workload from its files and from a pack: CPU time beside its rivals, rates, waiting."""
 
 from __future__ import annotations
 
+import copy
+import math
+from contextlib import closing
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,13 +17,14 @@ from benchmarks.timing import Loader, compare
 from benchmarks.workload import Batches, Workload
 from fairseq_speech_ext import build_dataloader
 from fairseq_speech_ext.data.dataset import SpeechDataset
-from fairseq_speech_ext.tools.bench import Limits, measure_rate
+from fairseq_speech_ext.tools.bench import Limits, epochs_of_batches, measure_rate, waiting_share
 from fairseq_speech_ext.tools.pack import write_pack
 from fairseq_speech_ext.tools.parallel import available_cores
 from fairseq_speech_ext.training.registry import task_class
 from fairseq_speech_ext.training.task import SpeechTask
 
 WORKERS = (0, 1, 2)
+_STEP_SECONDS, _BATCHES_IN_AN_EPOCH = 0.05, 16
 
 
 class Route(NamedTuple):
@@ -74,6 +79,22 @@ def rates(workload: Workload, routes: dict[str, Route], seconds: float) -> dict[
         ]
         print(f"  {name:<28} {np.round(found[name])} items per second", flush=True)
     return found
+
+
+def waiting(workload: Workload, route: Route, share: float) -> list[float]:
+    """The share of the time that a step waits after a first epoch, for each count of `WORKERS`."""
+    short: Any = copy.copy(route.dataset)
+    short.repeats_without_epoch = False
+    short.batch_by_size = lambda *args, **kwargs: list(
+        islice(cycle(route.dataset.batch_by_size(*args, **kwargs)), _BATCHES_IN_AN_EPOCH)
+    )
+    shares, steps = [], math.ceil(2 * share * _BATCHES_IN_AN_EPOCH)
+    for count in WORKERS:
+        with closing(epochs_of_batches(route.task, short, workload.limits, count)) as batches:
+            waiting_share(batches, _STEP_SECONDS, _BATCHES_IN_AN_EPOCH)
+            shares.append(waiting_share(batches, _STEP_SECONDS, steps))
+    print(f"  {'waiting':<28} {np.round(shares, 3)} of the time", flush=True)
+    return shares
 
 
 def _copier(route: Route) -> Loader:

@@ -34,6 +34,7 @@ TASKS = {
     "stop_prediction": Task("Stop prediction", "FFTs"),
     "vec2wav": Task("vec2wav"),
 }
+_WORKER_TITLES = [f"{count} worker{'s' * (count != 1)}" for count in WORKERS]
 _COLOURS = {"files": "#56b4e9", "pack": "#0072b2", "pack, uint8": "#009e73"}
 
 
@@ -59,6 +60,7 @@ def fill(page: str, figures: Figures) -> str:
         "lhotse": _table(_lhotse_rows(figures["lhotse"])),
         "rates": _table(_rate_rows(figures)),
         "cold": _table(_cold_rows(figures["cold"])),
+        "waiting": _table(_waiting_rows(figures["waiting"])),
         "real_files": _table(_real_file_rows(figures["real_files"])),
         "scale": _table(_scale_rows(figures["scale"])),
         "mixture": _table(_mixture_rows(figures["scale"])),
@@ -137,9 +139,15 @@ def _real_file_rows(rows: Sequence[Figures]) -> Iterator[Row]:
 
 
 def _rate_rows(figures: Figures) -> Iterator[Row]:
-    yield "Task", "From", *(f"{count} worker{'s' * (count != 1)}" for count in WORKERS)
+    yield "Task", "From", *_WORKER_TITLES
     for task, route, measured in _routes(figures):
         yield task.title, route, *(f"{rate:,.0f}" for rate in measured["rates"][route])
+
+
+def _waiting_rows(by_task: dict[str, list[float]]) -> Iterator[Row]:
+    yield "Task", *_WORKER_TITLES
+    for name, shares in by_task.items():
+        yield TASKS[name].title, *(f"{share:.1%}" for share in shares)
 
 
 def _scale_rows(rows: Sequence[Figures]) -> Iterator[Row]:

@@ -38,7 +38,9 @@ def test_the_headline_spans_all_tasks_and_takes_the_slower_start(figures):
 def test_a_trial_in_another_folder_leaves_the_checkout_alone(figures, tmp_path):
     before = [page.read_bytes() for page in PAGES]
     figures["tasks"]["vec2wav"]["ms"] |= {"baseline": 777, "pack": 1}
+    figures["waiting"]["vec2wav"] = [0.031, 0.02, 0.125]
     report.write(figures, tmp_path)
+    assert "| vec2wav | 3.1% | 2.0% | 12.5% |" in (tmp_path / report.PAGE).read_text("utf-8")
     assert [page.read_bytes() for page in PAGES] == before
     for page in PAGES:
         assert "777" in (tmp_path / page.name).read_text(encoding="utf-8")
