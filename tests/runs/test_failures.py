@@ -27,7 +27,8 @@ def test_a_lack_of_memory_under_fairseqs_own_launcher(miniatures, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("harm", "cause"), [("worker", "is killed by signal: Killed"), ("pack", "DataError: ")]
+    ("harm", "cause"),
+    [("worker", "is killed by signal: Killed"), ("pack", ".npy: is cut short or overwritten")],
 )
 def test_a_failure_under_torchrun(harm, cause, miniatures, tmp_path):
     corpus = miniatures("masked_set")
