@@ -10,11 +10,12 @@ from torch import nn
 
 from fairseq_speech_ext import load_model
 from fairseq_speech_ext.cli.main import main
+from fairseq_speech_ext.mel_conversion.model import pieces
 from fairseq_speech_ext.pretrained.hifi_gan import HifiGan
 from tests.golden import weights
 from tests.gpu.hardware import IS_REAL, gpus
 from tests.gpu.trainers import start
-from tests.mel_conversion.helpers import write_vocoder
+from tests.mel_conversion.helpers import noise, write_vocoder
 from tests.pretrained.wavlm import write_wavlm
 from tests.support import CHECKOUT
 from tests.vec2wav.published import CONFIG, save_quantiser, small_generator, write_checkpoint
@@ -32,8 +33,8 @@ COMMANDS = {
     "knn": "masked_set b.wav --source a.wav --encoder WavLM-Large.pt --vocoder hifi_gan.pt "
     "--out out",
     "mel": "mel_conversion a.wav --checkpoint stargan_v2_vc.pt --speaker 1 --vocoder pwg --out out",
-    "mel by reference": "mel_conversion a.wav --checkpoint stargan_v2_vc.pt --speaker 1 "
-    "--reference b.wav --mel-only --out out",
+    "mel in pieces": "mel_conversion long.wav --checkpoint stargan_v2_vc.pt --speaker 1 "
+    "--reference long.wav --mel-only --out out",
     "cuts": "stop_prediction b.wav --checkpoint stop_predictor.pt --threshold 0 --out out",
     "conversion": "vec2wav convert a.wav b.wav --checkpoint generator.ckpt --out out/x.wav",
     "resynthesis": "vec2wav resynthesize tokens --checkpoint vec2wav.pt --out out",
@@ -53,6 +54,7 @@ def folder(data, corpus, tmp_path_factory):
     shutil.copy(clips.data / "video/train00.mp4", folder / "clip.mp4")
     shutil.copy(clips.media[0], folder / "a.wav")
     shutil.copy(min(corpus.glob("audio/*.wav")), folder / "b.wav")
+    soundfile.write(folder / "long.wav", noise(80_000), 24_000)
     width = load_model(folder / "set_expander.pt").width
     np.save(folder / "frames.npy", np.random.default_rng(1).random((30, width), np.float32))
     write_wavlm(folder / "WavLM-Large.pt")
@@ -88,6 +90,8 @@ def infer(folder, command, device, capsys):
 def test_a_gpu_gives_the_result_of_the_cpu(folder, name, capsys, monkeypatch):
     if name in ("knn", "conversion"):
         pytest.importorskip("transformers", reason="needs the extra 'encoder'")
+    if name == "mel in pieces":
+        monkeypatch.setattr(pieces, "WHOLE_FRAMES", 240)
     monkeypatch.chdir(folder)
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)  # or near ties would turn
     _, expected = infer(folder, COMMANDS[name], "cpu", capsys)
