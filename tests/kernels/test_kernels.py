@@ -43,7 +43,8 @@ def test_a_keyed_generator_spawns_and_pickles_like_any_other():
     plain = np.random.default_rng(ours.bit_generator._seed_seq.entropy)
     assert ours.random() == plain.random()
     assert pickle.loads(pickle.dumps(ours)).random() == plain.random()
-    assert ours.spawn(2)[1].random() == plain.spawn(2)[1].random()
+    if hasattr(plain, "spawn"):  # from NumPy 1.25
+        assert ours.spawn(2)[1].random() == plain.spawn(2)[1].random()
 
 
 @given(SEEDS, st.integers(0, 3), st.integers(1, 50), st.booleans(), st.sampled_from(["u1", "f4"]))
