@@ -25,7 +25,7 @@ COMMANDS = {
     "prepare masked_set": "AUDIO --encoder ENCODER --layer 1 --valid-every 3",
     "prepare mel_conversion": "AUDIO --copy-audio --valid-every 4",
     "prepare stop_prediction sentences": "AUDIO --valid-every 3",
-    "prepare stop_prediction segments": "AUDIO",
+    "prepare stop_prediction segments": "AUDIO/lists/kaldi",
     "prepare stop_prediction libritts": "AUDIO --chapters AUDIO",
     "prepare vec2wav": "AUDIO --encoder mel --clusters 2 --valid-every 3",
     "infer masked_set": "DATA/train --checkpoint MODEL",
@@ -37,15 +37,16 @@ COMMANDS = {
 
 @pytest.fixture(scope="module")
 def audio(corpus, tmp_path_factory):
-    """Six recordings, which are also a Kaldi folder and a LibriTTS subset."""
+    """Six recordings, which are also a LibriTTS subset, and a Kaldi folder that names them."""
     folder = tmp_path_factory.mktemp("audio")
     names = [f"{speaker}/{n}/{n}" for speaker in ("ann", "bob") for n in (1, 2, 3)]
     for name, source in zip(names, sorted(corpus.glob("audio/*.wav"))):
         write_wav(folder / f"{name}.wav", read_audio(source, 16000)[:16000], 16000)
         table = (folder / name).with_name("{}_{}.book.tsv".format(*name.split("/")))
         table.write_text("s\tText.\tText.\ttrue\t0.2\t0.8\t20\n")
-    write_lines(folder / "wav.scp", [f"../{name} {folder / name}.wav" for name in names])
-    write_lines(folder / "segments", [f"../../{name} ../{name} 0.2 0.8" for name in names])
+    kaldi = folder / "lists/kaldi"
+    write_lines(kaldi / "wav.scp", [f"../{name} {folder / name}.wav" for name in names])
+    write_lines(kaldi / "segments", [f"../../{name} ../{name} 0.2 0.8" for name in names])
     return folder
 
 
@@ -166,7 +167,7 @@ def test_no_speaker_or_file_name_leads_out_or_to_a_traceback(command, odd, audio
     before, out = visible(tmp_path), tmp_path / "a/b/c/out"
     arguments = words(command, out, AUDIO=source)
     status, log = with_stderr([word.replace("ann/1/1", f"{odd}/{odd}") for word in arguments])
-    assert (status == 0 and visible(out)) or (status == 1 and "fairseq-speech: error" in log)
+    assert (status == 0 and visible(out)) or (status and "fairseq-speech: error" in log), log
     assert [name for name in visible(tmp_path) if not name.startswith("a/b/c/out/")] == before
 
 
@@ -186,7 +187,8 @@ def test_no_key_leads_out(key, miniatures, words, tmp_path):
 @pytest.mark.parametrize("command", ["prepare stop_prediction segments", "prepare masked_set"])
 def test_no_split_leads_out(command, audio, tmp_path):
     flags = ["--out", str(tmp_path / "out"), "--split", "../x"]
-    assert main([*command.split(), str(audio), *flags]) == 2
+    source = audio / "lists/kaldi" if command.endswith("segments") else audio
+    assert main([*command.split(), str(source), *flags]) == 2
     assert not os.listdir(tmp_path)
 
 

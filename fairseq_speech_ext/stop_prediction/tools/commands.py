@@ -89,7 +89,9 @@ def _prepare(args: Namespace) -> None:
     if args.kind != "sentences" and not stays_inside(args.split):
         raise ConfigError(f"--split {args.split!r} is not a folder name", fix="Use one like test.")
     if args.kind == "libritts":
-        with open_corpus(args.source, find=find_books, subsets=args.subsets) as corpus:
+        with open_corpus(
+            args.source, find=find_books, with_lists=False, subsets=args.subsets
+        ) as corpus:
             corpus.as_split(args.split)
             write_libritts_split(corpus, args.chapters, args.out / args.split, config)
     elif args.kind == "segments":

@@ -65,6 +65,7 @@ class Corpus:
         *,
         find: Finder | None = find_sounds,
         with_text: bool = False,
+        with_lists: bool = True,
         subsets: Sequence[str] = (),
         speakers: Sequence[str] = (),
         allow_pipes: bool = False,
@@ -75,7 +76,8 @@ class Corpus:
         if not tree.files:
             tree.problems.raise_findings()
         options = {"with_text": with_text, "only_times": not find, "allow_pipes": allow_pipes}
-        if (listed := read_lists(source, tree, self.account, **options)) is not None:
+        listed = read_lists(source, tree, self.account, **options) if with_lists else None
+        if listed is not None:
             self.recordings = listed
         elif find:
             self.recordings = read_folder(tree, self.account, matcher, find)
