@@ -5,7 +5,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 root=${MATRIX_DIR:-exp/matrix}
 read -ra selection <<<"${PYTEST_ARGS:--m integration}"
-test_tools=(build hypothesis pytest pytest-xdist 'setuptools>=77')
+test_tools=(build hypothesis pytest pytest-xdist 'setuptools>=77' transformers)
 
 fail() {
     printf 'make test-matrix: %s\n' "$1" >&2
