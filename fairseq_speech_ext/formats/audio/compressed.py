@@ -17,6 +17,7 @@ import numpy as np
 from ...problems import DataError
 from .. import limits
 from ..binary import REPLACE, require_size
+from ..ffmpeg import open_container
 from .decoder import AudioInfo, AudioStream, Decoder, Section
 from .truncation import size_of_compressed
 
@@ -117,7 +118,7 @@ class _FFmpeg:
 
 def _open(section: Section) -> Any:
     section.seek(0)
-    return av.open(section, "r", options=_OPTIONS, metadata_errors="ignore")
+    return open_container(section, options=_OPTIONS)
 
 
 def _scan(section: Section) -> tuple[_Index | None, np.ndarray | None]:

@@ -14,6 +14,7 @@ from av.stream import Disposition
 
 from ...problems import DataError, PathLike
 from ..binary import reading, require_size
+from ..ffmpeg import open_container
 
 VIDEO_SUFFIXES: tuple[str, ...] = (".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".mpg", ".mpeg")
 VIDEO_SUFFIXES += (".ts", ".mts", ".m2ts", ".flv", ".wmv", ".ogv")
@@ -41,7 +42,7 @@ def open_video(path: PathLike, *, sound: bool = False) -> Iterator[InputContaine
             options.update(codec_whitelist="none", fflags="+noparse+nofillin")
         problem = f"no video frame could be decoded from its {size} bytes"
         try:
-            with av.open("fd:", "r", known, None, options, metadata_errors="ignore") as container:
+            with open_container("fd:", format=known, container_options=options) as container:
                 problem = "cannot be decoded"
                 yield container
         except av.FFmpegError as error:
