@@ -47,8 +47,8 @@ class Judges:
         named = self.speaker.predict([_voice(clip.mel) for clip in clips])
         scores = {"clips": len(clips), "speaker": _percent(named, [c.speaker for c in clips])}
         if self.content is not None:
-            heard = self.content.predict([_course(clip.mel) for clip in clips])
-            scores["content"] = _percent(heard, [clip.content for clip in clips])
+            predicted = self.content.predict([_course(clip.mel) for clip in clips])
+            scores["content"] = _percent(predicted, [clip.content for clip in clips])
         return scores
 
 

@@ -234,7 +234,7 @@ class AVHubertDataset(SpeechDataset):
                 frames > config.max_sample_size
             )
         for labels in [] if self._has_transcripts else self._labels:
-            mismatched = labels.misfits(frames / config.sample_rate)
+            mismatched = labels.mismatched_rows(frames / config.sample_rate)
             if mismatched.any():
                 row = int(mismatched.argmax())
                 reason = (

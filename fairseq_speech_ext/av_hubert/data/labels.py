@@ -55,7 +55,7 @@ class LabelFile:
     def line(self, row: int) -> int:
         return int(self._positions[row]) + 1
 
-    def misfits(self, seconds: np.ndarray) -> np.ndarray:
+    def mismatched_rows(self, seconds: np.ndarray) -> np.ndarray:
         """Which rows' frame labels do not cover their durations."""
         return np.abs(seconds - self.counts / self.rate) >= _TOLERANCE_SECONDS
 

@@ -104,18 +104,18 @@ def starts_word(vocabulary: Vocabulary, token: int) -> bool:
 
 def join_texts(texts: Iterable[tuple[Window, str]]) -> Iterator[Text]:
     """Each window's text, without the words that the one before has given."""
-    earlier, words, heard = None, list[str](), 0
+    earlier, words, earlier_count = None, list[str](), 0
     for window, text in texts:
         following = text.split()
         count = len(following)
         if earlier is not None:
             shared = earlier.frames.stop - window.frames.start
-            expected = shared * (heard + count) / (len(earlier.frames) + len(window.frames))
+            expected = shared * (earlier_count + count) / (len(earlier.frames) + len(window.frames))
             stop, start = find_seam(words, following, expected)
             if stop:
                 yield Text(*earlier.seconds, " ".join(words[:stop]))
             following = following[start:]
-        earlier, words, heard = window, following, count
+        earlier, words, earlier_count = window, following, count
     if earlier is not None and words:
         yield Text(*earlier.seconds, " ".join(words))
 

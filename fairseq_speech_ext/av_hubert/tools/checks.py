@@ -175,7 +175,7 @@ class AVHubertInspector(Inspector):
     def _check_lengths(self, labels: LabelFile) -> None:
         config, frames = self.config, self.manifest.frames
         if not labels.is_transcript:
-            for row in np.flatnonzero(labels.misfits(frames / config.sample_rate)).tolist():
+            for row in np.flatnonzero(labels.mismatched_rows(frames / config.sample_rate)).tolist():
                 self.bad_rows.add(row)
                 problem = (
                     f"has {labels.counts[row]} labels at label_rate={labels.rate:g}, but "

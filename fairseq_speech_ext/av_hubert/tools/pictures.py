@@ -47,8 +47,8 @@ class AVHubertPictures(Pictures):
             samples = noisy
         start = dataset.crop_start(item, len(item["audio_source"]), frames)
         hop = filterbank.HOP * self.config.stack_order_audio
-        heard = samples[start * hop : (start + frames) * hop] / INT16_SCALE
-        return {"audio": Sound(heard, filterbank.RATE)}
+        waveform = samples[start * hop : (start + frames) * hop] / INT16_SCALE
+        return {"audio": Sound(waveform, filterbank.RATE)}
 
     def _targets(self, batch: Batch, row: int) -> Iterator[tuple[str, float, list[str], int]]:
         """For each label file in the batch: name, rate, symbols, and how many are not padding."""

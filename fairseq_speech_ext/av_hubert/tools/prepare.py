@@ -64,7 +64,7 @@ def write_manifests(
         )
         splits = dict(reversed(found.items()))
         files = _label_files(splits, subwords)
-        rows = _Measurer(corpus, out).manifest_rows()
+        rows = _RowBuilder(corpus, out).manifest_rows()
         for split, clips in splits.items():
             files[f"{split}.tsv"] = [str(corpus.root), *(rows[clip.name] for clip in clips)]
         _refuse_stale_labels(out, splits, files)
@@ -87,7 +87,7 @@ def _refuse_stale_labels(out: Path, splits: Iterable[str], files: Mapping[str, A
             )
 
 
-class _Measurer:
+class _RowBuilder:
     """Sound that is not an audio file of its own is written to `OUT/audio/ID.wav`."""
 
     def __init__(self, corpus: Corpus, out: Path) -> None:
