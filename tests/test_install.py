@@ -57,6 +57,7 @@ def test_a_path_is_printed_without_importing_torch(command, capsys, monkeypatch)
     assert f"usage: fairseq-speech {command}" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_importing_and_loading_as_a_user_dir_register_once():
     script = (
         "import argparse, fairseq, fairseq_speech_ext, sys\n"
@@ -86,6 +87,7 @@ def test_the_conda_environment_lists_what_the_package_needs():
     assert needed - names([*conda, *pip["pip"]]) == {"torch", "transformers"}  # torch: pytorch-cpu
 
 
+@pytest.mark.slow
 def test_a_wheel_built_without_a_compiler_trains_outside_the_checkout(corpus, tmp_path):
     source, venv = tmp_path / "source", tmp_path / "venv"
     built = shutil.ignore_patterns("__pycache__", "*.so")

@@ -35,6 +35,7 @@ def test_an_error_from_a_users_own_code_in_a_worker_keeps_its_message():
     assert str(raised.value) == "a.txt: is odd. Change it."
 
 
+@pytest.mark.slow
 def test_context_fills_the_gaps_and_never_repeats_itself():
     inner = DataError("is empty", fix="Fill it.").at("a.wav")
     with pytest.raises(DataError) as raised, citing("list", 3), citing("list", item="a"):

@@ -44,6 +44,7 @@ def test_masks_follow_the_epoch_and_leave_other_splits_alone(corpus):
     assert_same(whole_batch(corpus.load("valid", **MASKS)), whole_batch(corpus.load("valid")))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("uint8_video", [False, True])
 def test_lazy_items_whole_items_and_packs_agree(corpus, tmp_path, uint8_video):
     main(["pack", corpus.task, str(corpus.data), "--split", "train", "--out", str(tmp_path / "p")])
@@ -54,6 +55,7 @@ def test_lazy_items_whole_items_and_packs_agree(corpus, tmp_path, uint8_video):
     assert_same(batch_of(packed), batch)
 
 
+@pytest.mark.slow
 def test_the_model_gets_the_same_from_uint8_video(corpus):
     task, config = task_from_flags(corpus.data, *corpus.flags)
     model = task.build_model(config.model).eval()

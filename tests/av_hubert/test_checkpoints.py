@@ -56,6 +56,7 @@ def test_fine_tuning_starts_from_its_weights_and_checks_the_features(tmp_path, h
         build(config, normalize=False)
 
 
+@pytest.mark.slow
 def test_fairseq_fine_tunes_it_on_the_letters_of_four_clips(clips, tmp_path):
     for split in ("train", "valid"):
         clips.write(10, 12, 9, 11, split=split).text(f"{split}.ltr", ["a b | b a |"] * 4)
@@ -71,6 +72,7 @@ def test_fairseq_fine_tunes_it_on_the_letters_of_four_clips(clips, tmp_path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("older_libraries", [True, False])
 def test_a_fine_tuned_file_decodes_every_row_from_itself(
     clips, subword_data, monkeypatch, older_libraries
@@ -137,6 +139,7 @@ def edited(state, place, value):
     return {**state, key: edited(state[key], rest, value) if rest else value}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("place", "value", "message"),
     [
@@ -183,6 +186,7 @@ def test_a_bad_override_is_not_blamed_on_the_file(tmp_path):
         load_task_and_model(path, {"stack_order_audio": 2})
 
 
+@pytest.mark.slow
 def test_cut_or_scrambled_files_give_nothing_but_data_errors(tmp_path):
     path, rng = save(pretrained_state()[0], tmp_path / "base.pt"), np.random.default_rng(0)
     whole, pickled = path.read_bytes(), zipfile.ZipFile(path).getinfo("base/data.pkl").file_size

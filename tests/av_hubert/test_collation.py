@@ -137,6 +137,7 @@ def test_another_collater_gets_ordinary_items(varied):
     assert_same(next(iter(torch.utils.data.DataLoader(dataset, collate_fn=list))), [dataset[0]])
 
 
+@pytest.mark.slow
 def test_workers_change_nothing(data):
     dataset = load_dataset(TASK, data, "train", **TRANSCRIPTS, stack_order_audio=4, image_aug=True)
     loaders = [build_dataloader(dataset, max_tokens=300, num_workers=n, epoch=3) for n in (0, 2)]

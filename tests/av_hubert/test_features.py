@@ -30,6 +30,7 @@ def test_filterbank_matches_on_tones_and_silence(hertz, peak):
     np.testing.assert_allclose(log_filterbank(samples.astype("f")), logfbank(samples), atol=1e-3)
 
 
+@pytest.mark.slow
 def test_real_grid_batches_match_the_reference(tmp_path):
     grid = shared("data/grid")
     write_manifests(grid, tmp_path)

@@ -12,6 +12,8 @@ from tests.av_hubert.models import build
 from tests.golden import normal, weights
 from tests.support import shared
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def spec():

@@ -51,6 +51,7 @@ def test_labels_are_the_nearest_saved_centroids(labelled):
         assert line.split() == list(map(str, pairwise_distances_argmin(frames(row), centroids)))
 
 
+@pytest.mark.slow
 def test_another_kmeans_is_refused_until_the_centroids_are_applied(labelled, copy, tmp_path):
     checkpoint = tmp_path / "checkpoint_last.pt"
     task, _ = continuing(FLAGS, labelled, checkpoint)

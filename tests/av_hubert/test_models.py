@@ -34,6 +34,7 @@ def score(task, model, net_input, target=None, **config):
     return criterion, *criterion(model, sample)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("modalities", [("audio",), ("video",), ("audio", "video")])
 @pytest.mark.parametrize("lengths", [(21,), (21, 13), (3, 1)])
 @pytest.mark.parametrize(
@@ -134,6 +135,7 @@ def test_modality_dropout_cuts_one_stream_off(audio_dropout, lost, kept):
     assert gradients[kept].any() and not gradients[lost].any()
 
 
+@pytest.mark.slow
 def test_feature_grad_mult_scales_the_front_ends_gradient():
     gradients = []
     for scale in (1, 0.1, 0):
@@ -209,6 +211,7 @@ def test_a_frozen_encoder_gets_no_gradient_until_its_time():
         assert (encoder.w2v_model.layer_norm.weight.grad is not None) == (updates == 3)
 
 
+@pytest.mark.slow
 def test_fine_tuning_settings_reach_an_encoder_given_as_w2v_args():
     given = {"w2v_args": {"model": {"_name": "av_hubert_tiny", "dropout": 0.5}}}
     _, model = build({"_name": "av_hubert_ctc", **given, "dropout": 0.2, "layerdrop": 0.3})

@@ -53,6 +53,7 @@ def test_noise_num_averages_files_drawn_with_replacement(clips):
     assert (hits.sum(1) == 1).all() and hits.any(0).all()
 
 
+@pytest.mark.slow
 def test_noise_prob_is_the_share_of_noisy_items(clips):
     dataset = load(clips.write(5), **{**clips.noise(NOISE), "noise_prob": 0.25})
     assert 265 < sum(matches(dataset.at_epoch(epoch), SPEECH) for epoch in range(400)) < 335

@@ -127,6 +127,7 @@ def test_an_id_cannot_write_outside_the_output_folder(tmp_path, capsys, utt_id):
     assert set(tmp_path.rglob("*.wav")) <= {out / "audio/a.wav"} and not list(out.glob("*.tsv"))
 
 
+@pytest.mark.slow
 def test_a_full_disk_leaves_the_earlier_manifests_and_labels(corpus, data, tmp_path, capsys):
     shutil.copytree(data, tmp_path / "data")
     shutil.copytree(data, tmp_path / "plain", ignore=shutil.ignore_patterns("*km*"))
@@ -206,6 +207,7 @@ def sharded(clips):
     return folder, features, ("clusters", folder, "--splits", "train", "--clusters", 5), layer
 
 
+@pytest.mark.slow
 def test_shards_hold_a_layer_and_give_the_labels_of_one_job(sharded):
     folder, _, clusters, layer = sharded
     lengths = [(folder / f"shards/train_{shard}_4.len").read_text().split() for shard in range(4)]
@@ -223,6 +225,7 @@ def test_shards_hold_a_layer_and_give_the_labels_of_one_job(sharded):
     assert set(torch.cat(labels).tolist()) == {4, 5, 6, 7, 8}
 
 
+@pytest.mark.slow
 def test_shards_that_do_not_belong_together_are_refused(sharded, capsys):
     folder, features, clusters, _ = sharded
 
@@ -247,6 +250,7 @@ def test_shards_that_do_not_belong_together_are_refused(sharded, capsys):
         prepare(*features, "--shard", "2/1")
 
 
+@pytest.mark.slow
 def test_the_recipe_pretrains_in_rounds_and_scores_in_noise(corpus, tmp_path):
     assert prepare("noise", corpus / "audio", "--out", tmp_path / "my noise") == 0
     work = tmp_path / "my work"
@@ -266,6 +270,7 @@ def test_the_recipe_pretrains_in_rounds_and_scores_in_noise(corpus, tmp_path):
     assert [row.split("\t")[0] for row in rows] == ["snr", "clean", "-5"]
 
 
+@pytest.mark.slow
 def test_new_rows_are_not_written_under_old_cluster_labels(corpus, tmp_path, capsys):
     manifests = ("manifests", corpus, "--out", tmp_path)
     assert prepare(*manifests) == prepare("clusters", tmp_path, "--clusters", 3) == 0

@@ -62,6 +62,7 @@ def test_clusters_start_at_zero_and_fit_every_clip(data):
     }
 
 
+@pytest.mark.slow
 def test_the_recipe_runs_from_clips_to_a_score(corpus, tmp_path):
     work = tmp_path / "it's my $work, [1]"
     corpus = shutil.copytree(

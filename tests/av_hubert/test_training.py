@@ -22,6 +22,8 @@ from tests.support import (
     task_from_flags,
 )
 
+pytestmark = pytest.mark.slow
+
 COMMON = f"--task {TASK} --stack-order-audio 4 --normalize --optimizer adam --lr 0.002".split()
 PRETRAIN = [
     *COMMON,

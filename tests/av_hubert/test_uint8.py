@@ -25,6 +25,7 @@ def test_scaled_video_is_the_same_in_each_precision(pair, dtype):
     assert_same(scaled, usual["source"]["video"])
 
 
+@pytest.mark.slow
 def test_the_model_takes_either(pair, miniatures):
     corpus = miniatures("av_hubert_pretraining")
     task, config = task_from_flags(corpus.data, *corpus.flags, "--uint8-video")

@@ -16,6 +16,8 @@ from tests.miniature import write_miniature
 from tests.support import USER_DIR, assert_same, logged, run
 from tests.toy import ToyDataset
 
+pytestmark = pytest.mark.slow
+
 BAD = (0, 6, 7, 19)  # the first item too: some settings are read from it
 
 
@@ -191,7 +193,6 @@ def test_outside_training_a_good_item_comes_once():
     assert sorted(b["utt_id"] for b in build_dataloader(dataset, batch_size=1)) == [["u3"], ["u6"]]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_validation_scores_the_good_items_once_each(ranks, tmp_path):
     scores = []

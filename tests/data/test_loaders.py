@@ -24,6 +24,7 @@ WRAPPERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wrap", WRAPPERS.values(), ids=WRAPPERS)
 def test_a_wrapper_gives_its_own_items_in_right_batches(miniature, wrap):
     valid, train = miniature.load("valid"), miniature.load()

@@ -90,6 +90,7 @@ def test_alpha_gives_fairseqs_temperature_sampling(alpha):
     )
 
 
+@pytest.mark.slow
 def test_a_mixture_holds_the_items_of_its_parts_and_logs_their_shares(two, caplog):
     with caplog.at_level(logging.INFO):
         mixture = two.load(BOTH, mix_weights=[1, 2])
@@ -106,6 +107,7 @@ def test_a_mixture_holds_the_items_of_its_parts_and_logs_their_shares(two, caplo
     )
 
 
+@pytest.mark.slow
 def test_the_commands_take_a_mixture_and_packs_give_its_batches(two, tmp_path, capsys):
     def command(name, *words):
         capsys.readouterr()

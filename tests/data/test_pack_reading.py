@@ -37,6 +37,7 @@ def test_a_copy_over_the_shards_in_mid_run_gives_a_message(miniature, tmp_path):
     assert_same(dataset.collater(items), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("harm", ["cut short", "deleted"])
 def test_the_items_of_a_pack_that_changed_are_not_skipped(harm, miniatures, tmp_path):
     corpus = miniatures("mel_conversion")
@@ -48,6 +49,7 @@ def test_the_items_of_a_pack_that_changed_are_not_skipped(harm, miniatures, tmp_
         list(build_dataloader(unopened, batch_size=4, num_workers=1))
 
 
+@pytest.mark.slow
 def test_descriptors_do_not_grow_with_the_batch_and_go_with_the_dataset(miniatures, tmp_path):
     media, limits = miniatures("mel_conversion").media, resource.getrlimit(resource.RLIMIT_NOFILE)
     (tmp_path / "train_list.txt").write_text("".join(f"{media[n % 20]}|0\n" for n in range(175)))

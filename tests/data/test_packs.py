@@ -21,6 +21,8 @@ from fairseq_speech_ext.formats.arrays.pack_shard import Shard, read_whole, writ
 from tests.miniature import write_miniature
 from tests.support import USER_DIR, assert_close, assert_same, fairseq_train, run
 
+pytestmark = pytest.mark.slow
+
 AV = "av_hubert_pretraining"
 
 

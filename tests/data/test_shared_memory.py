@@ -53,6 +53,7 @@ class Placed(ToyDataset):
         return {"x": x, "slab": slab_at(x.data_ptr())}
 
 
+@pytest.mark.slow
 def test_a_batch_is_written_where_the_main_process_reads_it_and_that_memory_is_reused():
     before, written = len(slabs()), set()
     for batch in build_dataloader(Placed([5] * 100), batch_size=1, num_workers=1):
@@ -63,6 +64,7 @@ def test_a_batch_is_written_where_the_main_process_reads_it_and_that_memory_is_r
     assert len(written) <= 5 and len(slabs()) <= before
 
 
+@pytest.mark.slow
 def test_a_reader_may_keep_every_batch_without_a_descriptor_for_each():
     before = len(os.listdir("/proc/self/fd"))
     kept = list(build_dataloader(Placed([5] * 150), batch_size=1, num_workers=1))

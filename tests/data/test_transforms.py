@@ -41,6 +41,7 @@ def batch_of(dataset, **options):
     return next(iter(build_dataloader(dataset, batch_size=40, **options)))
 
 
+@pytest.mark.slow
 def test_a_transform_changes_its_array_alone_and_repeats_in_workers(miniature):
     key, pick = ARRAYS[miniature.task]
     dataset = miniature.load(item_transform=filling(key))

@@ -194,6 +194,7 @@ BOMBS = {
 }
 
 
+@pytest.mark.slow
 @linux
 def test_bombs_are_refused_within_256_megabytes(tmp_path):
     for name, (write, _, _) in BOMBS.items():

@@ -82,6 +82,7 @@ def path(tmp_path_factory):
     return tmp_path_factory.mktemp("parsers") / "list"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("parse", SAMPLES)
 @settings(max_examples=120)
 @given(st.lists(st.tuples(st.integers(0, 60), st.integers(0, 9), DAMAGE), max_size=5))

@@ -33,6 +33,7 @@ def fenced(shape, dtype):
     return whole[99:-101].reshape(shape), lambda: (np.r_[whole[:99], whole[-101:]] == 77).all()
 
 
+@pytest.mark.slow
 @given(st.integers(0, 2**64 - 1))
 def test_seeds_are_numpys(native, entropy):
     assert native.seed_words(entropy) == reference.seed_words(entropy)
@@ -62,6 +63,7 @@ def test_a_crop_is_a_slice_scaled_in_float64(kernels, rng, count, size, mirror, 
     assert is_fenced()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scaling", [(0.421, 0.165), (0, 1), (0.5, 0.5), (100 / 255, 1e-3)])
 def test_a_clip_has_the_originals_bits(kernels, corpus, scaling):
     path = str(min(corpus.glob("video/*.mp4")))
@@ -102,6 +104,7 @@ def test_samples_are_scaled_exactly(kernels, count):
     assert is_fenced()
 
 
+@pytest.mark.slow
 @given(SEEDS, st.sampled_from([1, 7, 100, 1024, 9000]), st.integers(0, 9), st.booleans())
 def test_rows_come_from_a_file_as_from_an_array(kernels, tmp_path_factory, rng, width, lead, cold):
     table, rows = rng.standard_normal((30, width), "f4"), rng.integers(29, size=25)

@@ -13,6 +13,8 @@ from fairseq_speech_ext.pretrained.speech_encoder import SpeechEncoder
 from recipes.masked_set.demo import write_random_wavlm
 from tests.support import CHECKOUT, logged, run
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def wavlm(tmp_path_factory):

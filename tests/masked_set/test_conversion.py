@@ -89,6 +89,7 @@ def test_the_command_gives_knn_vcs_audio_from_its_files(tmp_path, monkeypatch):
         np.testing.assert_allclose(read("out.wav"), golden[name], atol=tolerance, rtol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("normalize", [False, True])
 def test_a_checkpoint_adds_frames_and_keeps_its_normalisation(infer, models, capsys, normalize):
     state = torch.load(STORED)

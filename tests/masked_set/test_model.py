@@ -46,6 +46,7 @@ def elbo_loss(model, sample):
     return SetElboCriterion({}, MaskedSetTask({"data": "unused"}))(model, sample)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(10))
 def test_the_full_model_has_the_published_size_and_starts_finite(seed):
     torch.manual_seed(seed)

@@ -29,6 +29,7 @@ def checkpoint(tmp_path):
     return tmp_path / "checkpoint_last.pt"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "fits"),
     [

@@ -41,6 +41,7 @@ def trained(data, tmp_path_factory):
     )
 
 
+@pytest.mark.slow
 def test_training_beats_a_diagonal_gaussian(trained):
     spread = np.sqrt(CENTERS.var(axis=0) + 4) / 10
     gaussian = -(np.log(spread) + 0.5 * np.log(2 * np.pi * np.e)).sum()

@@ -27,6 +27,8 @@ from tests.support import (
     train_flags,
 )
 
+pytestmark = pytest.mark.slow
+
 EVERY_TERM = ("--adv-cls-epoch", 1, "--con-reg-epoch", 1)
 
 

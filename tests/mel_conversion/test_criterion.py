@@ -38,6 +38,7 @@ def complete(data, frozen_files):
     return build(data, F0_path=frozen_files[0], ASR_path=frozen_files[1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("option", "term", "side", "epoch"),
     [

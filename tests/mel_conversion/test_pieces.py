@@ -19,6 +19,7 @@ def model(data):
     return build(data)[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("frames", [100, 101, 102, 103])
 @pytest.mark.parametrize("pitch", [False, True])
 def test_pieces_give_the_mel_of_the_whole_recording(data, frozen_files, pitch, frames, monkeypatch):

@@ -7,7 +7,7 @@ from fairseq_speech_ext import build_dataloader
 from tests.miniature import TASKS
 from tests.support import assert_same
 
-pytestmark = pytest.mark.integration
+pytestmark = [pytest.mark.integration, pytest.mark.slow]
 
 
 class Chained:

@@ -7,7 +7,7 @@ import pytest
 from tests.runs.watching import assert_same_ending, watch
 from tests.support import USER_DIR, hydra_train, logged, run
 
-pytestmark = pytest.mark.integration
+pytestmark = [pytest.mark.integration, pytest.mark.slow]
 
 # An epoch has 7 updates, so checkpoints are written after 3, 6, 7, 9 and 10.
 SCHEDULE = ("--max-update", 10, "--save-interval-updates", 3)

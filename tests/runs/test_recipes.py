@@ -8,6 +8,8 @@ import pytest
 from recipes.masked_set.demo import write_random_wavlm
 from tests.support import CHECKOUT, run
 
+pytestmark = pytest.mark.slow
+
 # For each recipe: its options, and the outputs of its last stage.
 RECIPES = {
     "av_hubert": ("--valid-every 4 --clusters 4 task.modalities=[audio]", "*/decoded/hypo-*.json"),

@@ -6,7 +6,7 @@ from tests.miniature import COUNTS
 from tests.runs.watching import assert_same_ending, watch
 from tests.support import logged
 
-pytestmark = pytest.mark.integration
+pytestmark = [pytest.mark.integration, pytest.mark.slow]
 
 # Seven batches make an epoch of four updates; in its last, the second rank has no batch.
 SCHEDULE = ("--max-epoch", 2, "--save-interval-updates", 3, "--batch-size-valid", 2)

@@ -23,6 +23,7 @@ def random_scan(rng):
     return Scan(scores, rng.uniform(-70, -10, len(sound)), sound, SLOT, len(sound) * SLOT)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(8))
 def test_with_any_scores_and_options_all_sound_is_in_exactly_one_clip(seed):
     rng = np.random.default_rng(seed)

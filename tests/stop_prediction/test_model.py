@@ -15,6 +15,8 @@ from fairseq_speech_ext.stop_prediction.model.predictor import StopPredictor, St
 from fairseq_speech_ext.training.model import CONFIG_DIR
 from tests.support import task_from_flags
 
+pytestmark = pytest.mark.slow
+
 
 def build(*flags, arch="stop_predictor_tiny"):
     names = ("--task", "stop_prediction", "--criterion", "stop_prediction", "--arch", arch)

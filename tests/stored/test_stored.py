@@ -31,6 +31,7 @@ def test_a_stored_pack_gives_the_same_batch(name):
     assert_close([batch], [expected["batch"]])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CHECKPOINTS)
 def test_a_stored_checkpoint_loads_whole_and_trains_on(name, tmp_path):
     folder, model = (HERE / name).parent, Path(name).name

@@ -13,6 +13,7 @@ from fairseq_speech_ext.kernels import compiled
 from fairseq_speech_ext.tools import bench
 
 
+@pytest.mark.slow
 def test_it_reports_rates_padding_and_stages(miniature, capsys):
     before = set(multiprocessing.active_children())
     words = [miniature.task, miniature.data, *miniature.pairs, "--workers", "0,1"]

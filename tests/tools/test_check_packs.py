@@ -32,6 +32,7 @@ def negate_the_end(path):
         soundfile.write(path, samples, rate)
 
 
+@pytest.mark.slow
 def test_check_names_the_replaced_file_and_the_damaged_record(miniature, tmp_path):
     corpus = write_miniature(miniature.task, tmp_path / "data")
     out = pack(corpus, tmp_path / "pack", "--split", "train")

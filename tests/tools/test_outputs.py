@@ -21,6 +21,8 @@ from recipes.masked_set.demo import write_random_wavlm
 from tests.child import in_child
 from tests.support import task_from_flags
 
+pytestmark = pytest.mark.slow
+
 COMMANDS = {
     "prepare masked_set": "AUDIO --encoder ENCODER --layer 1 --valid-every 3",
     "prepare mel_conversion": "AUDIO --copy-audio --valid-every 4",

@@ -244,6 +244,7 @@ def test_uint8_video_looks_the_same(tmp_path):
     np.testing.assert_allclose(raw.values, scaled.values, atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", [AV, "masked_set", "mel_conversion", "stop_prediction", "vec2wav"])
 def test_a_pack_is_drawn_as_its_files_are_even_without_them(task, tmp_path, show):
     _, data, _, _, media = copy = write_miniature(task, tmp_path / "data")

@@ -61,6 +61,7 @@ def test_a_stop_predictor_loads_strictly(tmp_path, key, value, message):
         load({key: each for key, each in weights.items() if each is not None}, tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pitch_channels", [256, 0])
 def test_a_converter_gets_every_network_from_the_file(tmp_path, pitch_channels):
     model, state = converter(F0_path="given", ASR_path="given", F0_channel=pitch_channels)
@@ -71,6 +72,7 @@ def test_a_converter_gets_every_network_from_the_file(tmp_path, pitch_channels):
     assert_same(loaded.convert(mel, 10), model.eval().convert(mel, 10))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "message"),
     [

@@ -16,6 +16,8 @@ from fairseq_speech_ext.training.model import CONFIG_DIR
 from fairseq_speech_ext.training.registry import speech_tasks
 from tests.support import task_from_flags
 
+pytestmark = pytest.mark.slow
+
 PRESETS = sorted(path.stem for path in CONFIG_DIR.glob("*.yaml"))
 AV_HUBERT = ("/data", "--task", "av_hubert_pretraining", "--arch", "av_hubert_tiny")
 

@@ -13,6 +13,8 @@ from fairseq_speech_ext.training.gan.optimizer import GanOptimizerConfig, Networ
 from tests.forked import forked_train
 from tests.support import assert_same, logged, run
 
+pytestmark = pytest.mark.slow
+
 TOY = Path(__file__).parent / "toy_gan"
 FP16 = ("--fp16", "--fp16-init-scale", 4, "--fp16-scale-window", 4)
 AMP = ("--amp", "--fp16-init-scale", 4)

@@ -10,6 +10,8 @@ from fairseq.data import ConcatDataset
 from fairseq_speech_ext import load_model
 from tests.support import assert_same, fairseq_train, logged, task_from_flags
 
+pytestmark = pytest.mark.slow
+
 INPUTS = {"mel_conversion": ["reference", "source"], "vec2wav": ["real"]}
 
 
@@ -24,7 +26,6 @@ def validated(miniature, folder, *flags):
     return task, model
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", INPUTS)
 def test_examples_lie_beside_the_checkpoints_and_change_nothing(miniatures, tmp_path, name):
     miniature, runs = miniatures(name), []

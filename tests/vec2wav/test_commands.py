@@ -134,6 +134,7 @@ def resynthesize(lists, checkpoint, out):
     return command("infer", "resynthesize", lists.parent, "--checkpoint", checkpoint, "--out", out)
 
 
+@pytest.mark.slow
 def test_a_checkpoint_alone_resynthesises_every_utterance(trained, prepared, lists, tmp_path):
     assert resynthesize(lists, trained[0], tmp_path / "out") == 0
     model = load_model(trained[0])
@@ -147,6 +148,7 @@ def test_a_checkpoint_alone_resynthesises_every_utterance(trained, prepared, lis
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", ["../up", "a/../../up", "{root}/up"])
 def test_a_key_cannot_leave_the_output_folder(trained, lists, tmp_path, capsys, key):
     keys = ["fine", key.format(root=tmp_path)]
@@ -165,6 +167,7 @@ def test_trust_in_pipes_does_not_travel_with_a_checkpoint(trained, lists, tmp_pa
     assert "set allow_pipes" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_conversion_keeps_the_timing_and_follows_the_reference(
     trained, prepared, recordings, lists, tmp_path
 ):

@@ -354,6 +354,7 @@ def many(tmp_path_factory):
     return load(folder)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("method", "epochs"), [("fork", 3), ("spawn", 1)])
 def test_workers_give_the_same_batches_and_leave_no_process(many, method, epochs):
     for epoch in range(1, epochs + 1):
@@ -363,6 +364,7 @@ def test_workers_give_the_same_batches_and_leave_no_process(many, method, epochs
     assert not multiprocessing.active_children()
 
 
+@pytest.mark.slow
 def test_epochs_leave_no_memory_or_open_file_behind(many):
     def footprint(epoch):
         assert sum(len(b["id"]) for b in build_dataloader(many, batch_size=25, epoch=epoch)) == 200

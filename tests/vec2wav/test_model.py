@@ -18,6 +18,8 @@ from fairseq_speech_ext.vec2wav.model.frontend import MaskedGroupNorm
 from fairseq_speech_ext.vec2wav.model.vec2wav import Vec2WavModel
 from tests.support import assert_same, task_from_flags
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def seeded():

@@ -58,6 +58,7 @@ def check(data, *more):
     return main(["check", "vec2wav", *map(str, (data, "--workers", 1, *more))])
 
 
+@pytest.mark.slow
 def test_a_model_refuses_another_corpus(other, trained, earlier_checkpoint, tmp_path, capsys):
     for checkpoint in trained[0], earlier_checkpoint:
         for finetune in True, False:
@@ -126,6 +127,7 @@ def test_a_split_joins_only_a_folder_of_its_origin(prepared, other, few, tmp_pat
     assert command(*add, "--like", data) == 2
 
 
+@pytest.mark.slow
 def test_statistics_matter_only_where_mels_are_read(trained, earlier_checkpoint, few, tmp_path):
     data = tmp_path / "data"
     flags = ["--like", earlier_checkpoint, "--valid-every", 4]

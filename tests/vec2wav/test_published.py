@@ -109,6 +109,7 @@ def test_a_setting_that_changes_the_maths_is_refused_by_name(tmp_path, key, valu
         load_model(path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "old, new, message",
     [

@@ -29,6 +29,7 @@ def id3(size):
     return b"ID3\4\0\0" + bytes(size >> shift & 127 for shift in (21, 14, 7, 0)) + bytes(size)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("kind", KINDS)
 def test_one_signal_in_any_format_gives_one_result(tmp_path, kind, seed):
@@ -62,6 +63,7 @@ def test_one_signal_in_any_format_gives_one_result(tmp_path, kind, seed):
         np.testing.assert_allclose(stream[0:99999], whole, atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "rate", "settings"),
     [

@@ -35,6 +35,7 @@ def onsets(is_on, rate):
     return on[np.diff(on, prepend=-rate) > rate / 10] / rate
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4 * len(KINDS)))
 def test_flash_and_beep_come_out_the_same_from_any_file(tmp_path, capfd, seed):
     rng, (suffix, *codecs) = random.Random(seed), KINDS[seed % len(KINDS)].split()
