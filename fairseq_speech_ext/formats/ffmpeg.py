@@ -10,6 +10,6 @@ import av
 _ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__[:2]) < 19 else {}
 
 
-def open_container(file: Any, *args: Any, **kwargs: Any) -> Any:
+def open_container(file: Any, format: str | None = None, **kwargs: Any) -> Any:
     """`av.open` for reading."""
-    return av.open(file, "r", *args, **kwargs, **_ANY_TAGS)
+    return av.open(file, "r", format, **kwargs, **_ANY_TAGS)
