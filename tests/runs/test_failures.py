@@ -6,7 +6,7 @@ from fairseq_speech_ext.tools.pack import write_pack
 from tests.resources import have_ended
 from tests.runs.watching import watch
 
-pytestmark = pytest.mark.integration
+pytestmark = [pytest.mark.integration, pytest.mark.slow]
 
 # An epoch has four updates. A run that outlived its failure would end with status 0.
 SCHEDULE = ("--max-epoch", 50, "--num-workers", 1, "--no-save")

@@ -6,6 +6,8 @@ import torch
 
 from tests.support import CHECKOUT, logged, run, task_from_flags, train_flags
 
+pytestmark = pytest.mark.slow
+
 FLAGS = "--task vec2wav --arch vec2wav_tiny --criterion vec2wav --batch-size 2 --crop-max-frames 8"
 
 
