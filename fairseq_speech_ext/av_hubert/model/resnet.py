@@ -43,7 +43,10 @@ class FramePool(nn.Module):
     """Halves each frame of [B, C, T, H, W], and leaves the memory in the order the trunk reads."""
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        pooled = F.max_pool2d(x.transpose(1, 2).flatten(0, 1), 3, stride=2, padding=1)
+        frames = x.transpose(1, 2).flatten(0, 1)
+        if x.is_cpu:  # where pooling and narrow convolutions are faster with the channels last
+            frames = frames.contiguous(memory_format=torch.channels_last)
+        pooled = F.max_pool2d(frames, 3, stride=2, padding=1)
         return pooled.unflatten(0, (len(x), -1)).transpose(1, 2)
 
 
