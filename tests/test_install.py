@@ -66,7 +66,8 @@ def test_importing_and_loading_as_a_user_dir_register_once():
     )
     names = python(script).split()
     assert {"av_hubert", "av_hubert_ctc", "av_hubert_seq2seq"} <= set(names)
-    assert not {"torchaudio", "sklearn", "transformers"} & set(names)
+    slow_to_import = {"torchaudio", "sklearn", "transformers", "scipy.signal", "scipy.cluster"}
+    assert not slow_to_import & set(names)
 
 
 @pytest.mark.skipif(sys.version_info < (3, 11), reason="set-up refuses this Python first")

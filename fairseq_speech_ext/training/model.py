@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -82,6 +83,7 @@ def register_presets(model: type[SpeechModel], *names: str) -> None:
         register_model(name, dataclass=config)(preset)
 
 
+@functools.cache
 def _model_section(name: str) -> dict[str, Any]:
     # Hydra versions disagree on whether a file or its defaults win, so no key stands in both.
     preset = yaml.safe_load((CONFIG_DIR / f"{name}.yaml").read_text(encoding="utf-8"))

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.cluster.vq import vq
+import scipy
 from tqdm import tqdm
 
 from ...data.draws import keyed_generator
@@ -142,7 +142,8 @@ class _Labeller:
             range(len(self._manifest)), f"labelling {split}", unit="clip", disable=None
         ):
             frames = frames_of(row)
-            nearest = vq(frames, self._centroids.values)[0].tolist() if len(frames) else []
+            centroids = self._centroids.values
+            nearest = scipy.cluster.vq.vq(frames, centroids)[0].tolist() if len(frames) else []
             line = " ".join(map(str, nearest))
             self._stamps[row] = row_stamps(self._manifest[row].utt_id, line)
             yield line

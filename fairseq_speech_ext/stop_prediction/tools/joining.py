@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 import soxr
-from scipy import signal
 from tqdm import tqdm
 
 from ...data.draws import keyed_generator
@@ -87,8 +87,8 @@ def _add_passage(
 
 def _recoloured(samples: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """As if from another microphone in another room: a new tilt, noise floor and level."""
-    tilted = signal.lfilter([1, rng.uniform(-_LARGEST_TILT, _LARGEST_TILT)], 1, samples)
-    noise = signal.lfilter([1], [1, -rng.uniform(0, 0.99)], rng.standard_normal(len(samples)))
+    tilted = scipy.signal.lfilter([1, rng.uniform(-_LARGEST_TILT, _LARGEST_TILT)], 1, samples)
+    noise = scipy.signal.lfilter([1], [1, -rng.uniform(0, 0.99)], rng.standard_normal(len(samples)))
     noise *= tilted.std() / noise.std() * 10 ** (-rng.uniform(*_SNRS_DB) / 20)
     mixed = tilted + noise
     return mixed * (10 ** (rng.uniform(*_PEAKS_DB) / 20) / np.abs(mixed).max())

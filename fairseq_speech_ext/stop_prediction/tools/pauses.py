@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage, signal
+import scipy
 
 from ...problems import DataError, PathLike
 
@@ -40,10 +40,10 @@ def find_speech(samples: np.ndarray, rate: int, path: PathLike) -> Sentence:
             path=path,
             fix="Move it out of the folder.",
         )
-    high_pass = signal.butter(2, _RUMBLE_HZ, "highpass", fs=rate, output="sos")
-    frames = signal.sosfilt(high_pass, samples[: count * frame]).reshape(count, frame)
+    high_pass = scipy.signal.butter(2, _RUMBLE_HZ, "highpass", fs=rate, output="sos")
+    frames = scipy.signal.sosfilt(high_pass, samples[: count * frame]).reshape(count, frame)
     power = np.square(frames).mean(axis=1) + 1e-12
-    level = ndimage.median_filter(10 * np.log10(power), _CLICK_FRAMES, mode="reflect")
+    level = scipy.ndimage.median_filter(10 * np.log10(power), _CLICK_FRAMES, mode="reflect")
     peak, noise = level.max(), np.percentile(level, 5)
     threshold = np.clip(noise + _ABOVE_NOISE_DB, peak - _SPEECH_RANGE_DB, peak - _SURELY_SPEECH_DB)
     loud = np.flatnonzero(level >= threshold)

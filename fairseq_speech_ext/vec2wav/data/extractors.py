@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from scipy.cluster.vq import vq
+import scipy
 
 from ...dsp.mel import MelSpectrogram
 from ...formats.audio.clips import read_audio
@@ -105,7 +105,9 @@ def nearest_tokens(prompt: np.ndarray, codebook: np.ndarray) -> np.ndarray:
             fix="Use the encoder that the training data was prepared with.",
         )
     parts = content(prompt, groups)
-    nearest = np.column_stack([vq(part, table)[0] for part, table in zip(parts, codebook)])
+    nearest = np.column_stack(
+        [scipy.cluster.vq.vq(part, table)[0] for part, table in zip(parts, codebook)]
+    )
     return nearest.repeat(2, axis=0).astype(np.int64)
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 import numpy as np
-from scipy import ndimage
+import scipy
 
 _BANDS = 8
 _BAND_RANGE_DB = 40  # below the strongest band, a lossy codec switches bands on and off
@@ -45,16 +45,16 @@ def find_sound(levels: np.ndarray, slot_seconds: float) -> np.ndarray:
         return 2 * round(seconds / slot_seconds) + 1
 
     whole, bands = levels[0], levels[1:]
-    smooth = ndimage.median_filter(bands, (1, around(_CLICK / 2)))
-    background = ndimage.grey_opening(smooth, (1, around(_STEADY / 2)))
+    smooth = scipy.ndimage.median_filter(bands, (1, around(_CLICK / 2)))
+    background = scipy.ndimage.grey_opening(smooth, (1, around(_STEADY / 2)))
     audible, loud = whole > _SILENT_DB, whole > _LOUDER_THAN_A_ROOM_DB
     excess = (smooth - background).max(axis=0)
     clear = loud | (audible & (excess > _CLEAR_DB))
     faint = (bands - background).max(axis=0) > _FAINT_DB
-    sound = clear | (faint & audible & ndimage.maximum_filter1d(clear, around(_REACH)))
-    weak = clear & (ndimage.maximum_filter1d(excess, around(_STEADY / 2)) < _STRONG_DB)
-    sound = ndimage.maximum_filter1d(sound, around(_FADE))
-    return audible & (sound | ndimage.maximum_filter1d(weak, around(_WEAK_FADE)))
+    sound = clear | (faint & audible & scipy.ndimage.maximum_filter1d(clear, around(_REACH)))
+    weak = clear & (scipy.ndimage.maximum_filter1d(excess, around(_STEADY / 2)) < _STRONG_DB)
+    sound = scipy.ndimage.maximum_filter1d(sound, around(_FADE))
+    return audible & (sound | scipy.ndimage.maximum_filter1d(weak, around(_WEAK_FADE)))
 
 
 def stream_sound(blocks: Iterable[np.ndarray], slot_seconds: float) -> Iterator[np.ndarray]:
