@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -6,6 +7,7 @@ from hypothesis import settings
 
 from fairseq_speech_ext import problems
 from fairseq_speech_ext.tools.sample.corpus import write_sample_corpus
+from tests import config_copies
 
 pytest_plugins = ["tests.kernels.building", "tests.miniature"]
 collect_ignore = ["slurm"]  # `make test-slurm` names it
@@ -14,10 +16,15 @@ collect_ignore = ["slurm"]  # `make test-slurm` names it
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
 
+config_copies.speed_up()
 problems.RETRY_SECONDS = 0  # or every bad file costs a pause
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks all of torch
 
 
 @pytest.fixture(scope="session")

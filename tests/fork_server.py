@@ -24,7 +24,8 @@ _PRELOADED = (
         "torch._dynamo",
         "torch.distributed.run",
     ),
-    *("cv2", "python_speech_features", "scipy.fft", "scipy.sparse", "sentencepiece", "soundfile"),
+    *("av", "cv2", "kaldiio", "python_speech_features", "sacrebleu", "sentencepiece", "soundfile"),
+    *("scipy.cluster", "scipy.fft", "scipy.ndimage", "scipy.signal", "scipy.sparse"),
 )
 
 
@@ -46,11 +47,15 @@ def serve(folder):
     import logging
     import select
 
+    import config_copies
+
     for name in _PRELOADED:
         importlib.import_module(name)
+    config_copies.speed_up()
     logging.root.handlers.clear()  # fairseq's; each command sets up its own before that import
     sys.dont_write_bytecode = False  # or every run compiles the package
     gc.freeze()
+    gc.set_threshold(50_000)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(os.path.join(folder, "socket"))

@@ -1,4 +1,5 @@
 import re
+import runpy
 import sys
 
 import numpy as np
@@ -7,7 +8,8 @@ import soundfile
 from fairseq_speech_ext.cli.main import main
 from fairseq_speech_ext.formats.table import read_table
 from fairseq_speech_ext.formats.video.frames import read_grey_video
-from tests.support import CHECKOUT, run
+from recipes.demo import runner
+from tests.support import CHECKOUT, forked_scripts
 
 
 def contents(folder):
@@ -43,8 +45,11 @@ def test_the_corpus_is_repeatable_labelled_and_never_overwritten(tmp_path, capsy
     assert "SYNTHETIC" in (tmp_path / "a/README.txt").read_text()
 
 
-def test_the_demo_trains_every_system_and_ends_with_a_table(tmp_path):
-    output = run(sys.executable, "-m", "recipes.demo", "--out", tmp_path / "demo", "--quick")
+def test_the_demo_trains_every_system_and_ends_with_a_table(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(runner, "_BIN", forked_scripts())
+    monkeypatch.setattr(sys, "argv", ["demo", "--out", str(tmp_path / "demo"), "--quick"])
+    runpy.run_module("recipes.demo", run_name="__main__")
+    output = capsys.readouterr().out
     header, *rows = output.split("Validation scores")[1].strip().splitlines()[2:]
     assert header.split() == ["model", "score", "first", "last", "outputs"]
     assert len(rows) >= len(list(CHECKOUT.glob("recipes/*/demo.py")))
