@@ -100,6 +100,11 @@ def logged(output, key):
     return [float(row[key]) for row in rows if key in row]
 
 
+def contents(folder):
+    """Every file below the folder, hidden ones too."""
+    return {p.relative_to(folder): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+
+
 def assert_same(left, right):
     """Nested batches or state dicts are equal, bit for bit."""
     if isinstance(left, dict):

@@ -17,11 +17,6 @@ def infer(source, checkpoint, *arguments):
     return main(["infer", TASK, *map(str, (source, "--checkpoint", checkpoint, *arguments))])
 
 
-def contents(folder):
-    """Every file below the folder, hidden ones too."""
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
 @contextlib.contextmanager
 def disk_fills_at(size):
     """No file can grow beyond this many bytes."""

@@ -12,9 +12,10 @@ from fairseq_speech_ext.av_hubert.data.manifest import Manifest
 from fairseq_speech_ext.av_hubert.tools.cluster_features import Extractor
 from fairseq_speech_ext.cli.main import main
 from tests.av_hubert.clips import TASK, Clips
-from tests.av_hubert.commands import contents, prepare
+from tests.av_hubert.commands import prepare
 from tests.av_hubert.published import pretrained_state, save
 from tests.continuing import continuing
+from tests.support import contents
 
 FIT = ("--splits", "train", "--clusters", 5)
 FLAGS = f"--task {TASK} --arch av_hubert_tiny --labels km --label-rate 100 --sample-rate 25"

@@ -15,9 +15,9 @@ from fairseq_speech_ext import load_dataset, load_model
 from fairseq_speech_ext.av_hubert.tools.prepare import write_manifests
 from fairseq_speech_ext.formats.file_set import write_file_set
 from tests.av_hubert.clips import TASK, TRANSCRIPTS, Clips, random_samples, write_video
-from tests.av_hubert.commands import contents, disk_fills_at, prepare, write_video_with_sound
+from tests.av_hubert.commands import disk_fills_at, prepare, write_video_with_sound
 from tests.av_hubert.published import pretrained_state, save
-from tests.support import CHECKOUT, run
+from tests.support import CHECKOUT, contents, run
 
 LRS3 = {
     "pretrain/talkA/00001": "A LONG TALK",

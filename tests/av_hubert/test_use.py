@@ -17,7 +17,7 @@ from scipy.io import wavfile
 from fairseq_speech_ext import DataError, load_model
 from fairseq_speech_ext.formats.video.soundtrack import read_soundtrack
 from tests.av_hubert.clips import Clips, random_samples, write_video
-from tests.av_hubert.commands import contents, disk_fills_at, infer, write_video_with_sound
+from tests.av_hubert.commands import disk_fills_at, infer, write_video_with_sound
 from tests.av_hubert.models import build
 from tests.av_hubert.published import (
     FINE_TUNING,
@@ -26,7 +26,7 @@ from tests.av_hubert.published import (
     pretrained_state,
     save,
 )
-from tests.support import assert_same, run, shared
+from tests.support import assert_same, contents, run, shared
 
 UNUSUAL = {"image_crop_size": 80, "image_mean": 0.3, "image_std": 0.2, "normalize": False}
 

@@ -19,7 +19,7 @@ from fairseq_speech_ext import DataError, build_dataloader, load_dataset
 from fairseq_speech_ext.cli.main import main
 from fairseq_speech_ext.formats.arrays.pack_shard import Shard, read_whole, write_shard
 from tests.miniature import write_miniature
-from tests.support import USER_DIR, assert_close, assert_same, fairseq_train, run
+from tests.support import USER_DIR, assert_close, assert_same, contents, fairseq_train, run
 
 pytestmark = pytest.mark.slow
 
@@ -38,10 +38,6 @@ def batches(dataset, epoch=1, **options):
 
 def shards(out, split="train"):
     return sorted((out / split).glob("0*.npy"))
-
-
-def contents(folder):
-    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*.*")}
 
 
 @pytest.fixture(scope="module")

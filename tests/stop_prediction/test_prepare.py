@@ -13,6 +13,7 @@ from fairseq_speech_ext.formats.table import read_table
 from fairseq_speech_ext.stop_prediction.tools.clips import Passage, plan_clips
 from fairseq_speech_ext.stop_prediction.tools.libritts import read_book_table
 from fairseq_speech_ext.stop_prediction.tools.pauses import find_speech
+from tests.support import contents
 
 RATE = 22050
 SPANS = [(1 + 5.0 * index, 5.5 + 5.0 * index) for index in range(12)]
@@ -45,10 +46,6 @@ def clips(folder):
         (soundfile.read(path)[0], *torch.load(path.with_name(f"{path.stem}_se.pth")))
         for path in sorted(folder.glob("*.wav"))
     ]
-
-
-def contents(folder):
-    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*.*")}
 
 
 def assert_labels_follow_the_sound(folder, level=0.1, tolerance=300):

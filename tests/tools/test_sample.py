@@ -9,11 +9,7 @@ from fairseq_speech_ext.cli.main import main
 from fairseq_speech_ext.formats.table import read_table
 from fairseq_speech_ext.formats.video.frames import read_grey_video
 from recipes.demo import runner
-from tests.support import CHECKOUT, forked_scripts
-
-
-def contents(folder):
-    return {p.relative_to(folder): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+from tests.support import CHECKOUT, contents, forked_scripts
 
 
 def test_speech_lies_exactly_inside_the_listed_words(corpus):

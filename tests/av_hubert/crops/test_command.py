@@ -8,8 +8,9 @@ import pytest
 import soundfile
 
 from fairseq_speech_ext.av_hubert.crops import face_video
-from tests.av_hubert.commands import contents, disk_fills_at, prepare
+from tests.av_hubert.commands import disk_fills_at, prepare
 from tests.av_hubert.crops.faces import crops_of, dot, landmarks, save_pickle, save_video, table
+from tests.support import contents
 
 NOISE = np.random.default_rng(0).integers(-9000, 9000, 16 * 16000, np.int16)
 STILL = [landmarks()] * 5
