@@ -6,16 +6,22 @@
 # transcripts.tsv. SPEECH holds recordings of other people, to make babble from.
 #
 # Stages: 1 crops, labels and babble, 2 pre-training, 3 lips, 4 sound, 5 both.
+# It trains from a pack, unless --pack no is given.
+#
+#   --face-models DIR           the folder with the face models (fetched once)
 
 # shellcheck source=recipes/lib.sh
 source "$(dirname "${BASH_SOURCE[0]}")/../lib.sh"
 
+pack=yes face_models=''
+options=(face_models)
 parse_arguments 3 "$@"
 [[ -z $sbatch$sbatch_training ]] || misuse "for SLURM, call run.sh beside this script"
-faces=${positional[0]} speech=${positional[1]}
+faces=${positional[0]} speech=${positional[1]} pipes=${allow_pipes#no}
 
 run() {
-    "$(dirname "${BASH_SOURCE[0]}")/run.sh" "$faces" "$work" --video faces --pack yes --subsets "$subsets" \
+    "$(dirname "${BASH_SOURCE[0]}")/run.sh" "$faces" "$work" --video faces --face-models "$face_models" \
+        --pack "$pack" --subsets "$subsets" \
         --shards "$shards" --processes "$processes" --nodes "$nodes" "$@" ${overrides[@]+"${overrides[@]}"}
 }
 
@@ -26,7 +32,8 @@ sound=(--noise "$work/noise/babble" --snrs 0 task.audio_time_masks=1)
 if in_stage 1 "crops, labels and babble"; then
     run --stop-stage 2
     is_kept "$work/noise" ||
-        fairseq-speech prepare av_hubert_pretraining noise --babble "$speech" --out "$work/noise"
+        fairseq-speech prepare av_hubert_pretraining noise --babble "$speech" --out "$work/noise" \
+            ${pipes:+--allow-pipes}
 fi
 
 if in_stage 2 "pre-training"; then
