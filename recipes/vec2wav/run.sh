@@ -27,9 +27,11 @@ data=$work/data
 checkpoint=$work/model/checkpoint_last.pt
 
 if in_stage 1 "features" && ! is_kept "$data"; then
-    fairseq-speech prepare vec2wav "$corpus" --out "$data" --encoder "$encoder" --layer "$layer" \
-        --vq-wav2vec "$vq_wav2vec" --clusters "$clusters" --valid-every "$valid_every" \
-        "${corpus_flags[@]}"
+    prepare=(fairseq-speech prepare vec2wav "$corpus" --out "$data" "${corpus_flags[@]}")
+    prepare+=(--encoder "$encoder" --layer "$layer" --vq-wav2vec "$vq_wav2vec")
+    prepare+=(--clusters "$clusters" --valid-every "$valid_every")
+    ((shards == 1)) || fan_out features "${prepare[@]}"
+    "${prepare[@]}"
 fi
 
 pack_data vec2wav "$data"

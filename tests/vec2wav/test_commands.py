@@ -12,8 +12,9 @@ from fairseq_speech_ext import DataError, load_dataset, load_model
 from fairseq_speech_ext.cli.main import main
 from fairseq_speech_ext.formats.audio.clips import read_audio
 from fairseq_speech_ext.formats.kaldi.matrix import read_matrix_file
-from fairseq_speech_ext.vec2wav.data.extractors import target_mel
+from fairseq_speech_ext.vec2wav.data.extractors import Extractors, target_mel
 from fairseq_speech_ext.vec2wav.data.vq_wav2vec import VqWav2Vec
+from tests.support import contents
 from tests.vec2wav.folders import numbered, write_features
 from tests.vec2wav.published import save_quantiser
 
@@ -66,6 +67,44 @@ def test_preparing_twice_gives_the_same_bytes(prepared, recordings, tmp_path):
     assert command("prepare", recordings, "--out", tmp_path, *flags) == 0
     for name in "codebook.npy", "train/vqidx.ark", "valid/mel.ark":
         assert (tmp_path / name).read_bytes() == (prepared / name).read_bytes()
+
+
+def test_shards_spare_the_last_run_the_networks_and_change_no_byte(
+    recordings, tmp_path, monkeypatch
+):
+    source, out = tmp_path / "kaldi", tmp_path / "data"
+    source.mkdir()
+    noise = np.random.default_rng(0).normal(0, 0.1, 66150)
+    soundfile.write(source / "long.wav", noise, 22050, "FLOAT")
+    (source / "wav.scp").write_text(f"long {source}/long.wav\n")
+    (source / "segments").write_text("".join(f"u{n} long {n}.1 {n}.9\n" for n in range(3)))
+    save_quantiser(tmp_path / "vq.pt")
+    flags = "--out", out, "--encoder", "mel", "--vq-wav2vec", tmp_path / "vq.pt", "--valid-every", 3
+    for corpus in recordings, source:
+        assert command("prepare", corpus, *flags) == 0
+        expected = contents(out)
+        shutil.rmtree(out)
+        for shard in "2/2", "1/2":
+            assert command("prepare", corpus, *flags, "--shard", shard) == 0 and not out.exists()
+        with monkeypatch.context() as patch:
+            patch.setattr(Extractors, "prompt", None)
+            patch.setattr(VqWav2Vec, "tokens", None)
+            assert command("prepare", corpus, *flags) == 0
+        assert contents(out) == expected and not (tmp_path / "data.shards").exists()
+        shutil.rmtree(out)
+
+
+def test_shards_of_another_quantiser_are_not_used(recordings, tmp_path, capsys):
+    path = tmp_path / "vq.pt"
+    flags = recordings, "--out", tmp_path / "data", "--encoder", "mel", "--vq-wav2vec", path
+    save_quantiser(path, vq_type="kmeans")
+    assert command("prepare", *flags, "--shard", "1/2") == 0
+    save_quantiser(path, vq_type="gumbel")
+    assert command("prepare", *flags) == 0
+    assert "data.shards holds outputs for other" in capsys.readouterr().err
+    for item in items(tmp_path / "data", "train"):
+        tokens = VqWav2Vec(path).tokens(read_audio(source_of(recordings, item), 16000))
+        np.testing.assert_array_equal(item["vqidx"], tokens[: len(item["vqidx"])])
 
 
 def test_a_bad_recording_is_named_and_leaves_no_folder(recordings, tmp_path, capsys):

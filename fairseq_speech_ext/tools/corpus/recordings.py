@@ -86,6 +86,11 @@ class Recording(NamedTuple):
             samples = audio.read(rate := audio.info.rate)
         write_wav(path, samples, rate)
 
+    def copy_to(self, path: Path) -> Recording:
+        """Write it, and return the same recording as that whole file."""
+        self.write(path)
+        return self._replace(path=path, span=None, entry=None)
+
     @contextmanager
     def _open_part(self) -> Iterator[OpenAudio]:
         entry = self.entry or Location(str(self.path))

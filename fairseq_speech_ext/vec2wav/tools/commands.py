@@ -14,6 +14,7 @@ from ...tools.commands import (
     Command,
     add_device_argument,
     add_override_argument,
+    add_shard_argument,
     note_given_options,
     parse_overrides,
     positive_int,
@@ -53,6 +54,7 @@ def _add_prepare_arguments(parser: ArgumentParser) -> None:
     )
     add("--valid-speakers", type=list_of(str), default=[], help="or these, comma-separated")
     add("--seed", type=int, default=1, help="of the k-means" + SHOW_DEFAULT)
+    add_shard_argument(parser)
     add_device_argument(parser)
 
 
@@ -72,7 +74,7 @@ def _write_folder(corpus: Corpus, args: Namespace) -> None:
         like, settings = _read_like(args.like, settings)
         warn_of_unused_options(args, "with --like", "clusters", "seed")
     options = {"like": like, "clusters": args.clusters, "seed": args.seed, "device": args.device}
-    write_kaldi_folder(corpus, splits, args.out, settings, **options)
+    write_kaldi_folder(corpus, splits, args.out, settings, shard=args.shard, **options)
 
 
 def _read_like(path: Path, settings: dict[str, Any]) -> tuple[Provenance, dict[str, Any]]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +38,7 @@ from ..data.extractors import (
 )
 from ..data.provenance import STATISTICS_FILE, Provenance
 from .infer import read_vec2wav_checkpoint
+from .shards import SavedOutputs
 
 logger = logging.getLogger(__name__)
 
@@ -56,22 +58,31 @@ def write_kaldi_folder(
     clusters: int = 320,
     seed: int = 1,
     device: str = "cpu",
+    shard: tuple[int, int] = (1, 1),
 ) -> None:
     """Statistics and k-means centres come from the first split alone, or from `like`.
 
     With `like`, `settings` only name extractors that have moved, and `out` may be a data folder of
-    the same origin, which gains the splits.
+    the same origin, which gains the splits. Part I of N > 1 only runs the networks on its share,
+    for a last run of the whole.
     """
     extends = (out / CODEBOOK_FILE).exists()
     if extends:
         like = _extended(out, splits, like)
+    load_extractors = partial(like.extractors if like else Extractors, settings, device)
+    part, parts = shard
+    if parts > 1:
+        recordings = [each for members in splits.values() for each in members]
+        SavedOutputs(out, load_extractors()).save(recordings[part - 1 :: parts])
+        return
     with atomic_folder(out, merge=extends) as folder:
         corpus.require_readable()
         writers = [
             _SplitWriter(members, folder / name, out.resolve() / name)
             for name, members in splits.items()
         ]
-        extractors = like.extractors(settings, device) if like else Extractors(settings, device)
+        extractors = load_extractors()
+        saved = SavedOutputs(out, extractors)
         codebook, statistics = (like.codebook, like.statistics) if like else (None, None)
         if statistics is None:
             if like:
@@ -83,7 +94,7 @@ def write_kaldi_folder(
             statistics = _mel_statistics(writers[0].mels("measuring"))
         for writer in writers:
             writer.write_mels(statistics)
-            writer.write("prompt", map(extractors.prompt, writer.speech("prompts")))
+            writer.write("prompt", map(partial(saved.output, "prompt"), writer.speech("prompts")))
         quantiser = extractors.quantiser
         if codebook is None:
             codebook = (
@@ -92,7 +103,7 @@ def write_kaldi_folder(
         origin = Provenance(str(out), codebook, statistics, extractors.settings).origin
         for writer in writers:
             if quantiser:
-                writer.write("vqidx", map(quantiser.tokens, writer.speech("tokens")))
+                writer.write("vqidx", map(partial(saved.output, "vqidx"), writer.speech("tokens")))
             else:
                 writer.write("vqidx", writer.nearest_tokens(codebook))
             write_bytes(writer.folder / ORIGIN_FILE, origin_bytes(origin.facts))
@@ -101,6 +112,7 @@ def write_kaldi_folder(
             write_npy(folder / CODEBOOK_FILE, codebook)
             kaldiio.save_mat(str(folder / STATISTICS_FILE), statistics)
             write_lines(folder / SETTINGS_FILE, [json.dumps(extractors.settings, indent=2)])
+    saved.remove_used()
     counts = " and ".join(f"{len(members)} {name}" for name, members in splits.items())
     logger.info("wrote %s utterances to %s", counts, out)
 
@@ -199,8 +211,8 @@ class _SplitWriter:
         """A segment or a command's output is copied, since it is read several times."""
         if recording.is_file:
             return recording.path
-        recording.write(path := self.folder / (relative := Path("audio", f"{recording.name}.wav")))
-        self._copies[recording.name] = recording._replace(path=path, span=None, entry=None)
+        relative = Path("audio", f"{recording.name}.wav")
+        self._copies[recording.name] = recording.copy_to(self.folder / relative)
         return self._final / relative
 
     def _read(self, recording: Recording, rate: int) -> np.ndarray:
