@@ -52,6 +52,7 @@ def serve(folder):
     for name in _PRELOADED:
         importlib.import_module(name)
     config_copies.speed_up()
+    _warm_hydra()
     logging.root.handlers.clear()  # fairseq's; each command sets up its own before that import
     sys.dont_write_bytecode = False  # or every run compiles the package
     gc.freeze()
@@ -67,6 +68,17 @@ def serve(folder):
                 if not os.fork():
                     listener.close()
                     _supervise(client)
+
+
+def _warm_hydra():
+    """Its parser and `inspect` fill caches at the first composition."""
+    from fairseq import options
+    from fairseq.dataclass.utils import convert_namespace_to_omegaconf
+
+    flags = ["data", "--arch", "transformer"]
+    convert_namespace_to_omegaconf(
+        options.parse_args_and_arch(options.get_training_parser(), flags)
+    )
 
 
 def _write_stand_ins(folder):

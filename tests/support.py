@@ -30,28 +30,31 @@ def shared(relative):
 
 
 @functools.cache
-def forked_scripts():
-    """The folder of the stand-ins of `tests.fork_server`, which starts on first use."""
+def forked_scripts(other=False):
+    """The folder of the stand-ins of `tests.fork_server`, which starts on first use.
+
+    The `other` server has another hash seed, as a user's second run does.
+    """
     folder = tempfile.TemporaryDirectory()
     server = subprocess.Popen(
         [sys.executable, CHECKOUT / "tests/fork_server.py", folder.name],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
-        env={**os.environ, "PYTHONPATH": ""},
+        env={**os.environ, "PYTHONPATH": "", "PYTHONHASHSEED": str(1 + other)},
     )
     atexit.register(lambda: (server.communicate(), folder.cleanup()))
     assert b"ready\n" in server.stdout
     return Path(folder.name, "bin")
 
 
-def run(program, *arguments, status=0, cwd=CHECKOUT, env=None, fresh=False):
+def run(program, *arguments, status=0, cwd=CHECKOUT, env=None, fresh=False, other=False):
     """Run a program and return all that it printed.
 
     fairseq's commands, ours and torchrun are forked, also inside a recipe, which spares each of
     them seconds of imports. With `fresh` they start as they do for a user.
     """
     env = {**os.environ, "GLOO_SOCKET_IFNAME": _LOOPBACK, **(env or {})}
-    folders = [BIN] if fresh else [forked_scripts(), BIN]
+    folders = [BIN] if fresh else [forked_scripts(True) if other else forked_scripts(), BIN]
     done = subprocess.run(
         [str(program), *map(str, arguments)],
         cwd=cwd,

@@ -33,8 +33,12 @@ def with_nan(path):
 
 @pytest.fixture(scope="module")
 def dirty(miniature, tmp_path_factory):
+    return write_dirty(miniature.task, tmp_path_factory.mktemp("dirty"))
+
+
+def write_dirty(task, folder):
     """One item each is missing, empty, cut short, and holds NaN."""
-    corpus = write_miniature(miniature.task, tmp_path_factory.mktemp("dirty"))
+    corpus = write_miniature(task, folder)
     missing, empty, cut, nan = (corpus.media[index] for index in BAD)
     missing.unlink()
     missing.symlink_to("lost")  # where the folder is the manifest, the name must stay
@@ -68,7 +72,9 @@ def test_skip_loses_no_good_item_and_logs_each_bad_one_once(dirty, workers, capl
     assert sorted(numbers(warned(caplog))) == list(BAD)
 
 
-def test_two_ranks_finish_an_epoch_and_count_together(dirty, tmp_path):
+@pytest.mark.parametrize("task", ["masked_set", "vec2wav"])  # the second is a GAN
+def test_two_ranks_finish_an_epoch_and_count_together(task, tmp_path):
+    dirty = write_dirty(task, tmp_path / "data")
     output = forked_train(
         *(dirty.data, "--user-dir", USER_DIR, "--save-dir", tmp_path, *dirty.flags, "--no-save"),
         *("--batch-size", 2, "--on-error", "skip", "--max-epoch", 1, "--log-format", "json"),

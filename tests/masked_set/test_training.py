@@ -48,6 +48,7 @@ def test_training_beats_a_diagonal_gaussian(trained):
     assert logged(trained[1], "valid_elbo")[-1] > gaussian + 2
 
 
+@pytest.mark.slow
 def test_new_frames_belong_to_the_given_speaker(trained):
     model = load_model(trained[0])
     for speaker in range(4):
@@ -56,6 +57,7 @@ def test_new_frames_belong_to_the_given_speaker(trained):
         assert (nearest == speaker).float().mean() > 0.8
 
 
+@pytest.mark.slow
 def test_the_full_preset_trains_under_hydra_and_opens_without_its_data(tmp_path):
     write_split(tmp_path / "data" / "dev-clean", [200])
     data = write_split(tmp_path / "data" / "train-clean-100", [200, 210])

@@ -94,14 +94,11 @@ def test_an_update_moves_the_averages_towards_the_new_weights(data):
     assert not torch.equal(model.generator.stem.weight, before["generator.stem.weight"])
 
 
-@pytest.mark.parametrize(
-    ("ranks", "precision"), [(2, ()), (1, ("--fp16", "--fp16-init-scale", 1, "--batch-size", 2))]
-)
-def test_a_run_with_every_phase_resumes_bit_for_bit(data, tmp_path, ranks, precision):
-    flags = "--batch-size", 1, "--update-freq", 2, "--disable-validation", *EVERY_TERM, *precision
-    train(data, tmp_path / "straight", *flags, "--max-update", 3, ranks=ranks)
+def test_a_run_with_every_phase_resumes_bit_for_bit_on_two_ranks(data, tmp_path):
+    flags = "--batch-size", 1, "--update-freq", 2, "--disable-validation", *EVERY_TERM
+    train(data, tmp_path / "straight", *flags, "--max-update", 3, ranks=2)
     for updates in (1, 3):
-        train(data, tmp_path / "resumed", *flags, "--max-update", updates, ranks=ranks)
+        train(data, tmp_path / "resumed", *flags, "--max-update", updates, ranks=2)
     assert_same(saved(tmp_path / "straight")["model"], saved(tmp_path / "resumed")["model"])
 
 

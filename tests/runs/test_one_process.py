@@ -30,7 +30,7 @@ def interrupted(miniature, tmp_path_factory):
     """Three runs in one folder, with workers: killed in a step, killed while saving, finished."""
     arguments = miniature, tmp_path_factory.mktemp("interrupted"), *SCHEDULE, "--num-workers", 2
     killed = [watch(*arguments, kill=at, status=-signal.SIGKILL) for at in ("step:4", "save:9")]
-    return [*killed, watch(*arguments, fresh=True)]  # forked runs would share their hash seed
+    return [*killed, watch(*arguments, other=True)]
 
 
 def test_a_killed_run_resumes_and_ends_with_the_same_weights(left_alone, interrupted):

@@ -1,8 +1,10 @@
 """Every task under torchrun with two gloo ranks."""
 
+import functools
+
 import pytest
 
-from tests.miniature import COUNTS
+from tests.miniature import COUNTS, TASKS
 from tests.runs.watching import assert_same_ending, watch
 from tests.support import logged
 
@@ -13,8 +15,15 @@ SCHEDULE = ("--max-epoch", 2, "--save-interval-updates", 3, "--batch-size-valid"
 
 
 @pytest.fixture(scope="module")
-def left_alone(miniature, tmp_path_factory):
-    return watch(miniature, tmp_path_factory.mktemp("left_alone"), *SCHEDULE, ranks=2)
+def runs_left_alone(miniatures, tmp_path_factory):
+    return functools.cache(
+        lambda task: watch(miniatures(task), tmp_path_factory.mktemp(task), *SCHEDULE, ranks=2)
+    )
+
+
+@pytest.fixture(params=TASKS)
+def left_alone(request, runs_left_alone):
+    return runs_left_alone(request.param)
 
 
 def test_each_epoch_shows_every_item_once_though_a_rank_runs_short(left_alone):
@@ -31,9 +40,11 @@ def test_the_ranks_hold_equal_weights_at_every_step(left_alone):
     assert first == second and len(set(first)) > 8
 
 
+@pytest.mark.parametrize("task", ["av_hubert_pretraining", "vec2wav"])  # the second is a GAN
 def test_a_run_that_loses_a_rank_resumes_and_ends_with_the_same_weights(
-    miniature, left_alone, tmp_path
+    task, miniatures, runs_left_alone, tmp_path
 ):
+    miniature, left_alone = miniatures(task), runs_left_alone(task)
     watch(miniature, tmp_path, *SCHEDULE, ranks=2, kill="step:7", status=1)
     resumed = watch(miniature, tmp_path, *SCHEDULE, ranks=2)
     assert [step["update"] for step in resumed.steps("train")] == [7, 8]

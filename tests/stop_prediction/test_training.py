@@ -14,6 +14,8 @@ from fairseq_speech_ext.cli.main import main
 from fairseq_speech_ext.formats.kaldi.wav_scp import WavScp
 from tests.support import CHECKOUT, logged, run
 
+pytestmark = pytest.mark.slow
+
 RECIPE = CHECKOUT / "recipes" / "stop_prediction" / "run.sh"
 WINDOW = "task.max_mel_frames=600"
 

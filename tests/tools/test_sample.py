@@ -3,6 +3,7 @@ import runpy
 import sys
 
 import numpy as np
+import pytest
 import soundfile
 
 from fairseq_speech_ext.cli.main import main
@@ -41,6 +42,7 @@ def test_the_corpus_is_repeatable_labelled_and_never_overwritten(tmp_path, capsy
     assert "SYNTHETIC" in (tmp_path / "a/README.txt").read_text()
 
 
+@pytest.mark.slow
 def test_the_demo_trains_every_system_and_ends_with_a_table(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(runner, "_BIN", forked_scripts())
     monkeypatch.setattr(sys, "argv", ["demo", "--out", str(tmp_path / "demo"), "--quick"])

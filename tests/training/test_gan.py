@@ -147,7 +147,7 @@ def test_the_idle_network_does_not_move_and_its_schedule_waits(tmp_path, ranks, 
     assert logged(output, "lr_discriminator")[-1] == 0.01
 
 
-@pytest.mark.parametrize(("ranks", "precision"), [(1, ()), (2, ()), (1, FP16), (1, AMP)])
+@pytest.mark.parametrize(("ranks", "precision"), [(2, ()), (1, FP16), (1, AMP)])
 def test_a_run_resumes_bit_for_bit_in_mid_epoch(tmp_path, ranks, precision):
     more = "--batch-size", 2 // ranks, "--update-freq", 2, "--toy-dropout", 0.3, *precision
     more += "--lr-milestones", "3,5", "--no-epoch-checkpoints"

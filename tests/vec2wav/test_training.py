@@ -21,7 +21,7 @@ def test_the_waiting_generator_does_not_move_on_two_processes(prepared, tmp_path
     flags = [*FLAGS.split(), "--generator-train-start-steps", 9, "--max-update", 3]
     launcher = ["torchrun", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", 2]
     words = train_flags(prepared, tmp_path, *flags, "--distributed-world-size", 2)
-    run(*launcher, "--no-python", "fairseq-train", *words, fresh=True)
+    run(*launcher, "--no-python", "fairseq-train", *words)
     task, config = task_from_flags(prepared, *FLAGS.split())
     torch.manual_seed(1)
     start = task.build_model(config.model).state_dict()
