@@ -20,14 +20,14 @@ parse_arguments 3 "$@"
 faces=${positional[0]} speech=${positional[1]} pipes=${allow_pipes#no}
 
 run() {
+    # Batches of four clips: these models gain more from many updates than from large ones.
     "$(dirname "${BASH_SOURCE[0]}")/run.sh" "$faces" "$work" --video faces --face-models "$face_models" \
-        --pack "$pack" --subsets "$subsets" \
-        --shards "$shards" --processes "$processes" --nodes "$nodes" "$@" ${overrides[@]+"${overrides[@]}"}
+        --pack "$pack" --subsets "$subsets" --shards "$shards" --processes "$processes" --nodes "$nodes" \
+        dataset.max_tokens=300 "$@" ${overrides[@]+"${overrides[@]}"}
 }
 
 fine_tuning=(--stage 4 "optimization.lr=[0.001]")
-lips=(task.video_time_masks=1)
-sound=(--noise "$work/noise/babble" --snrs 0 task.audio_time_masks=1)
+babble=(--noise "$work/noise/babble" --snrs 0)
 
 if in_stage 1 "crops, labels and babble"; then
     run --stop-stage 2
@@ -37,21 +37,22 @@ if in_stage 1 "crops, labels and babble"; then
 fi
 
 if in_stage 2 "pre-training"; then
-    # On a CPU, a step with ReLU takes a quarter less time than with the usual PReLU.
-    run --stage 3 --stop-stage 3 optimization.max_update=2500 +model.resnet_relu_type=relu
+    # Lips take the longest to learn, so most updates predict the sound's clusters from them alone.
+    from_lips=(model.modality_dropout=0.8 model.audio_dropout=0.9 model.mask_prob_image=0.15)
+    # On a CPU, a step with ReLU takes less time than with the usual PReLU.
+    run --stage 3 --stop-stage 3 optimization.max_update=2800 "optimization.lr=[0.002]" \
+        "${from_lips[@]}" +model.resnet_relu_type=relu model.dropout=0 model.dropout_input=0
 fi
 
 if in_stage 3 "lips"; then
-    run --modalities video "${fine_tuning[@]}" "${lips[@]}" optimization.max_update=4000
+    run --modalities video "${fine_tuning[@]}" optimization.max_update=3500
 fi
 
 if in_stage 4 "sound"; then
-    run --modalities audio "${fine_tuning[@]}" "${sound[@]}" optimization.max_update=1500
+    run --modalities audio "${fine_tuning[@]}" "${babble[@]}" optimization.max_update=3000
 fi
 
 if in_stage 5 "both"; then
-    # Lips take the longest to learn, so this one starts from the lip reader.
-    run --modalities audio,video "${fine_tuning[@]}" "${lips[@]}" "${sound[@]}" \
-        optimization.max_update=800 \
+    run --modalities audio,video "${fine_tuning[@]}" "${babble[@]}" optimization.max_update=1200 \
         "checkpoint.finetune_from_model=$(quoted "$work/ctc_video/checkpoint_last.pt")"
 fi
