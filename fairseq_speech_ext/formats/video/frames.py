@@ -107,7 +107,9 @@ def write_video(
     pixels: str = "yuv444p",
 ) -> None:
     """Write grey [H, W] or BGR [H, W, 3] pictures as they come. The defaults are AV-HuBERT's."""
-    quality = {"crf": "20"} if codec == "libx264" else {"qmax": "3"}
+    # With AVX-512, x264's default gives other values from run to run.
+    x264 = {"crf": "20", "x264-params": "cpu-independent=1"}
+    quality = x264 if codec == "libx264" else {"qmax": "3"}
     with atomic_file(path) as partial, av.open(partial, "w") as container:
         track: Any = None
         for picture in pictures:
