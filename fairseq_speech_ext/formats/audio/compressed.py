@@ -138,7 +138,7 @@ def _scan(section: Section) -> tuple[_Index | None, np.ndarray | None]:
                 last = packet.pts
                 if decoded >= due and packet.pos not in (None, position):  # the first in its page
                     points.append(_SeekPoint(decoded, packet.pts, _fingerprint(packet)))
-                    due = decoded + _SEEK_POINT_SECONDS * track.rate
+                    due = decoded + _SEEK_POINT_SECONDS * track.codec_context.rate
             position = packet.pos
             for frame in _frames(packet):
                 decoded += frame.samples

@@ -115,7 +115,8 @@ def write_video(
         for picture in pictures:
             if track is None:
                 track = container.add_stream(codec, fps, {**quality, "threads": "1"})
-                (track.height, track.width), track.pix_fmt = picture.shape[:2], pixels
+                encoder = track.codec_context
+                (encoder.height, encoder.width), encoder.pix_fmt = picture.shape[:2], pixels
             frame = av.VideoFrame.from_ndarray(picture, "gray" if picture.ndim == 2 else "bgr24")
             container.mux(track.encode(frame))
         if track is None:

@@ -45,7 +45,7 @@ def save_video(path, pictures, samples=None, fps=25, rate=16000):
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w") as container:
         video = container.add_stream("mpeg4", Fraction(fps), {"qmax": "2", "threads": "1"})
-        video.height, video.width = pictures[0].shape[:2]
+        video.codec_context.height, video.codec_context.width = pictures[0].shape[:2]
         if samples is not None:
             layout = ["mono", "stereo"][samples.ndim - 1]
             audio = container.add_stream("alac", rate, layout=layout)

@@ -17,7 +17,7 @@ def colours(count=12, height=32, width=48):
 def encode(path, pictures, codec="libx264", pixels="yuv420p", *, muxing=None, **tags):
     with av.open(str(path), "w", container_options=muxing) as container:
         stream = container.add_stream(codec, 25, pix_fmt=pixels)
-        stream.height, stream.width = pictures.shape[1:3]
+        stream.codec_context.height, stream.codec_context.width = pictures.shape[1:3]
         for name, value in tags.items():
             setattr(stream.codec_context, name, value)
         for number, picture in enumerate(pictures):
