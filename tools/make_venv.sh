@@ -25,5 +25,12 @@ command -v "${compiler%% *}" >/dev/null ||
 
 # Later pips reject the metadata of omegaconf 2.0.6, which fairseq pins.
 .venv/bin/python -m pip install --quiet pip==24.0
-.venv/bin/python -m pip install --requirement requirements.txt
-.venv/bin/python -m pip install --no-deps --editable .
+
+# fairseq takes a minute to compile, so the other packages are installed meanwhile.
+wheels=$(mktemp -d)
+trap 'rm -r "$wheels"' EXIT
+.venv/bin/python -m pip wheel --quiet --no-deps --constraint requirements.txt --wheel-dir "$wheels" fairseq &
+grep -v '^fairseq==' requirements.txt >"$wheels/others.txt"
+.venv/bin/python -m pip install --requirement "$wheels/others.txt"
+wait $!
+.venv/bin/python -m pip install --no-deps "$wheels"/*.whl --editable .
