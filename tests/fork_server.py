@@ -2,8 +2,10 @@
 
 `python fork_server.py FOLDER` writes stand-ins for the scripts into FOLDER/bin and serves them
 until its input closes. A stand-in hands over its arguments, environment, directory and streams,
-and ends as the script did, so recipes and torchrun cannot tell it from the real one. The package
-under test is not preloaded: every run imports it as its command would.
+and ends as the script did, so recipes and torchrun cannot tell it from the real one.
+
+With $PRELOAD_PACKAGE the server also imports the package under test and its extras. Without it,
+every run imports them as its command would.
 """
 
 import json
@@ -27,6 +29,7 @@ _PRELOADED = (
     *("av", "cv2", "kaldiio", "python_speech_features", "sacrebleu", "sentencepiece", "soundfile"),
     *("scipy.cluster", "scipy.fft", "scipy.ndimage", "scipy.signal", "scipy.sparse"),
 )
+_EXTRAS = ("matplotlib.figure", "sklearn.cluster", "transformers.models.wavlm.modeling_wavlm")
 
 
 def stand_in(folder, script, *arguments):
@@ -51,6 +54,8 @@ def serve(folder):
 
     for name in _PRELOADED:
         importlib.import_module(name)
+    if os.environ["PRELOAD_PACKAGE"]:
+        _preload_package()
     config_copies.speed_up()
     _warm_hydra()
     logging.root.handlers.clear()  # fairseq's; each command sets up its own before that import
@@ -70,6 +75,17 @@ def serve(folder):
                     _supervise(client)
 
 
+def _preload_package():
+    import contextlib
+    import importlib
+
+    sys.path[0] = os.path.dirname(sys.path[0])  # the checkout, which holds the tests' user dir
+    importlib.import_module("fairseq_speech_ext")
+    for name in _EXTRAS:
+        with contextlib.suppress(ImportError):
+            importlib.import_module(name)
+
+
 def _warm_hydra():
     """Its parser and `inspect` fill caches at the first composition."""
     from fairseq import options
@@ -85,14 +101,17 @@ def _write_stand_ins(folder):
     import shlex
     from pathlib import Path
 
-    commands = {"python": [sys.executable]}  # recipes look for it beside the scripts
-    for name in SCRIPTS:
-        script = Path(sys.executable).with_name(name)
-        commands[name] = [sys.executable, "-S", __file__, folder, str(script)]
+    python, forked = Path(sys.executable), shlex.join([sys.executable, "-S", __file__, folder])
+    commands = {name: f"exec {forked} {shlex.quote(str(python.parent / name))}" for name in SCRIPTS}
+    # Recipes look for it beside the scripts, and torchrun in $PYTHON_EXEC. Only a file is forked.
+    commands["python"] = (
+        f'case "$1 $2" in "-u "*.py) shift; esac\n'
+        f'case $1 in *.py) exec {forked} "$@"; esac\nexec {shlex.quote(str(python))}'
+    )
     Path(folder, "bin").mkdir()
     for name, command in commands.items():
         path = Path(folder, "bin", name)
-        path.write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
+        path.write_text(f'#!/bin/sh\n{command} "$@"\n')
         path.chmod(0o755)
 
 
@@ -134,7 +153,7 @@ def _run(argv, environment, directory):
     os.environ.update(environment)
     sys.argv = argv
     search = filter(None, environment.get("PYTHONPATH", "").split(os.pathsep))
-    sys.path[:1] = [os.path.dirname(argv[0]), *search]
+    sys.path[:1] = [os.path.dirname(os.path.abspath(argv[0])), *search]
     status = 0
     try:
         runpy.run_path(argv[0], run_name="__main__")

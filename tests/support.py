@@ -33,14 +33,17 @@ def shared(relative):
 def forked_scripts(other=False):
     """The folder of the stand-ins of `tests.fork_server`, which starts on first use.
 
-    The `other` server has another hash seed, as a user's second run does.
+    The `other` server has another hash seed, as a user's second run does, and has not imported
+    the package.
     """
     folder = tempfile.TemporaryDirectory()
+    settings = {"PYTHONPATH": "", "PYTHONHASHSEED": str(1 + other)}
+    settings["PRELOAD_PACKAGE"] = "" if other else "yes"
     server = subprocess.Popen(
         [sys.executable, CHECKOUT / "tests/fork_server.py", folder.name],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
-        env={**os.environ, "PYTHONPATH": "", "PYTHONHASHSEED": str(1 + other)},
+        env={**os.environ, **settings},
     )
     atexit.register(lambda: (server.communicate(), folder.cleanup()))
     assert b"ready\n" in server.stdout
@@ -55,6 +58,7 @@ def run(program, *arguments, status=0, cwd=CHECKOUT, env=None, fresh=False, othe
     """
     env = {**os.environ, "GLOO_SOCKET_IFNAME": _LOOPBACK, **(env or {})}
     folders = [BIN] if fresh else [forked_scripts(True) if other else forked_scripts(), BIN]
+    env["PYTHON_EXEC"] = str(folders[0] / "python")
     done = subprocess.run(
         [str(program), *map(str, arguments)],
         cwd=cwd,

@@ -72,7 +72,8 @@ def test_validate_repeats_the_score_of_training(miniature, left_alone, precision
 
 def test_the_tiny_preset_trains_under_hydra(miniature, tmp_path):
     preset, *overrides = PRESETS[miniature.task].split()
-    output = hydra_train(preset, miniature.data, tmp_path, *overrides, "optimization.max_update=1")
+    overrides.append("optimization.max_update=1")
+    output = hydra_train(preset, miniature.data, tmp_path, *overrides, other=True)
     assert logged(output, "valid_num_updates") == [1] and (tmp_path / "checkpoint_last.pt").exists()
 
 

@@ -82,7 +82,7 @@ def test_the_choice_of_subsets_reaches_prepare(name, eight_clips, tmp_path):
 @pytest.mark.parametrize("ranks", [(), ("--processes", 2, "common.cpu=true")])
 def test_bad_data_stops_a_recipe_with_the_cause_and_no_traceback(work, ranks):
     (work / "data/train/train03.npy").write_text("not an array")
-    output = run(script("masked_set"), "-", work, *TRAINING_ALONE, *ranks, status=1)
+    output = run(script("masked_set"), "-", work, *TRAINING_ALONE, *ranks, status=1, other=True)
     assert output.count("train03.npy") == 1 and "train.log" in output
     assert 'File "' not in output
     assert "TypeError" not in next(work.rglob("train.log")).read_text()  # hydra's own report
