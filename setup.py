@@ -9,7 +9,7 @@ PTH_NAME = "fairseq_speech_ext_startup.pth"
 C_FOLDER = "fairseq_speech_ext/kernels/c"
 KERNELS = Extension(
     "fairseq_speech_ext.kernels.native",
-    [f"{C_FOLDER}/{name}.c" for name in ("audio", "files", "module", "video")],
+    [f"{C_FOLDER}/{name}.c" for name in ("audio", "files", "mapping", "module", "video")],
     depends=[f"{C_FOLDER}/kernels.h"],
     extra_compile_args=[
         "-O3",

@@ -12,6 +12,7 @@ from typing import Any
 from benchmarks.loading import open_route
 from benchmarks.workload import Workload
 from fairseq_speech_ext.data.dataset import Batch
+from fairseq_speech_ext.formats.arrays.stored import close_kept_files
 
 
 def _av_hubert(batch: Batch) -> int:
@@ -58,6 +59,7 @@ def measure(batches: Any, task: str) -> dict[str, float] | None:
     if not hasattr(os, "posix_fadvise"):
         return None
     used = sum(map(_USED_BYTES[task], batches))
+    close_kept_files()  # the system does not drop pages that are mapped
     for path in Path(batches.dataset.pack.folder).iterdir():
         with open(path, "rb") as stream:
             os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

@@ -6,6 +6,7 @@ To add one, write a function with `@case` that takes a scratch folder and return
 from __future__ import annotations
 
 import argparse
+import os
 import resource
 import tempfile
 from collections.abc import Callable, Iterator
@@ -30,7 +31,7 @@ from fairseq_speech_ext.dsp import filterbank
 from fairseq_speech_ext.dsp.bands import Bands
 from fairseq_speech_ext.dsp.mel import MelSpectrogram
 from fairseq_speech_ext.dsp.widen import widen_into
-from fairseq_speech_ext.formats.arrays.stored import read_rows
+from fairseq_speech_ext.formats.arrays.stored import StoredFile, close_kept_files, read_rows
 from fairseq_speech_ext.formats.arrays.tensors import array_layout
 from fairseq_speech_ext.formats.arrays.tfrecord import scan_examples
 from fairseq_speech_ext.formats.audio import read_audio, write_wav
@@ -42,7 +43,7 @@ from tests.masked_set.files import checksum, example
 
 Way = Callable[[], Any]
 Ways = tuple[Way, Way]
-"""With our code, and without it."""
+"""With our code, and without it. One that repeats its work returns the count."""
 
 CASES: dict[tuple[str, str], Callable[[Path], Ways]] = {}
 _MEL = MelSpectrogram(24000, 2048, 300, 1200, 80, 0, 8000, power=2)
@@ -73,6 +74,35 @@ def _torch_rows(folder: Path) -> Ways:
         np.isfinite(np.divide(out, 10, out=out)).all()
 
     return ours, theirs
+
+
+def _mapped_rows(is_new: bool, folder: Path) -> Ways:
+    """Of 100 tables, which have come from the disk as in a first epoch."""
+    table, rows, out = _floats(600, 1024), _rng.permutation(600)[:200], _floats(200, 1024)
+    starts = range(0, 100 * table.nbytes, table.nbytes)
+    with open(path := folder / "a", "wb") as stream:
+        stream.writelines(table.data for _ in starts)
+        stream.flush()
+        os.fsync(stream.fileno())
+        if hasattr(os, "posix_fadvise"):
+            os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    file = StoredFile(path, starts.stop)
+
+    def ours() -> int:
+        if is_new:
+            close_kept_files()
+        return sum(file.read_rows(out, start, out.dtype, rows, 10) for start in starts)
+
+    def theirs() -> int:
+        with open(path, "rb") as stream:
+            return sum(read_rows(out, stream.fileno(), at, out.dtype, rows, 10) for at in starts)
+
+    ours()
+    return ours, theirs
+
+
+case("200 rows from a mapped shard", "Reading them")(partial(_mapped_rows, False))
+case("The same, when a process first touches them", "Reading them")(partial(_mapped_rows, True))
 
 
 @case("1 s of a mono 16-bit WAV file", "`soundfile.read`")
@@ -217,7 +247,7 @@ for _pixels in ("yuv420p", "yuv444p"):
 
 
 def _once(way: Way) -> int | TimedElsewhere:
-    return done if isinstance(done := way(), TimedElsewhere) else 1
+    return done if isinstance(done := way(), TimedElsewhere) or type(done) is int else 1
 
 
 def measure(rounds: int, word: str = "") -> Iterator[dict[str, Any]]:

@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import mmap
 import os
 
 import cv2
@@ -80,12 +81,19 @@ def scale_samples(out: np.ndarray, samples: np.ndarray, factor: float) -> None:
 
 
 def read_rows(
-    out: np.ndarray, file: int, offset: int, rows: np.ndarray, order: np.ndarray, divisor: float
+    out: np.ndarray,
+    file: int,
+    offset: int,
+    rows: np.ndarray,
+    order: np.ndarray,
+    divisor: float,
+    mapping: mmap.mmap | None = None,
 ) -> bool:
     """Fill `out` [N, D] with these `rows` (int64) of the table at `offset` of an open file.
 
     `order` is `rows.argsort()`. float32 values are divided by `divisor`, and the result says
     whether all are finite. Other types are only copied. Raises EOFError if the file ends early.
+    The whole file's `mapping` only makes the C code faster.
     """
     memory, size = out.reshape(-1).view(np.uint8).data, out.shape[1] * out.itemsize
     for place, start in zip((size * order).tolist(), (offset + size * rows[order]).tolist()):

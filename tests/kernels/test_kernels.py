@@ -1,6 +1,7 @@
 """The C kernels and their NumPy versions agree with plain NumPy, and C refuses bad arrays."""
 
 import io
+import mmap
 import os
 import pickle
 
@@ -112,12 +113,13 @@ def test_rows_come_from_a_file_as_from_an_array(kernels, tmp_path_factory, rng, 
     out, is_fenced = fenced((25, width), "f4")
     with open(tmp_path_factory.getbasetemp() / "table", "w+b", buffering=0) as file:
         file.write(bytes(lead) + table.tobytes())
+        mapping = mmap.mmap(file.fileno(), 0) if rng.integers(2) else None
         if cold and hasattr(os, "posix_fadvise"):
             os.fsync(file.fileno())
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
         def read(into):
-            return kernels.read_rows(into, file.fileno(), lead, rows, rows.argsort(), 10)
+            return kernels.read_rows(into, file.fileno(), lead, rows, rows.argsort(), 10, mapping)
 
         assert read(out)
         assert_array_equal(out, table[rows] / np.float32(10))
@@ -195,6 +197,7 @@ PLANES = (bytes(128), 16, bytes(32), 8, bytes(32), 8)
         ("read_rows", (zeros("f4", 2, 2), -1, 0, TWO, TWO + 1, 1)),
         ("read_rows", (zeros("f4", 2, 2), -1, 0, TWO - 1, TWO, 1)),
         ("read_rows", (zeros("f4", 2, 2), -1, 0, TWO << 62, TWO, 1)),
+        *(("seems_cached", (-1, *span)) for span in [(-1, 1), (0, -1), (1 << 62, 1 << 62)]),
         ("window_frames", (zeros("f4", 2, 4), zeros("f4", 6), 3, zeros("f4", 4))),
         ("window_frames", (zeros("f4", 2, 4), zeros("f4", 6), 0, zeros("f4", 4))),
         ("window_frames", (zeros("f4", 1, 4), zeros("f4", 3), 3, zeros("f4", 4))),

@@ -18,6 +18,7 @@ from ...data.items import Item, LazyArray, lazy_values, read_steps, write_steps
 from ...data.packs import PackSpec, file_digest
 from ...dsp import filterbank
 from ...dsp.image import Crop, draw_crop
+from ...formats.arrays.stored import StoredArray
 from ...kernels import kernels
 from ...kernels.reference import grey_level_table
 from ...problems import ConfigError, Problems
@@ -32,7 +33,6 @@ from .noise import NoiseMixer, noise_list_path
 from .vocabulary import Vocabulary
 
 _ROWS_PER_VIDEO_FRAME = filterbank.RATE // filterbank.HOP // VIDEO_FPS
-_PIXELS_AT_A_TIME = 1 << 18  # of a stored clip, so that they stay in the cache until cropped
 _COMPARED_ROWS = 2000  # with the record of their labels; `check` compares all
 
 
@@ -306,10 +306,10 @@ class AVHubertDataset(SpeechDataset):
 
     def _write_clip(self, clip: Any, crop: Crop, out: np.ndarray, steps: range) -> None:
         how = *crop, self.config.image_mean, self.config.image_std
-        count, out = _PIXELS_AT_A_TIME // (clip.shape[1] * clip.shape[2]) or 1, out[..., 0]
-        for first in range(0, len(steps), count):
-            frames = read_steps(clip, steps[first : first + count])
-            kernels.crop_frames(out[first : first + count], frames, *how)
+        if isinstance(clip, StoredArray):
+            clip.feed(kernels.crop_frames, out[..., 0], steps, *how)
+        else:
+            kernels.crop_frames(out[..., 0], read_steps(clip, steps), *how)
 
     def _add_targets(
         self, batch: Batch, items: Sequence[dict[str, Any]], starts: Sequence[int], frames: int

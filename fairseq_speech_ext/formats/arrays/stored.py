@@ -1,28 +1,34 @@
 """Arrays that stay in their file until a part of them is wanted.
 
-They are read, not mapped. That costs a copy, but fetches no more from the disk than was asked for,
-and gives an error instead of SIGBUS when someone cuts the file short.
+A read fetches no more from the disk than was asked for, and gives an error when someone cuts the
+file short. A mapping saves a copy, but does neither. So it serves only for what is in the system's
+cache already, and only the C kernels touch it: they outlive a SIGBUS, and the values are then read.
 """
 
 from __future__ import annotations
 
 import errno
 import math
+import mmap
 import os
 import resource
 import weakref
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ...dsp.widen import widen_into
-from ...kernels import kernels
+from ...kernels import compiled, kernels
 from ...problems import ChangedFileError, DataError, PathLike
 
-# Opening may be slow, so a process keeps some files open: at most an eighth of what it may have.
-_MOST_OPEN, _SHARE_OPEN = 128, 8
+# Opening may be slow, so a process keeps some files open. A mapping takes a descriptor too, so
+# they use at most an eighth of what it may have.
+_MOST_OPEN, _SHARE_OPEN = 128, 16
+_PIECE_BYTES = 1 << 18  # so much that was read stays in the processor's cache
 _kept_open: deque[weakref.ref[StoredFile]] = deque()
 
 
@@ -62,19 +68,25 @@ class StoredFile:
 
     def read_rows(
         self, out: np.ndarray, offset: int, dtype: np.dtype, rows: np.ndarray, divisor: float
-    ) -> None:
+    ) -> bool:
         try:
             opened = self._opened or self._open()
-            read_rows(out, opened.descriptor, offset, dtype, rows, divisor)
+            return read_rows(out, opened.descriptor, offset, dtype, rows, divisor, opened.mapping)
         except (OSError, EOFError) as error:
             raise self._failure(error) from error
 
+    def mapped(self, offset: int, size: int) -> mmap.mmap | None:
+        """The whole file, if these bytes are in memory."""
+        with suppress(OSError):  # a read will report it
+            opened = self._opened or self._open()
+            mapping, end = opened.mapping, offset + size
+            if mapping and end <= len(mapping):
+                return mapping if compiled.seems_cached(opened.descriptor, offset, size) else None
+        return None
+
     def _open(self) -> _Opened:
         allowed = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // _SHARE_OPEN
-        with suppress(IndexError):  # another thread was faster
-            while len(_kept_open) >= min(allowed if allowed > 0 else _MOST_OPEN, _MOST_OPEN):
-                if oldest := _kept_open.popleft()():
-                    oldest._opened = None
+        close_kept_files(min(allowed if allowed > 0 else _MOST_OPEN, _MOST_OPEN) - 1)
         self._opened = opened = _Opened(self.path)
         _kept_open.append(weakref.ref(self))
         return opened
@@ -138,6 +150,17 @@ class StoredArray:
         else:
             widen_into(out, self.read(steps, axis))
 
+    def feed(self, kernel: Callable[..., None], out: np.ndarray, steps: range, *more: Any) -> None:
+        """`kernel(out, read(steps), *more)`, for a kernel whose C code is `GUARDED`."""
+        shape, start = (len(steps), *self.shape[1:]), self._start(steps, self.shape)
+        step_bytes = math.prod(shape[1:]) * self.dtype.itemsize
+        if not self.by_column and (mapping := self.file.mapped(start, len(steps) * step_bytes)):
+            with suppress(EOFError):
+                return kernel(out, np.ndarray(shape, self.dtype, mapping, start), *more)
+        count = _PIECE_BYTES // max(step_bytes, 1) or 1
+        for first in range(0, len(steps), count):
+            kernel(out[first : first + count], self.read(steps[first : first + count]), *more)
+
     def gather(self, out: np.ndarray, rows: np.ndarray, divisor: float) -> None:
         """`out[:] = self[rows] / divisor`, for a table that is stored row by row."""
         if self.by_column or out.shape[1:] != self.shape[1:] or rows.max() >= len(self):
@@ -155,19 +178,33 @@ class StoredArray:
 
 
 def read_rows(
-    out: np.ndarray, file: int, offset: int, dtype: np.dtype, rows: np.ndarray, divisor: float
+    out: np.ndarray,
+    file: int,
+    offset: int,
+    dtype: np.dtype,
+    rows: np.ndarray,
+    divisor: float,
+    mapping: mmap.mmap | None = None,
 ) -> bool:
     """Fill float32 `out` [N, D] with these rows of a table of floats, divided by `divisor`.
 
     Returns whether all are finite. Raises EOFError if the file ends before one.
     """
     if dtype == np.float32:
-        return kernels.read_rows(out, file, offset, rows, rows.argsort(), divisor)
+        return kernels.read_rows(out, file, offset, rows, rows.argsort(), divisor, mapping)
     stored = np.empty(out.shape, dtype)
-    kernels.read_rows(stored.view(np.uint8), file, offset, rows, rows.argsort(), 1)
+    kernels.read_rows(stored.view(np.uint8), file, offset, rows, rows.argsort(), 1, mapping)
     widen_into(out, stored)
     out /= np.float32(divisor)
     return bool(np.isfinite(out).all())
+
+
+def close_kept_files(spared: int = 0) -> None:
+    """All but the newest. Each opens again when it is read."""
+    with suppress(IndexError):  # another thread was faster
+        while len(_kept_open) > spared:
+            if oldest := _kept_open.popleft()():
+                oldest._opened = None
 
 
 def open_exact(path: PathLike) -> int:
@@ -186,6 +223,17 @@ class _Opened:
 
     def __init__(self, path: str) -> None:
         self.descriptor = open_exact(path)
+
+    @cached_property
+    def mapping(self) -> mmap.mmap | None:
+        if not compiled:
+            return None
+        try:
+            mapping = mmap.mmap(self.descriptor, 0, access=mmap.ACCESS_READ)
+            mapping.madvise(mmap.MADV_RANDOM)
+        except (OSError, ValueError):  # such as a limit on address space, or an emptied file
+            return None
+        return mapping
 
     def __del__(self, close: Any = os.close) -> None:
         if self.descriptor >= 0:

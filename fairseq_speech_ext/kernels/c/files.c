@@ -7,12 +7,16 @@
 /* read_rows */
 
 #define RUN_BYTES (32 << 10) /* of neighbouring rows in one read, which stay in the first cache */
+#define ROWS_FOR_A_PROBE 20
 
 typedef struct {
     int file, is_announced;
     int64_t offset;
     const int64_t *rows, *order;
     Size count, row_bytes;
+    char *out;
+    float divisor;
+    int are_floats, finite;
 } Table;
 
 INLINE int64_t start_of(const Table *table, Size n) {
@@ -52,12 +56,15 @@ static int read_run(Table *table, Size n, char *buffer, Size size) {
     return 0;
 }
 
-VECTORISED static int divide_row(float *restrict out, const float *restrict row, Size width,
-                                 float divisor, const char *next_out) {
+typedef float Unaligned __attribute__((aligned(1))); /* a table may start at any byte */
+
+VECTORISED static int divide_row(float *restrict out, const Unaligned *restrict row, Size width,
+                                 float divisor, const char *next_out, const char *next_row) {
     int finite = 1;
     for (Size done = 0; done < width; done += 4 * LANES) {
         Size stop = done + 4 * LANES < width ? done + 4 * LANES : width;
-        for (int line = 0; line < 4; line++) write_soon(next_out, 4 * done + 64 * line);
+        for (int line = 0; line < 4; line++)
+            write_soon(next_out, 4 * done + 64 * line), read_soon(next_row, 4 * done + 64 * line);
         for (Size at = done; at < stop; at++) {
             out[at] = row[at] / divisor;
             finite &= fabsf(row[at]) < INFINITY;
@@ -66,45 +73,76 @@ VECTORISED static int divide_row(float *restrict out, const float *restrict row,
     return finite;
 }
 
+static void put_row(Table *table, Size n, const char *row, const char *next_row) {
+    Size size = table->row_bytes;
+    char *place = table->out + table->order[n] * size;
+    char *next = table->out + table->order[(n + 1) % table->count] * size;
+    if (!table->are_floats) memcpy(place, row, size);
+    else table->finite &= divide_row((void *)place, (void *)row, size / 4, table->divisor, next,
+                                     next_row);
+}
+
+static int put_read_rows(Table *table) {
+    char *buffer;
+    int failure = posix_memalign((void **)&buffer, 64, table->row_bytes + RUN_BYTES);
+    if (failure) return failure;
+    for (Size n = 0, run; n < table->count && !failure; n += run) {
+        run = run_at(table, n);
+        failure = read_run(table, n, buffer, run * table->row_bytes);
+        for (Size each = 0; each < run && !failure; each++)
+            put_row(table, n + each, buffer + each * table->row_bytes, buffer);
+    }
+    free(buffer);
+    return failure;
+}
+
+static void put_mapped_rows(Table *table, const char *mapped) {
+    for (Size n = 0; n < table->count; n++)
+        put_row(table, n, mapped + start_of(table, n),
+                mapped + start_of(table, (n + 1) % table->count));
+}
+
+/* Whether the rows were in memory, and it could take them from the file's `mapping`. */
+static int try_mapped_rows(Table *table, const Py_buffer *mapping) {
+    int64_t end = 0;
+    for (Size n = 0; n < table->count; n++) end = Py_MAX(end, start_of(table, n) + table->row_bytes);
+    if (end > mapping->len || !is_cached(table->file, end - 1)) return 0;
+    for (Size n = 0; n < table->count; n += ROWS_FOR_A_PROBE)
+        if (!is_cached(table->file, start_of(table, n))) return 0;
+    return GUARDED(put_mapped_rows(table, mapping->buf));
+}
+
 PyObject *read_rows(PyObject *self, PyObject *arguments) {
     ARRAY(out);
     ARRAY(rows);
     ARRAY(order);
+    ARRAY(mapping);
     PyObject *to, *wanted, *sorted;
-    int file, failure = 0, finite = 1;
+    int file, failure = 0;
     long long offset;
     float divisor;
-    if (!PyArg_ParseTuple(arguments, "OiLOOf", &to, &file, &offset, &wanted, &sorted, &divisor) ||
+    if (!PyArg_ParseTuple(arguments, "OiLOOf|z*", &to, &file, &offset, &wanted, &sorted, &divisor,
+                          &mapping) ||
         !get(to, &out, WRITE, 2, "Bf") || !get(wanted, &rows, READ, 1, "lq") ||
         !get(sorted, &order, READ, 1, "lq") ||
         !require(rows.len == 8 * out.shape[0] && rows.shape[0] == out.shape[0] &&
                      order.len == rows.len && order.shape[0] == out.shape[0], "the shapes differ"))
         return NULL;
     Size size = out.shape[1] * out.itemsize;
-    Table table = {file, 0, offset, rows.buf, order.buf, out.shape[0], size};
+    Table table = {.file = file, .offset = offset, .rows = rows.buf, .order = order.buf,
+                   .count = out.shape[0], .row_bytes = size, .out = out.buf, .divisor = divisor,
+                   .are_floats = has_type(&out, "f"), .finite = 1};
     for (Size n = 0; n < table.count; n++)
         if (!require(0 <= table.order[n] && table.order[n] < table.count && 0 <= offset &&
                          0 <= table.rows[n] && table.rows[n] < (INT64_MAX - offset) / (size + 1),
                      "a position is out of range"))
             return NULL;
-    int are_floats = has_type(&out, "f");
-    char *buffer;
-    if (posix_memalign((void **)&buffer, 64, size + RUN_BYTES)) return PyErr_NoMemory();
-    Py_BEGIN_ALLOW_THREADS
-    for (Size n = 0, run; n < table.count && !failure; n += run) {
-        run = run_at(&table, n);
-        failure = read_run(&table, n, buffer, run * size);
-        for (Size each = 0; each < run && !failure; each++) {
-            void *place = (char *)out.buf + table.order[n + each] * size;
-            void *row = buffer + each * size;
-            char *next = (char *)out.buf + table.order[(n + each + 1) % table.count] * size;
-            if (are_floats) finite &= divide_row(place, row, out.shape[1], divisor, next);
-            else memcpy(place, row, size);
-        }
+    if (out.len && !try_mapped_rows(&table, &mapping)) {
+        Py_BEGIN_ALLOW_THREADS
+        failure = put_read_rows(&table);
+        Py_END_ALLOW_THREADS
     }
-    Py_END_ALLOW_THREADS
-    free(buffer);
-    if (!failure) return PyBool_FromLong(finite);
+    if (!failure) return PyBool_FromLong(table.finite);
     if (failure == EOF) return PyErr_Format(PyExc_EOFError, "the file ends before a row");
     errno = failure;
     return PyErr_SetFromErrno(PyExc_OSError);

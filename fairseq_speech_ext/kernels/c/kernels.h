@@ -1,4 +1,5 @@
-/* What all kernels share. They are the functions of reference.py, and `grey_from_yuv`.
+/* What all kernels share. They are the functions of reference.py, `grey_from_yuv` and
+ * `seems_cached`.
  *
  * Each checks the types and shapes of its arrays, and then works without the GIL. Most loops are
  * plain C that the compiler vectorises. setup.py forbids fused multiply-adds, so every choice of
@@ -7,6 +8,7 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 #include <math.h>
+#include <setjmp.h>
 #include <stdint.h>
 
 /* Compiled twice; the loader picks one. Other processors get their standard vector unit. */
@@ -49,6 +51,11 @@ INLINE void write_soon(const void *place, Size bytes_ahead) {
     __builtin_prefetch((const void *)((uintptr_t)place + bytes_ahead), 1);
 }
 
+/* A mapped file's pages lie apart, and the processor itself looks no further than a page. */
+INLINE void read_soon(const void *place, Size bytes_ahead) {
+    __builtin_prefetch((const void *)((uintptr_t)place + bytes_ahead), 0);
+}
+
 /* out[at] = VALUE, an expression of `at`. */
 #define FILL(out, count, VALUE)                                         \
     do {                                                                \
@@ -64,7 +71,26 @@ INLINE void write_soon(const void *place, Size bytes_ahead) {
         for (Size at = done; at < (count); at++) (out)[at] = (VALUE);   \
     } while (0)
 
+/* Mapped files */
+
+void start_guard(sigjmp_buf *place), end_guard(void); /* with the GIL */
+int is_cached(int file, int64_t position);
+
+/* Runs a statement without the GIL. Is false if that met a page which a mapped file has lost. */
+#define GUARDED(...)                                            \
+    ({                                                          \
+        sigjmp_buf place;                                       \
+        volatile int has_ended = 0;                             \
+        start_guard(&place);                                    \
+        PyThreadState *volatile thread = PyEval_SaveThread();   \
+        if (!sigsetjmp(place, 0)) __VA_ARGS__, has_ended = 1;   \
+        PyEval_RestoreThread(thread);                           \
+        end_guard();                                            \
+        has_ended;                                              \
+    })
+
 typedef PyObject *Kernel(PyObject *self, PyObject *arguments);
 Kernel normalize_rows, scale_samples, scaled_log, sum_bands, window_frames; /* audio.c */
 Kernel expand_columns, read_rows;                                           /* files.c */
+Kernel seems_cached;                                                        /* mapping.c */
 Kernel crop_frames, grey_from_yuv;                                          /* video.c */

@@ -32,6 +32,7 @@ static PyMethodDef functions[] = {
     {"scaled_log", scaled_log, METH_VARARGS},
     {"scale_samples", scale_samples, METH_VARARGS},
     {"read_rows", read_rows, METH_VARARGS},
+    {"seems_cached", seems_cached, METH_VARARGS},
     {"grey_from_yuv", grey_from_yuv, METH_VARARGS},
     {"window_frames", window_frames, METH_VARARGS},
     {"sum_bands", sum_bands, METH_VARARGS},

@@ -19,6 +19,7 @@ INLINE void copy_square(uint8_t *out, const uint8_t *line, Size size, Size width
             continue;
         }
         write_soon(out, AHEAD), write_soon(out, AHEAD + 64);
+        read_soon(line, AHEAD), read_soon(line, AHEAD + 64);
         for (Size at = 0; at < size - LANES; at += LANES)
             copy_piece(out, line, size, at, LANES, mirror);
         copy_piece(out, line, size, size - LANES, LANES, mirror); /* it may overlap the others */
@@ -89,10 +90,9 @@ PyObject *crop_frames(PyObject *self, PyObject *arguments) {
         return NULL;
     uint8_t *square = NULL;
     if (has_type(&out, "f") && !(square = malloc(size * size + 1))) return PyErr_NoMemory();
-    Py_BEGIN_ALLOW_THREADS
-    crop_all(&out, &frames, top * width + left, mirror, square, mean, std);
-    Py_END_ALLOW_THREADS
+    int is_whole = GUARDED(crop_all(&out, &frames, top * width + left, mirror, square, mean, std));
     free(square);
+    if (!is_whole) return PyErr_Format(PyExc_EOFError, "a mapped file has lost these frames");
     Py_RETURN_NONE;
 }
 

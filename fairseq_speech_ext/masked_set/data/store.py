@@ -12,7 +12,7 @@ import numpy as np
 
 from ...data.index_cache import file_stamp, scan_headers
 from ...data.items import LazyArray
-from ...formats.arrays.stored import open_exact, read_rows
+from ...formats.arrays.stored import StoredFile, open_exact, read_rows
 from ...formats.arrays.tensors import BFLOAT16, array_layout, read_array, storage_dtype
 from ...formats.arrays.tfrecord import Span, read_payload
 from ...kernels import kernels
@@ -34,7 +34,7 @@ class Frames(LazyArray):
 
 
 class FeatureStore:
-    """Utterances of one width, by position. The index is NumPy columns; no file stays open."""
+    """Utterances of one width, by position. The index is NumPy columns; only shards stay open."""
 
     def __init__(self, files: Files, problems: Problems) -> None:
         def describe(position: int) -> Iterator[tuple[Any, ...]]:
@@ -52,6 +52,7 @@ class FeatureStore:
             raise DataError("none of its utterances can be read", path=files.folder)
         self.names, self.lengths, self.widths, self._dtypes, self._offsets = columns[:5]
         self._records, self._payloads = columns[5], np.column_stack(columns[6:])
+        self._shards: dict[str, StoredFile] = {}
         if names is not None:
             self.names = names[self._files]
         self.width = usual_width(self.widths)
@@ -71,15 +72,19 @@ class FeatureStore:
     def gather(self, position: int, out: np.ndarray, rows: np.ndarray, divisor: float) -> None:
         """`out[:] = frames[rows] / divisor`. Other rows are not read, so no checksum is tested."""
         offset, dtype = self._offsets.item(position), self._dtypes.item(position).decode()
-        with self._open(position) as file:
-            if offset == _SCATTERED:
-                out[:] = read_array(self.path(position)).reshape(-1, self.width)[rows]
-            elif dtype == BFLOAT16:  # the upper half of a float32
-                halves = np.empty(out.shape, "<u2")
-                kernels.read_rows(halves.view(np.uint8), file, offset, rows, rows.argsort(), 1)
-                np.left_shift(halves, 16, out=out.view(np.uint32), dtype=np.uint32)
-            elif read_rows(out, file, offset, storage_dtype(dtype), rows, divisor):
+        if self._records.item(position):
+            if self._shard(position).read_rows(out, offset, out.dtype, rows, divisor):
                 return
+        else:
+            with self._open(position) as file:
+                if offset == _SCATTERED:
+                    out[:] = read_array(self.path(position)).reshape(-1, self.width)[rows]
+                elif dtype == BFLOAT16:  # the upper half of a float32
+                    halves = np.empty(out.shape, "<u2")
+                    kernels.read_rows(halves.view(np.uint8), file, offset, rows, rows.argsort(), 1)
+                    np.left_shift(halves, 16, out=out.view(np.uint32), dtype=np.uint32)
+                elif read_rows(out, file, offset, storage_dtype(dtype), rows, divisor):
+                    return
         self._require_finite(position, rows, out)
         out /= np.float32(divisor)
 
@@ -100,13 +105,24 @@ class FeatureStore:
         self._require_finite(position, rows, out)
         return out
 
+    def _shard(self, position: int) -> StoredFile:
+        """It serves many utterances, so it pays to keep it mapped."""
+        path = self.path(position)
+        if path not in self._shards or self._has_changed(position, path):
+            with self._open(position) as file:  # raises if it has changed
+                self._shards[path] = StoredFile(path, os.fstat(file).st_size)
+        return self._shards[path]
+
+    def _has_changed(self, position: int, path: str) -> bool:
+        return file_stamp(path, strict=False) != self._stamps.item(self._files[position])
+
     @contextmanager
     def _open(self, position: int) -> Iterator[int]:
         path = self.path(position)
         try:
             file = open_exact(path)
             try:
-                if file_stamp(path, strict=False) != self._stamps.item(self._files[position]):
+                if self._has_changed(position, path):
                     raise EOFError  # the offsets would be stale
                 yield file
             finally:
