@@ -44,6 +44,18 @@ def test_bytes_past_the_end_are_not_cached(native, cached):
     assert not native.seems_cached(cached.fileno(), 1, CLIP.nbytes)
 
 
+def test_what_has_left_the_cache_is_not_taken_for_cached(native, cached):
+    os.fsync(cached.fileno())
+    for _ in range(50):
+        os.posix_fadvise(cached.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        before = resource.getrusage(resource.RUSAGE_THREAD).ru_inblock
+        answer = native.seems_cached(cached.fileno(), 0, CLIP.nbytes)
+        if resource.getrusage(resource.RUSAGE_THREAD).ru_inblock == before:
+            pytest.skip("this file system keeps all in memory")
+        assert not answer
+        os.pread(cached.fileno(), CLIP.nbytes, 0)  # pages on their way cannot be dropped
+
+
 def test_rows_come_from_the_mapping_until_it_is_lost(native, cached, tmp_path):
     def child():
         out, rows = np.empty((3, 9216), "u1"), np.array([70, 3, 40])

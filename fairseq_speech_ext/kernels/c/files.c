@@ -7,7 +7,6 @@
 /* read_rows */
 
 #define RUN_BYTES (32 << 10) /* of neighbouring rows in one read, which stay in the first cache */
-#define ROWS_FOR_A_PROBE 20
 
 typedef struct {
     int file, is_announced;
@@ -104,12 +103,12 @@ static void put_mapped_rows(Table *table, const char *mapped) {
 
 /* Whether the rows were in memory, and it could take them from the file's `mapping`. */
 static int try_mapped_rows(Table *table, const Py_buffer *mapping) {
-    int64_t end = 0;
+    int64_t end = 0, probed[PROBES];
     for (Size n = 0; n < table->count; n++) end = Py_MAX(end, start_of(table, n) + table->row_bytes);
-    if (end > mapping->len || !is_cached(table->file, end - 1)) return 0;
-    for (Size n = 0; n < table->count; n += ROWS_FOR_A_PROBE)
-        if (!is_cached(table->file, start_of(table, n))) return 0;
-    return GUARDED(put_mapped_rows(table, mapping->buf));
+    for (int n = 0; n < PROBES; n++) /* the last byte too, which shows a cut */
+        probed[n] = n ? start_of(table, table->count * n / PROBES) : end - 1;
+    return end <= mapping->len && are_cached(table->file, probed) &&
+           GUARDED(put_mapped_rows(table, mapping->buf));
 }
 
 PyObject *read_rows(PyObject *self, PyObject *arguments) {

@@ -74,7 +74,8 @@ INLINE void read_soon(const void *place, Size bytes_ahead) {
 /* Mapped files */
 
 void start_guard(sigjmp_buf *place), end_guard(void); /* with the GIL */
-int is_cached(int file, int64_t position);
+#define PROBES 6
+int are_cached(int file, const int64_t positions[PROBES]);
 
 /* Runs a statement without the GIL. Is false if that met a page which a mapped file has lost. */
 #define GUARDED(...)                                            \

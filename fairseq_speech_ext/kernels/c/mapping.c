@@ -2,6 +2,7 @@
 #include "kernels.h"
 
 #include <signal.h>
+#include <sys/resource.h>
 #include <sys/uio.h>
 
 /* Touching a page that a file has lost raises SIGBUS. While a kernel runs, that ends only it. */
@@ -29,29 +30,32 @@ void end_guard(void) {
     if (!--guards) sigaction(SIGBUS, &others_action, NULL);
 }
 
-/* A mapping would fetch the other pages one by one, so they are better read. Where the system
- * cannot tell, as on most network file systems, all are. */
-int is_cached(int file, int64_t position) {
+/* Whether the bytes at these positions are in memory. A mapping would fetch the others page by
+ * page, so they are better read. Where the system cannot tell, as on most network file systems, all
+ * are read. `mincore` would be simpler, but says yes to all of a file that one may not write to. */
+int are_cached(int file, const int64_t positions[PROBES]) {
 #ifdef RWF_NOWAIT
     char byte;
     struct iovec into = {&byte, 1};
-    return preadv2(file, &into, 1, position, RWF_NOWAIT) == 1;
+    struct rusage before, after;
+    getrusage(RUSAGE_THREAD, &before);
+    for (int n = 0; n < PROBES; n++)
+        if (preadv2(file, &into, 1, positions[n], RWF_NOWAIT) != 1) return 0;
+    getrusage(RUSAGE_THREAD, &after);
+    return after.ru_inblock == before.ru_inblock; /* a fast disk can answer without a wait */
 #else
     return 0;
 #endif
 }
 
-#define PROBE_STEP (128 << 10) /* bytes */
-
 /* seems_cached(file, start, size): whether a sample of those bytes, with the last, is in memory. */
 PyObject *seems_cached(PyObject *self, PyObject *arguments) {
-    int file, found = 1;
+    int file;
     long long start, size;
+    int64_t positions[PROBES];
     if (!PyArg_ParseTuple(arguments, "iLL", &file, &start, &size) ||
-        !require(0 <= start && 0 <= size && size < INT64_MAX - PROBE_STEP - start,
-                 "a position is out of range"))
+        !require(0 <= start && 0 <= size && size < INT64_MAX - start, "a position is out of range"))
         return NULL;
-    for (int64_t at = 0; found && at < size + PROBE_STEP - 1; at += PROBE_STEP)
-        found = is_cached(file, start + Py_MIN(at, size - 1));
-    return PyBool_FromLong(found);
+    for (int n = 0; n < PROBES; n++) positions[n] = start + size - 1 - size / PROBES * n;
+    return PyBool_FromLong(size && are_cached(file, positions));
 }
