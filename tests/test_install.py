@@ -43,6 +43,7 @@ def test_other_packages_dataclasses_keep_pythons_rules():
     assert "mutable default" in last_line and "Inner" in last_line
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["user-dir", "config-dir"])
 def test_a_path_is_printed_without_importing_torch(command, capsys, monkeypatch):
     script = (
@@ -71,6 +72,7 @@ def test_importing_and_loading_as_a_user_dir_register_once():
 
 
 @pytest.mark.skipif(sys.version_info < (3, 11), reason="set-up refuses this Python first")
+@pytest.mark.slow
 def test_set_up_says_when_there_is_no_compiler(tmp_path):
     environment = {"CXX": "no-such-compiler", "PYTHON": sys.executable}
     output = run(CHECKOUT / "tools/make_venv.sh", status=1, cwd=tmp_path, env=environment)

@@ -19,6 +19,7 @@ def fields(error):
 
 
 @pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.slow
 def test_fields_survive_a_worker_and_a_pickle(workers):
     with pytest.raises(DataError) as raised:
         list(build_dataloader(ToyDataset([5, 5], broken=1), batch_size=1, num_workers=workers))
@@ -26,6 +27,7 @@ def test_fields_survive_a_worker_and_a_pickle(workers):
         assert fields(error) == ("list.txt", 7, "u1", "is broken", "Mend it.")
 
 
+@pytest.mark.slow
 def test_an_error_from_a_users_own_code_in_a_worker_keeps_its_message():
     def refuse(items):
         raise ConfigError("is odd", path="a.txt", fix="Change it.")
@@ -35,7 +37,6 @@ def test_an_error_from_a_users_own_code_in_a_worker_keeps_its_message():
     assert str(raised.value) == "a.txt: is odd. Change it."
 
 
-@pytest.mark.slow
 def test_context_fills_the_gaps_and_never_repeats_itself():
     inner = DataError("is empty", fix="Fill it.").at("a.wav")
     with pytest.raises(DataError) as raised, citing("list", 3), citing("list", item="a"):

@@ -19,6 +19,7 @@ def varied(tmp_path_factory):
     return clips
 
 
+@pytest.mark.slow
 @given(
     st.lists(st.integers(0, 4), min_size=1, max_size=4),
     st.booleans(),

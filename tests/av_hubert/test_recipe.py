@@ -10,6 +10,8 @@ from fairseq_speech_ext.cli.main import main
 from tests.av_hubert.clips import TASK, TRANSCRIPTS
 from tests.support import CHECKOUT, run
 
+pytestmark = pytest.mark.slow
+
 RECIPE = CHECKOUT / "recipes/av_hubert/run.sh"
 
 
@@ -62,7 +64,6 @@ def test_clusters_start_at_zero_and_fit_every_clip(data):
     }
 
 
-@pytest.mark.slow
 def test_the_recipe_runs_from_clips_to_a_score(corpus, tmp_path):
     work = tmp_path / "it's my $work, [1]"
     corpus = shutil.copytree(

@@ -18,6 +18,8 @@ from tests.av_hubert.models import build
 from tests.av_hubert.published import PRETRAINING, fine_tuned_state, pretrained_state, save
 from tests.support import assert_same
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory, subword_data):

@@ -15,6 +15,8 @@ from tests.av_hubert.models import random_input
 from tests.av_hubert.published import PRETRAINING, fine_tuned_state, pretrained_state, save
 from tests.support import assert_same, fairseq_train
 
+pytestmark = pytest.mark.slow
+
 # As a fairseq of 2021 saved them: without keys that today's has.
 OLD_RUN = {
     "common": {"seed": 1337},

@@ -28,6 +28,8 @@ from tests.av_hubert.published import (
 )
 from tests.support import assert_same, contents, run, shared
 
+pytestmark = pytest.mark.slow
+
 UNUSUAL = {"image_crop_size": 80, "image_mean": 0.3, "image_std": 0.2, "normalize": False}
 
 
@@ -72,7 +74,6 @@ def table(out, pattern):
     return list(csv.DictReader(path.read_text().splitlines(), delimiter="\t"))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("modalities", [["audio"], ["video"], ["audio", "video"]])
 def test_files_give_the_features_that_the_dataset_gives_at_any_layer(folder, modalities):
     model = load_model(folder / "base.pt")
@@ -108,7 +109,6 @@ def test_a_read_that_fails_once_still_gives_the_item(folder, monkeypatch):
     assert not failures
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("head", ["ctc", "seq2seq"])
 def test_the_call_the_command_and_a_split_give_the_same_text(folder, tmp_path, capsys, head):
     path, files = folder / f"{head}.pt", files_of(folder, 1)
@@ -119,7 +119,6 @@ def test_the_call_the_command_and_a_split_give_the_same_text(folder, tmp_path, c
     assert hypotheses(tmp_path)["hypo"][1] == text
 
 
-@pytest.mark.slow
 def test_the_command_writes_features_in_a_new_process(folder, tmp_path):
     command = ("fairseq-speech", "infer", "av_hubert_pretraining", folder / "2.wav", "--layer", 1)
     run(*command, "--checkpoint", folder / "seq2seq.pt", "--features", tmp_path / "a.npy")

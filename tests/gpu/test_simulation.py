@@ -70,6 +70,7 @@ def really_waits(call, x):
     return False
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "module", "name"),
     [("vec2wav", conformer, "distance_codes"), ("masked_set", set_expander, "_with_mask")],

@@ -23,6 +23,8 @@ from recipes.masked_set.demo import write_random_wavlm
 from tests.golden import Golden, weights
 from tests.support import CHECKOUT
 
+pytestmark = pytest.mark.slow
+
 pytest.importorskip("transformers", reason="needs the extra 'encoder'")
 STORED = CHECKOUT / "tests/stored/checkpoint1-pack1/masked_set/set_expander/checkpoint_last.pt"
 
@@ -89,7 +91,6 @@ def test_the_command_gives_knn_vcs_audio_from_its_files(tmp_path, monkeypatch):
         np.testing.assert_allclose(read("out.wav"), golden[name], atol=tolerance, rtol=0)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("normalize", [False, True])
 def test_a_checkpoint_adds_frames_and_keeps_its_normalisation(infer, models, capsys, normalize):
     state = torch.load(STORED)

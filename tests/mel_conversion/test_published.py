@@ -29,6 +29,8 @@ from tests.mel_conversion.helpers import (
 )
 from tests.support import assert_same, train_flags
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def original(data, frozen_files, tmp_path_factory):
@@ -139,7 +141,6 @@ def test_an_f0_file_is_read_beside_its_optimiser(data, key, tmp_path):
     )
 
 
-@pytest.mark.slow
 def test_fine_tuning_starts_from_the_original_with_all_its_speakers(
     original, frozen_files, data, tmp_path
 ):
@@ -154,7 +155,6 @@ def test_fine_tuning_starts_from_the_original_with_all_its_speakers(
     assert not after.f0_model.conv_block[1].running_mean.any()
 
 
-@pytest.mark.slow
 def test_the_published_layout_loads_at_full_size(tmp_path):
     published = Golden("stargan").read_json("published_shapes.json")
 

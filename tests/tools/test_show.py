@@ -26,6 +26,8 @@ from tests.miniature import write_miniature
 from tests.support import assert_same
 from tests.vec2wav import folders
 
+pytestmark = pytest.mark.slow
+
 HOSTILE = "</h3><script>alert(1)</script>&amp;\"'$\\frac{$ {{ 7*7 }}"
 LEFT, RIGHT = 130, 1030  # the pixels between which tracks lie
 
@@ -244,7 +246,6 @@ def test_uint8_video_looks_the_same(tmp_path):
     np.testing.assert_allclose(raw.values, scaled.values, atol=1e-6)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("task", [AV, "masked_set", "mel_conversion", "stop_prediction", "vec2wav"])
 def test_a_pack_is_drawn_as_its_files_are_even_without_them(task, tmp_path, show):
     _, data, _, _, media = copy = write_miniature(task, tmp_path / "data")

@@ -18,6 +18,8 @@ from tests.support import contents
 from tests.vec2wav.folders import numbered, write_features
 from tests.vec2wav.published import save_quantiser
 
+pytestmark = pytest.mark.slow
+
 
 def command(verb, *words):
     return main([verb, "vec2wav", *map(str, words)])
@@ -173,7 +175,6 @@ def resynthesize(lists, checkpoint, out):
     return command("infer", "resynthesize", lists.parent, "--checkpoint", checkpoint, "--out", out)
 
 
-@pytest.mark.slow
 def test_a_checkpoint_alone_resynthesises_every_utterance(trained, prepared, lists, tmp_path):
     assert resynthesize(lists, trained[0], tmp_path / "out") == 0
     model = load_model(trained[0])
@@ -187,7 +188,6 @@ def test_a_checkpoint_alone_resynthesises_every_utterance(trained, prepared, lis
         )
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("key", ["../up", "a/../../up", "{root}/up"])
 def test_a_key_cannot_leave_the_output_folder(trained, lists, tmp_path, capsys, key):
     keys = ["fine", key.format(root=tmp_path)]
@@ -206,7 +206,6 @@ def test_trust_in_pipes_does_not_travel_with_a_checkpoint(trained, lists, tmp_pa
     assert "set allow_pipes" in capsys.readouterr().err
 
 
-@pytest.mark.slow
 def test_conversion_keeps_the_timing_and_follows_the_reference(
     trained, prepared, recordings, lists, tmp_path
 ):

@@ -13,6 +13,8 @@ from tests.vec2wav.folders import numbered, write_features, write_split
 from tests.vec2wav.test_commands import command, items, save_quantiser
 from tests.vec2wav.test_training import FLAGS
 
+pytestmark = pytest.mark.slow
+
 MEL = ["--encoder", "mel", "--clusters", 16, "--valid-every", 4]
 
 
@@ -58,7 +60,6 @@ def check(data, *more):
     return main(["check", "vec2wav", *map(str, (data, "--workers", 1, *more))])
 
 
-@pytest.mark.slow
 def test_a_model_refuses_another_corpus(other, trained, earlier_checkpoint, tmp_path, capsys):
     for checkpoint in trained[0], earlier_checkpoint:
         for finetune in True, False:
@@ -68,7 +69,6 @@ def test_a_model_refuses_another_corpus(other, trained, earlier_checkpoint, tmp_
         assert "--like" in capsys.readouterr().err and not (tmp_path / "out").exists()
 
 
-@pytest.mark.slow
 def test_fairseqs_commands_refuse_it(few, trained, tmp_path):
     assert command("prepare", few, "--out", tmp_path, *MEL) == 0
     flags = ["--user-dir", USER_DIR, "--task", "vec2wav", "--path", trained[0], "--batch-size", 1]
@@ -127,7 +127,6 @@ def test_a_split_joins_only_a_folder_of_its_origin(prepared, other, few, tmp_pat
     assert command(*add, "--like", data) == 2
 
 
-@pytest.mark.slow
 def test_statistics_matter_only_where_mels_are_read(trained, earlier_checkpoint, few, tmp_path):
     data = tmp_path / "data"
     flags = ["--like", earlier_checkpoint, "--valid-every", 4]
@@ -182,7 +181,6 @@ def test_the_originals_layout_needs_no_keys(tmp_path):
         assert check(data) == 0
 
 
-@pytest.mark.slow
 def test_hydra_takes_split_patterns_and_infer_remembers_them(prepared, tmp_path):
     data = shutil.copytree(prepared, tmp_path / "data")
     for split in "train", "valid":

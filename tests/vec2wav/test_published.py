@@ -26,6 +26,8 @@ from tests.vec2wav.published import (
     write_checkpoint,
 )
 
+pytestmark = pytest.mark.slow
+
 FLAGS = "--task vec2wav --arch vec2wav_tiny --criterion vec2wav --batch-size 2 --crop-max-frames 8"
 CONFORMER = "frontend_params.conformer_params"
 
@@ -109,7 +111,6 @@ def test_a_setting_that_changes_the_maths_is_refused_by_name(tmp_path, key, valu
         load_model(path)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "old, new, message",
     [
@@ -138,7 +139,6 @@ def test_a_config_may_come_from_windows_and_hold_objects_which_are_never_made(co
     assert load_model(copied).hop_size == 240 and not (copied / "ran").exists()
 
 
-@pytest.mark.slow
 def test_a_folder_and_a_list_are_converted_as_the_networks_do_it(download, recordings, tmp_path):
     pytest.importorskip("transformers")
     folder, voice = min(recordings.iterdir()), max(recordings.rglob("*.wav"))
@@ -170,7 +170,6 @@ def test_extractors_that_lie_elsewhere_are_named_and_must_fit(copied, recordings
     assert command("infer", *words, "--vq-wav2vec", quantiser) == 0
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("extra", [0, 333])
 @pytest.mark.parametrize("published", [True, False])
 def test_a_long_recording_keeps_its_length_and_is_read_in_pieces(
@@ -245,7 +244,6 @@ def test_a_split_is_resynthesised_with_its_own_codebook_if_none_is_beside(data, 
     assert np.corrcoef(audio[: len(expected)], expected)[0, 1] > 0.99
 
 
-@pytest.mark.slow
 def test_fine_tuning_takes_the_weights_and_sizes_and_then_resumes(data, download, tmp_path):
     def train(updates):
         keys = f"checkpoint.finetune_from_model={download}", f"optimization.max_update={updates}"
@@ -260,7 +258,6 @@ def test_fine_tuning_takes_the_weights_and_sizes_and_then_resumes(data, download
     assert 0 < max((tuned[key] - start[key]).abs().max() for key in start if "weight" in key) < 0.01
 
 
-@pytest.mark.slow
 def test_fine_tuning_names_data_that_does_not_fit(data, prepared, download, tmp_path, caplog):
     def build(folder, *flags):
         task, config = task_from_flags(folder, *FLAGS.split(), *flags)
