@@ -17,6 +17,7 @@ import numpy as np
 from fairseq.dataclass.configs import DatasetConfig
 
 from ..data.dataset import Batch, SpeechDataset
+from ..formats.arrays.stored import StoredArray
 from ..training.task import SpeechTask
 
 _FEWEST_ITEMS_IN_AN_EPOCH = 50_000
@@ -180,6 +181,8 @@ def _sampling() -> Iterator[Counter[str]]:
 
 def _stage(frame: FrameType | None) -> str:
     while frame is not None:
+        if frame.f_code is StoredArray.feed.__code__:  # its own time is that of cropping
+            return "writing the batch"
         module = frame.f_globals.get("__name__", "").partition(".")[2]
         if stage := next((_STAGES[start] for start in _STAGES if module.startswith(start)), None):
             return stage
