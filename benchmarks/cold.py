@@ -61,12 +61,19 @@ def measure(batches: Any, task: str) -> dict[str, float] | None:
     used = sum(map(_USED_BYTES[task], batches))
     close_kept_files()  # the system does not drop pages that are mapped
     for path in Path(batches.dataset.pack.folder).iterdir():
-        with open(path, "rb") as stream:
-            os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        drop_from_cache(path)
     before, started = _bytes_from_disk(), time.perf_counter()
     items = sum(len(batch["id"]) for batch in batches)
     seconds, read = time.perf_counter() - started, _bytes_from_disk() - before
     return {"used": used, "read": read, "rate": items / seconds} if read else None
+
+
+def drop_from_cache(path: str | Path) -> None:
+    """Where the system can. It keeps pages that are not yet written, so they are written first."""
+    if hasattr(os, "posix_fadvise"):
+        with open(path, "rb") as stream:
+            os.fsync(stream.fileno())
+            os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def _bytes_from_disk() -> int:

@@ -6,7 +6,6 @@ To add one, write a function with `@case` that takes a scratch folder and return
 from __future__ import annotations
 
 import argparse
-import os
 import resource
 import tempfile
 from collections.abc import Callable, Iterator
@@ -24,6 +23,7 @@ import torch
 from python_speech_features import logfbank
 from torch.utils.data import DataLoader
 
+from benchmarks.cold import drop_from_cache
 from benchmarks.timing import TimedElsewhere, compare
 from fairseq_speech_ext.data.collation import empty_array
 from fairseq_speech_ext.data.shared_memory import WorkerBatch
@@ -82,10 +82,7 @@ def _mapped_rows(is_new: bool, folder: Path) -> Ways:
     starts = range(0, 100 * table.nbytes, table.nbytes)
     with open(path := folder / "a", "wb") as stream:
         stream.writelines(table.data for _ in starts)
-        stream.flush()
-        os.fsync(stream.fileno())
-        if hasattr(os, "posix_fadvise"):
-            os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    drop_from_cache(path)
     file = StoredFile(path, starts.stop)
 
     def ours() -> int:

@@ -2,7 +2,6 @@
 
 import io
 import mmap
-import os
 import pickle
 
 import kaldiio
@@ -14,6 +13,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from benchmarks import av_hubert_baseline
+from benchmarks.cold import drop_from_cache
 from fairseq_speech_ext.data.draws import keyed_generator
 from fairseq_speech_ext.dsp import bands
 from fairseq_speech_ext.formats.video.frames import read_grey_video
@@ -114,9 +114,8 @@ def test_rows_come_from_a_file_as_from_an_array(kernels, tmp_path_factory, rng, 
     with open(tmp_path_factory.getbasetemp() / "table", "w+b", buffering=0) as file:
         file.write(bytes(lead) + table.tobytes())
         mapping = mmap.mmap(file.fileno(), 0) if rng.integers(2) else None
-        if cold and hasattr(os, "posix_fadvise"):
-            os.fsync(file.fileno())
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        if cold:
+            drop_from_cache(file.name)
 
         def read(into):
             return kernels.read_rows(into, file.fileno(), lead, rows, rows.argsort(), 10, mapping)

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from benchmarks.cold import drop_from_cache
 from fairseq_speech_ext.formats.arrays.pack_shard import Shard, write_shard
 from fairseq_speech_ext.kernels import kernels
 from fairseq_speech_ext.problems import ChangedFileError
@@ -45,9 +46,8 @@ def test_bytes_past_the_end_are_not_cached(native, cached):
 
 
 def test_what_has_left_the_cache_is_not_taken_for_cached(native, cached):
-    os.fsync(cached.fileno())
     for _ in range(50):
-        os.posix_fadvise(cached.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        drop_from_cache(cached.name)
         before = resource.getrusage(resource.RUSAGE_THREAD).ru_inblock
         answer = native.seems_cached(cached.fileno(), 0, CLIP.nbytes)
         if resource.getrusage(resource.RUSAGE_THREAD).ru_inblock == before:
@@ -90,9 +90,8 @@ def test_only_a_kernels_own_bus_error_is_caught(native, file):
 def test_a_clip_is_the_same_from_memory_and_from_the_disk(tmp_path, cold):
     write_shard(tmp_path / "a.npy", "v", [{"v": CLIP}])
     stored, out = Shard(tmp_path / "a.npy", 1, "v").record(0)["v"], np.empty_like(CROPPED[5:70])
-    if cold and hasattr(os, "posix_fadvise"):
-        with open(tmp_path / "a.npy") as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    if cold:
+        drop_from_cache(tmp_path / "a.npy")
     stored.feed(kernels.crop_frames, out, range(5, 70), *CROP)
     assert_array_equal(out, CROPPED[5:70])
 

@@ -71,20 +71,13 @@ class FeatureStore:
 
     def gather(self, position: int, out: np.ndarray, rows: np.ndarray, divisor: float) -> None:
         """`out[:] = frames[rows] / divisor`. Other rows are not read, so no checksum is tested."""
-        offset, dtype = self._offsets.item(position), self._dtypes.item(position).decode()
+        offset = self._offsets.item(position)
         if self._records.item(position):
-            if self._shard(position).read_rows(out, offset, out.dtype, rows, divisor):
-                return
+            is_done = self._shard(position).read_rows(out, offset, out.dtype, rows, divisor)
         else:
-            with self._open(position) as file:
-                if offset == _SCATTERED:
-                    out[:] = read_array(self.path(position)).reshape(-1, self.width)[rows]
-                elif dtype == BFLOAT16:  # the upper half of a float32
-                    halves = np.empty(out.shape, "<u2")
-                    kernels.read_rows(halves.view(np.uint8), file, offset, rows, rows.argsort(), 1)
-                    np.left_shift(halves, 16, out=out.view(np.uint32), dtype=np.uint32)
-                elif read_rows(out, file, offset, storage_dtype(dtype), rows, divisor):
-                    return
+            is_done = self._read_own_file(position, out, rows, divisor)
+        if is_done:
+            return
         self._require_finite(position, rows, out)
         out /= np.float32(divisor)
 
@@ -104,6 +97,22 @@ class FeatureStore:
         out[:] = np.frombuffer(content, "<f4", out.size, start).reshape(out.shape)
         self._require_finite(position, rows, out)
         return out
+
+    def _read_own_file(
+        self, position: int, out: np.ndarray, rows: np.ndarray, divisor: float
+    ) -> bool:
+        """True if the rows are divided already, and finite."""
+        offset, dtype = self._offsets.item(position), self._dtypes.item(position).decode()
+        with self._open(position) as file:
+            if offset == _SCATTERED:
+                out[:] = read_array(self.path(position)).reshape(-1, self.width)[rows]
+            elif dtype == BFLOAT16:  # the upper half of a float32
+                halves = np.empty(out.shape, "<u2")
+                kernels.read_rows(halves.view(np.uint8), file, offset, rows, rows.argsort(), 1)
+                np.left_shift(halves, 16, out=out.view(np.uint32), dtype=np.uint32)
+            else:
+                return read_rows(out, file, offset, storage_dtype(dtype), rows, divisor)
+        return False
 
     def _shard(self, position: int) -> StoredFile:
         """It serves many utterances, so it pays to keep it mapped."""
