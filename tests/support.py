@@ -45,7 +45,8 @@ def forked_scripts(other=False):
         stdout=subprocess.PIPE,
         env={**os.environ, **settings},
     )
-    atexit.register(lambda: (server.communicate(), folder.cleanup()))
+    # Not `communicate`: a script that hangs keeps the server's output open.
+    atexit.register(lambda: (server.stdin.close(), server.wait(), folder.cleanup()))
     assert b"ready\n" in server.stdout
     return Path(folder.name, "bin")
 
@@ -59,16 +60,20 @@ def run(program, *arguments, status=0, cwd=CHECKOUT, env=None, fresh=False, othe
     env = {**os.environ, "GLOO_SOCKET_IFNAME": _LOOPBACK, **(env or {})}
     folders = [BIN] if fresh else [forked_scripts(True) if other else forked_scripts(), BIN]
     env["PYTHON_EXEC"] = str(folders[0] / "python")
-    done = subprocess.run(
-        [str(program), *map(str, arguments)],
-        cwd=cwd,
-        env={**env, "PATH": os.pathsep.join([*map(str, folders), env["PATH"]])},
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        timeout=900,
-    )
+    try:
+        done = subprocess.run(
+            [str(program), *map(str, arguments)],
+            cwd=cwd,
+            env={**env, "PATH": os.pathsep.join([*map(str, folders), env["PATH"]])},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            timeout=900,
+        )
+    except subprocess.TimeoutExpired as hang:
+        printed = (hang.output or b"").decode(errors="replace")
+        raise AssertionError(f"{hang}. It printed:\n{printed[-4000:]}") from None
     assert done.returncode == status, done.stdout[-4000:]
     return done.stdout
 
