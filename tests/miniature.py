@@ -122,7 +122,9 @@ def _mel_conversion(folder, split, names, rng, size):
     media = [folder / "audio" / f"{name}.wav" for name in names]
     for path in media:
         _write_noise(path, size.longer * rng.integers(4000, 9000), 24000, rng)
-    _write_lines(folder / f"{split}_list.txt", (f"{p}|{n % 2}" for n, p in enumerate(media)))
+    # The listed path is the id, which seeds a step's noise: it must not hold a temporary folder.
+    rows = (f"{path.relative_to(folder)}|{n % 2}" for n, path in enumerate(media))
+    _write_lines(folder / f"{split}_list.txt", rows)
     return media
 
 

@@ -26,7 +26,7 @@ _RECOGNISERS = {
 }
 _MORE_FLAGS = {
     "av_hubert_pretraining": "--image-crop-size 32",
-    "mel_conversion": "--adv-cls-epoch 0 --con-reg-epoch 0 --max-mel-length 4",
+    "mel_conversion": "--adv-cls-epoch 0 --con-reg-epoch 0",
     "vec2wav": "--generator-train-start-steps 0 --crop-max-frames 2",
 }
 MODELS = (*TASKS, *_RECOGNISERS)

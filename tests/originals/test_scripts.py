@@ -69,7 +69,8 @@ def test_a_generated_mask_is_like_its_set():
 
 @pytest.fixture
 def lines(miniatures):
-    return (miniatures("mel_conversion").data / "valid_list.txt").read_text().splitlines()
+    folder = miniatures("mel_conversion").data
+    return [f"{folder}/{line}" for line in (folder / "valid_list.txt").read_text().splitlines()]
 
 
 def test_validation_mels_are_the_tasks_with_zero_padding(miniatures, lines):
