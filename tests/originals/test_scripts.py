@@ -19,6 +19,8 @@ def test_the_example_of_the_migration_page_runs(miniature, tmp_path, monkeypatch
     module = f"originals.{miniature.task.removesuffix('_pretraining')} "
     (example,) = [text for text in EXAMPLES if module in text]
     (tmp_path / "data").symlink_to(miniature.data)
+    if miniature.task == "mel_conversion":  # Bare lines start at the working directory.
+        (tmp_path / "audio").symlink_to(miniature.data / "audio")
     monkeypatch.chdir(tmp_path)
     exec(example, names := {})
     assert names.keys() & {"batch", "item", "mel"}

@@ -101,8 +101,12 @@ def test_all_bad_media_are_found_and_the_cleaned_copy_holds_the_rest(task, fresh
     )
     assert sorted(corpus.data.rglob("*")) == files
     cleaned = corpus._replace(data=tmp_path / "clean")
+    item = corpus.load("valid")[4]
+    if task == "mel_conversion":  # Its ids are the listed paths, which the copy makes absolute.
+        before = [str(corpus.data / path) for path in before]
+        item["utt_id"] = str(corpus.data / item["utt_id"])
     assert ids(cleaned.load()) == before[:3] + before[6:]
-    assert_same(cleaned.load("valid")[4], corpus.load("valid")[4])
+    assert_same(cleaned.load("valid")[4], item)
     assert not check(cleaned, "--deep")["problems"]
 
 
