@@ -26,8 +26,6 @@ pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:amp_C fused k
 DTYPES = {"fp32": torch.float32, "fp16": torch.half, "amp": torch.half, "bf16": torch.bfloat16}
 # A GPU's convolutions keep 10 bits even in float32.
 TOLERANCES = {"fp32": 0.01 if IS_REAL else 1e-6, "fp16": 0.02, "amp": 0.02, "bf16": 0.08}
-# StarGAN's first update magnifies the rounding of float16: to 2.1% in the worst of 40 seeds.
-AFTER_UPDATE = {("mel_conversion", "fp16"): 0.05, ("mel_conversion", "amp"): 0.05}
 HALVED = [
     *[("masked_set", "bf16"), ("mel_conversion", "fp16")],
     *[("stop_prediction", "amp"), ("vec2wav", "bf16")],
@@ -99,11 +97,7 @@ def on_gpu(data):
 def test_pinned_batches_give_the_losses_of_the_cpu(on_cpu, on_gpu, model, precision):
     seen = on_gpu(model, precision)
     assert seen.is_pinned and DTYPES[precision] in seen.dtypes
-    (before, after), tolerance = on_cpu(model).losses, TOLERANCES[precision]
-    assert seen.losses == [
-        pytest.approx(before, rel=tolerance),
-        pytest.approx(after, rel=AFTER_UPDATE.get((model, precision), tolerance)),
-    ]
+    assert seen.losses == pytest.approx(on_cpu(model).losses, rel=TOLERANCES[precision])
 
 
 @pytest.mark.gpu
