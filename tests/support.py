@@ -101,7 +101,9 @@ def hydra_train(preset, data, save_dir, *overrides, **kwargs):
 
 def task_from_flags(*flags):
     """The task and the run's config as fairseq-train would set them up, in this process."""
-    args = options.parse_args_and_arch(options.get_training_parser(), list(map(str, flags)))
+    # By default it would resume from the checkout's checkpoints/, which the README's steps write.
+    words = ["--save-dir", os.devnull, *map(str, flags)]
+    args = options.parse_args_and_arch(options.get_training_parser(), words)
     config = convert_namespace_to_omegaconf(args)
     return tasks.setup_task(config.task), config
 
