@@ -34,7 +34,7 @@ from fairseq_speech_ext.dsp.widen import widen_into
 from fairseq_speech_ext.formats.arrays.stored import StoredFile, close_kept_files, read_rows
 from fairseq_speech_ext.formats.arrays.tensors import array_layout
 from fairseq_speech_ext.formats.arrays.tfrecord import scan_examples
-from fairseq_speech_ext.formats.audio import read_audio, write_wav
+from fairseq_speech_ext.formats.audio.clips import read_audio, write_wav
 from fairseq_speech_ext.formats.kaldi.matrix import open_matrix
 from fairseq_speech_ext.formats.kaldi.scp import Scp
 from fairseq_speech_ext.formats.video.pixels import Converter

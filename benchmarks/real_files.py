@@ -12,7 +12,7 @@ import soundfile
 from benchmarks import lhotse_peer, loading, mel_conversion, vec2wav
 from benchmarks.timing import Loader, compare
 from benchmarks.workload import Sources
-from fairseq_speech_ext.formats.audio import read_audio
+from fairseq_speech_ext.formats.audio.clips import read_audio
 from fairseq_speech_ext.formats.kaldi.wav_scp import Segment, write_segments, write_wav_scp
 from fairseq_speech_ext.tools.bench import Limits
 

@@ -5,7 +5,7 @@ import logging
 # While fairseq is imported, this module advertises a package that none of our tasks needs.
 logging.getLogger("fairseq.tasks.text_to_speech").setLevel(logging.WARNING)
 
-from . import api, released
+from . import api
 from .av_hubert import AVHubertDataset
 from .data.loaders import build_dataloader
 from .masked_set import MaskedSetDataset
@@ -15,8 +15,6 @@ from .stop_prediction import StopPredictionDataset
 from .training.checkpoint import load_model
 from .training.registry import load_dataset
 from .vec2wav import AudioMelSCPDataset, MelSCPDataset
-
-released.install_import_paths()
 
 __all__ = [
     "AVHubertDataset",

@@ -19,11 +19,8 @@ ON_ONE_CPU = (
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture(params=["today", "released"])
-def work(request, tmp_path):
-    """The plugin of today's page, or that of the first release's."""
-    if request.param == "released":
-        return shutil.copytree(CHECKOUT / "tests/stored/plugin", tmp_path / "work")
+@pytest.fixture
+def work(tmp_path):
     (tmp_path / "my_plugin").mkdir()
     for name, code in re.findall(r"```python\n# (\S+)\n(.*?)```", TEXT, re.DOTALL):
         (tmp_path / name).write_text(code, encoding="utf-8")
@@ -59,7 +56,6 @@ def test_a_sixth_dataset_packs_trains_and_shows(work, corpus):
     assert len(shown) == len(page.sounds) == 4
 
     # Without pictures of its own it is drawn by shape, and a bad clip costs only itself.
-    (work / "my_plugin/pictures.py").unlink(missing_ok=True)
     task = work / "my_plugin/task.py"
     task.write_text(task.read_text().replace("pictures = ClipsPictures", ""))
     shown[0].write_bytes(b"")

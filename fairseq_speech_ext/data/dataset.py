@@ -14,7 +14,6 @@ from torch.utils.data import get_worker_info
 from ..formats.arrays.pack import Pack
 from ..formats.arrays.pack_shard import Record
 from ..problems import ConfigError, DataError, PathLike, Problems, leaving_a_worker
-from ..released import ReleasedDatasetHooks
 from .collation import integers
 from .items import Item, lazy_values
 from .ordering import SizedDataset
@@ -37,7 +36,7 @@ class DataSettings(Protocol):
     pack_dir: str | None
 
 
-class SpeechDataset(ReleasedDatasetHooks, SizedDataset):
+class SpeechDataset(SizedDataset):
     """A subclass sets `sizes` and writes `utt_id`, `load_item` and `collate`.
 
     It keeps its index in NumPy arrays, holds no open file, and takes every random choice from
@@ -188,7 +187,7 @@ class SpeechDataset(ReleasedDatasetHooks, SizedDataset):
         if not samples:  # fairseq pads short shards with empty batches
             return {}
         skipped = {bad["skip_key"]: bad["skipped"] for bad in samples if "skipped" in bad}
-        items = [self._complete(sample) for sample in samples if "skipped" not in sample]
+        items = [sample for sample in samples if "skipped" not in sample]
         with leaving_a_worker():
             if is_all_bad := not items:
                 items = [self._stand_in(samples[0], skipped)]
@@ -246,11 +245,6 @@ class SpeechDataset(ReleasedDatasetHooks, SizedDataset):
         if "utt_id" not in item:
             item["utt_id"] = self.utt_id(index)
         return item
-
-    def _complete(self, sample: dict[str, Any]) -> dict[str, Any]:
-        """One that the user has rebuilt from `id` and its arrays can only be our own."""
-        is_whole = "utt_id" in sample and "draw_key" in sample
-        return sample if is_whole else self._identified(sample["id"], sample)
 
     def _stand_in(self, bad: dict[str, Any], skipped: dict[str, str]) -> dict[str, Any]:
         """A good item for a batch that has none: an empty one still costs an update."""

@@ -21,7 +21,6 @@ from ..data.packs import is_packed
 from ..data.wrappers import unwrap
 from ..formats.arrays.pack import array_digest
 from ..problems import ConfigError, DataError, Problems
-from ..released import ReleasedTaskHooks
 from . import fairseq_patches
 from .config import SpeechTaskConfig
 from .fine_tuning import Start, take_start
@@ -34,7 +33,7 @@ CHECKPOINT_FORMAT = 1
 Step = tuple[Any, int, dict[str, Any]]
 
 
-class SpeechTask(ReleasedTaskHooks, FairseqTask):
+class SpeechTask(FairseqTask):
     """A subclass names its `config_class` and writes `build_dataset`.
 
     `cfg` is a plain, checked instance of that class. Set-up must not need the data folder, because

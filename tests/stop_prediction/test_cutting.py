@@ -6,7 +6,7 @@ import soundfile
 import torch
 from scipy import signal
 
-from fairseq_speech_ext.formats.audio import read_audio
+from fairseq_speech_ext.formats.audio.clips import read_audio
 from fairseq_speech_ext.stop_prediction.config import StopPredictionTaskConfig
 from fairseq_speech_ext.stop_prediction.tools.cutting.plan import CutOptions, plan_clips
 from fairseq_speech_ext.stop_prediction.tools.cutting.scan import Scan, scan_recording

@@ -4,8 +4,8 @@ import soundfile
 from scipy.signal import correlate
 
 from fairseq_speech_ext import DataError
-from fairseq_speech_ext.formats.audio import audio_info, compressed, read_audio
-from fairseq_speech_ext.formats.audio.clips import open_clip
+from fairseq_speech_ext.formats.audio import compressed
+from fairseq_speech_ext.formats.audio.clips import audio_info, open_clip, read_audio
 from fairseq_speech_ext.formats.audio.stream import stream_audio
 from fairseq_speech_ext.formats.kaldi.wav_scp import WavScp
 from tests.formats.audio.encoding import decode, encode, signal

@@ -1,1 +1,0 @@
-from . import classifier, stop_model, task  # importing a module registers what is in it
