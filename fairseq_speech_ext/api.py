@@ -2,13 +2,16 @@
 
 from .data.collation import pad_batch
 from .data.dataset import Batch, SpeechDataset
-from .data.packs import PackSpec, file_digest
+from .data.packs import PackSpec
 from .dsp.mel import MelSpectrogram
 from .formats.audio.clips import read_audio
+from .formats.digests import file_digest
 from .formats.table import read_table
 from .problems import ConfigError, DataError, Problems, citing
 from .tools.check.inspector import Inspector, Probe
-from .tools.commands import Command
+from .tools.jobs.job import DeviceJob, Job
+from .tools.jobs.options import REQUIRED, Command, Options, flag, with_steps
+from .tools.jobs.plan import Done, OutputKind, Plan, Unit
 from .tools.show.pictures import Pictures
 from .tools.show.tracks import Example, Film, Heatmap, Labels, Lengths, Sound, Wave
 from .training.config import SpeechConfig, SpeechTaskConfig, list_of, option
@@ -18,23 +21,30 @@ from .training.model import SpeechCriterion, SpeechModel
 from .training.task import SpeechTask
 
 __all__ = [
+    "REQUIRED",
     "Batch",
     "Command",
     "ConfigError",
     "DataError",
+    "DeviceJob",
+    "Done",
     "Example",
     "Film",
     "GanCriterion",
     "GanTask",
     "Heatmap",
     "Inspector",
+    "Job",
     "Labels",
     "Lengths",
     "MelSpectrogram",
     "Network",
+    "Options",
+    "OutputKind",
     "PackSpec",
     "Phase",
     "Pictures",
+    "Plan",
     "Probe",
     "Problems",
     "Sound",
@@ -44,12 +54,15 @@ __all__ = [
     "SpeechModel",
     "SpeechTask",
     "SpeechTaskConfig",
+    "Unit",
     "Wave",
     "citing",
     "file_digest",
+    "flag",
     "list_of",
     "option",
     "pad_batch",
     "read_audio",
     "read_table",
+    "with_steps",
 ]

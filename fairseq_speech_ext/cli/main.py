@@ -10,12 +10,13 @@ import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from fairseq.utils import import_user_module
 
 from ..problems import ConfigError, DataError, nearest_hint
 from ..tools.commands import Command, positive_int
+from ..tools.jobs.options import add_command
 from ..tools.sample.corpus import write_sample_corpus
 from ..training.model import CONFIG_DIR
 from ..training.registry import speech_tasks
@@ -97,31 +98,19 @@ def build_parser() -> argparse.ArgumentParser:
         epilog="example: fairseq-speech sample corpus",
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    _add(commands, "sample", _SAMPLE)
-    _add(commands, "user-dir", _USER_DIR)
-    _add(commands, "config-dir", _CONFIG_DIR)
+    add_command(commands, "sample", _SAMPLE)
+    add_command(commands, "user-dir", _USER_DIR)
+    add_command(commands, "config-dir", _CONFIG_DIR)
     for name, module in {"check": check, "show": show, "pack": pack, "bench": bench}.items():
-        _add(commands, name, module.COMMAND)
+        add_command(commands, name, module.COMMAND)
     for name, summary in _TASK_COMMANDS.items():
         epilog = f"example: fairseq-speech {name} TASK --help"
         group = commands.add_parser(name, help=summary, description=summary, epilog=epilog)
         tasks = group.add_subparsers(title="tasks", metavar="TASK", required=True)
         for task_name, task in speech_tasks().items():
             if command := task.commands.get(name):
-                _add(tasks, task_name, command)
+                add_command(tasks, task_name, command)
     return parser
-
-
-def _add(subparsers: Any, name: str, command: Command) -> None:
-    parser = subparsers.add_parser(
-        name,
-        help=command.help,
-        description=command.help,
-        epilog=f"example:\n  {command.example}",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
-    command.add_arguments(parser)
-    parser.set_defaults(run=command.run, parser=parser)
 
 
 def _add_sample_arguments(parser: argparse.ArgumentParser) -> None:

@@ -15,8 +15,8 @@ import numpy as np
 
 from ..formats.arrays.pack import HEADER_NAME, SOURCES, Header, Pack, read_header
 from ..formats.binary import reading
-from ..formats.limits import MAX_LINE_BYTES
-from ..problems import DataError, PathLike, Problems
+from ..formats.digests import file_digest as file_digest
+from ..problems import DataError, Problems
 from .index_cache import file_stamp, scan_headers
 
 _HEAD_BYTES = 4096
@@ -36,16 +36,6 @@ class PackSpec(NamedTuple):
     """For some fields, a smaller type in which they are stored if that loses nothing."""
     by_column: Sequence[str] = ()
     """Fields that are read by windows of their last axis, and so are stored in Fortran's order."""
-
-
-def file_digest(path: PathLike, *, skipped_lines: int = 0) -> str:
-    digest = hashlib.sha256()
-    with reading(path) as stream:
-        for _ in range(skipped_lines):
-            stream.readline(MAX_LINE_BYTES)
-        while block := stream.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()
 
 
 def fingerprint(path: str) -> int:

@@ -107,14 +107,17 @@ def _move_into(source: Path, target: Path) -> None:
 
 
 def _flush(path: Path) -> None:
-    """Otherwise a power cut, or a full disk that NFS reports late, leaves a short file in place."""
-    if _PREFIX in str(path.parent):  # the enclosing folder will, at less cost
-        return
-    for file in path.rglob("*") if path.is_dir() else [path]:
-        if file.is_file() and not file.is_symlink():
-            with open(file, "rb", buffering=0) as stream:
-                try:
-                    os.fsync(stream.fileno())
-                except OSError as error:
-                    if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # it cannot be asked
-                        raise
+    if _PREFIX not in str(path.parent):  # or else the enclosing folder will, at less cost
+        for file in path.rglob("*") if path.is_dir() else [path]:
+            flush(file)
+
+
+def flush(file: Path) -> None:
+    """Write a file to the disk. Otherwise a power cut, or a full disk on NFS, cuts it short."""
+    if file.is_file() and not file.is_symlink():
+        with open(file, "rb", buffering=0) as stream:
+            try:
+                os.fsync(stream.fileno())
+            except OSError as error:
+                if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # it cannot be asked
+                    raise

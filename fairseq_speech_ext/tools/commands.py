@@ -8,25 +8,19 @@ from __future__ import annotations
 import argparse
 import logging
 import re
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import Any
 
 import torch
 
 from ..problems import ConfigError
 from ..training.registry import speech_tasks, task_class
 from ..training.task import SpeechTask
+from .jobs.options import Command as Command
 
 logger = logging.getLogger(__name__)
 
 SHOW_DEFAULT = " (default: %(default)s)"
-
-
-class Command(NamedTuple):
-    help: str
-    example: str
-    add_arguments: Callable[[argparse.ArgumentParser], None]
-    run: Callable[[argparse.Namespace], None]
 
 
 def add_data_arguments(parser: argparse.ArgumentParser) -> None:

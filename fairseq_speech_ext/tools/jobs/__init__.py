@@ -1,0 +1,1 @@
+"""The runner under every command that writes files."""
