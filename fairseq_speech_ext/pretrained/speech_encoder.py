@@ -15,7 +15,7 @@ from ..formats.audio.clips import read_audio
 from ..problems import ConfigError, DataError, PathLike, citing, import_extra
 from ..tools.commands import positive_int
 from . import wavlm
-from .pieces import frames_in_pieces
+from .chunks import frames_in_chunks
 
 DEFAULT_ENCODER = "microsoft/wavlm-large"
 DEFAULT_LAYER = 6
@@ -73,7 +73,7 @@ class SpeechEncoder:
             return self.encode(samples)
 
     def encode(self, samples: np.ndarray) -> np.ndarray:
-        """float32 [T, width] from 16 kHz samples. Over a minute is encoded in pieces."""
+        """float32 [T, width] from 16 kHz samples. Over a minute is encoded in chunks."""
         if len(samples) < self.span:
             raise DataError(
                 f"has {len(samples)} samples at 16 kHz, and one frame needs {self.span}",
@@ -83,7 +83,7 @@ class SpeechEncoder:
         if self.normalize:
             samples = (samples - samples.mean()) / np.sqrt(samples.var() + self.variance_floor)
         lengths = {"longest": _MAX_FRAMES, "context": _MAX_FRAMES // 30}
-        return frames_in_pieces(self._run, samples, len(samples), self.hop, self.span, **lengths)
+        return frames_in_chunks(self._run, samples, len(samples), self.hop, self.span, **lengths)
 
     @torch.inference_mode()
     def _run(self, samples: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from ..problems import DataError
 from ..training.checkpoint import load_weights
-from .pieces import stream_pieces
+from .chunks import stream_chunks
 
 _BLOCK_BYTES = 1 << 21
 
@@ -23,7 +23,7 @@ class Vocoder(nn.Module):
 
     hop: int
     context: int
-    piece_frames: ClassVar[int] = 500
+    chunk_frames: ClassVar[int] = 500
     """Those that one run adds to the audio. They set the memory, and not the result."""
 
     def stream(
@@ -42,8 +42,8 @@ class Vocoder(nn.Module):
                 raise DataError("the vocoder makes NaN or infinite audio", fix=fix)
             return samples
 
-        longest = self.piece_frames + 2 * self.context
-        return stream_pieces(run, frames, longest=longest, context=self.context, scale=self.hop)
+        longest = self.chunk_frames + 2 * self.context
+        return stream_chunks(run, frames, longest=longest, context=self.context, scale=self.hop)
 
     def load_published(self, weights: Mapping[str, Tensor]) -> None:
         """Take an original's weights, whose names are the attributes', and freeze them."""

@@ -157,7 +157,6 @@ def test_a_recogniser_has_the_pretrained_models_calls(request, name):
     first = model(**given, mask=False, features_only=True, output_layer=1)["x"]
     assert not torch.equal(first, output["x"])
     assert_same(model.extract_finetune(source, padding, False, False, 1)[0], first)
-    assert_same(model.extract_finetune(source, padding, False, 1)[0], first)  # as first released
     streams = [model.forward_features(source[each], each) for each in ("audio", "video")]
     joined = model.post_extract_proj(model.layer_norm(torch.cat(streams, 1).transpose(1, 2)))
     torch.testing.assert_close(joined, output["features"])

@@ -10,7 +10,7 @@ from torch import nn
 
 from fairseq_speech_ext import load_model
 from fairseq_speech_ext.cli.main import main
-from fairseq_speech_ext.mel_conversion.model import pieces
+from fairseq_speech_ext.mel_conversion.model import chunks
 from fairseq_speech_ext.pretrained.hifi_gan import HifiGan
 from tests.golden import weights
 from tests.gpu.hardware import IS_REAL, gpus
@@ -33,7 +33,7 @@ COMMANDS = {
     "knn": "masked_set b.wav --source a.wav --encoder WavLM-Large.pt --vocoder hifi_gan.pt "
     "--out out",
     "mel": "mel_conversion a.wav --checkpoint stargan_v2_vc.pt --speaker 1 --vocoder pwg --out out",
-    "mel in pieces": "mel_conversion long.wav --checkpoint stargan_v2_vc.pt --speaker 1 "
+    "mel in chunks": "mel_conversion long.wav --checkpoint stargan_v2_vc.pt --speaker 1 "
     "--reference long.wav --mel-only --out out",
     "cuts": "stop_prediction b.wav --checkpoint stop_predictor.pt --threshold 0 --out out",
     "conversion": "vec2wav convert a.wav b.wav --checkpoint generator.ckpt --out out/x.wav",
@@ -90,8 +90,8 @@ def infer(folder, command, device, capsys):
 def test_a_gpu_gives_the_result_of_the_cpu(folder, name, capsys, monkeypatch):
     if name in ("knn", "conversion"):
         pytest.importorskip("transformers", reason="needs the extra 'encoder'")
-    if name == "mel in pieces":
-        monkeypatch.setattr(pieces, "WHOLE_FRAMES", 240)
+    if name == "mel in chunks":
+        monkeypatch.setattr(chunks, "WHOLE_FRAMES", 240)
     monkeypatch.chdir(folder)
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)  # or near ties would turn
     _, expected = infer(folder, COMMANDS[name], "cpu", capsys)

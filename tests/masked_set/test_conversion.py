@@ -118,17 +118,17 @@ def test_prepared_features_stand_in_for_audio_with_their_own_settings(infer, mod
     assert "does not have the normalize of" in capsys.readouterr().err
 
 
-def test_pieces_lose_and_shift_nothing(infer, monkeypatch):
+def test_chunks_lose_and_shift_nothing(infer, monkeypatch):
     """With attention off, the encoder sees no further than its context."""
     attention = pytest.importorskip("transformers.models.wavlm.modeling_wavlm").WavLMAttention
     monkeypatch.setattr(attention, "forward", lambda self, x, **_: (0 * x, None, None))
     soundfile.write("long.flac", np.tile(read("speech/a.wav"), 9)[:250_001], 22050)
     assert infer("voice.wav --source long.flac --out whole.wav") == 0
-    monkeypatch.setattr(convert, "_PIECE_FRAMES", 60)
+    monkeypatch.setattr(convert, "_CHUNK_FRAMES", 60)
     monkeypatch.setattr(convert, "_ENCODER_CONTEXT", 10)
-    assert infer("voice.wav --source long.flac --out pieces.wav") == 0
+    assert infer("voice.wav --source long.flac --out chunks.wav") == 0
     assert len(read("whole.wav")) > 3 * 60 * 320
-    np.testing.assert_allclose(read("pieces.wav"), read("whole.wav"), atol=1e-5)
+    np.testing.assert_allclose(read("chunks.wav"), read("whole.wav"), atol=1e-5)
 
 
 def test_folders_and_lists_give_what_single_files_give(infer, tmp_path, capsys):

@@ -38,7 +38,7 @@ def test_its_context_covers_all_that_a_sample_depends_on():
     poisoned = frames.index_fill(0, torch.tensor(35), torch.nan)
     reached = model(poisoned).view(70, 320).isnan().any(dim=1).nonzero()
     assert model.context - 2 <= (reached - 35).abs().max() <= model.context
-    model.piece_frames = 15
+    model.chunk_frames = 15
     blocks = list(model.stream(lambda part: [frames[part]], 70))
     assert len(blocks) > 2
     np.testing.assert_allclose(np.concatenate(blocks), model(frames).detach(), atol=1e-6)

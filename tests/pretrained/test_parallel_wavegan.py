@@ -27,11 +27,11 @@ def test_the_published_layout_loads(tmp_path):
     assert vocoder.context * vocoder.hop > 6138
 
 
-def test_pieces_give_the_audio_of_one_run_and_the_seed_picks_the_noise(tmp_path, monkeypatch):
+def test_chunks_give_the_audio_of_one_run_and_the_seed_picks_the_noise(tmp_path, monkeypatch):
     vocoder = VocoderFiles.at(write_vocoder(tmp_path)).load()
     mel = np.random.default_rng(0).normal(size=(80, 230)).astype(np.float32)
     (whole,), (other,) = vocoder.synthesise(mel, 1), vocoder.synthesise(mel, 2)
-    monkeypatch.setattr(vocoder, "piece_frames", 50)
+    monkeypatch.setattr(vocoder, "chunk_frames", 50)
     np.testing.assert_allclose(np.concatenate([*vocoder.synthesise(mel, 1)]), whole, atol=1e-5)
     assert whole.shape == (69000,) and np.abs(other - whole).max() > 0.01
 

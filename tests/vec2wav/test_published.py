@@ -172,7 +172,7 @@ def test_extractors_that_lie_elsewhere_are_named_and_must_fit(copied, recordings
 
 @pytest.mark.parametrize("extra", [0, 333])
 @pytest.mark.parametrize("published", [True, False])
-def test_a_long_recording_keeps_its_length_and_is_read_in_pieces(
+def test_a_long_recording_keeps_its_length_and_is_read_in_chunks(
     download, tmp_path, monkeypatch, request, published, extra
 ):
     pytest.importorskip("transformers")
@@ -183,25 +183,25 @@ def test_a_long_recording_keeps_its_length_and_is_read_in_pieces(
     converter.convert(source, source, tmp_path / "whole.wav")
     tokens = converter._extractors.tokens
     converter._extractors.tokens = lambda x, **kw: lengths.append(len(x)) or tokens(x, **kw)
-    for name, value in {"WHOLE_FRAMES": 60, "PIECE_FRAMES": 40, "CONTEXT_FRAMES": 6}.items():
+    for name, value in {"WHOLE_FRAMES": 60, "CHUNK_FRAMES": 40, "CONTEXT_FRAMES": 6}.items():
         monkeypatch.setattr(convert, name, value)
-    converter.convert(source, source, tmp_path / "pieces.wav")
+    converter.convert(source, source, tmp_path / "chunks.wav")
     assert len(lengths) == 4 and max(lengths) < 7200
-    whole, pieces = (soundfile.read(tmp_path / f"{name}.wav")[0] for name in ("whole", "pieces"))
-    assert len(whole) == len(pieces) and np.corrcoef(whole, pieces)[0, 1] > 0.8
+    whole, chunks = (soundfile.read(tmp_path / f"{name}.wav")[0] for name in ("whole", "chunks"))
+    assert len(whole) == len(chunks) and np.corrcoef(whole, chunks)[0, 1] > 0.8
 
 
 @torch.no_grad()
-def test_pieces_give_what_one_run_gives_but_for_the_reach_of_attention(download, monkeypatch):
+def test_chunks_give_what_one_run_gives_but_for_the_reach_of_attention(download, monkeypatch):
     torch.manual_seed(0)
     model, tokens, prompt = load_model(download), torch.randint(5, (400, 2)), torch.randn(9, 32)
 
     def whole():
         return model(tokens[None], torch.tensor([400]), prompt[None], torch.tensor([9]))["audio"][0]
 
-    model.generator.vocoder.piece_frames = 37
+    model.generator.vocoder.chunk_frames = 37
     torch.testing.assert_close(model.synthesize(tokens, prompt), whole(), atol=1e-5, rtol=0)
-    for name, value in {"WHOLE_FRAMES": 399, "PIECE_FRAMES": 150, "CONTEXT_FRAMES": 10}.items():
+    for name, value in {"WHOLE_FRAMES": 399, "CHUNK_FRAMES": 150, "CONTEXT_FRAMES": 10}.items():
         monkeypatch.setattr(vec2wav, name, value)
     assert 1e-5 < (model.synthesize(tokens, prompt) - whole()).abs().max() < 0.2 * whole().std()
     for name, module in model.named_modules():

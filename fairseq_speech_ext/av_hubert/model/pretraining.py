@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from numbers import Integral
 from typing import Any, NamedTuple, Optional
 
 import numpy as np
@@ -204,8 +203,6 @@ class AVHubertModel(FileModel):
         output_layer: int | None = None,
     ) -> tuple[Tensor, Tensor | None]:
         """As `extract_features`, but `ret_conv` has no effect, as in the original."""
-        if output_layer is None and isinstance(ret_conv, Integral) and type(ret_conv) is not bool:
-            output_layer = int(ret_conv)  # the first release had the layer in this place
         return self.extract_features(source, padding_mask, mask, output_layer=output_layer)
 
     def extract_layers(

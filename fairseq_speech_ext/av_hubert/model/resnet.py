@@ -13,26 +13,40 @@ def _activation(kind: str, channels: int) -> nn.Module:
     return nn.PReLU(channels) if kind == "prelu" else nn.ReLU()
 
 
-def _convolution(inputs: int, outputs: int, kernel: int, stride: int) -> nn.Conv2d:
-    layer = nn.Conv2d(inputs, outputs, kernel, stride, padding=kernel // 2, bias=False)
-    nn.init.normal_(layer.weight, std=math.sqrt(2 / (kernel * kernel * outputs)))
+def _initialised(layer: nn.Conv2d) -> nn.Conv2d:
+    outputs, _, height, width = layer.weight.shape
+    nn.init.normal_(layer.weight, std=math.sqrt(2 / (height * width * outputs)))
     return layer
+
+
+def _convolution(inputs: int, outputs: int, stride: int) -> nn.Conv2d:
+    return _initialised(nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False))
+
+
+class _Shortcut(nn.Conv2d):
+    """A strided 1x1 convolution that picks its pixels first.
+
+    With channels last and fewer than 8 of them, torch's own backward pass corrupts memory on
+    processors that have AVX2 but not AVX-512.
+    """
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return F.conv2d(x[..., :: self.stride[0], :: self.stride[1]], self.weight)
 
 
 class ResidualBlock(nn.Module):
     def __init__(self, inputs: int, outputs: int, stride: int, activation: str) -> None:
         super().__init__()
-        self.conv1 = _convolution(inputs, outputs, 3, stride)
+        self.conv1 = _convolution(inputs, outputs, stride)
         self.bn1 = nn.BatchNorm2d(outputs)
         self.relu1 = _activation(activation, outputs)
-        self.conv2 = _convolution(outputs, outputs, 3, 1)
+        self.conv2 = _convolution(outputs, outputs, 1)
         self.bn2 = nn.BatchNorm2d(outputs)
         self.relu2 = _activation(activation, outputs)
-        self.downsample = (
-            nn.Sequential(_convolution(inputs, outputs, 1, stride), nn.BatchNorm2d(outputs))
-            if stride > 1
-            else nn.Identity()
-        )
+        self.downsample: nn.Module = nn.Identity()
+        if stride > 1:
+            shortcut = _initialised(_Shortcut(inputs, outputs, 1, stride, bias=False))
+            self.downsample = nn.Sequential(shortcut, nn.BatchNorm2d(outputs))
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         branch = self.bn2(self.conv2(self.relu1(self.bn1(self.conv1(x)))))
@@ -51,7 +65,7 @@ class FramePool(nn.Module):
 
 
 class VideoResNet(nn.Module):
-    """[B, 1, T, H, W] to [B, 8 x width, T]."""
+    """Turns video [B, 1, T, H, W] into features [B, 8 x width, T]."""
 
     def __init__(self, width: int, activation: str, input_pool: int) -> None:
         super().__init__()

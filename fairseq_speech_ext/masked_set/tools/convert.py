@@ -15,9 +15,9 @@ from torch import Tensor
 from ...dsp.loudness import integrated_loudness
 from ...formats.audio.clips import open_clip, open_wav
 from ...formats.audio.stream import stream_clip
+from ...pretrained.chunks import frames_in_chunks
 from ...pretrained.conversions import Conversion, Conversions
 from ...pretrained.hifi_gan import load_hifi_gan
-from ...pretrained.pieces import frames_in_pieces
 from ...pretrained.speech_encoder import DEFAULT_ENCODER, ENCODER_RATE
 from ...pretrained.vocoder import kept_on_disk
 from ...problems import ConfigError, DataError, citing
@@ -31,7 +31,7 @@ DEFAULT_NEW_FRAMES = 15000  # as in Phoneme Hallucinator's demo
 DEFAULT_NEIGHBOURS = 4
 DEFAULT_LOUDNESS = -16.0
 
-_PIECE_FRAMES = 1650  # 33 seconds, near the longest utterance that the published networks saw
+_CHUNK_FRAMES = 1650  # 33 seconds, near the longest utterance that the published networks saw
 _ENCODER_CONTEXT = 100  # WavLM's position convolution alone sees 64 frames to each side
 _KEPT_VOICES = 4
 
@@ -81,7 +81,7 @@ class Converter:
         return account
 
     def _convert(self, conversion: Conversion, wav: Path) -> None:
-        """Only the matches are cut and joined: the vocoder's pieces add up to one run's audio."""
+        """Only the matches are cut and joined: the vocoder's chunks add up to one run's audio."""
         source, pool = conversion.source, self._pool(conversion.references)
         with citing(source):
             rows = torch.from_numpy(self._match(source, pool))
@@ -106,16 +106,16 @@ class Converter:
         return pool
 
     def _match(self, source: Path, pool: Tensor) -> np.ndarray:
-        """Rows of the pool, [T, neighbours]. The samples and frames of one piece are held."""
+        """Rows of the pool, [T, neighbours]. The samples and frames of one chunk are held."""
 
-        def match(piece: np.ndarray) -> Tensor:
-            frames = torch.tensor(self._encoder.encode(piece), device=pool.device)
+        def match(chunk: np.ndarray) -> Tensor:
+            frames = torch.tensor(self._encoder.encode(chunk), device=pool.device)
             return nearest_neighbours(frames, pool, self._neighbours)
 
         window = self._encoder.hop, self._encoder.span
         with stream_clip(open_clip(source), ENCODER_RATE) as (samples, length):
-            return frames_in_pieces(
-                match, samples, length, *window, longest=_PIECE_FRAMES, context=_ENCODER_CONTEXT
+            return frames_in_chunks(
+                match, samples, length, *window, longest=_CHUNK_FRAMES, context=_ENCODER_CONTEXT
             )
 
     def _gain(self, blocks: Iterator[np.ndarray]) -> float:

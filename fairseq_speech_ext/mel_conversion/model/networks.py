@@ -31,7 +31,7 @@ class InstanceNorm(nn.GroupNorm):
     def __init__(self, channels: int, *, affine: bool = True) -> None:
         super().__init__(channels, channels, affine=affine)
         self.statistics: tuple[Tensor, Tensor] | None = None
-        """While the input is a piece: each channel's mean and variance over the recording."""
+        """While the input is a chunk: each channel's mean and variance over the recording."""
 
     def forward(self, x: Tensor) -> Tensor:
         if self.statistics is None:

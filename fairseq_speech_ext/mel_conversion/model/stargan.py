@@ -13,7 +13,7 @@ from ...problems import ConfigError, DataError, PathLike
 from ...training.checkpoint import Original
 from ...training.config import SpeechConfig, absolute_path, option
 from ...training.model import SpeechModel, register_presets
-from . import pieces
+from . import chunks
 from .frozen import PITCH_CHANNELS, AsrNetwork, F0Network
 from .networks import BANDS, Discriminator, Generator, MappingNetwork, StyleEncoder
 from .weights import AVERAGED, is_original, model_from_original
@@ -110,7 +110,7 @@ class StarGANv2VC(SpeechModel):
         averages: Any = self.model_ema
         target = torch.tensor([speaker], device=self._device)
         if reference is not None:
-            return pieces.style_in_pieces(averages.style_encoder, _checked(reference), target)
+            return chunks.style_in_chunks(averages.style_encoder, _checked(reference), target)
         latent = torch.randn(1, self.latent_dim, generator=torch.Generator().manual_seed(seed))
         return averages.mapping_network(latent.to(self._device), target)
 
@@ -121,8 +121,8 @@ class StarGANv2VC(SpeechModel):
         f0_model = None if generator.F0_conv is None else self.f0_model
         source = _at_least(_checked(mel), Generator.FRAME_MULTIPLE).to(self._device)[None, None]
         frames = mel.shape[1]
-        if frames > pieces.WHOLE_FRAMES:
-            converted = pieces.convert_in_pieces(generator, f0_model, source, style)
+        if frames > chunks.WHOLE_FRAMES:
+            converted = chunks.convert_in_chunks(generator, f0_model, source, style)
         else:
             pitch = None if f0_model is None else f0_model(source).float()
             converted = generator.render(generator.analyse_unpadded(source, pitch), style)

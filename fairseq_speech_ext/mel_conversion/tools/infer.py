@@ -25,7 +25,7 @@ from ..config import MelConversionConfig
 from ..data import features
 from ..model.stargan import StarGANv2VC
 from ..model.weights import is_original, model_from_original
-from .vocoders import griffin_lim_in_pieces, load_vocoder
+from .vocoders import griffin_lim_in_chunks, load_vocoder
 
 _BLOCK_FRAMES = 2048
 _FEATURE_KEYS = ("sr", "filterbank_rate", "n_mels", "n_fft", "win_length", "hop_length")
@@ -90,7 +90,7 @@ class Converter:
     def synthesise(self, mel: np.ndarray, length: int, seed: int = 1) -> Iterator[np.ndarray]:
         """`length` samples in blocks, made quieter if they would clip."""
         if self.vocoder is None:
-            blocks = griffin_lim_in_pieces(mel, self.config, length)
+            blocks = griffin_lim_in_chunks(mel, self.config, length)
         else:
             blocks = self.vocoder.synthesise(mel, seed)
         with kept_on_disk(_first_samples(blocks, length)) as kept:

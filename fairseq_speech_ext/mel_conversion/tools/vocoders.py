@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ...pretrained.chunks import stream_chunks
 from ...pretrained.parallel_wavegan import ParallelWaveGan, VocoderFiles
-from ...pretrained.pieces import stream_pieces
 from ...pretrained.published import require_settings
 from ...problems import DataError
 from ..config import MelConversionConfig
@@ -61,7 +61,7 @@ def _require_same_mels(files: VocoderFiles, config: MelConversionConfig) -> None
         ) from error
 
 
-def griffin_lim_in_pieces(
+def griffin_lim_in_chunks(
     mel: np.ndarray, config: MelConversionConfig, length: int
 ) -> Iterator[np.ndarray]:
     """`length` samples, then zeros. Pieces find their own phases, so they fade into each other."""
@@ -73,4 +73,4 @@ def griffin_lim_in_pieces(
         samples = features.synthesise(mel[:, part], config.analysis(), count)
         return np.pad(samples, (0, room - count))
 
-    return stream_pieces(run, mel.shape[1], scale=hop, **_GRIFFIN_LIM)
+    return stream_chunks(run, mel.shape[1], scale=hop, **_GRIFFIN_LIM)

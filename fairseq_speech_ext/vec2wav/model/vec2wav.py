@@ -14,7 +14,7 @@ from fairseq.models import register_model
 from torch import Tensor, nn
 
 from ...formats.audio.decoder import AudioStream
-from ...pretrained.pieces import stream_pieces
+from ...pretrained.chunks import stream_chunks
 from ...problems import ConfigError, DataError, PathLike
 from ...training.checkpoint import Original, citing_checkpoint, size_limit
 from ...training.model import SpeechModel, register_presets
@@ -26,7 +26,7 @@ from .frontend import Frontend, masked_mean
 from .published import PublishedFiles
 
 # Attention needs memory by the square of the length. Training saw utterances of up to 30 s.
-WHOLE_FRAMES, PIECE_FRAMES, CONTEXT_FRAMES, _FADE_FRAMES = 3000, 1500, 100, 50
+WHOLE_FRAMES, CHUNK_FRAMES, CONTEXT_FRAMES, _FADE_FRAMES = 3000, 1500, 100, 50
 
 
 class Frames(NamedTuple):
@@ -132,8 +132,8 @@ class Vec2WavModel(SpeechModel):
     def stream(self, vqidx: Tensor, prompt: Tensor) -> Iterator[np.ndarray]:
         """The samples of `synthesize` in consecutive blocks, in bounded memory.
 
-        Long input fades from piece to piece in the frontend's output, where that cannot click. The
-        vocoder's pieces overlap by all that it sees, so they give what one run would.
+        Long input fades from chunk to chunk in the frontend's output, where that cannot click. The
+        vocoder's chunks overlap by all that it sees, so they give what one run would.
         """
         generator, like = self.generator, self.generator.codebook
         prompt = prompt.to(like)[None]
@@ -147,7 +147,7 @@ class Vec2WavModel(SpeechModel):
 
         overlap = {"context": CONTEXT_FRAMES, "fade": _FADE_FRAMES}
         hidden = AudioStream(
-            stream_pieces(encode, len(vqidx), whole=WHOLE_FRAMES, longest=PIECE_FRAMES, **overlap)
+            stream_chunks(encode, len(vqidx), whole=WHOLE_FRAMES, longest=CHUNK_FRAMES, **overlap)
         )
         return generator.vocoder.stream(
             lambda part: [torch.from_numpy(hidden[part])[None], speaker], len(vqidx)

@@ -12,14 +12,14 @@ import torch
 
 from ...formats.audio.clips import open_clip
 from ...formats.audio.stream import stream_clip
-from ...pretrained.pieces import frames_in_pieces
+from ...pretrained.chunks import frames_in_chunks
 from ...pretrained.speech_encoder import ENCODER_RATE
 from ...problems import ConfigError
 from ..data.extractors import read_speech
 from ..data.provenance import Provenance
 from ..data.vq_wav2vec import TOKEN_HOP
 from ..model.published import PublishedFiles
-from ..model.vec2wav import CONTEXT_FRAMES, PIECE_FRAMES, WHOLE_FRAMES
+from ..model.vec2wav import CHUNK_FRAMES, CONTEXT_FRAMES, WHOLE_FRAMES
 from .infer import load_ours, load_published, read_vec2wav_checkpoint, write_audio
 
 logger = logging.getLogger(__name__)
@@ -72,6 +72,6 @@ class Converter:
         with stream_clip(open_clip(path), ENCODER_RATE) as (stream, length):
             if (1 + (length - span) // hop) * scale <= WHOLE_FRAMES:
                 return torch.from_numpy(tokens(read_speech(path)))
-            lengths = {"longest": PIECE_FRAMES // scale, "context": CONTEXT_FRAMES // scale}
-            joined = frames_in_pieces(tokens, stream, length, hop, span, scale=scale, **lengths)
+            lengths = {"longest": CHUNK_FRAMES // scale, "context": CONTEXT_FRAMES // scale}
+            joined = frames_in_chunks(tokens, stream, length, hop, span, scale=scale, **lengths)
         return torch.from_numpy(joined)

@@ -1,13 +1,12 @@
-"""The averaged networks on long recordings: the same results, in the memory of one piece.
+"""The averaged networks on long recordings: the same results, in the memory of one chunk.
 
-Every instance norm of the generator spans the whole recording. A piece that went through it alone
+Every instance norm of the generator spans the whole recording. A chunk that went through it alone
 would get another level and voice, and a long pause would become as loud as speech. So the recording
 passes one block at a time, and waits in a temporary file between them.
 """
 
 from __future__ import annotations
 
-import math
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
@@ -18,28 +17,28 @@ import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from ...pretrained.pieces import in_pieces
+from ...pretrained.chunks import plan_chunks, run_in_chunks
 from ...problems import DataError
 from .networks import Generator, InstanceNorm, StyleEncoder
 
 WHOLE_FRAMES = 2400
 """Up to this length, 30 s at the published hop, a mel is done whole."""
 
-_STEP = Generator.FRAME_MULTIPLE  # frames; every layer has a whole number of columns for them
-_CONTEXT = 3  # steps; a block sees 2 to either side, and so does the F0 network
+_GROUP = Generator.FRAME_MULTIPLE  # frames; every layer has a whole number of columns for them
+_CONTEXT = 3  # groups; a block sees 2 to either side, and so does the F0 network
 _STYLE_CONTEXT = 3  # columns
 
 
 class _Stored:
-    """A layer's output [1, channels, bands, columns], in a temporary file."""
+    """Keeps a layer's output [1, channels, bands, columns] in a temporary file."""
 
     def __init__(self, files: ExitStack) -> None:
         self.file, self.columns = files.enter_context(tempfile.TemporaryFile()), 0  # noqa: SIM115
 
-    def append(self, piece: Tensor) -> None:
-        self._shape, self._device = piece.shape[1:3], piece.device
-        self.file.write(piece[0].permute(2, 0, 1).float().contiguous().cpu().numpy().data)
-        self.columns += piece.shape[-1]
+    def append(self, chunk: Tensor) -> None:
+        self._shape, self._device = chunk.shape[1:3], chunk.device
+        self.file.write(chunk[0].permute(2, 0, 1).float().contiguous().cpu().numpy().data)
+        self.columns += chunk.shape[-1]
 
     def read(self, start: int, stop: int) -> Tensor:
         values = np.empty((stop - start, *self._shape), np.float32)
@@ -49,25 +48,26 @@ class _Stored:
 
 
 class _Measured(Exception):
-    """The rest of the block is not needed yet."""
+    """Stops a block at the norm that is being measured."""
 
 
 class _Passes:
-    """Takes a recording of `frames` through blocks."""
+    """Takes a recording of `frames` through one block of the generator at a time."""
 
     def __init__(self, frames: int, files: ExitStack) -> None:
-        self._steps, self._files = frames // _STEP, files
-        self._length = math.ceil(self._steps / math.ceil(frames / WHOLE_FRAMES))
+        self._groups, self._files = frames // _GROUP, files
+        overlap = 2 * _CONTEXT
+        self._parts = plan_chunks(self._groups, WHOLE_FRAMES // _GROUP + overlap, overlap)
 
     def through(self, run: Callable[..., Tensor], block: nn.Module, *inputs: _Stored) -> _Stored:
-        """`run` on the inputs, which are then deleted. Each norm in `block` takes a pass first."""
+        """Apply `run` to the inputs, and delete them. Each norm in `block` takes a pass first."""
         norms = [module for module in block.modules() if isinstance(module, InstanceNorm)]
         output = _Stored(self._files)
         try:
             for norm in norms:
                 norm.statistics = self._measure(norm, run, inputs)
-            for pieces, kept in self._pieces(inputs):
-                output.append(kept(run(*pieces)))
+            for chunks, kept in self._chunks(inputs):
+                output.append(kept(run(*chunks)))
         finally:
             for norm in norms:
                 norm.statistics = None
@@ -86,40 +86,38 @@ class _Passes:
             counts.append(x.shape[-1])
             raise _Measured
 
-        for pieces, kept in self._pieces(inputs):
+        for chunks, kept in self._chunks(inputs):
             with norm.register_forward_pre_hook(partial(note, kept)), suppress(_Measured):
-                run(*pieces)
+                run(*chunks)
         variances, means = torch.stack(moments, 1)
         shares = means.new_tensor(counts)[:, None] / sum(counts)
         mean = (shares * means).sum(0)
         return mean, (shares * (variances + (means - mean).square())).sum(0)
 
-    def _pieces(
+    def _chunks(
         self, inputs: tuple[_Stored, ...]
     ) -> Iterator[tuple[list[Tensor], Callable[[Tensor], Tensor]]]:
-        """Each piece of the inputs, and a function that cuts its context off any layer's output."""
-        rates = [divmod(each.columns, self._steps) for each in inputs]
-        for first in range(0, self._steps, self._length):
-            last = min(first + self._length, self._steps)
-            start, stop = max(0, first - _CONTEXT), min(last + _CONTEXT, self._steps)
-            # Spare frames change how the pitch is pooled all along, so every piece gets as many.
-            pieces = [
-                each.read(start * rate, stop * rate + spare)
+        """Yield each chunk of the inputs, with a function that cuts its context off an output."""
+        rates = [divmod(each.columns, self._groups) for each in inputs]
+        for part in self._parts:
+            # Spare frames change how the pitch is pooled all along, so every chunk gets as many.
+            chunks = [
+                each.read(part.start * rate, part.stop * rate + spare)
                 for each, (rate, spare) in zip(inputs, rates)
             ]
-            end = last - start if last < self._steps else None
-            yield pieces, partial(_cut, stop - start, first - start, end)
+            yield chunks, partial(self._without_context, part)
+
+    def _without_context(self, part: slice, x: Tensor) -> Tensor:
+        groups = part.stop - part.start
+        rate = x.shape[-1] // groups
+        end = (groups - _CONTEXT) * rate if part.stop < self._groups else None
+        return x[..., _CONTEXT * rate if part.start else 0 : end]
 
 
-def _cut(steps: int, first: int, end: int | None, x: Tensor) -> Tensor:
-    rate = x.shape[-1] // steps
-    return x[..., first * rate : end and end * rate]
-
-
-def convert_in_pieces(
+def convert_in_chunks(
     generator: Generator, f0_model: nn.Module | None, mel: Tensor, style: Tensor
 ) -> Tensor:
-    """`analyse_unpadded` and `render` for a mel [1, 1, 80, T] of more than `WHOLE_FRAMES`."""
+    """Run the generator on a mel [1, 1, 80, T] of more than `WHOLE_FRAMES`."""
     try:
         with ExitStack() as files:
             return _convert(generator, f0_model, mel, style, files)
@@ -162,8 +160,8 @@ def _convert(
     return h.read(0, h.columns)
 
 
-def style_in_pieces(encoder: StyleEncoder, mel: Tensor, speaker: Tensor) -> Tensor:
-    """`encoder`'s style [1, style_dim] for a mel [80, T]. It has no norm, so pieces are exact."""
+def style_in_chunks(encoder: StyleEncoder, mel: Tensor, speaker: Tensor) -> Tensor:
+    """Return the style [1, style_dim] of a mel [80, T]. With no norm, chunks are exact."""
     device, frames = speaker.device, mel.shape[1]
     if frames <= WHOLE_FRAMES:
         return encoder(mel.to(device)[None, None], speaker)
@@ -171,9 +169,9 @@ def style_in_pieces(encoder: StyleEncoder, mel: Tensor, speaker: Tensor) -> Tens
     span = encoder.COLUMN_FRAMES + frames % step  # the first layers see the spare frames too
 
     def run(part: slice) -> Tensor:
-        piece = mel[:, part.start * step : (part.stop - 1) * step + span]
-        return encoder.columns(piece.to(device)[None, None])[0, :, 0].T
+        chunk = mel[:, part.start * step : (part.stop - 1) * step + span]
+        return encoder.columns(chunk.to(device)[None, None])[0, :, 0].T
 
     count, longest = (frames - encoder.COLUMN_FRAMES) // step + 1, WHOLE_FRAMES // step
-    columns = torch.from_numpy(in_pieces(run, count, longest=longest, context=_STYLE_CONTEXT))
+    columns = torch.from_numpy(run_in_chunks(run, count, longest=longest, context=_STYLE_CONTEXT))
     return encoder.summarise(columns.to(device).T[None, :, None], speaker)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from fairseq_speech_ext.pretrained.pieces import in_pieces, stream_pieces
+from fairseq_speech_ext.pretrained.chunks import run_in_chunks, stream_chunks
 
 
 def test_a_network_that_sees_no_further_than_the_context_gives_what_one_run_gives():
@@ -17,7 +17,7 @@ def test_a_network_that_sees_no_further_than_the_context_gives_what_one_run_give
             parts.append(part)
             return network(x[:, part]).T
 
-        found = in_pieces(
+        found = run_in_chunks(
             run, frames, longest=longest, context=2, fade=fade, scale=3, multiple=multiple
         )
         np.testing.assert_allclose(found, network(x).T.detach(), atol=1e-5)
@@ -25,17 +25,17 @@ def test_a_network_that_sees_no_further_than_the_context_gives_what_one_run_give
         assert (len(parts) == 1) == (frames <= longest)
 
 
-def test_pieces_that_disagree_are_joined_without_a_step():
+def test_chunks_that_disagree_are_joined_without_a_step():
     levels = iter([0.0, 1.0, 0.0])
 
     def run(part):
         return np.full((part.stop - part.start) * 100, next(levels))
 
-    joined = in_pieces(run, 100, longest=40, context=3, fade=2, scale=100)
+    joined = run_in_chunks(run, 100, longest=40, context=3, fade=2, scale=100)
     assert joined.max() == 1 and np.abs(np.diff(joined)).max() < 0.01
 
 
-def test_a_stream_runs_one_piece_for_each_block_and_leaves_its_input_alone():
+def test_a_stream_runs_one_chunk_for_each_block_and_leaves_its_input_alone():
     rows, parts = np.arange(100.0), []
 
     def run(part):
@@ -43,13 +43,13 @@ def test_a_stream_runs_one_piece_for_each_block_and_leaves_its_input_alone():
         return rows[part]
 
     lengths = {"longest": 30, "context": 2, "fade": 3}
-    assert [len(parts) for _ in stream_pieces(run, 100, **lengths)] == [1, 2, 3, 4, 5]
-    assert [len(block) for block in stream_pieces(run, 100, whole=100, **lengths)] == [100]
+    assert [len(parts) for _ in stream_chunks(run, 100, **lengths)] == [1, 2, 3, 4, 5]
+    assert [len(block) for block in stream_chunks(run, 100, whole=100, **lengths)] == [100]
     assert rows.tolist() == list(range(100))
 
 
-def test_a_wrong_scale_and_an_overlap_as_long_as_a_piece_are_refused():
+def test_a_wrong_scale_and_an_overlap_as_long_as_a_chunk_are_refused():
     with pytest.raises(ValueError, match="5 frames gave 7 rows"):
-        in_pieces(lambda part: np.zeros(7), 5, longest=10, context=1)
+        run_in_chunks(lambda part: np.zeros(7), 5, longest=10, context=1)
     with pytest.raises(ValueError, match="too short"):
-        in_pieces(lambda part: np.zeros(5), 5, longest=10, context=5)
+        run_in_chunks(lambda part: np.zeros(5), 5, longest=10, context=5)
