@@ -9,6 +9,10 @@ from .formats.digests import file_digest
 from .formats.table import read_table
 from .problems import ConfigError, DataError, Problems, citing
 from .tools.check.inspector import Inspector, Probe
+from .tools.corpus.folders import find_recordings
+from .tools.corpus.options import CorpusOptions, HoldOutOptions
+from .tools.corpus.reader import Corpus
+from .tools.corpus.recordings import Recording
 from .tools.jobs.job import DeviceJob, Job
 from .tools.jobs.options import REQUIRED, Command, Options, flag, with_steps
 from .tools.jobs.plan import Done, OutputKind, Plan, Unit
@@ -25,6 +29,8 @@ __all__ = [
     "Batch",
     "Command",
     "ConfigError",
+    "Corpus",
+    "CorpusOptions",
     "DataError",
     "DeviceJob",
     "Done",
@@ -33,6 +39,7 @@ __all__ = [
     "GanCriterion",
     "GanTask",
     "Heatmap",
+    "HoldOutOptions",
     "Inspector",
     "Job",
     "Labels",
@@ -47,6 +54,7 @@ __all__ = [
     "Plan",
     "Probe",
     "Problems",
+    "Recording",
     "Sound",
     "SpeechConfig",
     "SpeechCriterion",
@@ -58,6 +66,7 @@ __all__ = [
     "Wave",
     "citing",
     "file_digest",
+    "find_recordings",
     "flag",
     "list_of",
     "option",

@@ -94,6 +94,15 @@ def find_clips(tree: Tree, account: Account) -> Found:
     return found
 
 
+def find_by_suffix(suffix: str, tree: Tree, account: Account) -> Found:
+    tree.problems.raise_findings()
+    if not (names := [name for name in tree.files if name.lower().endswith(suffix)]):
+        raise DataError(f"holds no *{suffix}", path=tree.root, fix="Correct the path.")
+    tree.unused.difference_update(names)
+    account.expects_other_media = True
+    return [(Recording(name[: -len(suffix)], "", tree.root / name), {}) for name in names]
+
+
 def read_folder(tree: Tree, account: Account, matcher: Matcher, find: Finder) -> list[Recording]:
     recordings = [
         each._replace(**facts)
@@ -133,6 +142,25 @@ def list_recordings(folder: PathLike) -> list[Recording]:
     if not found:
         raise no_audio(tree)
     return sorted(each._replace(**stated) for each, stated in found)
+
+
+def find_recordings(
+    folder: PathLike, out: PathLike | None = None
+) -> tuple[list[Recording], dict[Path, str]]:
+    """Return each audio file below `folder` as a recording, and why the others are passed over."""
+    tree = Tree(Path(folder))
+    if not (found := sounds_among(tree.files, tree, account := Account(tree))):
+        raise no_audio(tree)
+    copies = account.passed_over.pop(COPIES)
+    account.log_reasons()
+    matcher, recordings = Matcher(tree, account, with_text=False), []
+    for each, parts in describe(found, tree, account, matcher):
+        recordings.append(
+            each._replace(speaker=(parts and parts[0].get("speaker")) or each.speaker)
+        )
+    reasons = dict.fromkeys(tree.unused, "no audio suffix")
+    reasons |= dict.fromkeys(copies, "a video, or a copy in another format")
+    return recordings, {tree.root / name: reasons[name] for name in sorted(reasons)}
 
 
 def no_audio(tree: Tree) -> DataError:

@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
+import functools
 import gc
+import hashlib
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
+from ...formats.digests import value_digest
+from ...formats.kaldi.command_output import command_output
 from ...formats.text import composed
 from ...problems import ConfigError, DataError, PathLike, Problems
+from ..jobs.plan import Plan, Unit
 from . import splits
 from .account import Account
-from .folders import PLAIN, Finder, find_sounds, no_audio, read_folder
+from .folders import PLAIN, Finder, find_by_suffix, find_clips, find_sounds, no_audio, read_folder
 from .layouts.matching import Matcher
 from .layouts.tables import read_transcript
 from .lists.subsets import read_lists, require_usable, without_repeats
-from .recordings import Recording
+from .recordings import MEDIA_SUFFIXES, Recording
 from .tree import Tree
 
 Splits = dict[str, list[Recording]]
@@ -30,14 +35,8 @@ def open_corpus(source: PathLike, **options: Any) -> Iterator[Corpus]:
     """A `Corpus`, whose account is logged when the block ends, also if bad data ends it."""
     with _without_garbage_collection():
         corpus = Corpus(source, **options)
-    try:
+    with corpus:
         yield corpus
-    except DataError as error:
-        if not isinstance(error, ConfigError):
-            corpus.account.failed = corpus.account.failed or [error]
-            corpus.account.log()
-        raise
-    corpus.account.log()
 
 
 @contextmanager
@@ -63,13 +62,20 @@ class Corpus:
         self,
         source: PathLike,
         *,
-        find: Finder | None = find_sounds,
+        find: str | Finder | None = "audio",
+        out: PathLike | None = None,
+        part: str = "",
         with_text: bool = False,
         with_lists: bool = True,
         subsets: Sequence[str] = (),
         speakers: Sequence[str] = (),
         allow_pipes: bool = False,
     ) -> None:
+        if isinstance(find, str):
+            with_lists = not find.startswith(".")
+            finders = {"audio": find_sounds, "clips": find_clips, "segments": None}
+            find = finders[find] if with_lists else functools.partial(find_by_suffix, find)
+        self._outputs: dict[tuple[str, str], str | None] = {}
         self._tree = tree = Tree(source := Path(source))
         self.root, self.account, self._has_chosen = tree.root, Account(tree), bool(subsets)
         matcher = Matcher(tree, self.account, with_text=with_text)
@@ -99,6 +105,52 @@ class Corpus:
         self.recordings.sort(key=lambda each: each.name)
         if with_text:
             self._read_texts()
+
+    def __enter__(self) -> Corpus:
+        return self
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        if isinstance(error, DataError) and not isinstance(error, ConfigError):
+            self.account.failed = self.account.failed or [error]
+        if error is None or self.account.failed:
+            self.account.log()
+
+    def unit(
+        self,
+        recordings: Recording | Sequence[Recording],
+        settings: Any = None,
+        *,
+        name: str | None = None,
+        item: Any = None,
+    ) -> Unit:
+        """Return a job's unit of work that reads these recordings."""
+        members = [recordings] if isinstance(recordings, Recording) else recordings
+        files = [None if each.is_command else each.path for each in members]
+        files += [each.video for each in members]
+        parts = [self._part(each) for each in members]
+        item = recordings if item is None else item
+        inputs = list(dict.fromkeys(filter(None, files)))
+        return Unit(name or members[0].name, item, inputs, [settings, parts])
+
+    def extend(self, plan: Plan) -> Plan:
+        """Return the plan with all that its join takes from this corpus."""
+        splits = {name: list(map(repr, members)) for name, members in self.account.used.items()}
+        settings = (
+            None if plan.join_settings is None else [plan.join_settings, value_digest(splits)]
+        )
+        used = (name for name in self._tree.files if name not in self._tree.unused)
+        lists = [self.root / name for name in used if not name.lower().endswith(MEDIA_SUFFIXES)]
+        return plan._replace(join_inputs=[*plan.join_inputs, *lists], join_settings=settings)
+
+    def _part(self, recording: Recording) -> Any:
+        entry, output = recording.entry, None
+        if entry and entry.is_command:
+            if (key := (entry.path, str(recording.path))) not in self._outputs:
+                self._outputs[key] = None
+                with suppress(DataError):
+                    self._outputs[key] = hashlib.sha256(command_output(*key).read()).hexdigest()
+            output = self._outputs[key]
+        return [recording.span and recording.span[2:], entry and entry[1:], output]
 
     def keep(self, wanted: Callable[[Recording], Any], reason: str, *, expected: bool) -> None:
         """Pass over the other recordings."""

@@ -1,0 +1,64 @@
+"""The flags by which a job names a corpus, and what it holds out."""
+
+from __future__ import annotations
+
+import dataclasses
+from pathlib import Path
+from typing import Any, ClassVar, Optional
+
+from ..jobs.options import REQUIRED, Options, flag
+from .reader import Corpus, Splits
+
+
+@dataclasses.dataclass
+class CorpusOptions(Options):
+    """The flags of a job that reads a corpus. Name it before `Job` among the base classes."""
+
+    source: Path = flag(
+        REQUIRED,
+        "a folder, a public corpus as it unpacks, or Kaldi's or lhotse's lists",
+        positional=True,
+        affects_work=False,
+    )
+    subsets: list[str] = flag([], "keep only these parts, comma-separated", affects_work=False)
+    allow_pipes: bool = flag(
+        False, "run the shell commands in Kaldi's or lhotse's lists", affects_work=False
+    )
+
+    def open_corpus(self, **keywords: Any) -> Corpus:
+        """Return the corpus, for a `with` block. The keywords are those of `Corpus`."""
+        chosen = {"subsets": self.subsets, "allow_pipes": self.allow_pipes}
+        return Corpus(self.source, out=getattr(self, "out", None), **chosen, **keywords)
+
+
+@dataclasses.dataclass
+class HoldOutOptions(CorpusOptions):
+    """The flags of a job that reads a corpus and writes it as splits."""
+
+    valid_every: Optional[int] = flag(
+        None,
+        "hold out about one recording in N (default: 8)",
+        minimum=1,
+        metavar="N",
+        affects_work=False,
+    )
+    valid_speakers: list[str] = flag([], "hold out these, comma-separated", affects_work=False)
+    split: Optional[str] = flag(
+        None, "hold out nothing, and write one split of this name", affects_work=False
+    )
+
+    usual_valid_every: ClassVar[int] = 8
+
+    def check(self) -> None:
+        super().check()
+        if self.split is not None:
+            self.refuse("with --split", "valid_every", "valid_speakers")
+        if self.valid_speakers:
+            self.refuse("with --valid-speakers", "valid_every")
+
+    def split_corpus(self, corpus: Corpus, **keywords: Any) -> Splits:
+        """Return the recordings of each split. The keywords are those of `Corpus.split`."""
+        if self.split is not None:
+            return corpus.as_split(self.split)
+        every = self.valid_every or self.usual_valid_every
+        return corpus.split(every, valid_speakers=self.valid_speakers, **keywords)
