@@ -40,6 +40,26 @@ def value_digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=os.fspath).encode()).hexdigest()
 
 
+def find_copies(files: Iterable[Path], among: Iterable[Path]) -> list[tuple[Path, Path]]:
+    """Pair each file that has a byte-identical copy among the others with that copy."""
+
+    def start(path: Path) -> bytes:
+        with reading(path) as stream:
+            return hashlib.sha256(stream.read(4096)).digest()
+
+    others, pairs = list(filter(os.path.isfile, among)), []
+    for key in (os.path.getsize, start, file_digest):  # each leaves fewer files for the next
+        by_key: dict[Any, list[Path]] = {}
+        for other in others:
+            by_key.setdefault(key(other), []).append(other)
+        matches = (
+            {path: found for path in files if (found := key(path)) in by_key} if others else {}
+        )
+        pairs = [(path, by_key[found][0]) for path, found in matches.items()]
+        files, others = matches, [each for found in set(matches.values()) for each in by_key[found]]
+    return pairs
+
+
 def stamp_of(status: os.stat_result) -> str:
     """Return a text that changes with the file, even if a tool restores its modification time."""
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"

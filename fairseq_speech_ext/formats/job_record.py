@@ -70,6 +70,12 @@ def read_records(folder: PathLike) -> dict[str, JobRecord]:
     return {path.name: _read_record(path) for path in paths}
 
 
+def files_of_job(folder: PathLike, job: str, scope: str) -> set[str]:
+    """Return the files below the folder that this job has written there for this scope."""
+    records = (each for each in read_records(folder).values() if each.job == job)
+    return {name for record in records if record.scope == scope for name in record.files()}
+
+
 def require_finished(folder: PathLike) -> None:
     """Raise if the folder holds a mixture of two runs, as a kill at the very end can leave it."""
     if os.path.exists(os.path.join(folder, PENDING_MOVES)):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import inspect
+import logging
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -13,6 +14,8 @@ from typing import Any, ClassVar, NamedTuple, Union, get_args, get_origin, get_t
 
 from ...problems import ConfigError
 from ...training.config import list_of
+
+logger = logging.getLogger(__name__)
 
 REQUIRED: Any = ...
 """The default of a `flag` that the user must give."""
@@ -96,9 +99,17 @@ class Options:
 
     def refuse(self, reason: str, *names: str) -> None:
         """Raise if one of these options is given. `reason` ends "--option has no effect"."""
-        for field in dataclasses.fields(self):
-            if field.name in names and getattr(self, field.name) != _default(field):
-                raise ConfigError(f"{_spelled(field)} has no effect {reason}", fix="Leave it out.")
+        for option in self._given(names):
+            raise ConfigError(f"{option} has no effect {reason}", fix="Leave it out.")
+
+    def warn_of_unused(self, reason: str, *names: str) -> None:
+        """Like `refuse`, but only warn. Use it where the result is right without the option."""
+        for option in self._given(names):
+            logger.warning("%s has no effect %s", option, reason)
+
+    def _given(self, names: Sequence[str]) -> list[str]:
+        fields = (field for field in dataclasses.fields(self) if field.name in names)
+        return [_spelled(each) for each in fields if getattr(self, each.name) != _default(each)]
 
     @classmethod
     def command(cls) -> Command:
@@ -125,7 +136,9 @@ class Options:
 
         for field, kind in sorted(cls._typed_fields(), key=place):
             name = field.name if field.metadata["positional"] else _spelled(field)
-            parser.add_argument(name, **_argument(field, kind))
+            action = parser.add_argument(name, **_argument(field, kind))
+            if action.nargs == "?":  # or else argparse would not look for it behind an option
+                action.nargs, action.required = None, False
 
 
 def with_steps(summary: str, steps: Mapping[str, type[Options]]) -> Command:
