@@ -5,14 +5,14 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, ClassVar, Optional
 
 import torch
 
-from ...problems import ConfigError
+from ...problems import ConfigError, DataError
 from ..parallel import available_cores
 from .options import REQUIRED, Options, flag
 from .plan import Done, OutputKind, Plan, Unit
@@ -52,6 +52,8 @@ class Job(Options):
     unit_name: ClassVar[str] = "recording"
     tolerates_failures: ClassVar[bool] = False
     """Whether the good units are written although others failed. The exit status is still 1."""
+    failures: ClassVar[Mapping[str, DataError]] = {}
+    """In `join` of such a job: the errors of the units that failed, by their names."""
     publishes_units: ClassVar[bool] = True
     """With False, the files of `work` only serve `join`, and are then deleted."""
     last_flags = ("device", "workers", "shard", "overwrite")

@@ -180,6 +180,7 @@ class Runner:
                 raise DataError(problem, item=unit.name, fix="Give the command again.")
         if failures and not self._may_write_without_failed(found):
             raise self._failure(failures, is_written=False)
+        self._job.failures = failures
         joined = self._join(found)
         self._commit(found, joined)
         _print(joined.work)
@@ -239,7 +240,7 @@ class Runner:
             "\n".join(
                 [
                     f"{len(failures)} of {len(self._plan.units)} {self._units} failed:",
-                    *map(str, failures.values()),
+                    *dict.fromkeys(map(str, failures.values())),  # units may share a bad input
                     f"{outcome} {self._job.out}. The next run does only what is missing.",
                 ]
             )

@@ -153,6 +153,7 @@ def test_a_tolerant_job_adds_its_good_units(run, source, out):
     with pytest.raises(api.DataError, match="The others are in"):
         run(ShoutCorpus)
     assert "train/e.txt" in texts(out) and "train/d.txt" not in texts(out)
+    assert texts(out)["train.index"].endswith("\nd failed")
 
 
 def test_a_run_that_finishes_nothing_leaves_nothing(run, source, out):

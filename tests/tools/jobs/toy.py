@@ -39,6 +39,7 @@ class Shout(api.Job):
         self.calls.append("join")
         texts = ((each.folder / self.split / f"{each.unit.name}.txt").read_text() for each in done)
         rows = [f"{each.unit.name} {each.result} {text}" for each, text in zip(done, texts)]
+        rows += [f"{name} failed" for name in self.failures]
         (folder / f"{self.split}.index").write_text("\n".join([self.title, *rows]))
         (folder / "mark").write_text(self.mark)
         return f"{len(done)} texts"
