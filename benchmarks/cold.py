@@ -60,7 +60,7 @@ def measure(batches: Any, task: str) -> dict[str, float] | None:
         return None
     used = sum(map(_USED_BYTES[task], batches))
     close_kept_files()  # the system does not drop pages that are mapped
-    for path in Path(batches.dataset.pack.folder).iterdir():
+    for path in Path(batches.dataset.source.pack.folder).iterdir():
         drop_from_cache(path)
     before, started = _bytes_from_disk(), time.perf_counter()
     items = sum(len(batch["id"]) for batch in batches)

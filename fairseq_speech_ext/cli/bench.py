@@ -55,7 +55,8 @@ def _run(args: argparse.Namespace) -> None:
     torch.set_num_threads(1)  # as in a worker
     started, task = time.perf_counter(), task_for_reading(args)
     dataset = task.open_split(args.split)
-    source = " and ".join("its files" if p.pack is None else p.pack.folder for p in dataset.parts)
+    packs = [part.source.pack for part in dataset.parts]
+    source = " and ".join("its files" if pack is None else pack.folder for pack in packs)
     print(f"{len(dataset)} items from {source}, opened in {time.perf_counter() - started:.2f} s")
     print(f"Kernels: {kernels.DESCRIPTION}")
     limits = Limits(args.max_tokens, args.batch_size)
@@ -87,7 +88,7 @@ def _run(args: argparse.Namespace) -> None:
             f"A step of {args.step_ms:g} ms needs --num-workers {needed}, on each GPU.", flush=True
         )
         if needed > cores:
-            hint = " A pack loads faster." * any(part.pack is None for part in dataset.parts)
+            hint = " A pack loads faster." * (None in packs)
             print(f"Each needs a core, and there are only {cores} here.{hint}")
         tried = min(needed, cores)
         share = measure_waiting(

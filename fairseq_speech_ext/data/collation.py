@@ -1,27 +1,54 @@
-"""Writing items into a batch: each value once, with no copy in between."""
+"""Items, and writing them into a batch: each value once, with no copy in between."""
 
 from __future__ import annotations
 
-import math
-import weakref
-from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Iterator, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
-from .items import LazyArray, write_steps
-from .shared_memory import shared_bytes
+from ..formats.arrays.fields import LazyArray, as_field
+from .shared_memory import empty_array
 
-_SMALL_BYTES = 1 << 16  # for less, the allocator's own reuse is enough
-_CACHE_LINE = 64
-# By the power of two that is their size. Only the pages that were written take memory.
-_spare: dict[int, deque[np.ndarray]] = defaultdict(lambda: deque(maxlen=6))
+
+class Item(dict[str, Any]):
+    """A dict in which a `LazyArray` becomes a tensor as soon as someone looks at it.
+
+    So a subclass or a collater of the user's own sees only tensors, and may replace any of them.
+    Our collaters take `lazy_values`, and so skip that step.
+    """
+
+    def __getitem__(self, key: str) -> Any:
+        value = super().__getitem__(key)
+        if isinstance(value, LazyArray):
+            value = self[key] = value.tensor()
+        return value
+
+    def __iter__(self) -> Iterator[str]:  # makes `dict(item)` and `**item` use `__getitem__`
+        return super().__iter__()
+
+    # dict's own methods would go round `__getitem__`.
+    get: Any = MutableMapping.get
+    items: Any = MutableMapping.items
+    values: Any = MutableMapping.values
+    setdefault: Any = MutableMapping.setdefault
+
+    def pop(self, key: str, *default: Any) -> Any:
+        self.get(key)
+        return super().pop(key, *default)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
+def lazy_values(items: Sequence[dict[str, Any]], key: str) -> list[Any]:
+    """Return each item's value for a key, without computing those that are `LazyArray`s."""
+    return [dict.__getitem__(item, key) for item in items]
 
 
 def pad_batch(
-    arrays: Sequence[Any],
+    arrays: Any,
     *,
     windows: Sequence[range] | None = None,
     length: int | None = None,
@@ -30,46 +57,22 @@ def pad_batch(
 ) -> torch.Tensor:
     """Stack arrays, tensors or `LazyArray`s, and pad them on the right with `fill`.
 
-    `axis` is their time axis, 0 or -1. `windows` are the steps to take of each; by default all.
+    `axis` is their time axis, 0 or -1. `windows` are the frames to take of each; by default all.
     `length` is the batch's; by default the longest window's.
     """
-    arrays = [each if isinstance(each, LazyArray) else np.asarray(each) for each in arrays]
-    windows = windows or [range(each.shape[axis]) for each in arrays]
-    shape, dtype = list(arrays[0].shape), arrays[0].dtype
+    fields = list(map(as_field, arrays))
+    windows = windows or [range(each.shape[axis]) for each in fields]
+    shape, dtype = list(fields[0].shape), fields[0].dtype
     shape[axis] = max(map(len, windows)) if length is None else length
-    batch, longest = empty_array((len(arrays), *shape), dtype), shape[axis]
-    for out, values, window in zip(batch, arrays, windows):
+    batch, longest = empty_array((len(fields), *shape), dtype), shape[axis]
+    for out, field, window in zip(batch, fields, windows):
         if (count := len(window)) < longest:
             (out[..., count:] if axis else out[count:]).fill(fill)
             out = out[..., :count] if axis else out[:count]
-        write_steps(out, values, window, axis)
+        field.write(out, window, axis)
     return torch.from_numpy(batch)
 
 
-def lengths_of(arrays: Sequence[Any], axis: int = 0) -> torch.Tensor:
-    """int64 [B]."""
-    return integers([each.shape[axis] for each in arrays])
-
-
 def integers(values: Sequence[int]) -> torch.Tensor:
-    """int64. `torch.tensor` takes several times as long."""
+    """Return an int64 tensor, several times as fast as `torch.tensor` does."""
     return torch.from_numpy(np.array(values, np.int64))
-
-
-def empty_array(shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
-    """Uninitialised, in a freed batch's memory if possible: the kernel must zero new pages."""
-    size = math.prod(shape) * dtype.itemsize
-    if (shared := shared_bytes(size)) is not None:
-        return shared.view(dtype).reshape(shape)
-    if size < _SMALL_BYTES:
-        return np.empty(shape, dtype)
-    spare = _spare[(power := (size - 1).bit_length())]
-    try:
-        memory = spare.pop()
-    except IndexError:
-        memory = np.empty(2**power + _CACHE_LINE, np.uint8)  # unlike torch, it asks for huge pages
-        memory = memory[-memory.ctypes.data % _CACHE_LINE :]
-    # It lives as long as any tensor that shares its storage, since its own base is no array.
-    lent = np.frombuffer(memory.data, dtype, math.prod(shape))
-    weakref.finalize(lent, spare.append, memory)
-    return lent.reshape(shape)

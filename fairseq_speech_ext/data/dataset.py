@@ -4,23 +4,29 @@ from __future__ import annotations
 
 import copy
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
+from fairseq.data import FairseqDataset
 from torch.utils.data import get_worker_info
 
-from ..formats.arrays.pack import Pack
-from ..formats.arrays.pack_shard import Record
+from ..formats.arrays.fields import Record
 from ..problems import ConfigError, DataError, PathLike, Problems, leaving_a_worker
-from .collation import integers
-from .items import Item, lazy_values
-from .ordering import SizedDataset
+from .batching import cut_into_batches
+from .collation import Item, integers, lazy_values
+from .draws import keyed_generator
+from .epoch import SharedEpoch
 from .packs import PackSpec, find_pack, open_pack
 from .shared_memory import WorkerBatch
 from .sources import FileSource, OpenRecord, PackSource, Source
+from .stand_in import find_stand_in
 from .transforms import Transform, apply_transform, find_transform
+
+logger = logging.getLogger(__name__)
+
+_READS_OF_AN_EPOCH = 1.25  # for each item; fairseq and others read a few batches twice
 
 Batch = dict[str, Any]
 Dataset = TypeVar("Dataset", bound="SpeechDataset")
@@ -36,12 +42,13 @@ class DataSettings(Protocol):
     pack_dir: str | None
 
 
-class SpeechDataset(SizedDataset):
+class SpeechDataset(FairseqDataset):
     """A subclass sets `sizes` and writes `utt_id`, `load_item` and `collate`.
 
     It keeps its index in NumPy arrays, holds no open file, and takes every random choice from
     `draw`. Then a batch depends on neither worker count, rank, read order nor a restart. To take
-    `pack_dir`, it also writes `pack_spec` and `read_record`, and takes its arrays from `record`.
+    `pack_dir`, it also writes `pack_spec` and `read_record`. It then takes whole arrays from
+    `record`, or windows of them from the `Field`s of `source.open(row)`.
 
     A row is what the split lists, and an item is a row that passed the filters: `rows[index]`.
 
@@ -52,74 +59,84 @@ class SpeechDataset(SizedDataset):
     If that leaves nothing, the batch holds a good item from elsewhere, and `stand_in` is true.
     """
 
+    sizes: np.ndarray
+    """int64 [N]: what each item costs in a batch, after cropping, in the unit of `max_tokens`."""
+
     pack_name = ""
     """Tells this dataset's packs from others. It never changes, even if the class is renamed."""
 
-    _item_transform: Transform | None = None
-    """The user's change to each item, in training only."""
+    batch_budget: int | None = None
+    """A limit on the sum of a batch's sizes. With it, neither of fairseq's limits is needed."""
+
+    repeats_without_epoch = True
+    """Whether a training set that is read again at the same epoch deserves a warning."""
+
+    can_reuse_epoch_itr_across_epochs = False  # fairseq would keep the first epoch's batches
 
     def __init__(
         self, config: DataSettings, split: str, *, training: bool, problems: Problems | None = None
     ) -> None:
-        super().__init__(split, training=training, seed=config.seed, shuffle=config.shuffle)
+        self.split, self.training = split, training
+        self.seed, self.shuffle = config.seed, config.shuffle
         self.problems = problems or Problems(config.on_error, config.max_skipped)
         self.left_out: list[str] = []  # the errors of the rows that could not be indexed
-        self.dropped: dict[str, int] = {}
-        self._pack_dir = config.pack_dir
+        self.dropped: dict[str, int] = {}  # how many rows each filter has removed
+        self.size_limit: int | None = None  # longer items are in no batch
+        # In a mixture, this sets a corpus's draws, and a repeated item's, apart from the others.
+        self.repetition: tuple[int, ...] | None = None
+        self._epoch, self._pack_dir = SharedEpoch(1), config.pack_dir
+        self._item_transform: Transform | None = None
         if training and (transform := getattr(config, "item_transform", None)) is not None:
-            find_transform(transform)  # a wrong name fails now, and not in a worker
-            self._item_transform, self.repeats_without_epoch = transform, True
+            self.use_transform(transform)
 
     # What a subclass writes.
 
+    def utt_id(self, index: int) -> str:
+        raise NotImplementedError
+
     def load_item(self, index: int) -> dict[str, Any]:
-        """The item's own values. In an `Item`, some may be `LazyArray`s."""
+        """Return the item's own values. In an `Item`, some may be `LazyArray`s."""
         raise NotImplementedError
 
     def collate(self, items: Sequence[dict[str, Any]]) -> Batch:
-        """The batch of at least one item, without `id` and `utt_id`, from the items alone."""
+        """Make a batch, without `id` and `utt_id`, from one or more items and nothing else."""
         raise NotImplementedError
 
     def pack_spec(self) -> PackSpec:
         raise ConfigError(f"{type(self).__name__} cannot be packed")
 
     def read_record(self, row: int) -> Mapping[str, Any] | OpenRecord:
-        """All that no draw affects, from the user's files, and checked.
+        """Read and check, from the user's files, all of a row that no draw affects.
 
-        To let `open_record` read windows, make it a context manager that yields `LazyArray`s.
+        To decode only the windows that are wanted, make it a context manager of `FileField`s.
         """
         raise NotImplementedError
 
     def source_files(self, row: int) -> Mapping[str, str]:
-        """The files that `read_record` reads, by role. A pack notices when they change."""
+        """Return the files that `read_record` reads, by role. A pack notices when they change."""
         return {}
 
     def scan_files(self) -> dict[str, np.ndarray]:
-        """Columns by row that come from the media's headers. A pack keeps them."""
+        """Return columns, by row, from the media's headers. They become `source.index`."""
         return {}
+
+    def sort_keys(self) -> np.ndarray:
+        """Return the lengths that order the items."""
+        return self.sizes
 
     def item_seconds(self, most: int) -> np.ndarray | None:
-        """The items' durations. Where they must be measured, those of an even sample of `most`."""
+        """Return the items' durations; if they must be measured, those of a sample of `most`."""
         return None
 
-    def shared_traits(self) -> dict[str, Any]:
-        """What must be equal in all corpora of a mixture, such as a width, by name."""
+    def shared_properties(self) -> dict[str, Any]:
+        """Return, by name, what must be equal in all corpora of a mixture, such as a width."""
         return {}
-
-    def seconds(self, batch: Batch) -> float | None:
-        """How much speech a batch holds, padding aside."""
-        return None
-
-    def padding(self, batch: Batch) -> tuple[int, int]:
-        """A batch's real frames, and its frames with padding."""
-        sizes = self.sizes[batch["id"].numpy()]
-        return int(sizes.sum()), len(sizes) * int(sizes.max())
 
     # What a subclass calls.
 
     @cached_property
     def source(self) -> Source:
-        """Opened at first use."""
+        """The user's files or a pack, opened at first use."""
         if self._pack_dir is not None and self.pack_name:
             if folder := find_pack(
                 self._pack_dir, self.split, self.problems, training=self.training
@@ -130,28 +147,19 @@ class SpeechDataset(SizedDataset):
             raise ConfigError(f"{type(self).__name__} reads no packs", fix="Leave pack_dir out.")
         return FileSource(self.read_record, self.source_files, self.scan_files())
 
-    @property
-    def pack(self) -> Pack | None:
-        """For those who report where the data comes from."""
-        return self.source.pack if isinstance(self.source, PackSource) else None
-
     def record(self, index: int) -> Record:
-        """The item's whole record, from either source. Do not write to its arrays."""
+        """Return the item's whole record, from either source. Do not write to its arrays."""
         return self.source.read(self.rows[index])
-
-    def open_record(self, index: int) -> OpenRecord:
-        """The same for reading windows, with `read_steps` or `write_steps`."""
-        return self.source.open(self.rows[index])
 
     @cached_property
     def rows(self) -> np.ndarray:
-        """The row of each item, rising."""
+        """The row of each item, in rising order."""
         return np.arange(len(self))
 
     def keep_rows(
         self, listing: PathLike, count: int, drop: Mapping[str, np.ndarray], fix: str
     ) -> np.ndarray:
-        """Positions of the rows that no mask in `drop` marks; logs the count for each reason."""
+        """Set `rows` to those that no mask in `drop` marks, and log the count for each reason."""
         kept = np.ones(count, bool)
         for reason, marked in drop.items():
             if dropped := int(np.count_nonzero(marked & kept)):
@@ -167,21 +175,57 @@ class SpeechDataset(SizedDataset):
         self.rows = np.flatnonzero(kept)
         return self.rows
 
+    def draw(self, index: int, purpose: str) -> np.random.Generator:
+        """Return the generator for one random choice about one item."""
+        return keyed_generator(*self.draw_key(index), purpose)
+
+    def draw_key(self, index: int) -> tuple[int, ...]:
+        """Return what an item's random choices depend on. Outside training, all epochs share it."""
+        return self.seed, self.epoch if self.training else 0, index, *(self.repetition or ())
+
     # What loaders call.
 
+    def use_transform(self, transform: Transform) -> None:
+        """Pass each item through a user's function. A training set does so for `item_transform`."""
+        find_transform(transform)  # a wrong name fails now, and not in a worker
+        self._item_transform, self.repeats_without_epoch = transform, True
+
+    @property
+    def epoch(self) -> int:
+        return self._epoch.get()
+
+    @epoch.setter
+    def epoch(self, epoch: int) -> None:
+        self._epoch.set(epoch)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Move to another epoch, between two passes. Workers that are running see it too."""
+        self.epoch = epoch
+
+    def at_epoch(self: Dataset, epoch: int) -> Dataset:
+        """Return a view for one iterator, whose consumer counts the batches' `skipped`."""
+        view = copy.copy(self)
+        view.set_epoch(epoch)
+        view.problems = self.problems.uncounted()
+        return view
+
+    def __copy__(self: Dataset) -> Dataset:
+        """A copy shares the index, and has an epoch of its own."""
+        other = object.__new__(type(self))
+        other.__dict__ = {**vars(self), "_epoch": SharedEpoch(self.epoch)}
+        return other
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
     def __getitem__(self, index: int) -> dict[str, Any]:
-        self._count_reads(1)
-        with leaving_a_worker():
-            finished = self._load(lambda n: dict(self._transformed(n)), [range(len(self))[index]])
-        return dict(finished[0])
+        return dict(_load_items(self, [range(len(self))[index]], lazily=False)[0])
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
-        """What a `DataLoader` calls. Lazy arrays stay lazy, for `collater` to write."""
+        """Load a batch's items. Lazy arrays stay lazy, for `collater` to write."""
         if type(self).__getitem__ is not SpeechDataset.__getitem__:
             return [self[index] for index in indices]
-        self._count_reads(len(indices))
-        with leaving_a_worker():
-            return self._load(self._transformed, list(map(int, indices)))
+        return _load_items(self, list(map(int, indices)), lazily=True)
 
     def collater(self, samples: Sequence[dict[str, Any]]) -> Batch:
         if not samples:  # fairseq pads short shards with empty batches
@@ -190,7 +234,7 @@ class SpeechDataset(SizedDataset):
         items = [sample for sample in samples if "skipped" not in sample]
         with leaving_a_worker():
             if is_all_bad := not items:
-                items = [self._stand_in(samples[0], skipped)]
+                items = [find_stand_in(self, samples[0], skipped)]
             batch = {
                 "id": integers(lazy_values(items, "id")),
                 "utt_id": lazy_values(items, "utt_id"),
@@ -201,62 +245,79 @@ class SpeechDataset(SizedDataset):
                 self.problems.count(skipped)
         return batch if get_worker_info() is None else WorkerBatch(batch)
 
-    def at_epoch(self: Dataset, epoch: int) -> Dataset:
-        """A view for one iterator, whose consumer counts the batches' `skipped`."""
-        view = copy.copy(self)
-        view.set_epoch(epoch)
-        view.problems = self.problems.uncounted()
-        return view
-
     @property
     def parts(self) -> Sequence[SpeechDataset]:
-        """The corpora that it consists of."""
+        """The corpora that this dataset consists of."""
         return [self]
 
-    def repeated(self: Dataset, repetition: tuple[int, ...], problems: Problems) -> Dataset:
-        """A passing view for a mixture. Unlike a copy, it follows this dataset's epoch."""
-        view = object.__new__(type(self))
-        view.__dict__ = {**vars(self), "repetition": repetition, "problems": problems}
-        return view
-
     def skip_key(self, index: int) -> str:
-        """Tells a bad item from all others, in any worker and on any rank."""
+        """Return a name that tells a bad item from all others, in any worker and on any rank."""
         return f"{self.split} {index} {self.utt_id(index)}"
 
-    def _transformed(self, index: int) -> dict[str, Any]:
-        values = self.load_item(index)
-        if self._item_transform is None:
-            return values
-        item = self._identified(index, values)
-        return apply_transform(self._item_transform, item, self.draw(index, "transform"))
+    # What fairseq's sampler calls. None of it reads an item.
 
-    def _load(self, load: Callable[[int], dict[str, Any]], indices: list[int]) -> list[Item]:
-        skipped = self.problems.skipped
-        known_bad = [index for index in indices if skipped and self.skip_key(index) in skipped]
-        loaded, errors = self.problems.attempt(load, indices, known_bad)
-        for index, error in errors.items():
-            bad = {"skipped": str(error), "skip_key": self.skip_key(index)}
-            loaded[index] = {**bad, "size": self.size(index)}
-        return [self._identified(index, loaded[index]) for index in indices]
+    def size(self, index: int) -> int:
+        return int(self.sizes[index])
 
-    def _identified(self, index: int, values: dict[str, Any]) -> Item:
-        item = Item(id=index, draw_key=self.draw_key(index))
+    def num_tokens(self, index: int) -> int:
+        return self.size(index)
+
+    def num_tokens_vec(self, indices: np.ndarray) -> np.ndarray:
+        return self.sizes[indices]
+
+    def ordered_indices(self) -> np.ndarray:
+        """Put the longest first. Ties are drawn in each epoch, or without `shuffle` reversed."""
+        count = len(self)
+        ties = self.draw(-1, "order").permutation(count) if self.shuffle else np.arange(count)
+        return ties[np.argsort(self.sort_keys()[ties], kind="stable")][::-1].astype(np.int64)
+
+    def filter_indices_by_size(
+        self, indices: np.ndarray, max_sizes: Any
+    ) -> tuple[np.ndarray, list[int]]:
+        # An encoder-decoder model gives (source limit, target limit).
+        self.size_limit = max_sizes[0] if isinstance(max_sizes, (tuple, list)) else max_sizes
+        if self.size_limit is None:
+            return indices, []
+        fits = self.sizes[indices] <= self.size_limit
+        return indices[fits], indices[~fits].tolist()
+
+    batch_by_size = cut_into_batches
+
+
+def count_reads(dataset: SpeechDataset, count: int) -> None:
+    """Warn once if a training set has been read again without a new epoch."""
+    is_watched = dataset.training and dataset.repeats_without_epoch and dataset.repetition is None
+    if is_watched and dataset._epoch.is_overread(count, _READS_OF_AN_EPOCH * len(dataset) + count):
+        logger.warning(
+            "the training set %r is read again at epoch %d, so its random crops, masks and "
+            "noise repeat. Call set_epoch(epoch) on the dataset or loader before each pass.",
+            *(dataset.split, dataset.epoch),
+        )
+
+
+def _load_items(dataset: SpeechDataset, indices: list[int], *, lazily: bool) -> list[Item]:
+    """Load and transform items, and put a note in the place of each one that is skipped."""
+
+    def identified(index: int, values: dict[str, Any]) -> Item:
+        item = Item(id=index, draw_key=dataset.draw_key(index))
         item.update(dict.items(values))  # as they are, lazy or not
         if "utt_id" not in item:
-            item["utt_id"] = self.utt_id(index)
+            item["utt_id"] = dataset.utt_id(index)
         return item
 
-    def _stand_in(self, bad: dict[str, Any], skipped: dict[str, str]) -> dict[str, Any]:
-        """A good item for a batch that has none: an empty one still costs an update."""
-        others = np.roll(np.arange(len(self)), -bad["id"] - 1)
-        fits = self.sizes[others] <= bad["size"]
-        larger = others[~fits]
-        for index in np.r_[others[fits], larger[np.argsort(self.sizes[larger], kind="stable")]]:
-            if self.skip_key(index) in skipped:
-                continue
-            if "skipped" not in (item := self[index]):
-                return item
-            skipped[item["skip_key"]] = item["skipped"]
-            if len(skipped) > self.problems.limit:
-                raise self.problems.too_many(item["skipped"])
-        raise DataError(f"every item of {self.split!r} is bad. One: {bad['skipped']}")
+    def load(index: int) -> Item:
+        item = identified(index, dataset.load_item(index))
+        if dataset._item_transform is not None:
+            item = apply_transform(dataset._item_transform, item, dataset.draw(index, "transform"))
+        return item if lazily else Item(item)  # a copy looks at every value
+
+    count_reads(dataset, len(indices))
+    skipped = dataset.problems.skipped
+    known_bad = [index for index in indices if skipped and dataset.skip_key(index) in skipped]
+    with leaving_a_worker():
+        dataset.source.expect(dataset.rows[indices])
+        items, errors = dataset.problems.attempt(load, indices, known_bad)
+    for index, error in errors.items():
+        note = {"skipped": str(error), "skip_key": dataset.skip_key(index)}
+        items[index] = identified(index, note)
+    return [Item(dict.items(items[index])) for index in indices]  # an index may come twice

@@ -17,7 +17,7 @@ def keeping_broadcast(convert: Callable[[Tensor], Tensor], tensor: Tensor) -> Te
 
 
 def pinned(tensor: Tensor) -> Tensor:
-    """Dense too, or the move to a GPU copies it again."""
+    """Copy a tensor into pinned memory, densely, or the move to a GPU would copy it again."""
     if tensor.layout != torch.strided:
         return tensor
     return keeping_broadcast(lambda x: torch.empty_like(x, pin_memory=True).copy_(x), tensor)
@@ -31,7 +31,7 @@ def to_device(tensor: Tensor, device: torch.device | str) -> Tensor:
 
 
 def true_places(mask: Tensor, device: torch.device) -> tuple[Tensor, ...]:
-    """An index on `device` that selects what a mask on the CPU does.
+    """Return an index on `device` that selects what a mask on the CPU does.
 
     Indexing with a mask on a GPU waits for all queued work, in the backward pass too.
     """

@@ -36,7 +36,7 @@ class _Seed(ISpawnableSeedSequence):
 
 
 def keyed_generator(*key: int | str) -> np.random.Generator:
-    """A local generator for this key. Stored runs repeat only while this mapping stays."""
+    """Return a new generator for a key. Stored runs repeat only while this mapping stays."""
     seed: Any = _Seed(_digest(key))
     return np.random.Generator(np.random.PCG64(seed))
 

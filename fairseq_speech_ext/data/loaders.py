@@ -1,19 +1,22 @@
-"""Batches outside fairseq's commands."""
+"""Batches outside fairseq's commands, through the same workers as inside them."""
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, get_worker_info
+from torch.utils.data import DataLoader
 
-from ..problems import ConfigError, Problems
-from .dataset import Batch, SpeechDataset
-from .shared_memory import for_sending
+from ..problems import ConfigError
+from .batching import without_oversized
+from .dataset import SpeechDataset, count_reads
+from .workers import Pass, SplitLoader
 from .wrappers import unwrap
+
+_PINNED_AHEAD = 2  # batches
 
 
 class EpochBatchSampler:
@@ -28,7 +31,7 @@ class EpochBatchSampler:
         world_size: int,
     ) -> None:
         self._dataset, self._limits = dataset, (max_tokens, batch_size)
-        self._rank, self._world_size = rank, world_size
+        self.rank, self.world_size = rank, world_size
         self._batches = self._plan()
         self.has_changed_epoch = False
 
@@ -54,16 +57,16 @@ class EpochBatchSampler:
         dataset = self._dataset
         indices = dataset.ordered_indices()
         if dataset.training:
-            indices = dataset.without_oversized(indices, self._limits[0])
+            indices = without_oversized(dataset, indices, self._limits[0])
         batches = [batch.tolist() for batch in dataset.batch_by_size(indices, *self._limits)]
         if dataset.training:
             np.random.RandomState(dataset.seed + dataset.epoch).shuffle(batches)  # as fairseq does
-            _add_batches(batches, -len(batches) % self._world_size)
-        return batches[self._rank :: self._world_size]
+            _add_batches(batches, -len(batches) % self.world_size)
+        return batches[self.rank :: self.world_size]
 
 
 def _add_batches(batches: list[list[int]], count: int) -> None:
-    """Halve the largest. Only where all are single items is one of them seen twice."""
+    """Halve the largest batches. Only where all are single items is one of them seen twice."""
     for number in range(count):
         largest = max(batches, key=len)
         half = len(largest) // 2
@@ -72,38 +75,28 @@ def _add_batches(batches: list[list[int]], count: int) -> None:
 
 
 class SpeechLoader(DataLoader):
-    """Counts skipped items in the main process, where those of all workers meet."""
+    """A `DataLoader` whose passes are independent: each has its own position and epoch."""
 
     dataset: SpeechDataset
     batch_sampler: Any
-    problems: Problems
+    workers: SplitLoader
 
     def set_epoch(self, epoch: int) -> None:
-        """The order and the draws of the next pass."""
+        """Choose the order and the draws of the next pass."""
         self.batch_sampler.set_epoch(epoch)
-
-    @property
-    def persistent_workers(self) -> bool:
-        """A loader that serves several epochs keeps its workers."""
-        return self.num_workers > 0 and self.batch_sampler.has_changed_epoch
-
-    @persistent_workers.setter
-    def persistent_workers(self, _: bool) -> None:
-        pass
 
     def __iter__(self) -> Any:
         # As a generator it starts with the first batch: Lightning sets the epoch only after `iter`.
-        batch: Batch
-        for batch in super().__iter__():
-            self.problems.count(batch.get("skipped", {}))
-            if self.dataset.training or not batch.get("stand_in"):
+        dataset, sampler = self.dataset, self.batch_sampler
+        view = dataset.at_epoch(dataset.epoch)
+        collate = view.collater if self.collate_fn == dataset.collater else self.collate_fn
+        seed = (view.seed + view.epoch) * sampler.world_size + sampler.rank  # as under fairseq
+        plan = Pass(view, collate, view.epoch, list(sampler), seed)
+        for number, batch in enumerate(self.workers.read(plan, sampler.has_changed_epoch)):
+            count_reads(dataset, len(plan.batches[number]))
+            dataset.problems.count(batch.get("skipped", {}))  # here those of all workers meet
+            if dataset.training or not batch.get("stand_in"):
                 yield batch
-
-
-def _collate(dataset: SpeechDataset, items: list[Any]) -> Any:
-    """A subclass's `collater` may return a dict of its own, which torch would send its way."""
-    batch = dataset.collater(items)
-    return batch if get_worker_info() is None else for_sending(batch)
 
 
 def build_dataloader(
@@ -117,18 +110,18 @@ def build_dataloader(
     world_size: int = 1,
     pin_memory: bool = False,
 ) -> SpeechLoader:
-    """The batches that `fairseq-train` would see in that epoch, in the same order.
+    """Return the batches that `fairseq-train` would see in that epoch, in the same order.
 
     A batch costs its item count times its longest item, and keeps within both limits. An item above
     `max_tokens` is skipped with a warning in training, and otherwise gets a batch of its own.
     `set_epoch` on the result moves it to another epoch. In training all ranks get equally many
-    batches; otherwise they share the batches out as they are. `pin_memory` is torch's, for a GPU.
+    batches; otherwise they share the batches out as they are. `pin_memory` pins them for a GPU.
     """
     if (own := unwrap(dataset)) is None:
         raise ConfigError(
             f"cannot batch a {type(dataset).__name__}",
-            fix="Give one of our datasets, bare or in ConcatDataset, Subset, SubsampleDataset or "
-            "ResamplingDataset. To change items, subclass the dataset.",
+            fix="Give one of our datasets, bare or in ConcatDataset, Subset, SubsampleDataset, "
+            "ResamplingDataset or MultiCorpusDataset. To change items, subclass the dataset.",
         )
     limits = [limit for limit in (max_tokens, batch_size) if limit is not None]
     if not (limits or own.batch_budget) or min(limits, default=1) < 1:
@@ -137,14 +130,16 @@ def build_dataloader(
         raise ConfigError(
             f"rank is {rank}, expected 0 to world_size - 1, which is {world_size - 1}"
         )
-    view = own.at_epoch(epoch)
+    own = copy.copy(own)
+    own.set_epoch(epoch)
+    sampler = EpochBatchSampler(own, max_tokens, batch_size, rank, world_size)
     loader = SpeechLoader(
-        view,
-        batch_sampler=EpochBatchSampler(view, max_tokens, batch_size, rank, world_size),
-        collate_fn=partial(_collate, view),
+        own,
+        batch_sampler=sampler,
+        collate_fn=own.collater,
         num_workers=num_workers,
         pin_memory=pin_memory,
-        generator=torch.Generator(),  # or starting the loader draws from torch's global one
     )
-    loader.problems = own.problems
+    pins = pin_memory and torch.cuda.is_available()
+    loader.workers = SplitLoader(num_workers, _PINNED_AHEAD if pins else 0, pins)
     return loader

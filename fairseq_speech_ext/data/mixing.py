@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..problems import ConfigError, DataError
-from .dataset import Batch, SpeechDataset
+from .dataset import Batch, SpeechDataset, count_reads
 from .draws import keyed_generator
 
 logger = logging.getLogger(__name__)
@@ -47,9 +47,9 @@ class Mixture(SpeechDataset):
         select: Callable[[int], Selection],
         names: Sequence[str] = (),
     ) -> None:
-        """`select` takes the epoch."""
+        """`select(epoch)` chooses the items of an epoch."""
         first, self.names = parts[0], list(names or (part.split for part in parts))
-        require_same_traits(parts, self.names)
+        require_mixable(parts, self.names)
         settings: Any = SimpleNamespace(seed=first.seed, shuffle=first.shuffle, pack_dir=None)
         training = any(part.training for part in parts)
         super().__init__(settings, ",".join(self.names), training=training, problems=first.problems)
@@ -81,14 +81,17 @@ class Mixture(SpeechDataset):
         return other
 
     def locate(self, index: int) -> tuple[int, int, int]:
-        """The item's entries in the `Selection`."""
+        """Return an item's corpus, its index there, and how often it came before."""
         parts, indices, repeats = self._current().selection
         return int(parts[index]), int(indices[index]), int(repeats[index])
 
     def view(self, part: int, repeat: int) -> SpeechDataset:
-        """The first corpus draws as it does alone, the first time round."""
+        """Return a part with the draws of one repeat. The first of all draws as it does alone."""
         own = (part, repeat) if part or repeat else ()
-        return self._parts[part].repeated((*(self.repetition or ()), *own), self.problems)
+        view = object.__new__(type(self._parts[part]))  # unlike a copy, it shares the part's epoch
+        view.__dict__ = {**vars(self._parts[part]), "problems": self.problems}
+        view.repetition = (*(self.repetition or ()), *own)
+        return view
 
     def utt_id(self, index: int) -> str:
         part, local, _ = self.locate(index)
@@ -99,12 +102,12 @@ class Mixture(SpeechDataset):
         return self._parts[part].skip_key(local)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        self._count_reads(1)
+        count_reads(self, 1)
         part, local, repeat = self.locate(index := range(len(self))[index])
         return {**self.view(part, repeat)[local], "id": index}
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
-        self._count_reads(len(indices))
+        count_reads(self, len(indices))
         groups: dict[tuple[int, int], dict[int, int]] = {}
         for place, (part, local, repeat) in enumerate(map(self.locate, indices)):
             groups.setdefault((part, repeat), {})[place] = local
@@ -123,12 +126,6 @@ class Mixture(SpeechDataset):
     def collate(self, items: Sequence[dict[str, Any]]) -> Batch:
         return dict(self.view(0, 0).collater(items))
 
-    def seconds(self, batch: Batch) -> float | None:
-        return self._measurer().seconds(batch)
-
-    def padding(self, batch: Batch) -> tuple[int, int]:
-        return self._measurer().padding(batch)
-
     def log_shares(self) -> None:
         counts = np.bincount(self._current().selection.parts, minlength=len(self._parts))
         for name, part, count in zip(self.names, self._parts, counts):
@@ -142,14 +139,8 @@ class Mixture(SpeechDataset):
                 *(name, len(part), hours, count, 100 * count / counts.sum()),
             )
 
-    def _measurer(self) -> SpeechDataset:
-        """The first part, with the sizes that a batch's ids refer to."""
-        view = self.view(0, 0)
-        view.__dict__.update(sizes=self.sizes)
-        return view
-
     def _current(self) -> _Epoch:
-        """Each worker works it out for itself when the shared epoch has moved on."""
+        """Return this epoch's selection, which each worker works out for itself."""
         latest, number = self._latest, self.epoch if self.training else 1
         if latest is None or latest.number != number:
             selection = self._select(number)
@@ -194,16 +185,18 @@ def require_weights_fit(
         )
 
 
-def require_same_traits(parts: Sequence[SpeechDataset], names: Sequence[str]) -> None:
-    first = parts[0]
-    for name, part in zip(names[1:], parts[1:]):
-        if part.pack_name != first.pack_name:
-            kinds = f"{type(first).__name__} and {type(part).__name__}"
+def require_mixable(parts: Sequence[SpeechDataset], names: Sequence[str]) -> None:
+    """Raise unless the corpora can share a batch and a model."""
+    known: dict[str, tuple[Any, str]] = {}
+    for name, part in zip(names, parts):
+        if part.pack_name != parts[0].pack_name:
+            kinds = f"{type(parts[0]).__name__} and {type(part).__name__}"
             raise ConfigError(f"{kinds} cannot share a batch", fix="Join datasets of one task.")
-        for trait, value in part.shared_traits().items():
-            if value != (expected := first.shared_traits().get(trait, value)):
+        for key, value in part.shared_properties().items():
+            expected, owner = known.setdefault(key, (value, name))
+            if value != expected:
                 raise DataError(
-                    f"the {trait} of {name!r} is {value}, and that of {names[0]!r} is {expected}",
+                    f"the {key} of {name!r} is {value}, and that of {owner!r} is {expected}",
                     fix="Prepare both corpora in the same way.",
                 )
 

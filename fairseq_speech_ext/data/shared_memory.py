@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import ctypes
 import io
+import math
 import multiprocessing
 import os
 import pickle
@@ -17,6 +18,7 @@ import tempfile
 import threading
 import uuid
 import weakref
+from collections.abc import Sequence
 from multiprocessing.reduction import DupFd, ForkingPickler
 from typing import Any, NamedTuple
 
@@ -26,8 +28,11 @@ from torch import Tensor
 from torch.utils.data import get_worker_info
 
 _SMALL_BYTES = 1 << 13  # a pipe holds eight of them
-_HEADER = 64  # its first byte is 1 while the main process uses the slab
+_HEADER = 64  # its first byte is the slab's state
+_FREE, _IN_USE, _GIVEN_UP = range(3)
 _MOST_OF_A_SIZE = 128  # for a reader who keeps more batches, further slabs serve only once
+
+_Loan = tuple[memoryview, Any]  # a slab, and the finalizer that gives it back
 
 # conda's builds of Python lack `os.memfd_create`.
 _memfd_create = getattr(ctypes.CDLL(None), "memfd_create", None)
@@ -38,7 +43,7 @@ class WorkerBatch(dict[str, Any]):
 
 
 class _Call(NamedTuple):
-    """Arrives as the function's result."""
+    """A call that arrives as the function's result."""
 
     function: Any
     arguments: tuple[Any, ...]
@@ -47,18 +52,21 @@ class _Call(NamedTuple):
         return self.function, self.arguments
 
 
-def shared_bytes(size: int) -> np.ndarray | None:
-    """In a worker, uninitialised memory for a large tensor that then travels without a copy."""
-    return _slabs.lend(size) if size > _SMALL_BYTES and get_worker_info() else None
+def empty_array(shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
+    """Return uninitialised memory. In a worker, a large array then travels without a copy."""
+    size = math.prod(shape) * dtype.itemsize
+    if size > _SMALL_BYTES and get_worker_info():
+        return _slabs.lend(size).view(dtype).reshape(shape)
+    return np.empty(shape, dtype)
 
 
 def for_sending(batch: Any) -> Any:
-    """What a worker puts into its queue, so that `batch` comes out."""
+    """Return what a worker puts into its queue, so that `batch` comes out."""
     stream = io.BytesIO()
     pickler = _Pickler(stream)
     pickler.dump(batch)
     for slab in pickler.slabs:
-        slab.memory[0] = 1
+        slab.memory[0] = _IN_USE
         slab.close_file()
     return _Call(pickle.loads, (stream.getvalue(),))
 
@@ -69,11 +77,17 @@ class _Slab:
         self.close_file = weakref.finalize(self, os.close, self.file)
         os.ftruncate(self.file, _HEADER + size)
         self.memory = _map(self.file)
+        self.address = np.frombuffer(self.memory, np.uint8).ctypes.data + _HEADER
         self.user: Any = lambda: None
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether no array of the worker lies in it."""
+        return self.user() is None
 
 
 class _Slabs:
-    """One worker's. Their sizes are powers of two, of which only the written pages take memory."""
+    """One worker's slabs. Their sizes are powers of two; only written pages take memory."""
 
     def __init__(self) -> None:
         self.owner = os.getpid(), uuid.uuid4().int  # a process id alone may come again
@@ -85,11 +99,14 @@ class _Slabs:
         whole = 1 << (size - 1).bit_length()
         with self._lock:
             kept = self._by_size.setdefault(whole, [])
-            slab = next((each for each in kept if each.user() is None and not each.memory[0]), None)
+            for lost in [each for each in kept if each.memory[0] == _GIVEN_UP and each.is_idle]:
+                kept.remove(lost)
+                del self.by_address[lost.address]
+            slab = next((each for each in kept if not each.memory[0] and each.is_idle), None)
             slab = slab or _Slab(whole, is_kept=len(kept) < _MOST_OF_A_SIZE)
             lent = np.frombuffer(slab.memory, np.uint8, size, _HEADER)
             slab.user = weakref.ref(lent)  # it lives as long as any array or tensor made from it
-            if (address := lent.ctypes.data) not in self.by_address:
+            if (address := slab.address) not in self.by_address:
                 self.by_address[address] = slab
                 if slab.is_kept:
                     kept.append(slab)
@@ -133,7 +150,7 @@ class _Pickler(pickle.Pickler):
 
 
 def _anonymous_file() -> int:
-    """On Linux it lies in memory, but not in /dev/shm, to which Docker gives 64 MB."""
+    """Open a file in memory (on Linux), but not in /dev/shm, to which Docker gives 64 MB."""
     if _memfd_create and (file := _memfd_create(b"batch", 1)) >= 0:  # 1: closed on exec
         return file
     with tempfile.TemporaryFile() as temporary:
@@ -141,7 +158,7 @@ def _anonymous_file() -> int:
 
 
 def _map(file: int) -> memoryview:
-    """Unlike `mmap`, it keeps no descriptor open."""
+    """Map a file and, unlike `mmap`, keep no descriptor open."""
     size = os.fstat(file).st_size
     return torch.from_file(f"/dev/fd/{file}", True, size, dtype=torch.uint8).numpy().data
 
@@ -153,18 +170,18 @@ def _tensor(content: Any, dtype: torch.dtype, view: Any, kind: type[Tensor]) -> 
 
 def _borrow(owner: tuple[int, int], key: int | None, file: Any, size: int) -> np.ndarray:
     if file is None:
-        memory = _mapped[owner][key]
+        memory = _mapped[owner][key][0]
     else:
         with open(file.detach(), "rb") as opened:
             memory = _map(opened.fileno())
-        if key is not None:
-            _mapped_of(owner)[key] = memory
     borrowed = np.frombuffer(memory, np.uint8, size, _HEADER)
-    weakref.finalize(borrowed, _give_back, memory, os.getpid())
+    if key is not None:
+        loan = weakref.finalize(borrowed, _give_back, memory, os.getpid())
+        _mapped_of(owner)[key] = memory, loan
     return borrowed
 
 
-def _mapped_of(owner: tuple[int, int]) -> dict[Any, memoryview]:
+def _mapped_of(owner: tuple[int, int]) -> dict[Any, _Loan]:
     """A worker's slabs stay mapped until its loader lets go of it."""
     if owner not in _mapped:
         _mapped[owner] = {}
@@ -176,7 +193,16 @@ def _mapped_of(owner: tuple[int, int]) -> dict[Any, memoryview]:
 
 def _give_back(memory: memoryview, borrower: int) -> None:
     if os.getpid() == borrower:  # and not a process that was forked with a copy of the batch
-        memory[0] = 0
+        memory[0] = _FREE
+
+
+def _give_up_loans() -> None:
+    """A forked child shares the batches that exist, so their slabs must never be filled again."""
+    for slabs in list(_mapped.values()):
+        for key, (memory, loan) in list(slabs.items()):
+            if loan.detach():
+                del slabs[key]
+                memory[0] = _GIVEN_UP
 
 
 def _reduce(batch: WorkerBatch) -> tuple[Any, ...]:
@@ -197,6 +223,6 @@ def _start_anew() -> None:
 
 
 _slabs = _Slabs()
-_mapped: dict[tuple[int, int], dict[Any, memoryview]] = {}
-os.register_at_fork(after_in_child=_start_anew)
+_mapped: dict[tuple[int, int], dict[Any, _Loan]] = {}
+os.register_at_fork(before=_give_up_loans, after_in_child=_start_anew)
 ForkingPickler.register(WorkerBatch, _reduce)

@@ -5,20 +5,21 @@ A record is what one row of a split holds before any random choice: arrays by na
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import cache, partial
 from typing import Any, TypeVar, Union
 
 import numpy as np
 
+from ..formats.arrays.fields import Field, FileField, Record, as_field
 from ..formats.arrays.pack import PROBLEM, Pack
-from ..formats.arrays.pack_shard import Record
 from ..problems import DataError, PathLike
 from .packs import PACK_AGAIN, changed_sources
 
 Value = TypeVar("Value")
-OpenRecord = AbstractContextManager[Mapping[str, Any]]
-"""Its fields are arrays, `StoredArray`s, or `LazyArray`s that can be read only while it is open."""
+OpenRecord = AbstractContextManager[Mapping[str, Field]]
+"""A record whose fields are read by windows. To read one after it has closed, `keep` it."""
 ReadRecord = Callable[[int], Union[Mapping[str, Any], OpenRecord]]
 
 # Mean relative differences. Another machine's decoder or FFT may round differently.
@@ -29,12 +30,16 @@ _PACK_THE_CHANGES = "Run `fairseq-speech pack` again, or leave pack_dir out."
 class Source:
     index: dict[str, np.ndarray]
     """What the media's headers say, by row."""
+    pack: Pack | None = None
+
+    def expect(self, rows: np.ndarray) -> None:
+        """Be told the rows of a batch before any is opened, so as to fetch them together."""
 
     def open(self, row: int) -> OpenRecord:
         raise NotImplementedError
 
     def read(self, row: int) -> Record:
-        """The whole record. Do not write to its arrays."""
+        """Return the whole record. Do not write to its arrays."""
         with self.open(row) as record:
             return {field: np.asarray(values) for field, values in record.items()}
 
@@ -53,10 +58,23 @@ class FileSource(Source):
 
     def open(self, row: int) -> OpenRecord:
         record = self._read(row)
-        return nullcontext(record) if isinstance(record, Mapping) else record
+        if isinstance(record, Mapping):
+            return nullcontext({name: as_field(values) for name, values in record.items()})
+        return self._open_files(row, record)
+
+    @contextmanager
+    def _open_files(self, row: int, opening: OpenRecord) -> Iterator[Mapping[str, Field]]:
+        whole = cache(partial(self.read, row))
+        with opening as record:
+            for name, field in record.items():
+                if isinstance(field, FileField):
+                    field.read_again = partial(lambda name: whole()[name], name)
+            yield {name: as_field(values) for name, values in record.items()}
 
 
 class PackSource(Source):
+    pack: Pack
+
     def __init__(self, pack: Pack, files: FileSource) -> None:
         self.pack, self.index, self._files = pack, pack.index, files
 

@@ -13,15 +13,16 @@ from typing import Any, Union
 import numpy as np
 import torch
 
+from ..formats.arrays.fields import LazyArray
 from ..problems import ConfigError
-from .items import Item, LazyArray
+from .collation import Item
 
 Transform = Union[Callable[[dict[str, Any], np.random.Generator], Mapping[str, Any]], str]
 """A function, or its name: `package.module:function` or `/path/file.py:function`."""
 
 
 def find_transform(transform: Transform) -> Callable[..., Any]:
-    """A dataset keeps the name, so that a spawned worker can import it for itself."""
+    """Import a transform. A dataset keeps only the name, for a spawned worker to import again."""
     if callable(transform):
         return transform
     place, _, name = transform.rpartition(":")
@@ -42,7 +43,7 @@ def find_transform(transform: Transform) -> Callable[..., Any]:
 
 
 def apply_transform(transform: Transform, item: Item, rng: np.random.Generator) -> Item:
-    """Arrays that the transform does not look at stay lazy."""
+    """Return the changed item. Arrays that the transform does not look at stay lazy."""
     before = {key: _layout(value) for key, value in dict.items(item)}
     name = item["utt_id"]
     returned = find_transform(transform)(item, rng)
@@ -65,7 +66,7 @@ def _layout(value: Any) -> tuple[tuple[int, ...], torch.dtype] | None:
 
 
 def _fitted(value: Any, shape: tuple[int, ...], dtype: torch.dtype, key: str, item: str) -> Any:
-    """NumPy's draws are float64, which would spread to the whole batch."""
+    """Give a value its old type back: NumPy's float64 would spread to the whole batch."""
     if isinstance(value, np.ndarray):
         value = torch.from_numpy(value.copy())
     if not torch.is_tensor(value):

@@ -23,6 +23,7 @@ from torch.utils.data import DataLoader
 from ..problems import ConfigError
 from .devices import pinned
 from .shared_memory import for_sending
+from .wrappers import pass_epoch_on
 
 _STOP_SECONDS = 2
 _REQUEST_SECONDS, _MOST_IN_A_REQUEST = 0.01, 4
@@ -36,7 +37,7 @@ class Pass(NamedTuple):
     epoch: int
     batches: Sequence[Sequence[int]]
     seed: int
-    """For the workers' global generators, which only a user's own code draws from."""
+    """The seed of the workers' global generators, which only a user's own code draws from."""
 
     def load(self, indices: Sequence[int]) -> Any:
         load_all = getattr(self.dataset, "__getitems__", None)
@@ -46,35 +47,52 @@ class Pass(NamedTuple):
 class SplitLoader:
     """Reads pass after pass with the same workers, which keep the dataset of the first.
 
-    They end with `close`, with this object, or with the process, however that ends.
+    They end with `close`, with this object, or with the process, however that ends. By default,
+    batches are pinned whenever a GPU is in use.
     """
 
-    def __init__(self, workers: int, buffer_size: int) -> None:
-        self.workers, self.buffer_size = workers, buffer_size
-        self._feed = _Feed(workers, buffer_size)
+    def __init__(self, workers: int, buffer_size: int, pin_memory: bool | None = None) -> None:
+        self.workers, self.buffer_size, self._pin_memory = workers, buffer_size, pin_memory
+        self._new_feed()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SplitLoader, (self.workers, self.buffer_size, self._pin_memory)
+
+    def read(self, plan: Pass, keep_workers: bool = True) -> Iterator[Any]:
+        """Yield a pass's batches. If another pass interrupts it, it asks again for the rest."""
+        reader = object()
+        try:
+            for position in range(len(plan.batches)):
+                if self._feed.pid != os.getpid():  # a forked child needs workers of its own
+                    self._new_feed()
+                with (feed := self._feed).lock:
+                    if feed.reader is not reader:
+                        feed.start(reader, plan._replace(batches=plan.batches[position:]))
+                    batch = [feed.take()]
+                yield batch.pop()  # its memory is reused once nobody holds it
+        except (Exception, KeyboardInterrupt):
+            self.close()
+            raise
+        finally:
+            if not keep_workers and self._feed.reader is reader:
+                self.close()
+
+    def close(self) -> None:
+        """End the workers. A later `read` starts new ones."""
+        self._feed.close()
+
+    def _new_feed(self) -> None:
+        self._feed = _Feed(self.workers, self.buffer_size, self._pin_memory)
         # Found in a reference cycle, torch's loader would take five seconds for each worker to end.
         weakref.finalize(self, self._feed.close)
 
-    def read(self, plan: Pass) -> Iterator[Any]:
-        """A pass that another has interrupted asks again for what it had not taken."""
-        feed, reader = self._feed, object()
-        try:
-            for position in range(len(plan.batches)):
-                if feed.reader is not reader:
-                    feed.start(reader, plan._replace(batches=plan.batches[position:]))
-                yield feed.take()
-        except (Exception, KeyboardInterrupt):
-            feed.close()
-            raise
-
-    def close(self) -> None:
-        """A later `read` starts new workers."""
-        self._feed.close()
-
 
 class _Feed:
-    def __init__(self, workers: int, buffer_size: int) -> None:
-        self._workers, self._buffer_size, self._pid = workers, buffer_size, os.getpid()
+    """The workers and the read-ahead thread, which serve one `reader` at a time."""
+
+    def __init__(self, workers: int, buffer_size: int, pin_memory: bool | None) -> None:
+        self._workers, self._buffer_size, self._pin_memory = workers, buffer_size, pin_memory
+        self.pid, self.lock = os.getpid(), threading.RLock()
         self._requests = _Requests(workers)
         self._loader: DataLoader | None = None
         self._ahead: _ReadAhead | None = None
@@ -82,10 +100,15 @@ class _Feed:
         self.reader: object = None
 
     def start(self, reader: object, plan: Pass) -> None:
+        self.reader = None
         if self._ahead is not None:
             self._ahead.stop()
-        batches = self._from_workers(plan) if self._workers else map(plan.load, plan.batches)
-        if torch.cuda.is_initialized():
+        if self._workers:
+            batches = self._from_workers(plan)
+        else:
+            pass_epoch_on(plan.dataset, plan.epoch)
+            batches = map(plan.load, plan.batches)
+        if torch.cuda.is_initialized() if self._pin_memory is None else self._pin_memory:
             batches = _pinned(batches, torch.cuda.current_device(), self._workers > 0)
         if self._buffer_size:
             batches = self._ahead = _ReadAhead(batches, self._buffer_size)
@@ -95,14 +118,15 @@ class _Feed:
         return next(self._batches)
 
     def close(self) -> None:
-        if os.getpid() != self._pid:
+        if os.getpid() != self.pid:
             return
-        is_idle = self._ahead is None or self._ahead.stop(_STOP_SECONDS)
-        # Otherwise they end when the thread lets go of them.
-        if is_idle and (running := getattr(self._loader, "_iterator", None)) is not None:
-            running._shutdown_workers()
-        self.reader, self._loader, self._ahead, self._batches = None, None, None, iter(())
-        self._requests = _Requests(self._workers)
+        with self.lock:
+            is_idle = self._ahead is None or self._ahead.stop(_STOP_SECONDS)
+            # Otherwise they end when the thread lets go of them.
+            if is_idle and (running := getattr(self._loader, "_iterator", None)) is not None:
+                running._shutdown_workers()
+            self.reader, self._loader, self._ahead, self._batches = None, None, None, iter(())
+            self._requests = _Requests(self._workers)
 
     def _from_workers(self, plan: Pass) -> Iterator[Any]:
         self._requests.begin(plan)
@@ -164,16 +188,16 @@ class _Requests:
 
 
 class _Server(torch.utils.data.Dataset):
-    """A worker's side."""
+    """Answers requests in a worker."""
 
     def __init__(self, plan: Pass) -> None:
         self._plan, self._pass_number = plan, -1
 
     def __getitem__(self, request: _Request) -> tuple[list[Any], float]:
-        """The batches, and the seconds that they took."""
+        """Return the batches, and the seconds that they took."""
         started, batches = time.perf_counter(), []
         if request.pass_number != self._pass_number:
-            self._plan.dataset.set_epoch(request.epoch)
+            pass_epoch_on(self._plan.dataset, request.epoch)
             self._pass_number = request.pass_number
         for indices in request.batches:
             # Which worker makes a batch depends on timing, and what it draws must not.
@@ -220,7 +244,7 @@ class _ReadAhead:
         return batch
 
     def stop(self, seconds: float | None = None) -> bool:
-        """Whether the thread has ended in that time."""
+        """Stop the thread, and return whether it has ended in that time."""
         self._is_stopped = True
         if self._thread is not threading.current_thread():  # the garbage collector runs in any
             while not self._ready.empty():
@@ -242,4 +266,4 @@ def _pinned(batches: Iterator[Any], device: int, only_copies: bool) -> Iterator[
         if only_copies:
             torch.set_num_threads(1)  # as in torch's own pinning thread
     for batch in batches:
-        yield apply_to_sample(pinned, batch)
+        yield apply_to_sample(lambda x: pinned(x).as_subclass(type(x)), batch)

@@ -13,6 +13,7 @@ from typing import Any
 import fairseq.data
 import numpy as np
 import torch.utils.data
+from fairseq.data.multi_corpus_dataset import MultiCorpusDataset
 
 from .dataset import SpeechDataset
 from .mixing import Mixture, Selection
@@ -22,7 +23,7 @@ _SUBSETS = (fairseq.data.SubsampleDataset, torch.utils.data.Subset)
 
 
 def unwrap(dataset: Any) -> SpeechDataset | None:
-    """The same items in the same order; None for a dataset that may do more than choose items."""
+    """Return a dataset of the same items, or None if a wrapper may do more than choose items."""
     if isinstance(dataset, SpeechDataset):
         return dataset
     leaves = _leaves(dataset)
@@ -33,11 +34,38 @@ def unwrap(dataset: Any) -> SpeechDataset | None:
     return Mixture(distinct, partial(_select, dataset, distinct, firsts))
 
 
+def pass_epoch_on(dataset: Any, epoch: int) -> None:
+    """Set the epoch of any wrapper, and of our datasets inside it, which many wrappers forget."""
+    dataset.set_epoch(epoch)
+    waiting, seen = [dataset], set()
+    while waiting:
+        if isinstance(current := waiting.pop(), SpeechDataset):
+            if current.epoch != epoch:
+                current.set_epoch(epoch)
+        elif isinstance(current, torch.utils.data.Dataset) and id(current) not in seen:
+            seen.add(id(current))
+            for value in vars(current).values():
+                members = value.values() if isinstance(value, dict) else value
+                if not isinstance(value, (dict, list, tuple)):
+                    waiting.append(value)
+                elif isinstance(next(iter(members), None), torch.utils.data.Dataset):
+                    waiting += members
+
+
 def _children(dataset: Any) -> list[Any]:
-    for kind in (*_JOINS, *_SUBSETS, fairseq.data.ResamplingDataset):
-        if issubclass(type(dataset), kind) and type(dataset).__getitem__ is kind.__getitem__:
-            return dataset.datasets if kind in _JOINS else [dataset.dataset]
-    return []
+    """Return the datasets inside a wrapper that only chooses items, and otherwise nothing."""
+
+    def acts_as(kind: type) -> bool:
+        return isinstance(dataset, kind) and all(
+            getattr(type(dataset), name, None) is getattr(kind, name, None)
+            for name in ("__getitem__", "collater")
+        )
+
+    if any(map(acts_as, _JOINS)):
+        return dataset.datasets
+    if any(map(acts_as, (*_SUBSETS, fairseq.data.ResamplingDataset))):
+        return [dataset.dataset]
+    return dataset.dataset_list if acts_as(MultiCorpusDataset) and not dataset.batch_sample else []
 
 
 def _leaves(dataset: Any) -> list[Any]:
@@ -54,7 +82,7 @@ def _select(dataset: Any, leaves: list[Any], firsts: np.ndarray, epoch: int) -> 
 
 
 def _positions(dataset: Any, firsts: dict[int, int], epoch: int) -> np.ndarray:
-    """Of its items, among those of all leaves."""
+    """Return the positions of a wrapper's items among those of all leaves."""
     if id(dataset) in firsts:
         return firsts[id(dataset)] + np.arange(len(dataset))
     inner = [_positions(child, firsts, epoch) for child in _children(dataset)]
@@ -62,8 +90,12 @@ def _positions(dataset: Any, firsts: dict[int, int], epoch: int) -> np.ndarray:
         return np.concatenate(list(map(np.resize, inner, np.diff([0, *dataset.cumulative_sizes]))))
     if isinstance(dataset, _SUBSETS):
         return inner[0][np.asarray(dataset.indices, np.int64)]
-    # A copy resamples the positions, and tells the result as its sizes.
     resampled = copy.copy(dataset)
+    if isinstance(dataset, MultiCorpusDataset):
+        resampled.epoch, resampled.sort_indices = epoch, False
+        used = [own[:count] for own, count in zip(inner, dataset.num_instances_per_dataset)]
+        return np.concatenate(used)[np.sort(resampled.ordered_indices())]
+    # The copy resamples the positions, and tells the result as its sizes.
     resampled.dataset = fairseq.data.ListDataset(inner[0], inner[0])
     resampled.set_epoch(epoch)
     return resampled.sizes

@@ -71,11 +71,9 @@ class MelConversionTask(GanTask):
             f"Give both folders one {SPEAKER_NAMES} that names all speakers, and number them by it."
         )
         if not (ours and theirs):
-            self.problems.warn(
-                f"{cfg.data} or {self.cfg.data} has no {SPEAKER_NAMES}, so speakers with the same "
-                f"number are taken for one person. {fix}"
-            )
-        elif theirs != ours[: len(theirs)]:
+            problem = f"has no {SPEAKER_NAMES}, so its speakers cannot be told from the others"
+            raise DataError(problem, path=cfg.data if ours else self.cfg.data, fix=fix)
+        if theirs != ours[: len(theirs)]:
             number = next(n for n, name in enumerate(theirs) if ours[n : n + 1] != [name])
             other = repr(ours[number]) if number < len(ours) else "nobody"
             problem = f"speaker {number} is {theirs[number]!r} here, and {other} in {self.cfg.data}"

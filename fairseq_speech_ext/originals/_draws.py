@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..data.ordering import SizedDataset
+from ..api import SpeechDataset
 
 
-class FreshDraws(SizedDataset):
+class FreshDraws(SpeechDataset):
     """In training, each draw is keyed by NumPy's global generator. Validation stays fixed.
 
     Scripts and fairseq seed that generator, and a `DataLoader` seeds it anew in each worker.

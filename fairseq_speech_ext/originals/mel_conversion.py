@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from ..data.collation import pad_batch
+from ..api import pad_batch
 from ..formats.text import split_lines
 from ..mel_conversion.config import MelConversionConfig
 from ..mel_conversion.data.dataset import MelConversionDataset

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from torch.utils.data import Dataset
 
-from ..data.items import Item
+from ..api import Item
 from ..formats.kaldi.table import KaldiTable
 from ..problems import STRICT, ConfigError, DataError, PathLike
 from ..vec2wav.config import Vec2WavTaskConfig

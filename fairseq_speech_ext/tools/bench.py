@@ -19,6 +19,7 @@ from fairseq.dataclass.configs import DatasetConfig
 from ..data.dataset import Batch, SpeechDataset
 from ..formats.arrays.stored import StoredArray
 from ..training.task import SpeechTask
+from .check.inspector import Inspector
 
 _FEWEST_ITEMS_IN_AN_EPOCH = 50_000
 _SAMPLE_SECONDS = 0.001
@@ -98,15 +99,15 @@ def _in_long_epochs(dataset: SpeechDataset) -> SpeechDataset:
 def measure_rate(
     task: SpeechTask, dataset: SpeechDataset, limits: Limits, *, workers: int, seconds: float
 ) -> Rate:
+    inspector = task.inspector or Inspector
     with closing(epochs_of_batches(task, _in_long_epochs(dataset), limits, workers)) as batches:
         for _ in range(max(workers, 1)):  # they come together
             next(batches)
         started, count, items, speech, real, total = time.perf_counter(), 0, 0, 0.0, 0, 0
         for batch in batches:
             count, items = count + 1, items + len(batch["id"])
-            speech += dataset.seconds(batch) or 0
-            frames = dataset.padding(batch)
-            real, total = real + frames[0], total + frames[1]
+            frames = inspector.count_frames(task.cfg, batch, dataset.sizes[batch["id"].numpy()])
+            speech, real, total = speech + frames[2], real + frames[0], total + frames[1]
             if (elapsed := time.perf_counter() - started) >= seconds:
                 break
     return Rate(items / elapsed, speech / 3600 / elapsed or None, 1 - real / total, elapsed / count)

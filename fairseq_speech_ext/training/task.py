@@ -9,16 +9,17 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch.distributed
-from fairseq.data import Dictionary
+from fairseq.data import Dictionary, FairseqDataset
 from fairseq.logging import metrics
 from fairseq.tasks import FairseqTask
 
+from ..data.batching import without_oversized
 from ..data.dataset import Batch, SpeechDataset
 from ..data.draws import keyed_global_state
 from ..data.mixing import mix, require_weights_fit
 from ..data.origin import Facts, Origin
 from ..data.packs import is_packed
-from ..data.wrappers import unwrap
+from ..data.wrappers import pass_epoch_on, unwrap
 from ..formats.arrays.pack import array_digest
 from ..problems import ConfigError, DataError, Problems
 from . import fairseq_patches
@@ -207,7 +208,8 @@ class SpeechTask(FairseqTask):
         self.datasets[split] = dataset
 
     def get_batch_iterator(self, dataset: Any, *args: Any, **kwargs: Any) -> Any:
-        own = unwrap(dataset)
+        if (own := unwrap(dataset)) is None and isinstance(dataset, FairseqDataset):
+            pass_epoch_on(dataset, kwargs.get("epoch", 1))  # a mixture's sizes depend on it
         view = dataset if own is None else own.at_epoch(own.epoch)
         iterator = super().get_batch_iterator(view, *args, **kwargs)
         names = [name for name, loaded in self.datasets.items() if loaded is dataset]
@@ -230,7 +232,7 @@ class SpeechTask(FairseqTask):
                 indices, dataset, max_positions, ignore_invalid_inputs
             )
         if ignore_invalid_inputs:
-            return dataset.without_oversized(indices, max_positions)
+            return without_oversized(dataset, indices, max_positions)
         kept, oversized = dataset.filter_indices_by_size(indices, max_positions)
         if oversized:
             raise DataError(

@@ -3,7 +3,8 @@ import pytest
 import torch
 
 from fairseq_speech_ext import build_dataloader
-from fairseq_speech_ext.av_hubert.data.augmentation import draw_time_mask
+from fairseq_speech_ext.av_hubert.config import AVHubertTaskConfig
+from fairseq_speech_ext.av_hubert.data.augmentation import _time_mask
 from fairseq_speech_ext.cli.main import main
 from tests.av_hubert.clips import whole_batch
 from tests.support import assert_same, task_from_flags
@@ -74,8 +75,6 @@ def test_a_mask_lasts_up_to_its_seconds_at_any_frame_rate(clips, order, longest)
 
 
 def test_one_mask_a_second_hides_just_under_a_fifth_and_never_a_whole_clip():
-    rng = np.random.default_rng(0)
-    assert 0.17 < np.mean([draw_time_mask(rng, 260, 25, 1, 0.4) for _ in range(300)]) < 0.2
-    assert not any(
-        draw_time_mask(rng, n, 25, 1, 0.4).all() for n in range(1, 12) for _ in range(50)
-    )
+    rng, config = np.random.default_rng(0), AVHubertTaskConfig(modalities=["video"])
+    assert 0.17 < np.mean([_time_mask(rng, 260, 1, config) for _ in range(300)]) < 0.2
+    assert not any(_time_mask(rng, n, 1, config).all() for n in range(1, 12) for _ in range(50))

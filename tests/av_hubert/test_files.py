@@ -32,6 +32,16 @@ def test_files_as_people_save_them_read_like_clean_ones(clips, form, store_label
     assert_same(whole_batch(clips.load(pad_audio=True, store_labels=store_labels)), clean)
 
 
+@pytest.mark.parametrize(
+    "lines", [["a", "b", "", "d"], ["", "b", "c", "d"], ["a", "", "", "c", "d"]]
+)
+def test_a_blank_transcript_does_not_hide_a_deleted_row(clips, lines):
+    clips.write(5, 5, 5).text("train.wrd", lines)
+    clips.text("dict.wrd.txt", ["a 1", "b 1", "c 1", "d 1"])
+    with pytest.raises(DataError, match=rf"train\.wrd:{lines.index('') + 1}: .*has 3 rows"):
+        clips.load_transcripts()
+
+
 def test_a_manifest_may_come_from_a_spreadsheet(clips):
     clean = clips.write(5).load()[0]
     clips.text("train.tsv", [f'"{clips.folder}"\t""\t""', '"u0"\t"0.mp4"\t"0.wav"\t"5.0"\t"3200"'])

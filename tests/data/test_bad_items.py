@@ -3,10 +3,13 @@
 import io
 import os
 import re
+from collections import Counter
 
 import numpy as np
 import pytest
 import soundfile
+from hypothesis import example, given
+from hypothesis import strategies as st
 from torch.utils.data import DataLoader
 
 from fairseq_speech_ext import DataError, build_dataloader
@@ -118,12 +121,19 @@ def test_a_passing_failure_changes_nothing(caplog):
     assert not warned(caplog)
 
 
-def test_a_batch_of_bad_items_gets_a_good_one_that_is_no_longer():
-    dataset = Flaky([3, 5, 9, 5, 4, 7], {0: 99, 1: 99, 3: 99})
-    batch = dataset.collater([dataset[1]])
-    assert (batch["utt_id"], len(batch["skipped"])) == (["u4"], 2)
-    assert dataset.collater([dataset[0]])["utt_id"] == ["u4"]
-    assert all(len(batch["id"]) == 1 for batch in build_dataloader(dataset, batch_size=1))
+@given(st.lists(st.tuples(st.integers(3, 6), st.booleans()), min_size=1, max_size=14))
+@example([(5, 3 <= index < 9) for index in range(12)])
+def test_no_good_item_stands_in_twice_or_passes_the_size_limit(items):
+    items = [*items, (9, False)]
+    bad = {index: 999 for index, (_, is_bad) in enumerate(items) if is_bad}
+    loader = build_dataloader(Flaky([size for size, _ in items], bad), max_tokens=8, batch_size=1)
+    if 2 * len(bad) > len(items) - 1:
+        with pytest.raises(DataError, match=r"(more than half|every item) of 'train' is bad"):
+            list(loader)
+        return
+    counts = Counter(int(batch["id"]) for batch in loader)
+    assert counts.keys() == set(range(len(items) - 1)) - bad.keys()
+    assert max(counts.values()) <= 2 and sum(counts.values()) == len(items) - 1
 
 
 @pytest.mark.parametrize(("limit", "message"), [(2, "max_skipped=2"), (9, "every item")])

@@ -1,13 +1,11 @@
 import pickle
 
-import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from fairseq_speech_ext import DataError, build_dataloader, load_dataset
-from fairseq_speech_ext.data.collation import pad_batch
 from tests.support import assert_same
 from tests.toy import ToyDataset, ToyTask
 
@@ -101,16 +99,3 @@ def test_misuse_is_explained():
         build_dataloader(ToyDataset([5]))
     with pytest.raises(DataError, match="Did you mean 'av_hubert_pretraining'"):
         load_dataset("avhubert_pretraining", ".", "train")
-
-
-def test_a_batchs_memory_is_reused_only_once_nothing_refers_to_it():
-    def batch(value, items=4):
-        return pad_batch(np.full((items, 15_000), value, np.float32))
-
-    first = batch(1)
-    address, view = first.data_ptr(), first[2].numpy()
-    del first
-    other = batch(2)
-    assert other.data_ptr() != address and (view == 1).all()
-    del view
-    assert batch(3, items=3).data_ptr() == address

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import DataLoader
 
-from fairseq_speech_ext.data.collation import pad_batch
-from fairseq_speech_ext.data.items import Item, LazyArray
+from fairseq_speech_ext.data.collation import Item, pad_batch
+from fairseq_speech_ext.formats.arrays.fields import FileField, LazyArray
 from tests.support import assert_same
 from tests.toy import ToyDataset
 
@@ -50,7 +50,7 @@ def test_a_collater_of_ones_own_sees_what_indexing_gives(miniature):
     ],
 )
 def test_no_way_of_looking_shows_a_lazy_array(look):
-    assert look(Item(x=LazyArray((2,), lambda out, steps: out.fill(7)))).tolist() == [7, 7]
+    assert look(Item(x=LazyArray((2,), lambda out, window: out.fill(7)))).tolist() == [7, 7]
 
 
 @given(st.lists(st.tuples(st.integers(0, 4), st.integers(1, 6), st.booleans()), min_size=1))
@@ -62,8 +62,8 @@ def test_padding_equals_torchs_on_either_axis_lazy_or_not(parts):
         given = [array.T if axis else array for array in arrays]
         for position, (array, (_, _, is_lazy)) in enumerate(zip(given, parts)):
             if is_lazy:
-                read = lambda steps, array=array, axis=axis: array.take(steps, axis)  # noqa: E731
-                given[position] = LazyArray.reading(array.shape, read, axis=axis)
+                read = lambda window, array=array, axis=axis: array.take(window, axis)  # noqa: E731
+                given[position] = FileField(array.shape, read, axis=axis)
         batch = pad_batch(given, windows=windows, axis=axis, fill=-1)
         assert_same(batch.transpose(1, 2) if axis else batch, expected)
 

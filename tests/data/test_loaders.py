@@ -2,9 +2,12 @@
 
 import multiprocessing
 import re
+from collections import OrderedDict
+from concurrent.futures import ThreadPoolExecutor
 
 import fairseq.data
 import pytest
+from fairseq.data.multi_corpus_dataset import MultiCorpusDataset
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.utils.data import ConcatDataset, DataLoader, Subset
@@ -12,7 +15,7 @@ from torch.utils.data import ConcatDataset, DataLoader, Subset
 from fairseq_speech_ext import DataError, build_dataloader
 from fairseq_speech_ext.training.registry import task_class
 from tests.support import CHECKOUT, assert_same, run
-from tests.toy import ToyDataset
+from tests.toy import ToyDataset, ToyTask
 
 WRAPPERS = {
     "fairseq's join": lambda a, b: fairseq.data.ConcatDataset([a, b], [2, 1]),
@@ -52,6 +55,61 @@ def test_resampling_follows_the_epoch_and_repeats_get_fresh_draws():
     (batch,) = loader
     assert batch["utt_id"] == [wrapper[index]["utt_id"] for index in batch["id"]]
     assert len(batch["net_input"]["draw"].unique()) == 20
+
+
+def draws(batches):
+    pairs = (zip(batch["utt_id"], batch["net_input"]["draw"].tolist()) for batch in batches)
+    return [pair for batch in pairs for pair in batch]
+
+
+def test_a_multi_corpus_dataset_keeps_its_shares_and_never_repeats_a_draw():
+    parts = OrderedDict(small=ToyDataset([5] * 2), large=ToyDataset([4] * 14))
+    wrapper, seen = MultiCorpusDataset(parts, [0.5, 0.5], seed=1), []
+    for epoch in (1, 2):
+        loader = build_dataloader(wrapper, batch_size=4, epoch=epoch)
+        assert sorted(loader.dataset.sizes) == [4] * 8 + [5] * 8
+        seen += draws(loader)
+    assert len({draw for _, draw in seen}) == 32
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda own: MultiCorpusDataset(OrderedDict(a=own), [1], seed=1),
+        lambda own: MultiCorpusDataset(OrderedDict(a=own), [1], seed=1, batch_sample=True),
+        lambda own: fairseq.data.MultiCorpusSampledDataset(OrderedDict(a=own)),
+        lambda own: fairseq.data.RoundRobinZipDatasets(OrderedDict(a=own), eval_key="a"),
+        lambda own: fairseq.data.SortDataset(own, [range(len(own))]),
+    ],
+)
+def test_under_fairseqs_iterator_every_wrapper_gets_each_epochs_draws(wrap, workers):
+    task, wrapper = ToyTask({"data": "/nowhere"}), wrap(ToyDataset([5] * 6))
+    for epoch in (1, 2):
+        iterator = task.get_batch_iterator(
+            wrapper, max_sentences=2, num_workers=workers, epoch=epoch, disable_iterator_cache=True
+        )
+        alone = build_dataloader(ToyDataset([5] * 6), batch_size=2, epoch=epoch)
+        assert sorted(draws(iterator.next_epoch_itr())) == sorted(draws(alone))
+    iterator.split.loader.close()
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_each_pass_has_its_own_position_and_epoch(workers):
+    dataset = ToyDataset([5] * 12)
+    one, two = (draws(build_dataloader(dataset, batch_size=2, epoch=epoch)) for epoch in (1, 2))
+    loader = build_dataloader(dataset, batch_size=2, num_workers=workers)
+    old = iter(loader)
+    first = [next(old)]
+    assert draws(loader) == one
+    loader.set_epoch(2)
+    new = iter(loader)
+    second = [next(new)]
+    first.append(next(old))
+    assert (draws([*second, *new]), draws([*first, *old])) == (two, one)
+    assert draws(loader) == two
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(draws, [loader, loader])) == [two, two]
 
 
 def test_a_wrapper_that_changes_items_is_never_bypassed():
@@ -106,7 +164,7 @@ def test_a_training_set_that_repeats_its_epoch_warns_once(
             log.write(message[0])
 
     (tmp_path / "log").touch()
-    monkeypatch.setattr("fairseq_speech_ext.data.ordering.logger.warning", note)
+    monkeypatch.setattr("fairseq_speech_ext.data.dataset.logger.warning", note)
     dataset = ToyDataset([5] * 8, training=training)
     for epoch in range(4):
         if sets_epoch:

@@ -25,8 +25,11 @@ BOTH = "train,../second/valid"  # the names of the second's items differ from th
 
 
 def write_two(task, folder):
-    write_miniature(task, folder / "second")
-    return write_miniature(task, folder / "first")
+    for name in ("second", "first"):
+        corpus = write_miniature(task, folder / name)
+        if task == "mel_conversion":
+            (corpus.data / "speakers.txt").write_text("a\nb\n")
+    return corpus
 
 
 @pytest.fixture(scope="module")
@@ -120,11 +123,11 @@ def test_the_commands_take_a_mixture_and_packs_give_its_batches(two, tmp_path, c
     for packed in ("../second/train", split):  # one from a pack and one from files; then both
         command("pack", "--split", packed, "--out", out, "--workers", 1)
         mixture = two.load(split, pack_dir=out, mix_alpha=0.5)
-        assert [part.pack is not None for part in mixture.parts] == [packed == split, True]
+        assert [part.source.pack is not None for part in mixture.parts] == [packed == split, True]
         assert_close(
             list(build_dataloader(mixture, batch_size=6)), [dict(each) for each in expected]
         )
-    assert mixture.parts[1].pack.folder == str(out / "second/train")
+    assert mixture.parts[1].source.pack.folder == str(out / "second/train")
     report = json.loads(command("check", "--split", split, "--json", f"pack_dir={out}"))
     assert [each["items"] for each in report["splits"].values()] == [20, 20]
     assert "60 items from" in command("bench", "--split", split, "--workers", 0, "--seconds", 0.01)
@@ -145,7 +148,13 @@ def _widen(folder):
 
 def _name_speakers(folder):
     (folder / "speakers.txt").write_text("a\nc\n")
-    (folder.parent / "first/speakers.txt").write_text("a\nb\n")
+
+
+def test_mel_folders_without_names_are_refused_in_a_wrapper_too(tmp_path):
+    first, second = (write_miniature("mel_conversion", tmp_path / name) for name in "ab")
+    assert len(build_dataloader(first.load() + first.load("valid"), batch_size=5)) == 5
+    with pytest.raises(DataError, match=r"speaker 0 .* has no speakers\.txt"):
+        build_dataloader(first.load() + second.load(), batch_size=5)
 
 
 @pytest.mark.parametrize(
@@ -158,6 +167,7 @@ def _name_speakers(folder):
         ),
         ("masked_set", _widen, "feature width of '../second/valid' is 12"),
         ("mel_conversion", _name_speakers, "speaker 1 is 'c' here, and 'b' in"),
+        ("mel_conversion", lambda f: (f / "speakers.txt").unlink(), "second: has no speakers.txt"),
         (
             "vec2wav",
             lambda folder: np.save(folder / "codebook.npy", np.ones((2, 8, 4), np.float32)),

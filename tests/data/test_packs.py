@@ -55,7 +55,7 @@ def own(miniature, tmp_path):
 @pytest.mark.parametrize(("split", "epoch"), [("train", 1), ("train", 2), ("valid", 1)])
 def test_batches_equal_those_from_the_files(miniature, packed, split, epoch):
     plain, fast = miniature.load(split), miniature.load(split, pack_dir=packed)
-    assert fast.pack is not None
+    assert fast.source.pack is not None
     assert_close(batches(fast, epoch), batches(plain, epoch))
     assert_close(*([data.collater([data[0], data[3]])] for data in (fast, plain)))
 
@@ -144,7 +144,7 @@ def test_media_made_anew_under_the_same_manifest_are_noticed(task, tmp_path):
 
 def test_a_row_that_was_left_out_is_never_served_by_its_neighbour(miniatures, tmp_path):
     out = pack(miniatures(AV), tmp_path, "--split", "train", "max_sample_size=15")
-    stored = miniatures(AV).load(pack_dir=out, max_sample_size=15).pack
+    stored = miniatures(AV).load(pack_dir=out, max_sample_size=15).source.pack
     for row in {*range(20)} - {*stored.rows.tolist()}:
         with pytest.raises(DataError, match="left out"):
             stored[row]
@@ -269,8 +269,8 @@ def test_an_unfinished_pack_is_finished_in_its_own_format(version, tmp_path):
     for shard in shards(folder.parent):
         shard.unlink()
     dataset = corpus.load(pack_dir=pack(corpus, folder.parent, "--split", "train"))
-    assert dataset.pack.header.format_version == version
-    assert not dataset.pack[0]["energies"].by_column
+    assert dataset.source.pack.header.format_version == version
+    assert not dataset.source.pack[0]["energies"].by_column
     assert_close(batches(dataset), batches(corpus.load()))
 
 
@@ -302,7 +302,7 @@ def test_a_missing_split_is_an_error_only_in_training(miniatures, tmp_path):
     with pytest.raises(DataError, match="has no split 'train', only valid"):
         corpus.load(pack_dir=pack(corpus, tmp_path / "valid", "--split", "valid"))
     out = pack(corpus, tmp_path / "train", "--split", "train")
-    assert corpus.load("valid", pack_dir=out).pack is None
+    assert corpus.load("valid", pack_dir=out).source.pack is None
 
 
 def test_the_corpus_itself_is_not_packed_into(miniatures, capsys):

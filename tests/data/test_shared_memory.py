@@ -1,5 +1,6 @@
 """Batches arrive from workers whole, and stay so while the workers reuse their memory."""
 
+import multiprocessing
 import os
 
 import numpy as np
@@ -8,7 +9,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from fairseq_speech_ext import build_dataloader
-from fairseq_speech_ext.data.collation import empty_array
+from fairseq_speech_ext.data.shared_memory import empty_array
 from tests.resources import slabs
 from tests.support import assert_same
 from tests.toy import ToyDataset
@@ -43,6 +44,24 @@ def test_kept_batches_and_views_survive_those_that_follow():
         assert_same(torch.from_numpy(view), expected[number]["net_input"]["large"][10:])
 
 
+def test_a_forked_child_keeps_its_batch_while_the_parent_loads_on():
+    context = multiprocessing.get_context("fork")
+    batches = iter(build_dataloader(Varied([5] * 80), batch_size=1, num_workers=1))
+    batch, has_loaded = next(batches), context.Event()
+    expected = batch["net_input"]["large"].clone()
+
+    def compare():
+        has_loaded.wait(60)
+        os._exit(not batch["net_input"]["large"].equal(expected))
+
+    (child := context.Process(target=compare)).start()
+    for batch in batches:
+        assert batch["net_input"]["large"][0] == batch["id"]
+    has_loaded.set()
+    child.join()
+    assert child.exitcode == 0
+
+
 def slab_at(address):
     return next(inode for span, inode in slabs().items() if address in span)
 
@@ -61,7 +80,7 @@ def test_a_batch_is_written_where_the_main_process_reads_it_and_that_memory_is_r
         written.add(batch["slab"])
         assert batch["slab"] == slab_at(batch["x"].data_ptr())
     del batch
-    assert len(written) <= 5 and len(slabs()) <= before
+    assert len(written) <= 16 and len(slabs()) <= before
 
 
 @pytest.mark.slow

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fairseq_speech_ext import DataError
+from fairseq_speech_ext.cli.main import main
 from tests.masked_set.files import example, frames, load, record, utterance, write_split
 from tests.support import assert_same
 
@@ -101,11 +102,21 @@ def test_a_bad_shard_is_named(tmp_path, content, message):
         load(shard(tmp_path, content))
 
 
-def test_reading_a_whole_record_verifies_it(tmp_path):
+def test_a_damaged_record_reaches_no_batch(tmp_path):
     dataset = load(shard(tmp_path, RECORDS[0] + flipped(RECORDS[1], 200)))
     assert np.array_equal(dataset.read_utterance(0), frames(20))
     with pytest.raises(DataError, match=r"train_1_1\.tfrecords: record 2 fails its payload"):
         dataset.read_utterance(1)
+    with pytest.raises(DataError, match="record 2 fails its payload"):
+        dataset[1]
+
+
+@pytest.mark.parametrize("on_error", ["raise", "skip"])
+def test_a_name_that_claims_endless_shards_is_refused_at_once(tmp_path, on_error):
+    (tmp_path / "train_1_1000000000000.tfrecords").touch()
+    with pytest.raises(DataError, match="found 1 of 1000000000000 shards"):
+        load(tmp_path, on_error=on_error)
+    assert main(["check", "masked_set", str(tmp_path), "--workers", "1"]) == 1
 
 
 def test_the_series_must_be_whole_and_alone(tmp_path):

@@ -233,11 +233,16 @@ def test_labels_never_run_code(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def test_what_goes_unused_is_reported(tmp_path, caplog):
+def test_offsets_at_another_rate_are_refused(tmp_path):
     add_clip(tmp_path, noise(9000), ([0], [20000]))
+    with pytest.raises(DataError, match=r"a_se\.pth: offset 20000 lies past the clip's 9000"):
+        load(tmp_path)[0]
+
+
+def test_what_goes_unused_is_reported(tmp_path, caplog):
+    add_clip(tmp_path, noise(9000), ([0], [9000]))
     torch.save(([], []), tmp_path / "train" / "lost_se.pth")
     assert not load(tmp_path, max_mel_frames=20)[0]["labels_end"].any()
-    assert "offset 20000 lies past the clip's 9000 samples" in caplog.text
     assert "only the first 20 frames" in caplog.text and "a.wav has 36" in caplog.text
     assert "no clip, such as lost_se.pth" in caplog.text
 

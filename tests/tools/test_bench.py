@@ -11,6 +11,7 @@ from fairseq_speech_ext.cli.main import main
 from fairseq_speech_ext.formats.audio.clips import audio_info
 from fairseq_speech_ext.kernels import compiled
 from fairseq_speech_ext.tools import bench
+from fairseq_speech_ext.training.registry import task_class
 
 
 @pytest.mark.slow
@@ -57,6 +58,7 @@ def test_seconds_and_padding_are_those_of_the_files(task, miniatures):
     dataset = corpus.load(**({"pad_audio": True} if "labels" in corpus.config else {}))
     (batch,) = build_dataloader(dataset, batch_size=20)
     seconds = [info.samples / info.rate for info in map(audio_info, corpus.media)]
-    real, total = dataset.padding(batch)
-    assert dataset.seconds(batch) == pytest.approx(sum(seconds), rel=0.03)
+    sizes = dataset.sizes[batch["id"]]
+    real, total, found = task_class(task).inspector.count_frames(dataset.config, batch, sizes)
+    assert found == pytest.approx(sum(seconds), rel=0.03)
     assert real / total == pytest.approx(sum(seconds) / (20 * max(seconds)), rel=0.01)

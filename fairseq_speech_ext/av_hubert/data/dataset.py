@@ -11,19 +11,25 @@ import numpy as np
 import torch
 from fairseq.data.data_utils import collate_tokens
 
-from ...data.collation import empty_array, lengths_of, pad_batch
-from ...data.dataset import Batch, SpeechDataset
-from ...data.draws import keyed_generator
-from ...data.items import Item, LazyArray, lazy_values, read_steps, write_steps
-from ...data.packs import PackSpec, file_digest
+from ...api import (
+    Batch,
+    Item,
+    PackSpec,
+    SpeechDataset,
+    file_digest,
+    integers,
+    keyed_generator,
+    lazy_values,
+    pad_batch,
+)
 from ...dsp import filterbank
-from ...dsp.image import Crop, draw_crop
-from ...formats.arrays.stored import StoredArray
+from ...dsp.image import draw_crop
+from ...formats.arrays.fields import Field, LazyArray
 from ...kernels import kernels
 from ...kernels.reference import grey_level_table
 from ...problems import ConfigError, Problems
 from ..config import MODALITIES, VIDEO_FPS, AVHubertTaskConfig
-from .augmentation import draw_frequency_mask, draw_time_mask, masked
+from .augmentation import masked_audio, masked_video
 from .label_origin import mislabelled_rows
 from .label_processor import LabelProcessor
 from .labels import LabelFile, crop_frame_labels
@@ -120,7 +126,7 @@ class AVHubertDataset(SpeechDataset):
         return self.manifest.utt_id(self.rows.item(index))
 
     def transcript(self, index: int) -> str | None:
-        """The words of the first label file, untouched by the dictionary."""
+        """Return the words of the first label file, untouched by the dictionary."""
         if not (self._labels and self._labels[0].is_transcript):
             return None
         return self._labels[0].vocabulary.reference(self._labels[0].text(self.rows[index]))
@@ -132,13 +138,6 @@ class AVHubertDataset(SpeechDataset):
         listed = self.config.sample_rate  # the default, 16000, stands for "not set"
         return self._frames / (listed if listed <= VIDEO_FPS * _ROWS_PER_VIDEO_FRAME else VIDEO_FPS)
 
-    def seconds(self, batch: Batch) -> float:
-        return self.padding(batch)[0] / self.config.frame_rate
-
-    def padding(self, batch: Batch) -> tuple[int, int]:
-        mask = batch["net_input"]["padding_mask"]
-        return int((~mask).sum()), mask.numel()
-
     def pack_spec(self) -> PackSpec:
         fields = ["video"] * self._has_video + ["filterbank", "samples"] * self._has_audio
         rows = file_digest(self.manifest.path, skipped_lines=1)  # the root may move
@@ -148,7 +147,7 @@ class AVHubertDataset(SpeechDataset):
         return {name: getattr(self.manifest[row], name) for name in self.config.modalities}
 
     def read_record(self, row: int) -> dict[str, Any]:
-        """Whole frames, for any crop; unstacked rows; and the samples, for noise."""
+        """Return whole frames, for any crop; unstacked filterbanks; and the samples, for noise."""
         with self.media.citing(row):
             record: dict[str, Any] = self.media.decode(row)
         if self._has_audio:
@@ -156,9 +155,9 @@ class AVHubertDataset(SpeechDataset):
         return record
 
     def load_item(self, index: int) -> Item:
-        """Both are lazy: between two decodings, which flush the caches, work costs double."""
+        """Leave video and audio lazy: between two decodings the caches are cold."""
         row, name, video, audio = self.rows.item(index), self.utt_id(index), None, None
-        with self.open_record(index) as record, self.media.citing(row):
+        with self.source.open(row) as record, self.media.citing(row):
             shapes = {field: values.shape for field, values in record.items()}
             self.media.check(row, shapes, self.problems)  # a pack was made under other settings
             if self._has_video:
@@ -172,19 +171,22 @@ class AVHubertDataset(SpeechDataset):
         item = Item(
             utt_id=name, fid=name, video_source=video, audio_source=audio, label_list=labels
         )
-        if self.training:
-            item.update(self._masked_audio(index, audio), **self._masked_video(index, video))
+        config, draw = self.config, partial(self.draw, index)
+        if self.training and audio and (config.audio_time_masks or config.frequency_masks):
+            item.update(masked_audio(audio, config, draw))
+        if self.training and video and config.video_time_masks:
+            item.update(masked_video(video, config, draw, self._grey_levels))
         return item
 
     def with_noise(self, index: int, samples: Any) -> np.ndarray | None:
-        """The item's samples with its noise, or None if it gets none."""
+        """Return the item's samples with its noise, or None if it gets none."""
         if self._noise is None:
             return None
         noisy = self._noise(samples, self.draw(index, "noise"), self.problems)
         return None if noisy is samples else noisy
 
     def crop_start(self, item: dict[str, Any], length: int, frames: int) -> int:
-        """Where an item of `length` frames starts in a batch of `frames`."""
+        """Return where an item of `length` frames starts in a batch of `frames`."""
         if length <= frames or not self.config.random_crop:
             return 0
         rng = keyed_generator(*item["draw_key"], "crop")
@@ -200,7 +202,8 @@ class AVHubertDataset(SpeechDataset):
         windows = [range(n)[start : start + frames] for start, n in zip(starts, lengths)]
         source: dict[str, Any] = {"audio": None, "video": None}
         if audio[0] is not None:
-            source["audio"] = _by_feature(pad_batch(audio, windows=windows).numpy())
+            by_time = pad_batch(audio, windows=windows).numpy()
+            source["audio"] = pad_batch(by_time.swapaxes(1, 2))  # torch transposes far more slowly
         if video[0] is not None:
             source["video"] = pad_batch(video, windows=windows).squeeze(-1).unsqueeze(1)
         if config.uint8_video and self._has_video:
@@ -217,7 +220,7 @@ class AVHubertDataset(SpeechDataset):
         return batch
 
     def _list_paths(self) -> tuple[str, list[str], str]:
-        """Of the manifest, the label files and the noise list."""
+        """Return the paths of the manifest, the label files and the noise list."""
         config, split = self.config, self.split
         labels = [os.path.join(config.label_folder, f"{split}.{name}") for name in config.labels]
         return os.path.join(config.data, f"{split}.tsv"), labels, noise_list_path(config, split)
@@ -258,58 +261,30 @@ class AVHubertDataset(SpeechDataset):
                 fix="Raise max_trim_sample_size, or drop long items with max_sample_size.",
             )
 
-    def _lazy_audio(self, log_energies: Any, video_frames: int | None) -> LazyArray:
-        """`features.audio_frames`, made in its place."""
+    def _lazy_audio(self, log_energies: Field, video_frames: int | None) -> LazyArray:
+        """Return what `features.audio_frames` gives, to be computed inside the batch."""
         order, normalize = self.config.stack_order_audio, self.config.normalize
 
-        def write(out: np.ndarray, steps: range) -> None:
+        def fill(out: np.ndarray, window: range) -> None:
             rows = out.reshape(-1, filterbank.BANDS)
-            real = range(len(log_energies))[steps.start * order : steps.stop * order]
-            write_steps(rows[: len(real)], log_energies, real)
+            real = range(len(log_energies))[window.start * order : window.stop * order]
+            log_energies.write(rows[: len(real)], real)
             rows[len(real) :].fill(0)
             if normalize:
                 kernels.normalize_rows(out)
 
         frames = video_frames or -(-len(log_energies) // order)
-        return LazyArray((frames, order * filterbank.BANDS), write)
+        return LazyArray((frames, order * filterbank.BANDS), fill)
 
-    def _lazy_video(self, index: int, clip: Any) -> LazyArray:
-        size = self.config.image_crop_size
-        rng = self.draw(index, "image") if self.training and self.config.image_aug else None
-        write = partial(self._write_clip, clip, draw_crop(clip.shape[1:], size, rng))
-        return LazyArray((len(clip), size, size, 1), write, dtype=self._video_type)
+    def _lazy_video(self, index: int, clip: Field) -> LazyArray:
+        config, size = self.config, self.config.image_crop_size
+        rng = self.draw(index, "image") if self.training and config.image_aug else None
+        how = *draw_crop(clip.shape[1:], size, rng), config.image_mean, config.image_std
 
-    def _time_mask(self, index: int, name: str, frames: int) -> np.ndarray | None:
-        config = self.config
-        if not (per_second := getattr(config, f"{name}_time_masks")):
-            return None
-        rng = self.draw(index, f"{name} time masks")
-        return draw_time_mask(rng, frames, config.frame_rate, per_second, config.time_mask_seconds)
+        def fill(out: np.ndarray, window: range) -> None:
+            clip.feed(kernels.crop_frames, out[..., 0], window, *how)
 
-    def _masked_audio(self, index: int, audio: LazyArray | None) -> dict[str, Any]:
-        config, bands = self.config, None
-        if audio is None or not (config.audio_time_masks or config.frequency_masks):
-            return {}
-        if config.frequency_masks:
-            sizes = config.frequency_masks, config.frequency_mask_bands, config.stack_order_audio
-            bands = draw_frequency_mask(self.draw(index, "frequency masks"), *sizes)
-        return {"audio_source": masked(audio, self._time_mask(index, "audio", len(audio)), bands)}
-
-    def _masked_video(self, index: int, video: LazyArray | None) -> dict[str, Any]:
-        if video is None or (frames := self._time_mask(index, "video", len(video))) is None:
-            return {}
-        if not self.config.uint8_video:
-            return {"video_source": masked(video, frames)}
-        # No grey level is scaled to exactly zero, so the model is told the frames too.
-        nearest = masked(video, frames, fill=int(np.abs(self._grey_levels).argmin()))
-        return {"video_source": nearest, "masked_frames": torch.from_numpy(frames)}
-
-    def _write_clip(self, clip: Any, crop: Crop, out: np.ndarray, steps: range) -> None:
-        how = *crop, self.config.image_mean, self.config.image_std
-        if isinstance(clip, StoredArray):
-            clip.feed(kernels.crop_frames, out[..., 0], steps, *how)
-        else:
-            kernels.crop_frames(out[..., 0], read_steps(clip, steps), *how)
+        return LazyArray((len(clip), size, size, 1), fill, dtype=self._video_type)
 
     def _add_targets(
         self, batch: Batch, items: Sequence[dict[str, Any]], starts: Sequence[int], frames: int
@@ -324,7 +299,7 @@ class AVHubertDataset(SpeechDataset):
                     rows, starts, frames, per_frame=per_frame, equal_length=equal
                 )
             targets.append(pad_batch(rows, fill=labels.pad))
-            lengths.append(lengths_of(rows))
+            lengths.append(integers(list(map(len, rows))))
             if config.is_s2s and position == 0:
                 shifted = collate_tokens(rows, labels.pad, labels.eos, move_eos_to_beginning=True)
                 batch["net_input"]["prev_output_tokens"] = shifted
@@ -335,16 +310,8 @@ class AVHubertDataset(SpeechDataset):
             batch.update(target_list=targets, target_lengths_list=lengths, ntokens_list=counts)
 
 
-def _by_feature(audio: np.ndarray) -> torch.Tensor:
-    """[B, F, T] from [B, T, F]. torch transposes several times more slowly."""
-    turned = audio.swapaxes(1, 2)
-    out = empty_array(turned.shape, turned.dtype)
-    out[:] = turned
-    return torch.from_numpy(out)
-
-
 def _lazy_filterbank(samples: np.ndarray) -> LazyArray:
-    shape = filterbank.frame_count(len(samples)), filterbank.BANDS
-    return LazyArray.reading(
-        shape, lambda steps: filterbank.log_filterbank(samples)[steps.start : steps.stop]
-    )
+    def fill(out: np.ndarray, window: range) -> None:
+        out[:] = filterbank.log_filterbank(samples)[window.start : window.stop]
+
+    return LazyArray((filterbank.frame_count(len(samples)), filterbank.BANDS), fill)

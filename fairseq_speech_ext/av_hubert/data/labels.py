@@ -56,7 +56,7 @@ class LabelFile:
         return int(self._positions[row]) + 1
 
     def mismatched_rows(self, seconds: np.ndarray) -> np.ndarray:
-        """Which rows' frame labels do not cover their durations."""
+        """Return which rows' frame labels do not cover their durations."""
         return np.abs(seconds - self.counts / self.rate) >= _TOLERANCE_SECONDS
 
     def __getitem__(self, row: int) -> torch.Tensor:
@@ -66,18 +66,29 @@ class LabelFile:
         )
 
     def _match_rows(self, counts: np.ndarray, manifest: Manifest) -> np.ndarray:
-        """Each row's line. A blank line is an empty transcript unless there are lines to spare."""
-        rows, filled = len(manifest) + len(manifest.bad_lines), np.flatnonzero(counts)
-        if len(filled) == rows:
-            return filled
+        """Return each row's line. A blank line is an empty transcript.
+
+        It is passed over only where it can be nothing else: at the end, where the manifest has one
+        too, or after every line. Otherwise it could hide that a row has been deleted.
+        """
+        lines = np.union1d(manifest.lines, manifest.bad_lines)
+        rows, filled = len(lines), np.flatnonzero(counts)
         if len(counts) >= rows and not counts[rows:].any():
             return np.arange(rows)
+        is_double_spaced = len(counts) > 3 and np.array_equal(filled, 2 * np.arange(rows))
+        if is_double_spaced or np.array_equal(filled, lines - 2):  # the manifest has a root line
+            return filled
+        line = min(len(counts), rows) + 1
+        fix = "Give every manifest row one line, in the same order."
+        if len(filled) == rows:
+            line = int(np.argmin(counts)) + 1
+            fix += " This blank line counts as an empty transcript; if it is none, delete it."
         raise DataError(
             f"has {len(counts)} lines ({len(filled)} not blank), "
             f"but {manifest.path} has {rows} rows",
             path=self.path,
-            line=min(len(counts), rows) + 1,
-            fix="Give every manifest row one line, in the same order.",
+            line=line,
+            fix=fix,
         )
 
     def _warn_of_unknown_tokens(self, problems: Problems) -> None:
@@ -96,7 +107,7 @@ class LabelFile:
 
 
 def count_tokens(block: str) -> np.ndarray:
-    """For each line of a block. On cluster ids, NumPy is several times faster than `str.split`."""
+    """Count each line's tokens. On cluster ids, NumPy is several times faster than `str.split`."""
     if not block.isascii():
         return np.array([len(line.split()) for line in split_lines(block)], np.int32)
     raw = block.encode()
@@ -116,7 +127,7 @@ def crop_frame_labels(
     per_frame: float,
     equal_length: bool,
 ) -> list[torch.Tensor]:
-    """The labels under each item's frames [start, start + frames)."""
+    """Return the labels under each item's frames [start, start + frames)."""
     tails = [row[round(start * per_frame) :] for row, start in zip(labels, starts)]
     count = round(frames * per_frame)
     if equal_length:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from ...dsp import filterbank
-from ...formats.arrays.pack_shard import Record
+from ...formats.arrays.fields import Record
 from ...formats.video.frames import read_grey_clip
 from ...problems import ConfigError, DataError, Problems
 from ..config import VIDEO_FPS, AVHubertTaskConfig

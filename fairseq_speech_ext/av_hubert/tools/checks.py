@@ -113,6 +113,12 @@ class AVHubertInspector(Inspector):
             path = noise_list_path(config, split)
             NoiseMixer(config, path, self.problems).check_files(self.problems)
 
+    @staticmethod
+    def count_frames(config: Any, batch: Any, sizes: Any) -> tuple[int, int, float]:
+        mask = batch["net_input"]["padding_mask"]
+        real = int((~mask).sum())
+        return real, mask.numel(), real / config.frame_rate
+
     def probe(self, index: int, traits: Traits) -> Probe:
         position = int(self.dataset.rows[index])
         row = self.manifest[position]

@@ -21,9 +21,9 @@ from typing import Any
 
 import numpy as np
 
-from ...dsp.widen import widen_into
 from ...kernels import compiled, kernels
 from ...problems import ChangedFileError, DataError, PathLike
+from .fields import Field, MemoryField, widen_into
 
 # Opening may be slow, so a process keeps some files open. A mapping takes a descriptor too, so
 # they use at most an eighth of what it may have.
@@ -108,7 +108,7 @@ class StoredFile:
         return DataError(f"cannot be read ({error.strerror})", path=self.path)
 
 
-class StoredArray:
+class StoredArray(Field):
     """`by_column` is Fortran's order, in which a window of the last axis is one piece."""
 
     __slots__ = "by_column", "dtype", "file", "offset", "shape"
@@ -124,42 +124,38 @@ class StoredArray:
         self.file, self.offset, self.by_column = file, offset, by_column
         self.shape, self.dtype = shape, dtype
 
-    def __len__(self) -> int:
-        return self.shape[0]
-
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         out = np.empty(self.shape, self.dtype, "F" if self.by_column else "C")
         self.file.read_into(out.T if self.by_column else out, self.offset)
         return np.asarray(out, dtype)
 
-    def read(self, steps: range, axis: int = 0) -> np.ndarray:
+    def read(self, window: range, axis: int = 0) -> np.ndarray:
         """A window of the first axis, or with -1 of the last."""
         if self.by_column != bool(axis):
-            window = slice(steps.start, steps.stop)
-            return np.asarray(self)[(..., window) if axis else window]
+            return MemoryField(np.asarray(self)).read(window, axis)
         shape = self.shape[::-1] if axis else self.shape
-        out = np.empty((len(steps), *shape[1:]), self.dtype)
-        self.file.read_into(out, self._start(steps, shape))
+        out = np.empty((len(window), *shape[1:]), self.dtype)
+        self.file.read_into(out, self._start(window, shape))
         return out.T if axis else out
 
-    def write(self, out: np.ndarray, steps: range, axis: int = 0) -> None:
-        """`out[:] = read(steps, axis)`, if possible with no copy in between."""
-        is_alike = out.dtype == self.dtype and out.shape == (len(steps), *self.shape[1:])
+    def write(self, out: np.ndarray, window: range, axis: int = 0) -> None:
+        """`out[:] = read(window, axis)`, if possible with no copy in between."""
+        is_alike = out.dtype == self.dtype and out.shape == (len(window), *self.shape[1:])
         if is_alike and not (axis or self.by_column) and out.flags.c_contiguous:
-            self.file.read_into(out, self._start(steps, self.shape))
+            self.file.read_into(out, self._start(window, self.shape))
         else:
-            widen_into(out, self.read(steps, axis))
+            widen_into(out, self.read(window, axis))
 
-    def feed(self, kernel: Callable[..., None], out: np.ndarray, steps: range, *more: Any) -> None:
-        """`kernel(out, read(steps), *more)`, for a kernel whose C code is `GUARDED`."""
-        shape, start = (len(steps), *self.shape[1:]), self._start(steps, self.shape)
-        step_bytes = math.prod(shape[1:]) * self.dtype.itemsize
-        if not self.by_column and (mapping := self.file.mapped(start, len(steps) * step_bytes)):
+    def feed(self, kernel: Callable[..., None], out: np.ndarray, window: range, *more: Any) -> None:
+        """`kernel(out, read(window), *more)`, for a kernel whose C code is `GUARDED`."""
+        shape, start = (len(window), *self.shape[1:]), self._start(window, self.shape)
+        row_bytes = math.prod(shape[1:]) * self.dtype.itemsize
+        if not self.by_column and (mapping := self.file.mapped(start, len(window) * row_bytes)):
             with suppress(EOFError):
                 return kernel(out, np.ndarray(shape, self.dtype, mapping, start), *more)
-        count = _PIECE_BYTES // max(step_bytes, 1) or 1
-        for first in range(0, len(steps), count):
-            kernel(out[first : first + count], self.read(steps[first : first + count]), *more)
+        count = _PIECE_BYTES // max(row_bytes, 1) or 1
+        for first in range(0, len(window), count):
+            kernel(out[first : first + count], self.read(window[first : first + count]), *more)
 
     def gather(self, out: np.ndarray, rows: np.ndarray, divisor: float) -> None:
         """`out[:] = self[rows] / divisor`, for a table that is stored row by row."""
@@ -167,10 +163,10 @@ class StoredArray:
             raise self._misfit()
         self.file.read_rows(out, self.offset, self.dtype, rows, divisor)
 
-    def _start(self, steps: range, shape: tuple[int, ...]) -> int:
-        if steps.start < 0 or steps.stop > shape[0]:
+    def _start(self, window: range, shape: tuple[int, ...]) -> int:
+        if window.start < 0 or window.stop > shape[0]:
             raise self._misfit()
-        return self.offset + steps.start * math.prod(shape[1:]) * self.dtype.itemsize
+        return self.offset + window.start * math.prod(shape[1:]) * self.dtype.itemsize
 
     def _misfit(self) -> DataError:
         problem = f"is damaged: the array at byte {self.offset} has the shape {list(self.shape)}"

@@ -11,12 +11,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...data.collation import pad_batch
-from ...data.dataset import Batch, SpeechDataset
-from ...data.devices import keeping_broadcast
-from ...data.items import Item, LazyArray, lazy_values
-from ...data.packs import PackSpec, listing_digest
-from ...formats.arrays.stored import StoredArray
+from ...api import (
+    Batch,
+    Item,
+    PackSpec,
+    SpeechDataset,
+    keeping_broadcast,
+    lazy_values,
+    listing_digest,
+    pad_batch,
+)
+from ...formats.arrays.fields import LazyArray
 from ...problems import Problems
 from ..config import MaskedSetTaskConfig
 from .index import list_files, no_files
@@ -68,17 +73,14 @@ class MaskedSetDataset(SpeechDataset):
         return os.fsdecode(self.index["names"].item(self.rows[index]))
 
     def read_utterance(self, index: int) -> np.ndarray:
-        """All frames, unscaled: float32 [T, D]. A shard's record is tested by its checksum."""
+        """Return all frames of an item, unscaled, as float32 [T, D]."""
         return self.record(index)["frames"].astype(np.float32, copy=False)
 
     def item_seconds(self, most: int) -> np.ndarray:
         return self.index["lengths"][self.rows] / FRAMES_PER_SECOND
 
-    def shared_traits(self) -> dict[str, Any]:
+    def shared_properties(self) -> dict[str, Any]:
         return {"feature width": self.width}
-
-    def seconds(self, batch: Batch) -> float:
-        return self.padding(batch)[0] / FRAMES_PER_SECOND
 
     def pack_spec(self) -> PackSpec:
         # Whoever packs or scans the files reports the missing ones.
@@ -92,7 +94,7 @@ class MaskedSetDataset(SpeechDataset):
 
     @cached_property
     def store(self) -> FeatureStore:
-        """Beside a pack it serves only to compare, and the pack has reported the bad files."""
+        """The feature files. Beside a pack, which reports the bad ones, they are only compared."""
         return self._open_store(Problems("collect"))
 
     def source_files(self, row: int) -> dict[str, str]:
@@ -107,7 +109,7 @@ class MaskedSetDataset(SpeechDataset):
     def load_item(self, index: int) -> Item:
         config, length = self.config, self.index["lengths"].item(self.rows[index])
         rows = self.draw(index, "frames").choice(length, config.set_size, replace=False)
-        x: Any = LazyArray((config.set_size, self.width), partial(self._write_set, index, rows))
+        x: Any = LazyArray((config.set_size, self.width), partial(self._fill_set, index, rows))
         if self.problems.skips or config.mask_type == "complete":
             x = x.tensor()  # to find a bad item now, or to draw from its values
         observed = draw_observed(
@@ -122,13 +124,10 @@ class MaskedSetDataset(SpeechDataset):
         b, m = (_broadcast(mask, x.shape[-1]) for mask in (observed, np.ones_like(observed)))
         return {"net_input": {"x": x, "b": b, "m": m}}
 
-    def _write_set(self, index: int, rows: np.ndarray, out: np.ndarray, steps: range) -> None:
-        rows, scale = rows[steps.start : steps.stop], self.config.feature_scale
-        with self.open_record(index) as record:
-            if isinstance(frames := record["frames"], (Frames, StoredArray)):
-                frames.gather(out, rows, scale)
-            else:  # a subclass's own
-                np.divide(np.asarray(frames)[rows], np.float32(scale), out=out, dtype=np.float32)
+    def _fill_set(self, index: int, rows: np.ndarray, out: np.ndarray, window: range) -> None:
+        rows = rows[window.start : window.stop]
+        with self.source.open(self.rows[index]) as record:
+            record["frames"].gather(out, rows, self.config.feature_scale)
 
     def _open_store(self, problems: Problems) -> FeatureStore:
         if (files := list_files(self.config.data, self.split, problems)) is None:
@@ -137,13 +136,13 @@ class MaskedSetDataset(SpeechDataset):
 
 
 class _Mask(LazyArray):
-    """An item's `b`, from bool [N]."""
+    """An item's mask `b`, which is kept as one bool for each row."""
 
     def __init__(self, by_row: np.ndarray, width: int) -> None:
-        def write(out: np.ndarray, steps: range) -> None:
-            out[:] = by_row[steps.start : steps.stop, None]
+        def fill(out: np.ndarray, window: range) -> None:
+            out[:] = by_row[window.start : window.stop, None]
 
-        super().__init__((len(by_row), width), write)
+        super().__init__((len(by_row), width), fill)
         self.by_row = by_row
 
     def tensor(self) -> Tensor:
@@ -151,7 +150,7 @@ class _Mask(LazyArray):
 
 
 class _Broadcast(Tensor):
-    """For a user's own loop. torch cannot pin an expanded tensor, and writes it out to move it."""
+    """An expanded tensor that stays small in a user's own loop, where torch would write it out."""
 
     __torch_function__: Any = torch._C._disabled_torch_function_impl  # results are plain tensors
 

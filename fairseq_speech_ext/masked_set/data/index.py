@@ -23,7 +23,7 @@ class Utterance(NamedTuple):
     name: str
     layout: Layout
     record: int = 0
-    """Its place in a shard, from 1, or 0 for a file of its own."""
+    """The record's place in its shard, from 1, or 0 for a file of its own."""
     payload: Span = Span(0, 0)
 
 
@@ -38,7 +38,7 @@ class Files(NamedTuple):
         return os.path.join(self.folder, self.relative[position])
 
     def utterances(self, position: int) -> Iterator[Utterance]:
-        """Those of one file. A file of its own gets its name from `names`."""
+        """Yield the utterances of one file. A file of its own gets its name from `names`."""
         path = self.path(position)
         if self.are_shards:
             yield from _scan_shard(path)
@@ -46,7 +46,7 @@ class Files(NamedTuple):
             yield Utterance("", check_layout(array_layout(path), path))
 
     def names(self) -> list[str]:
-        """File names without suffix, or paths where speakers' folders use the same names."""
+        """Return file names without suffix, or paths where speakers' folders use the same names."""
         paths: dict[str, str] = {}
         for position, relative in enumerate(self.relative):
             twin = paths.setdefault(relative.rpartition(".")[0], relative)
@@ -67,7 +67,7 @@ def find_splits(data: PathLike) -> list[str]:
 
 
 def list_files(data: PathLike, split: str, problems: Problems) -> Files | None:
-    """None if the split has no file."""
+    """Return the files of a split, or None if it has none."""
     root = Path(data)
     matches = map(_SHARD_NAME.fullmatch, os.listdir(root) if root.is_dir() else [])
     shards = [match for match in matches if match and match["split"] == split]
@@ -101,7 +101,7 @@ def no_files(data: PathLike, split: str) -> DataError:
 
 
 def check_layout(layout: Layout, path: PathLike) -> Layout:
-    """The layout as [T, D]. Encoders return [1, T, D], which has the same bytes."""
+    """Return the layout as [T, D]. Encoders give [1, T, D], which has the same bytes."""
     shape = layout.shape[1:] if len(layout.shape) == 3 and layout.shape[0] == 1 else layout.shape
     if len(shape) != 2 or shape[1] == 0:
         raise DataError(
@@ -136,12 +136,16 @@ def _complete_series(
         if number not in by_number:
             problem = f"is missing: found {len(by_number)} of {count} shards"
             path = root / f"{split}_{number}_{count}.tfrecords"
-            problems.report(DataError(problem, path=path, fix="Copy or write it again."))
+            error = DataError(problem, path=path, fix="Copy or write it again.")
+            if count > 2 * len(by_number):  # most of the split is lost, or a name is wrong
+                problems.reject(error)
+                break
+            problems.report(error)
     return [by_number[number] for number in sorted(by_number)]
 
 
 def _scan_shard(path: str) -> Iterator[Utterance]:
-    """Odd records are reported at the end, so that the good ones behind them are not lost."""
+    """Yield a shard's utterances. Odd records are reported last, so that no good one is lost."""
     odd: list[DataError] = []
     with reading(path, buffering=512) as stream:
         if not os.path.getsize(path):

@@ -5,13 +5,12 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ...data.index_cache import file_stamp, scan_headers
-from ...data.items import LazyArray
+from ...api import file_stamp, scan_headers
+from ...formats.arrays.fields import Field
 from ...formats.arrays.stored import StoredFile, open_exact, read_rows
 from ...formats.arrays.tensors import BFLOAT16, array_layout, read_array, storage_dtype
 from ...formats.arrays.tfrecord import Span, read_payload
@@ -22,15 +21,20 @@ from .index import Files, check_layout
 _SCATTERED = -1  # the offset of an array that its file does not keep row by row
 
 
-class Frames(LazyArray):
-    """float32 [T, D]. As with a `StoredArray`, `gather` reads single rows."""
+class Frames(Field):
+    """One utterance of a `FeatureStore`, as float32 [T, D]."""
+
+    dtype = np.dtype(np.float32)
 
     def __init__(self, store: FeatureStore, position: int) -> None:
-        def write(out: np.ndarray, steps: range) -> None:
-            out[:] = store.read_all(position)[steps.start : steps.stop]
+        self._store, self._position = store, position
+        self.shape = store.lengths.item(position), store.width
 
-        super().__init__((store.lengths.item(position), store.width), write)
-        self.gather = partial(store.gather, position)
+    def read(self, window: range, axis: int = 0) -> np.ndarray:
+        return self._store.read_all(self._position)[window.start : window.stop]
+
+    def gather(self, out: np.ndarray, rows: np.ndarray, divisor: float) -> None:
+        self._store.gather(self._position, out, rows, divisor)
 
 
 class FeatureStore:
@@ -52,6 +56,7 @@ class FeatureStore:
             raise DataError("none of its utterances can be read", path=files.folder)
         self.names, self.lengths, self.widths, self._dtypes, self._offsets = columns[:5]
         self._records, self._payloads = columns[5], np.column_stack(columns[6:])
+        self._is_verified = np.zeros(len(self._records), bool)
         self._shards: dict[str, StoredFile] = {}
         if names is not None:
             self.names = names[self._files]
@@ -70,9 +75,11 @@ class FeatureStore:
         return DataError(problem, path=self.path(position), item=name, fix=fix)
 
     def gather(self, position: int, out: np.ndarray, rows: np.ndarray, divisor: float) -> None:
-        """`out[:] = frames[rows] / divisor`. Other rows are not read, so no checksum is tested."""
+        """Do `out[:] = frames[rows] / divisor`. A shard's record is read whole once, to test it."""
         offset = self._offsets.item(position)
         if self._records.item(position):
+            if not self._is_verified[position]:
+                self._read_payload(position)
             is_done = self._shard(position).read_rows(out, offset, out.dtype, rows, divisor)
         else:
             is_done = self._read_own_file(position, out, rows, divisor)
@@ -82,26 +89,32 @@ class FeatureStore:
         out /= np.float32(divisor)
 
     def read_all(self, position: int) -> np.ndarray:
-        """float32 [T, D]. A record of a shard is checked against its checksum."""
+        """Return all frames of an utterance, as float32 [T, D]."""
         rows = np.arange(self.lengths[position])
         out = np.empty((len(rows), self.width), np.float32)
         if not len(rows):
             return out
-        if not (record := int(self._records[position])):
+        if not self._records[position]:
             self.gather(position, out, rows, 1)
             return out
-        payload = Span(*self._payloads[position].tolist())
-        with self._open(position) as file, open(file, "rb", closefd=False) as stream:
-            content = read_payload(stream, self.path(position), record, payload)
-        start = self._offsets[position] - payload.start
+        content = self._read_payload(position)
+        start = self._offsets[position] - self._payloads[position, 0]
         out[:] = np.frombuffer(content, "<f4", out.size, start).reshape(out.shape)
         self._require_finite(position, rows, out)
         return out
 
+    def _read_payload(self, position: int) -> bytes:
+        """Read a whole record of a shard, and test its checksum."""
+        record, payload = self._records.item(position), Span(*self._payloads[position].tolist())
+        with self._open(position) as file, open(file, "rb", closefd=False) as stream:
+            content = read_payload(stream, self.path(position), record, payload)
+        self._is_verified[position] = True
+        return content
+
     def _read_own_file(
         self, position: int, out: np.ndarray, rows: np.ndarray, divisor: float
     ) -> bool:
-        """True if the rows are divided already, and finite."""
+        """Read the rows, and return whether they are divided already, and finite."""
         offset, dtype = self._offsets.item(position), self._dtypes.item(position).decode()
         with self._open(position) as file:
             if offset == _SCATTERED:
@@ -115,7 +128,7 @@ class FeatureStore:
         return False
 
     def _shard(self, position: int) -> StoredFile:
-        """It serves many utterances, so it pays to keep it mapped."""
+        """Return an utterance's shard, which stays mapped because it serves many."""
         path = self.path(position)
         if path not in self._shards or self._has_changed(position, path):
             with self._open(position) as file:  # raises if it has changed
@@ -154,13 +167,13 @@ class FeatureStore:
 
 
 def usual_width(widths: np.ndarray) -> int:
-    """The commonest; of several, the one that comes first."""
+    """Return the commonest width; of several, the one that comes first."""
     values, firsts, counts = np.unique(widths, return_index=True, return_counts=True)
     return int(values[np.lexsort((firsts, -counts))[0]])
 
 
 def read_features(path: PathLike) -> np.ndarray:
-    """One file's frames, float32 [T, D]."""
+    """Return one file's frames, as float32 [T, D]."""
     shape = check_layout(array_layout(path), path).shape
     frames = read_array(path).reshape(shape).astype(np.float32)
     if not np.isfinite(frames).all():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
+from typing import Any
 
 from ...data.origin import ORIGIN_FILE
 from ...problems import DataError
@@ -13,6 +14,11 @@ from ..data.extraction import SETTINGS_FILE
 
 
 class MaskedSetInspector(Inspector):
+    @staticmethod
+    def count_frames(config: Any, batch: Any, sizes: Any) -> tuple[int, int, float]:
+        real = int(sizes.sum())
+        return real, real, real / FRAMES_PER_SECOND
+
     def probe(self, index: int, traits: Traits) -> Probe:
         store, row = self.dataset.store, self.dataset.rows[index]
         traits["width"][str(store.widths[row])] += 1

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -10,15 +11,22 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...data.collation import integers, lengths_of, pad_batch
-from ...data.dataset import Batch, SpeechDataset
-from ...data.items import Item, LazyArray, lazy_values, read_steps
-from ...data.packs import PackSpec, file_digest
+from ...api import (
+    Batch,
+    Item,
+    PackSpec,
+    SpeechDataset,
+    file_digest,
+    integers,
+    lazy_values,
+    pad_batch,
+)
+from ...formats.arrays.fields import FileField, LazyArray
 from ...formats.audio.clips import open_clip
 from ...problems import DataError, Problems
 from ..config import MelConversionConfig
 from .features import normalise
-from .lists import ClipList, list_path
+from .lists import SPEAKER_NAMES, ClipList, list_path, read_speaker_names
 
 _MELS = ("mel", "ref_mel", "ref2_mel")
 _FEATURE_KEYS = ("sr", "filterbank_rate", "n_mels", "n_fft", "win_length", "hop_length")
@@ -62,19 +70,18 @@ class MelConversionDataset(SpeechDataset):
         return self.clips.name(index)
 
     def item_seconds(self, most: int) -> np.ndarray:
-        """The lists hold no lengths."""
+        """Measure a sample of the clips, since the lists hold no lengths."""
         frames = []
         for row in range(0, len(self), -(-len(self) // most)):
             with suppress(DataError), self.source.open(row) as record:
                 frames.append(record["energies"].shape[1])
         return (np.array(frames) - 1) * self.config.hop_length / self.config.sr
 
-    def seconds(self, batch: Batch) -> float:
-        return self.padding(batch)[0] * self.config.hop_length / self.config.sr
-
-    def padding(self, batch: Batch) -> tuple[int, int]:
-        real = sum(int(batch["net_input"][f"{key}_lengths"].sum()) for key in _MELS)
-        return real, len(_MELS) * len(batch["id"]) * self.config.max_mel_length
+    def shared_properties(self) -> dict[str, Any]:
+        """A speaker's number must stand for one person, and only names can show that."""
+        folder = os.path.realpath(self.config.data)
+        names = read_speaker_names(folder) or [f"unnamed ({folder} has no {SPEAKER_NAMES})"]
+        return {f"speaker {number}": name for number, name in enumerate(names)}
 
     def pack_spec(self) -> PackSpec:
         settings = {key: getattr(self.config, key) for key in _FEATURE_KEYS}
@@ -86,20 +93,20 @@ class MelConversionDataset(SpeechDataset):
 
     @contextmanager
     def read_record(self, row: int) -> Iterator[dict[str, Any]]:
-        """The clip before the logarithm, so that crop and gain can still be drawn."""
+        """Yield the clip's mel before the logarithm, so that crop and gain can still be drawn."""
         rate = self.config.sr
         with self.clips.citing(row) as path, open_clip(path) as clip:
             if not (length := clip.info.samples_at(rate)):
                 raise DataError(f"has no sample at {rate} Hz", fix="Leave it out.")
             clip.require_end()
 
-            def read(steps: range) -> np.ndarray:
+            def read(window: range) -> np.ndarray:
                 return self._analysis.read(
-                    partial(clip.read, rate), length, steps.start, len(steps)
+                    partial(clip.read, rate), length, window.start, len(window)
                 )
 
             shape = self.config.n_mels, self._analysis.frame_count(length)
-            yield {"energies": LazyArray.reading(shape, read, axis=-1)}
+            yield {"energies": FileField(shape, read, axis=-1)}
 
     def load_item(self, index: int) -> Item:
         rng = self.draw(index, "clips")
@@ -120,7 +127,7 @@ class MelConversionDataset(SpeechDataset):
         for key in _MELS:
             mels = lazy_values(items, key)
             inputs[key] = pad_batch(mels, length=length, axis=-1, fill=fill).unsqueeze(1)
-            inputs[f"{key}_lengths"] = lengths_of(mels, axis=-1)
+            inputs[f"{key}_lengths"] = integers([mel.shape[-1] for mel in mels])
         for key in ("label", "ref_label"):
             inputs[key] = integers(lazy_values(items, key))
         for key in _LATENTS:
@@ -134,7 +141,7 @@ class MelConversionDataset(SpeechDataset):
     def _draw_clip(
         self, rows: range | np.ndarray, good: int, rng: np.random.Generator, drawn: list[float]
     ) -> tuple[int, LazyArray]:
-        """One of `rows`, among which is `good`. A bad one counts when it comes as a source."""
+        """Draw and crop one of `rows`, which include `good`. A bad one counts only as a source."""
         for _ in range(_REFERENCE_DRAWS):
             row = int(rows[rng.integers(len(rows))])
             crop = self.problems.replaceable(partial(self._crop, row, *drawn))
@@ -143,18 +150,17 @@ class MelConversionDataset(SpeechDataset):
         return good, self._crop(good, *drawn)
 
     def _crop(self, row: int, place: float, level: float) -> LazyArray:
-        """`place` and `level` are uniform in [0, 1)."""
+        """Return a crop of a clip's log-mel. `place` and `level` are uniform in [0, 1)."""
         with self.source.open(row) as record:
             energies, count = record["energies"], self.config.max_mel_length
             bands, frames = energies.shape
             first = int(place * (max(frames - count, 0) + 1))
             crop = range(frames)[first : first + count]
-            if isinstance(energies, LazyArray):  # its file is about to close
-                energies, crop = read_steps(energies, crop, -1), range(len(crop))
+            energies = energies.keep(crop)
         # The waveform's gain, from a half to one, as power.
         gain = ((1 + level) / 2) ** 2 if self.training else 1.0
 
-        def write(out: np.ndarray, steps: range) -> None:
-            normalise(read_steps(energies, crop[steps.start : steps.stop], -1), gain, out)
+        def fill(out: np.ndarray, window: range) -> None:
+            normalise(energies.read(crop[window.start : window.stop], -1), gain, out)
 
-        return LazyArray((bands, len(crop)), write, axis=-1)
+        return LazyArray((bands, len(crop)), fill, axis=-1)

@@ -23,13 +23,13 @@ _EMPTY_CELLS = "| \t"  # a spreadsheet leaves them at the end of a row
 
 
 def list_path(data: PathLike, split: str) -> Path:
-    """The original calls its validation list `val_list.txt`."""
+    """Return a split's list. The original calls its validation list `val_list.txt`."""
     path, original = Path(data, f"{split}_list.txt"), Path(data, "val_list.txt")
     return original if split == "valid" and not path.exists() and original.exists() else path
 
 
 def read_speaker_names(data: PathLike, problems: Problems = STRICT) -> list[str]:
-    """The name of each speaker index, or none."""
+    """Return the name of each speaker number; an empty list if the folder names none."""
     path = Path(data, SPEAKER_NAMES)
     lines: dict[str, int] = {}
     for number, line in TextFile(path).numbered() if path.exists() else ():
@@ -77,7 +77,7 @@ class ClipList:
         return len(self.speakers)
 
     def name(self, row: int) -> str:
-        """The path as it is written."""
+        """Return a row's path as it is written."""
         return self._names[self._ends[row] : self._ends[row + 1]].decode()
 
     def audio_path(self, row: int) -> str:

@@ -50,6 +50,12 @@ class MelConversionInspector(Inspector):
             path = Path(config.data, SPEAKER_NAMES)
             self.problems.warn(f"{path}: {len(names)} names for {config.num_domains} speakers")
 
+    @staticmethod
+    def count_frames(config: Any, batch: Any, sizes: Any) -> tuple[int, int, float]:
+        inputs, keys = batch["net_input"], ("mel", "ref_mel", "ref2_mel")
+        real = sum(int(inputs[f"{key}_lengths"].sum()) for key in keys)
+        return real, len(keys) * int(sizes.sum()), real * config.hop_length / config.sr
+
     def probe(self, index: int, traits: Traits) -> Probe:
         clips = self.dataset.clips
         with clips.citing(index) as path:

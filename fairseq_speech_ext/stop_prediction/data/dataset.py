@@ -10,12 +10,19 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...data.collation import integers, pad_batch
-from ...data.dataset import Batch, SpeechDataset
-from ...data.index_cache import file_stamp, scan_headers
-from ...data.items import Item, LazyArray, lazy_values, write_steps
-from ...data.packs import PackSpec, listing_digest
-from ...formats.arrays.pack_shard import Record
+from ...api import (
+    Batch,
+    Item,
+    PackSpec,
+    SpeechDataset,
+    file_stamp,
+    integers,
+    lazy_values,
+    listing_digest,
+    pad_batch,
+    scan_headers,
+)
+from ...formats.arrays.fields import LazyArray, Record
 from ...formats.audio.clips import AudioInfo, audio_info, read_audio
 from ...formats.audio.suffixes import AUDIO_SUFFIXES, choose_recordings
 from ...problems import DataError, Problems
@@ -88,9 +95,6 @@ class StopPredictionDataset(SpeechDataset):
     def item_seconds(self, most: int) -> np.ndarray:
         return self._samples / self._rates
 
-    def seconds(self, batch: Batch) -> float:
-        return self.padding(batch)[0] * self.config.hop_length / self.config.sample_rate
-
     def pack_spec(self) -> PackSpec:
         names = sorted(_list_files(self.folder)) if os.path.isdir(self.folder) else []
         labels = [name for name in names if name.endswith(_LABEL_SUFFIX)]
@@ -103,7 +107,7 @@ class StopPredictionDataset(SpeechDataset):
         return {"audio": self.clip_path(row), "labels": label_path(self.clip_path(row))}
 
     def read_record(self, row: int) -> Record:
-        """The labels are still sample offsets, so any `label_compaction` can use them."""
+        """Return the mels, and the labels as sample offsets, which suit any `label_compaction`."""
         config, path = self.config, self.clip_path(row)
         samples = read_audio(path, config.sample_rate, stop=config.window_samples)
         if not len(samples):  # resampling can round a sample or two away
@@ -115,30 +119,30 @@ class StopPredictionDataset(SpeechDataset):
         return os.path.join(self.folder, self._name(index))
 
     def offsets(self, index: int) -> tuple[np.ndarray, np.ndarray]:
-        """Sentence starts and ends, in the clip's own samples."""
+        """Return the sentence starts and ends, in the clip's own samples."""
         path = label_path(self.clip_path(index))
         pair = read_offsets(path)
-        for offsets in pair:
-            if (offsets > self._samples[index]).any():
-                self.problems.warn(
-                    f"{path}: offset {offsets.max()} lies past the clip's {self._samples[index]} "
-                    f"samples; offsets count at its own {self._rates[index]} Hz"
-                )
+        if (last := max(offsets.max(initial=0) for offsets in pair)) > self._samples[index]:
+            raise DataError(
+                f"offset {last} lies past the clip's {self._samples[index]} samples",
+                path=path,
+                fix=f"Count from the clip's start, at its own {self._rates[index]} Hz.",
+            )
         return pair
 
     def load_item(self, index: int) -> Item:
-        with self.open_record(index) as record:
+        with self.source.open(index) as record:
             stored, offsets = record["mels"], {key: np.asarray(record[key]) for key in _LABELS}
         bands, length = stored.shape
 
-        def write(out: np.ndarray, steps: range) -> None:
-            if steps == range(length):  # as a batch wants it
-                write_steps(out, stored, range(bands))
+        def fill(out: np.ndarray, window: range) -> None:
+            if window == range(length):  # as a batch wants it
+                stored.write(out, range(bands))
             else:
-                real = np.asarray(stored)[:, steps.start : steps.stop]
+                real = np.asarray(stored)[:, window.start : window.stop]
                 out[:, : real.shape[1]], out[:, real.shape[1] :] = real, SILENCE
 
-        mels = LazyArray((bands, self.config.max_mel_frames), write, axis=-1)
+        mels = LazyArray((bands, self.config.max_mel_frames), fill, axis=-1)
         labels = {key: torch.from_numpy(self._mark(index, offsets[key], length)) for key in _LABELS}
         return Item(mels=mels, **labels, length=length)
 

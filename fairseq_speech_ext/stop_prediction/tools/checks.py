@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
+from typing import Any
 
 from ...formats.audio.clips import audio_info
 from ...problems import DataError
@@ -12,6 +13,11 @@ from ..data.labels import label_path
 
 
 class StopPredictionInspector(Inspector):
+    @staticmethod
+    def count_frames(config: Any, batch: Any, sizes: Any) -> tuple[int, int, float]:
+        real = int(sizes.sum())
+        return real, len(sizes) * int(sizes.max()), real * config.hop_length / config.sample_rate
+
     def probe(self, index: int, traits: Traits) -> Probe:
         path = self.dataset.clip_path(index)
         info = audio_info(path)

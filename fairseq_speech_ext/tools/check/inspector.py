@@ -43,6 +43,14 @@ class Inspector:
         """Values for keys that were not given, from a look at the first split."""
         return {}
 
+    @staticmethod
+    def count_frames(config: Any, batch: Any, sizes: np.ndarray) -> tuple[int, int, float]:
+        """Return a batch's real frames, its frames with padding, and its seconds (0 if unknown).
+
+        `sizes` are those of the batch's items. It serves `bench`.
+        """
+        return int(sizes.sum()), len(sizes) * int(sizes.max()), 0.0
+
     def check_lists(self) -> None:
         """What the dataset has not checked and `probe` cannot see. Add to `bad_rows`."""
 

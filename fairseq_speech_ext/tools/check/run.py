@@ -14,7 +14,7 @@ import numpy as np
 from tqdm import tqdm
 
 from ...data.index_cache import text_stamp
-from ...data.mixing import require_same_traits, require_weights_fit
+from ...data.mixing import require_mixable, require_weights_fit
 from ...formats.atomic import atomic_folder
 from ...problems import ConfigError, DataError, PathLike, Problems
 from ...training.config import absolute_path
@@ -99,7 +99,7 @@ def check_data(
                         compare_pack(checked[name].dataset, packs, deep=deep, workers=workers)
         if mixed := {name: each.dataset for name, each in checked.items() if each.dataset.training}:
             with by_split[names[0]].collecting("list"):
-                require_same_traits(list(mixed.values()), list(mixed))
+                require_mixable(list(mixed.values()), list(mixed))
         for name, split in checked.items():
             for other in checked.values():
                 if split.dataset.training and not other.dataset.training:

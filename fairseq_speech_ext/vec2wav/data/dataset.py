@@ -2,30 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
-from ...data.collation import pad_batch
-from ...data.dataset import Batch
-from ...data.draws import keyed_generator
-from ...data.items import Item, LazyArray, lazy_values, read_steps
-from ...data.packs import PackSpec, file_digest
+from ...api import (
+    Batch,
+    Item,
+    PackSpec,
+    file_digest,
+    keyed_generator,
+    launch_directory,
+    lazy_values,
+    pad_batch,
+)
 from ...dsp.filterbank import fit_length
-from ...formats.arrays.pack_shard import Record
-from ...formats.arrays.stored import StoredArray
+from ...formats.arrays.fields import Field, FileField, LazyArray
 from ...formats.audio.clips import INT16_SCALE, OpenAudio
 from ...formats.kaldi.scp import parse_location
 from ...formats.kaldi.wav_scp import WavScp
 from ...kernels import kernels
 from ...problems import Problems
-from ...training import fairseq_patches
 from ..config import TABLE_KEYS, Vec2WavTaskConfig
-from .cuts import MIN_FRAMES, Cut, draw_cut, first_sample
-from .features import FeatureScp, Unread
+from .cuts import MIN_FRAMES, draw_cut, first_sample
+from .features import FeatureScp
 from .scp_dataset import ScpDataset
 
 _FIELDS = ("audio", "vqidx", "mel", "prompt")
@@ -78,7 +81,7 @@ class AudioMelSCPDataset(ScpDataset):
             config.file("wav_scp", split),
             config.optional_file("segments", split),
             allow_pipes=config.allow_pipes,
-            base=fairseq_patches.launch_directory(),
+            base=launch_directory(),
             problems=self.problems,
         )
         others = (self.tokens, self.prompts, self.audio.table)
@@ -89,16 +92,10 @@ class AudioMelSCPDataset(ScpDataset):
                 self.problems.note(f"{table.path} has {unused} keys that {self.mels.path} lacks")
         self.index = self.source.index
         lengths, self.prompts.width = self.index["lengths"], int(self.index["prompt_width"][0])
-        # Of tokens, prompt and audio, for each mel.
+        # For each mel, the rows of its tokens, its prompt and its audio.
         self._table_rows = np.column_stack([each.astype(np.int32) for each in rows])
         kept = self._select(lengths, (lengths < 0) | (self._table_rows < 0).any(axis=1))
         self._keys, self.sizes = self.mels.keys, lengths[kept]
-
-    def seconds(self, batch: Batch) -> float:
-        return self.padding(batch)[0] * self.config.hop_size / self.sampling_rate
-
-    def padding(self, batch: Batch) -> tuple[int, int]:
-        return int(batch["net_input"]["lengths"].sum()), batch["mel"].shape[:2].numel()
 
     def pack_spec(self) -> PackSpec:
         config = self.config
@@ -124,7 +121,7 @@ class AudioMelSCPDataset(ScpDataset):
 
     @contextmanager
     def read_record(self, row: int) -> Iterator[dict[str, Any]]:
-        """The utterance, cut to the frames that all four have. Audio is on the int16 scale."""
+        """Yield the utterance, cut to the frames that all four have. Audio has the int16 scale."""
         token_row, prompt_row, audio_row = self._table_rows[row].tolist()
         with (
             self.mels.matrix(row) as mel,
@@ -136,37 +133,27 @@ class AudioMelSCPDataset(ScpDataset):
                 count = audio.info.samples_at(self.sampling_rate)
                 start = self._audio_start(row, count, mel.shape[0], frames)
                 read_audio = partial(self._read_audio, audio, start)
+                # A bad prompt must be found before its batch is made, if it is to be skipped.
+                prompt_field = self.prompts.field if self.problems.skips else self.prompts.lazy
                 yield {
-                    "vqidx": self.tokens.lazy(token_row, tokens, frames),
-                    "mel": self.mels.lazy(row, mel, frames),
-                    "prompt": self.prompts.unread(prompt_row, prompt, frames // self.fold),
-                    "audio": LazyArray.reading((frames * self.config.hop_size,), read_audio),
+                    "vqidx": self.tokens.field(token_row, tokens, frames),
+                    "mel": self.mels.field(row, mel, frames),
+                    "prompt": prompt_field(prompt_row, prompt, frames // self.fold),
+                    "audio": FileField((frames * self.config.hop_size,), read_audio),
                 }
 
     def load_item(self, index: int) -> Item:
-        """From files, the cut is read now, because `collate` takes no more.
-
-        A plain prompt waits for `collate`, unless a bad one must be found now, to be skipped.
-        """
+        """Keep the frames of the item's cut at hand, because `collate` takes no others."""
         item = Item(sampling_rate=self.sampling_rate)
-        with self.open_record(index) as record:
-            if isinstance(record["mel"], StoredArray):
-                item.update({field: _as_item(field, record[field]) for field in _FIELDS})
-                return item
-            cut = self._draw_cut(self.draw_key(index), len(record["mel"]))
-            whole = cache(partial(self.record, index))
-            for field, steps in self._windows(cut).items():
-                values = record[field]
-                if self.problems.skips or not isinstance(values, Unread):
-                    values = _prefetched(field, values, steps, whole)
-                item[field] = _as_item(field, values)
+        with self.source.open(self.rows[index]) as record:
+            for name, window in self._windows(self.draw_key(index), len(record["mel"])).items():
+                item[name] = _as_item(name, record[name].keep(window))
         return item
 
     def collate(self, items: Sequence[dict[str, Any]]) -> Batch:
         mels = lazy_values(items, "mel")
-        cuts = [self._draw_cut(item["draw_key"], len(mel)) for item, mel in zip(items, mels)]
-        targets, prompts = zip(*cuts)
-        samples = [self._windows(cut)["audio"] for cut in cuts]
+        cuts = [self._windows(item["draw_key"], len(mel)) for item, mel in zip(items, mels)]
+        targets, prompts, samples = ([cut[k] for cut in cuts] for k in ("mel", "prompt", "audio"))
         return {
             "net_input": self._net_input(items, targets, prompts),
             "mel": pad_batch(mels, windows=targets),
@@ -174,7 +161,7 @@ class AudioMelSCPDataset(ScpDataset):
         }
 
     def check_lengths(self, row: int, tokens: int, prompt: int, mel: int, samples: int) -> None:
-        """What loading would say of an utterance with these lengths."""
+        """Raise what loading would raise for an utterance with these lengths."""
         self._audio_start(row, samples, mel, self._common_length(row, mel, tokens, prompt))
 
     def _select(self, lengths: np.ndarray, bad: np.ndarray) -> np.ndarray:
@@ -197,14 +184,10 @@ class AudioMelSCPDataset(ScpDataset):
         fix = f"The lengths run from {lengths.min()} to {lengths.max()} frames; change the limits."
         return self.keep_rows(self.mels.path, len(lengths), drop, fix)
 
-    def _draw_cut(self, key: Sequence[int], frames: int) -> Cut:
-        second = self.config.sampling_rate // self.config.hop_size
-        return draw_cut(keyed_generator(*key, "cut"), frames, self.fold, second)
-
-    def _windows(self, cut: Cut) -> dict[str, range]:
-        (target, prompt), hop = cut, self.config.hop_size
-        samples = range(target.start * hop, target.stop * hop)
-        return {"vqidx": target, "mel": target, "prompt": prompt, "audio": samples}
+    def _windows(self, key: Sequence[int], frames: int) -> Mapping[str, range]:
+        return _draw_windows(
+            tuple(key), frames, self.fold, self.sampling_rate, self.config.hop_size
+        )
 
     def _common_length(self, row: int, mel: int, tokens: int, prompt: int) -> int:
         lengths, tolerance = (mel, tokens, self.fold * prompt), self.config.length_tolerance
@@ -238,32 +221,31 @@ class AudioMelSCPDataset(ScpDataset):
             )
         return start
 
-    def _read_audio(self, audio: OpenAudio, start: int, steps: range) -> np.ndarray:
-        first, stop = start + steps.start, start + steps.stop
+    def _read_audio(self, audio: OpenAudio, start: int, window: range) -> np.ndarray:
+        first, stop = start + window.start, start + window.stop
         samples = audio.read_on_int16_scale(self.sampling_rate, first, stop)
-        return fit_length(samples, len(steps))  # centred frames reach past the end
+        return fit_length(samples, len(window))  # centred frames reach past the end
 
 
-def _prefetched(field: str, stored: Any, window: range, whole: Callable[[], Record]) -> LazyArray:
-    """`window` is read now; any other steps cost another read."""
-    narrow = stored.read if isinstance(stored, LazyArray) else None  # 16-bit audio stays int16
-    held = narrow(window) if narrow else read_steps(stored, window)
+@lru_cache(128)  # `collate` asks again for what `load_item` has drawn
+def _draw_windows(
+    key: tuple[int, ...], frames: int, fold: int, rate: int, hop: int
+) -> Mapping[str, range]:
+    """Return the window of each field that an item's cut takes."""
+    target, prompt = draw_cut(keyed_generator(*key, "cut"), frames, fold, rate // hop)
+    samples = range(target.start * hop, target.stop * hop)
+    return {"vqidx": target, "mel": target, "prompt": prompt, "audio": samples}
 
-    def read(steps: range) -> np.ndarray:
-        return held if steps == window else read_steps(whole()[field], steps)
 
-    return LazyArray.reading(stored.shape, read, dtype=held.dtype)
+def _as_item(name: str, field: Field) -> LazyArray:
+    """Return a record's field in the type and on the scale that an item has."""
 
-
-def _as_item(field: str, values: LazyArray | StoredArray) -> LazyArray:
-    """A record's field in the type and on the scale that an item has."""
-
-    def write_audio(out: np.ndarray, steps: range) -> None:
-        if values.dtype == np.int16:
-            kernels.scale_samples(out, read_steps(values, steps), 1 / INT16_SCALE)
+    def fill_audio(out: np.ndarray, window: range) -> None:
+        if field.dtype == np.int16:
+            kernels.scale_samples(out, field.read(window), 1 / INT16_SCALE)
         else:
-            values.write(out, steps)
+            field.write(out, window)
             out *= np.float32(1 / INT16_SCALE)
 
-    write = write_audio if field == "audio" else values.write
-    return LazyArray(values.shape, write, dtype=np.int64 if field == "vqidx" else np.float32)
+    fill = fill_audio if name == "audio" else field.write
+    return LazyArray(field.shape, fill, dtype=np.int64 if name == "vqidx" else np.float32)

@@ -11,22 +11,17 @@ from functools import cached_property, lru_cache, partial
 
 import numpy as np
 
-from ...data.index_cache import UNKNOWN, file_stamp, scan_headers, text_stamp
-from ...data.items import LazyArray
+from ...api import file_stamp, launch_directory, scan_headers, text_stamp
+from ...formats.arrays.fields import Field, FileField, LazyArray
 from ...formats.kaldi.matrix import OpenMatrix, open_matrix
 from ...formats.kaldi.scp import READ_FAILURES, Scp, parse_location
 from ...problems import STRICT, DataError, Problems
-from ...training import fairseq_patches
 from ..config import Vec2WavTaskConfig
 
 # Kaldi's two-byte compression moves a token by up to 0.003, or by 0.03 among 4096 entries.
 _TOKEN_TOLERANCE = 0.1
 _WIDTHS_COMPARED = 9
 _OFFSET = re.compile(r":\d+$")
-
-
-class Unread(LazyArray):
-    """It needs no open matrix."""
 
 
 class FeatureScp(Scp):
@@ -45,7 +40,7 @@ class FeatureScp(Scp):
         super().__init__(
             config.file(key, split),
             allow_pipes=config.allow_pipes,
-            base=fairseq_patches.launch_directory(),
+            base=launch_directory(),
             problems=problems,
         )
         self._skips = config.on_error == "skip"
@@ -56,11 +51,11 @@ class FeatureScp(Scp):
 
     @cached_property
     def width(self) -> int:
-        """By default that of the first matrix, or with `on_error=skip` the usual one."""
+        """The width of the first matrix or, with `on_error=skip`, the usual one."""
         return self._width_of(self.typical())
 
     def typical(self) -> int:
-        """The position of a matrix with the commonest width among the first sound ones."""
+        """Return the position of a matrix with the commonest width among the first sound ones."""
         widths: dict[int, int] = {}
         for position in range(len(self)) if self._skips else ():
             with suppress(DataError):
@@ -72,7 +67,7 @@ class FeatureScp(Scp):
         return max(widths, key=lambda position: counts[widths[position]], default=0)
 
     def lengths(self, positions: np.ndarray) -> np.ndarray:
-        """From the headers, or from an earlier start; -1 for a bad item."""
+        """Return frame counts, from the headers or from an earlier start; -1 for a bad item."""
         stamp_of = lru_cache(1024)(self._file_stamp)
 
         def stamp(position: int) -> int:
@@ -107,35 +102,35 @@ class FeatureScp(Scp):
             return self.window(position, matrix, range(matrix.shape[0]))
 
     def window(self, position: int, matrix: OpenMatrix, frames: range) -> np.ndarray:
-        """[frames, width] of an open matrix."""
+        """Read and check some frames of an open matrix, as [frames, width]."""
         try:
             values = matrix.rows(frames.start, frames.stop).reshape(len(frames), self.width)
         except READ_FAILURES as error:  # other tables' entries may have been opened since
             self.raise_cited(position, error)
         return self._checked(position, values)
 
-    def lazy(self, position: int, matrix: OpenMatrix, frames: int) -> LazyArray:
-        """The first frames of an open matrix."""
+    def field(self, position: int, matrix: OpenMatrix, frames: int) -> Field:
+        """Return the first frames of an open matrix, to be read while it is open."""
         read = partial(self.window, position, matrix)
-        return LazyArray.reading((frames, self.width), read, dtype=self.dtype)
+        return FileField((frames, self.width), read, dtype=self.dtype)
 
-    def unread(self, position: int, matrix: OpenMatrix, frames: int) -> LazyArray:
-        """As `lazy`, but plain floats go from the file straight to their place, at any time."""
+    def lazy(self, position: int, matrix: OpenMatrix, frames: int) -> Field:
+        """Return the same frames as `field`. Plain floats go straight to the batch, later on."""
         if (stored := matrix.stored) is None or stored.dtype != np.float32 or len(stored.shape) < 2:
-            return self.lazy(position, matrix, frames)
+            return self.field(position, matrix, frames)
 
-        def reopened(steps: range) -> np.ndarray:
+        def reopened(window: range) -> np.ndarray:
             with self.matrix(position) as again:
-                return self.window(position, again, steps)
+                return self.window(position, again, window)
 
-        def write(out: np.ndarray, steps: range) -> None:
+        def fill(out: np.ndarray, window: range) -> None:
             try:
-                stored.write(out, steps)
+                stored.write(out, window)
             except DataError:  # as for any read of an item: more tries, and then the row is cited
-                out[:] = STRICT.attempt(lambda _: reopened(steps), [0])[0][0]
+                out[:] = STRICT.attempt(lambda _: reopened(window), [0])[0][0]
             self._checked(position, out)
 
-        return Unread((frames, self.width), write)
+        return LazyArray((frames, self.width), fill)
 
     def _shape_fix(self, shape: tuple[int, ...]) -> str:
         sizes = [size for size in shape if size != 1]
@@ -160,7 +155,7 @@ class FeatureScp(Scp):
         with suppress(DataError):
             if not (location := parse_location(value, self.base)).is_command:
                 return file_stamp(location.path)
-        return UNKNOWN
+        return 0  # no stamp, so it is read at every start
 
     def _checked(self, position: int, values: np.ndarray) -> np.ndarray:
         if not np.isfinite(values).all():
@@ -189,7 +184,7 @@ class TokenScp(FeatureScp):
             )
 
     def require_codebook_fits(self) -> None:
-        """So that it shows at the start, and not as one bad item after another."""
+        """Raise at the start for a codebook of another shape, and not for item after item."""
         self.length(self.typical())
 
     def _checked(self, position: int, values: np.ndarray) -> np.ndarray:

@@ -8,9 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...data.collation import integers, pad_batch
-from ...data.dataset import Batch, SpeechDataset
-from ...data.items import lazy_values
+from ...api import Batch, SpeechDataset, integers, lazy_values, pad_batch
 from ...formats.kaldi.table import KaldiTable, read_counts
 from ...problems import Problems
 from ..config import Vec2WavTaskConfig
@@ -22,7 +20,7 @@ class ScpDataset(SpeechDataset):
     """Tokens and prompts, in the order of `utterances`, and batches within `batch_frames`."""
 
     _keys: np.ndarray
-    """Of all rows."""
+    """The keys of all rows, kept or not."""
 
     def __init__(
         self,
@@ -54,7 +52,7 @@ class ScpDataset(SpeechDataset):
     def item_seconds(self, most: int) -> np.ndarray:
         return self.sizes * self.config.hop_size / self.sampling_rate
 
-    def shared_traits(self) -> dict[str, Any]:
+    def shared_properties(self) -> dict[str, Any]:
         return {"prompt width": self.prompts.width}
 
     def _open_tokens(self, codebook: np.ndarray | None) -> TokenScp:
@@ -62,7 +60,7 @@ class ScpDataset(SpeechDataset):
         return TokenScp(self.config, self.split, codebook, self.problems)
 
     def _measure(self, scp: FeatureScp) -> np.ndarray:
-        """The lengths in `utt2num_frames`, and those of the headers for what it lacks."""
+        """Return the lengths in `utt2num_frames`, and those of the headers for what it lacks."""
         self.tokens.require_codebook_fits()
         lengths = np.full(len(scp), -1)
         if path := self.config.optional_file("utt2num_frames", self.split):
@@ -79,7 +77,7 @@ class ScpDataset(SpeechDataset):
         return lengths.astype(np.int64)
 
     def _match(self, table: KaldiTable, scp: FeatureScp) -> np.ndarray:
-        """The table's row for each key of `scp`; -1 where a bad item may be skipped."""
+        """Return the table's row for each key of `scp`; -1 where a bad item may be skipped."""
         if not self.problems.skips:
             return table.require(scp.keys, scp.path)
         rows = table.find(scp.keys)
@@ -91,7 +89,7 @@ class ScpDataset(SpeechDataset):
     def _net_input(
         items: Sequence[dict[str, Any]], targets: Sequence[range], prompts: Sequence[range]
     ) -> dict[str, torch.Tensor]:
-        """Of these frames of each item."""
+        """Return a batch's `net_input`, made of these frames of each item."""
         return {
             "vqidx": pad_batch(lazy_values(items, "vqidx"), windows=targets),
             "lengths": integers(list(map(len, targets))),

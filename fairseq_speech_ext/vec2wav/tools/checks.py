@@ -72,6 +72,11 @@ class Vec2WavInspector(Inspector):
             problem = f"is {dataset.prompts.width} wide, but the first split's prompts are {width}"
             raise DataError(problem, path=dataset.prompts.path, fix="Use one encoder for all.")
 
+    @staticmethod
+    def count_frames(config: Any, batch: Any, sizes: Any) -> tuple[int, int, float]:
+        real = int(batch["net_input"]["lengths"].sum())
+        return real, batch["mel"].shape[:2].numel(), real * config.hop_size / config.sampling_rate
+
     def probe(self, index: int, traits: Traits) -> Probe:
         dataset, config = self.dataset, self.dataset.config
         row, lengths = dataset.rows[index], []
