@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ...data.origin import ORIGIN_FILE, Origin, encoder_facts, read_origin
+from ...formats.origin import ORIGIN_FILE, Origin, encoder_facts, read_origin
 from ...formats.text import TextFile
 from ...pretrained.speech_encoder import SpeechEncoder
 from ...problems import DataError

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from ...data.origin import ORIGIN_FILE
+from ...formats.origin import ORIGIN_FILE
 from ...problems import DataError
 from ...tools.check.inspector import Inspector, Probe, Traits, copy_into, file_identity, link_to
 from ..data.dataset import FRAMES_PER_SECOND

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...data.origin import (
+from ...formats.kaldi.matrix import read_matrix_file
+from ...formats.origin import (
     ORIGIN_FILE,
     Facts,
     Origin,
@@ -19,7 +20,6 @@ from ...data.origin import (
     read_origin,
     require_encoder,
 )
-from ...formats.kaldi.matrix import read_matrix_file
 from ...formats.text import TextFile
 from ...pretrained.speech_encoder import DEFAULT_ENCODER, DEFAULT_LAYER
 from ...problems import ConfigError, DataError
