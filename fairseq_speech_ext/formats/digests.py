@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from tqdm import tqdm
 
 from ..problems import DataError, PathLike
@@ -40,6 +41,11 @@ def value_digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=os.fspath).encode()).hexdigest()
 
 
+def array_digest(array: np.ndarray) -> str:
+    """Return the SHA-256 of an array's type, shape and values."""
+    return hashlib.sha256(f"{array.dtype.str}{array.shape}".encode() + array.tobytes()).hexdigest()
+
+
 def find_copies(files: Iterable[Path], among: Iterable[Path]) -> list[tuple[Path, Path]]:
     """Pair each file that has a byte-identical copy among the others with that copy."""
 
@@ -65,6 +71,12 @@ def stamp_of(status: os.stat_result) -> str:
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
 
 
+def is_settled(status: os.stat_result) -> bool:
+    """Return whether the file's last change is so old that the next will give it another stamp."""
+    tick = TICK_SECONDS if status.st_ctime_ns % 10**9 else _COARSE_TICK_SECONDS
+    return time.time() - status.st_ctime > tick
+
+
 class Digests:
     """Digests of files and folders. A file is read again only when its stamp has changed."""
 
@@ -84,8 +96,7 @@ class Digests:
             for seen in (self.known.get(path), self._recent.get(path)):
                 if seen and seen[0] == stamp:
                     return seen[1]
-            tick = TICK_SECONDS if status.st_ctime_ns % 10**9 else _COARSE_TICK_SECONDS
-            store = self.known if time.time() - status.st_ctime > tick else self._recent
+            store = self.known if is_settled(status) else self._recent
             store[path] = [stamp, file_digest(path)]
             return store[path][1]
         except (OSError, ValueError) as error:

@@ -17,6 +17,7 @@ import numpy as np
 from ...problems import DataError, PathLike
 from ..atomic import write_lines
 from ..binary import open_regular
+from ..digests import array_digest as array_digest
 from ..limits import MAX_PACK_HEADER_BYTES
 from .pack_shard import Record, Shard, read_whole
 from .stored import StoredArray
@@ -62,11 +63,6 @@ class Header(NamedTuple):
 def index_columns(rows: np.ndarray, index: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """What `write_plan` stores. `rows` rise, and give the manifest row of each record."""
     return {_ROWS: rows.astype("<i8"), **index}
-
-
-def array_digest(array: np.ndarray) -> str:
-    described = f"{array.dtype.str}{array.shape}".encode()
-    return hashlib.sha256(described + array.tobytes()).hexdigest()
 
 
 def record_checksum(record: Record, fields: Sequence[str]) -> np.ndarray:
