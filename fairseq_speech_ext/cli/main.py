@@ -1,4 +1,4 @@
-"""Exit status: 0 for success, 1 for bad data, 2 for misuse."""
+"""The command `fairseq-speech`. It exits with 0 for success, 1 for bad data and 2 for misuse."""
 
 from __future__ import annotations
 
@@ -14,18 +14,15 @@ from typing import NoReturn
 
 from fairseq.utils import import_user_module
 
+from _fairseq_speech_ext_command import SUMMARIES, top_parser
+
 from ..problems import ConfigError, DataError, nearest_hint
 from ..tools.commands import Command, positive_int
 from ..tools.jobs.options import add_command
 from ..tools.sample.corpus import write_sample_corpus
 from ..training.model import CONFIG_DIR
 from ..training.registry import speech_tasks
-from . import bench, check, pack, show
-
-_TASK_COMMANDS = {
-    "prepare": "turn recordings into a task's data folder",
-    "infer": "run a trained model",
-}
+from . import bench, check, pack, show, train
 
 
 class _Parser(argparse.ArgumentParser):
@@ -53,11 +50,12 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     # The user's tasks must be registered before the commands are listed.
-    plugin, argv = _plugin_parser().parse_known_args(argv)
+    plugin_parser = _Parser(prog="fairseq-speech", add_help=False, allow_abbrev=False)
+    plugin_parser.add_argument("--user-dir")
+    plugin, argv = plugin_parser.parse_known_args(argv)
     if plugin.user_dir is not None:
         _import_plugin(plugin)
-    parser = build_parser()
-    args, rest = parser.parse_known_args(argv)
+    args, rest = build_parser().parse_known_args(argv, plugin)
     # argparse does not return to a positional list once an option has interrupted it.
     if rest and (not hasattr(args, "overrides") or any(word.startswith("-") for word in rest)):
         options = re.findall(r"--\w[\w-]*", args.parser.format_usage())
@@ -67,12 +65,6 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     if rest:
         args.overrides = [*args.overrides, *rest]
     return args
-
-
-def _plugin_parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog="fairseq-speech", add_help=False, allow_abbrev=False)
-    parser.add_argument("--user-dir", metavar="DIR", help="a package with tasks of your own")
-    return parser
 
 
 def _import_plugin(plugin: argparse.Namespace) -> None:
@@ -87,30 +79,39 @@ def _log_to_stderr() -> None:
     handler.setLevel(logging.INFO)
     handler.setFormatter(logging.Formatter("%(levelname)s: %(message)s"))
     logging.basicConfig(level=logging.INFO, handlers=[handler], force=True)
-    logging.getLogger("httpx").setLevel(logging.WARNING)  # it logs every request to the model hub
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = _Parser(
-        parents=[_plugin_parser()],
-        prog="fairseq-speech",
-        description="Speech data and models for fairseq.",
-        epilog="example: fairseq-speech sample corpus",
-    )
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    add_command(commands, "sample", _SAMPLE)
-    add_command(commands, "user-dir", _USER_DIR)
-    add_command(commands, "config-dir", _CONFIG_DIR)
-    for name, module in {"check": check, "show": show, "pack": pack, "bench": bench}.items():
-        add_command(commands, name, module.COMMAND)
-    for name, summary in _TASK_COMMANDS.items():
-        epilog = f"example: fairseq-speech {name} TASK --help"
-        group = commands.add_parser(name, help=summary, description=summary, epilog=epilog)
-        tasks = group.add_subparsers(title="tasks", metavar="TASK", required=True)
+    """Return the parser of all commands, with those of every task that is registered by now."""
+    parser, subparsers = top_parser(_Parser)
+    commands = {
+        "sample": _SAMPLE,
+        "prepare": _by_task("prepare"),
+        "check": check.COMMAND,
+        "show": show.COMMAND,
+        "pack": pack.COMMAND,
+        "bench": bench.COMMAND,
+        "train": train.COMMAND,
+        "infer": _by_task("infer"),
+        "user-dir": _USER_DIR,
+        "config-dir": _CONFIG_DIR,
+    }
+    for name, summary in SUMMARIES.items():
+        add_command(subparsers, name, commands[name]._replace(help=summary))
+        subparsers.choices[name].description = commands[name].help or summary
+    return parser
+
+
+def _by_task(name: str) -> Command:
+    """Return the command whose next word is a task, and which then runs that task's own."""
+
+    def add_arguments(parser: argparse.ArgumentParser) -> None:
+        tasks = parser.add_subparsers(title="tasks", metavar="TASK", required=True)
         for task_name, task in speech_tasks().items():
             if command := task.commands.get(name):
                 add_command(tasks, task_name, command)
-    return parser
+
+    return Command("", f"fairseq-speech {name} TASK --help", add_arguments, lambda args: None)
 
 
 def _add_sample_arguments(parser: argparse.ArgumentParser) -> None:
@@ -128,13 +129,13 @@ _SAMPLE = Command(
     lambda args: write_sample_corpus(args.out, utterances=args.utterances, seed=args.seed),
 )
 _USER_DIR = Command(
-    "print the folder to pass as --user-dir",
+    "",
     'fairseq-train --user-dir "$(fairseq-speech user-dir)" ...',
     lambda parser: None,
     lambda args: print(CONFIG_DIR.parent),
 )
 _CONFIG_DIR = Command(
-    "print the folder of the hydra presets",
+    "",
     'fairseq-hydra-train --config-dir "$(fairseq-speech config-dir)" --config-name av_hubert_tiny',
     lambda parser: None,
     lambda args: print(CONFIG_DIR),
