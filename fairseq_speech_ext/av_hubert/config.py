@@ -19,7 +19,7 @@ NOISE_KEYS = ("noise_wav", "noise_prob", *_NOISE_DRAW_KEYS)
 
 
 def retired_keys(config: Any) -> dict[str, str]:
-    """The keys that never have an effect, for `warn_of_unused`."""
+    """Return the keys that never have an effect, as `warn_of_unused` takes them."""
     names = (field.name for field in fields(config) if field.metadata.get("help") == NO_EFFECT)
     return dict.fromkeys(names, "here; it is accepted for the original's configs")
 
@@ -41,7 +41,7 @@ def _parse_snr(value: Any) -> list[float]:
 
 @dataclass
 class AVHubertTaskConfig(SpeechTaskConfig):
-    labels: Any = option(["ltr"], "label file extensions; empty for none", parse=list_of(str))
+    labels: Any = option(["ltr"], "extensions of the label files, such as wrd or km; empty for none", parse=list_of(str))
     label_dir: Optional[str] = option(
         None, "folder of labels and dictionaries (default: data)", parse=absolute_path
     )
@@ -57,13 +57,13 @@ class AVHubertTaskConfig(SpeechTaskConfig):
     fine_tuning: bool = option(False, "train a recogniser on the first label file")
     is_s2s: bool = option(False, "make sequence-to-sequence targets, closed by </s>")
     tokenizer_bpe_name: Optional[str] = option(
-        None, "subword tokenizer of is_s2s", choices=["sentencepiece"]
+        None, "kind of subword tokenizer, with is_s2s", choices=["sentencepiece"]
     )
-    tokenizer_bpe_model: Optional[str] = option(None, "its model file", parse=absolute_path)
+    tokenizer_bpe_model: Optional[str] = option(None, "the subword tokenizer's model file", parse=absolute_path)
     store_labels: bool = option(False, "keep label files in memory instead of reading by offset")
 
     modalities: Any = option(
-        None, "audio, video or both (default: both)", parse=_parse_modalities, choices=MODALITIES
+        None, "the inputs to read: audio, video or both (default: both)", parse=_parse_modalities, choices=MODALITIES
     )
     max_sample_size: Optional[int] = option(None, "drop items with more frames", minimum=1)
     min_sample_size: Optional[int] = option(None, "drop items with fewer frames", minimum=0)
@@ -77,9 +77,9 @@ class AVHubertTaskConfig(SpeechTaskConfig):
     stack_order_audio: int = option(1, "filterbank rows joined into one frame", minimum=1)
     normalize: bool = option(False, "give each audio frame zero mean and unit variance")
     image_crop_size: int = option(88, "side of the square cut from each video frame", minimum=1)
-    image_mean: float = option(0.421, "subtracted from grey levels in [0, 1]")
-    image_std: float = option(0.165, "divides them", minimum=1e-6)
-    image_aug: bool = option(False, "crop and mirror at random in training")
+    image_mean: float = option(0.421, "mean that is subtracted from grey levels in [0, 1]")
+    image_std: float = option(0.165, "spread that grey levels are then divided by", minimum=1e-6)
+    image_aug: bool = option(False, "crop and mirror video frames at random in training")
     uint8_video: bool = option(False, "send video as uint8, for the model to scale on its device")
 
     noise_wav: Optional[str] = option(
@@ -88,7 +88,7 @@ class AVHubertTaskConfig(SpeechTaskConfig):
     noise_prob: float = option(0.0, "share of items that get noise", minimum=0, maximum=1)
     noise_snr: Any = option(
         "0",
-        "in dB: a number, or a pair to draw between",
+        "signal-to-noise ratio in dB: a number, or a pair to draw between",
         parse=_parse_snr,
         minimum=-200,
         maximum=200,
@@ -98,12 +98,12 @@ class AVHubertTaskConfig(SpeechTaskConfig):
     audio_time_masks: float = option(
         0.0, "stretches of audio zeroed in training, for each second", minimum=0, maximum=100
     )
-    video_time_masks: float = option(0.0, "the same for video", minimum=0, maximum=100)
-    time_mask_seconds: float = option(0.4, "the longest such stretch", minimum=0, maximum=60)
+    video_time_masks: float = option(0.0, "stretches of video zeroed in training, for each second", minimum=0, maximum=100)
+    time_mask_seconds: float = option(0.4, "length of the longest time mask, in seconds", minimum=0, maximum=60)
     frequency_masks: int = option(
         0, "runs of filterbank bands zeroed in training, for each item", minimum=0, maximum=100
     )
-    frequency_mask_bands: int = option(8, "the widest such run", minimum=0, maximum=BANDS)
+    frequency_mask_bands: int = option(8, "width of the widest frequency mask, in bands", minimum=0, maximum=BANDS)
 
     enable_padding: bool = option(False, NO_EFFECT)
     pdb: bool = option(False, NO_EFFECT)
@@ -114,7 +114,7 @@ class AVHubertTaskConfig(SpeechTaskConfig):
 
     @classmethod
     def for_reading(cls, given: Mapping[str, Any]) -> dict[str, Any]:
-        """No labels unless they are named, and frames as the presets have them."""
+        """Default to no labels, and to frames as the presets have them."""
         usual = {"labels": [], "sample_rate": VIDEO_FPS, "stack_order_audio": 4, "pad_audio": True}
         return {**usual, **given}
 
@@ -151,7 +151,7 @@ class AVHubertTaskConfig(SpeechTaskConfig):
             raise ConfigError(f"label_rate is {self.label_rate}, expected positive rates or -1")
 
     def unused_keys(self, *, training: bool) -> dict[str, str]:
-        """The keys that have no effect beside the others, each with the reason."""
+        """Return the keys that have no effect beside the others, each with the reason."""
         cases = [
             (not training, "in decoding", ("shuffle", "image_aug", "random_crop", *_MASK_KEYS)),
             (not self.is_s2s, "without is_s2s", ("tokenizer_bpe_name", "tokenizer_bpe_model")),
@@ -162,7 +162,7 @@ class AVHubertTaskConfig(SpeechTaskConfig):
         return {**retired_keys(self), **unused}
 
     def check_for_loading(self) -> None:
-        """What only matters once data is read; a checkpoint must open without it."""
+        """Check what only matters once data is read, since a checkpoint must open without it."""
         transcripts = self.label_rates[:1] == [TRANSCRIPT_RATE]
         if self.labels and self.single_target != transcripts:
             raise ConfigError(
@@ -197,6 +197,6 @@ _TRAINING_ONLY_KEYS = (
 
 
 def decoding_config(saved: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """The task config for decoding with a checkpoint; the user's keys win."""
+    """Return the task config for decoding with a checkpoint; the user's keys win."""
     reset = {key: getattr(AVHubertTaskConfig, key) for key in _TRAINING_ONLY_KEYS}
     return {**known_keys(AVHubertTaskConfig, saved), **reset, **given}

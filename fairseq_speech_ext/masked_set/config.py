@@ -17,8 +17,8 @@ class MaskedSetTaskConfig(SpeechTaskConfig):
     shuffle: bool = option(True, "draw a new order of the utterances in each epoch")
     set_size: int = option(200, "frames in a set; shorter utterances are left out", minimum=2)
     mask_type: str = option("arb_expand", "how the observed rows are drawn", choices=MASK_TYPES)
-    observed_count: int = option(100, "rows that det_expand observes", minimum=0)
-    feature_scale: float = option(10.0, "features are divided by this")
+    observed_count: int = option(100, "rows that the mask type det_expand observes", minimum=0)
+    feature_scale: float = option(10.0, "number that all features are divided by")
 
     WHEN_PACKING = MappingProxyType({"set_size": 2, "mask_type": "arb_expand"})
 
@@ -51,11 +51,11 @@ class SetExpanderConfig(SpeechConfig):
     row_latent_dim: int = option(256, "width of a row's latent vector", minimum=1)
     row_hidden_dim: int = option(512, "hidden width of the row encoder and decoder", minimum=1)
     row_layers: int = option(4, "gated layers of the row encoder and decoder", minimum=1)
-    row_init_std: float = option(0.001, "spread of their initial weights", minimum=0)
+    row_init_std: float = option(0.001, "spread of the row networks' initial weights", minimum=0)
     standardize: bool = option(
         False, "centre and scale each dimension by the training frames, inside the model"
     )
-    min_std: float = option(1e-4, "added to every predicted standard deviation", minimum=0)
+    min_std: float = option(1e-4, "floor that is added to every predicted standard deviation", minimum=0)
 
     def check(self) -> None:
         if self.set_width % self.set_heads:

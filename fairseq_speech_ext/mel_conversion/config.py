@@ -21,12 +21,12 @@ class MelConversionConfig(GanTaskConfig):
     latent_dim: int = option(16, "width of the latents that styles are made from", minimum=1)
     max_mel_length: int = option(192, "frames that each clip is cropped or padded to", minimum=1)
     pad_value: float = option(SILENCE, "padding of short clips: silence, or the original's 0")
-    sr: int = option(24000, "sample rate that audio is read at", minimum=1)
+    sr: int = option(24000, "rate in Hz to which audio is resampled", minimum=1)
     filterbank_rate: int = option(
         16000, "rate that the mel filters assume; published models need 16000, not sr", minimum=1
     )
-    n_mels: int = option(80, "mel bands", minimum=1)
-    n_fft: int = option(2048, "FFT size", minimum=2)
+    n_mels: int = option(80, "number of mel bands", minimum=1)
+    n_fft: int = option(2048, "samples in the FFT", minimum=2)
     win_length: int = option(1200, "samples in the Hann window", minimum=2)
     hop_length: int = option(300, "samples between frames", minimum=1)
 

@@ -38,7 +38,7 @@ class _ResidualBlock(nn.Module):
 
 
 class HifiGan(Vocoder):
-    """Frames [T, width] to samples [T * hop]."""
+    """Turns frames [T, width] into samples [T * hop]."""
 
     def __init__(
         self, width: int, hidden: int, channels: int, strides: Sequence[int], kernels: Sequence[int]
@@ -69,7 +69,7 @@ class HifiGan(Vocoder):
 
     @classmethod
     def from_weights(cls, stored: Mapping[str, Tensor]) -> HifiGan:
-        """The files hold no settings: shapes tell them."""
+        """Build the network that the weights' shapes describe, since the files hold no settings."""
         weights = fold_weight_norm(stored)
         stages = sum(key.startswith("ups.") and key.endswith(".weight") for key in weights)
         blocks = sum(key.endswith(".convs1.0.weight") for key in weights) // stages
@@ -84,7 +84,7 @@ class HifiGan(Vocoder):
 
 
 def load_hifi_gan(path: PathLike) -> HifiGan:
-    """From `prematch_g_02500000.pt` or `g_02500000.pt`, on the CPU."""
+    """Load kNN-VC's vocoder from `prematch_g_02500000.pt` or `g_02500000.pt`, on the CPU."""
     contents = read_torch_file(path)
     weights = contents.get("generator") if isinstance(contents, dict) else None
     if not (isinstance(weights, dict) and "lin_pre.weight" in weights):

@@ -101,7 +101,7 @@ class ParallelWaveGan(Vocoder):
         self.context = math.ceil(reach / self.hop) + window + len(scales)
 
     def forward(self, mel: Tensor, noise: Tensor) -> Tensor:
-        """Samples [T * hop] from a mel [bands, T] and as many standard normal values."""
+        """Make samples [T * hop] from a mel [bands, T] and as many standard normal values."""
         condition, x = self.upsample_net(mel[None]), self.first_conv(noise[None, None])
         total: Any = 0
         for layer in self.conv_layers:
@@ -110,7 +110,7 @@ class ParallelWaveGan(Vocoder):
         return self.last_conv_layers(total / math.sqrt(len(self.conv_layers)))[0, 0]
 
     def synthesise(self, mel: np.ndarray, seed: int) -> Iterator[np.ndarray]:
-        """The same for any length, in blocks. The noise is the seed's, whatever the device."""
+        """Yield the audio of a mel of any length. A seed gives the same noise on any device."""
         generator = torch.Generator().manual_seed(seed)
         noise = AudioStream(
             torch.randn(BLOCK_VALUES, generator=generator).numpy() for _ in itertools.count()
@@ -130,7 +130,7 @@ class VocoderFiles(NamedTuple):
 
     @classmethod
     def at(cls, path: Path) -> VocoderFiles:
-        """From the weights, the config or their folder, of whose checkpoints the last is taken."""
+        """Find the files from the weights, the config, or their folder and its last checkpoint."""
         if not path.exists():
             raise DataError("no such vocoder", path=path, fix="Correct the path.")
         folder = path if path.is_dir() else path.parent
@@ -144,7 +144,7 @@ class VocoderFiles(NamedTuple):
         return cls(path, folder / _CONFIG, read_config(folder / _CONFIG))
 
     def load(self) -> ParallelWaveGan:
-        """On the CPU."""
+        """Build the vocoder on the CPU, with its weights."""
         with citing_checkpoint(self.config_path):
             sizes, scales = _sizes(self.config)
         contents = read_torch_file(self.weights)
@@ -164,7 +164,7 @@ class VocoderFiles(NamedTuple):
 
 
 def _sizes(config: Mapping[str, Any]) -> tuple[dict[str, int], list[int]]:
-    """Settings that would change the maths are refused."""
+    """Return the generator's sizes, and refuse settings that would change the maths."""
     require_settings(config, _FIXED)
     settings = config.get("generator_params") or {}
     upsampling = dict(settings.get("upsample_params") or {})

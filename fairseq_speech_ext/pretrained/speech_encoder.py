@@ -27,7 +27,7 @@ _VARIANCE_FLOOR = 1e-7  # as in transformers' feature extractor
 
 
 class SpeechEncoder:
-    """The output of one transformer layer, counted from 1. Later layers are not run.
+    """Gives the output of one transformer layer, counted from 1. Later layers are not run.
 
     `name` is a model on the Hugging Face hub or a local folder, or one of Microsoft's WavLM files.
     Each recording is normalised to zero mean and unit variance if the model asks for it, or as
@@ -67,13 +67,13 @@ class SpeechEncoder:
         return digest(*(values.cpu().numpy() for _, values in weights))
 
     def encode_file(self, path: PathLike) -> np.ndarray:
-        """`encode` for an audio file of any rate."""
+        """Encode an audio file of any rate."""
         samples = read_audio(path, ENCODER_RATE)
         with citing(path):
             return self.encode(samples)
 
     def encode(self, samples: np.ndarray) -> np.ndarray:
-        """float32 [T, width] from 16 kHz samples. Over a minute is encoded in chunks."""
+        """Return float32 [T, width] for 16 kHz samples. Over a minute is encoded in chunks."""
         if len(samples) < self.span:
             raise DataError(
                 f"has {len(samples)} samples at 16 kHz, and one frame needs {self.span}",
@@ -114,7 +114,7 @@ def add_encoder_arguments(parser: ArgumentParser) -> None:
 
 
 def _load(name: str, layer: int) -> tuple[Any, bool]:
-    """The model, and whether it wants normalised audio."""
+    """Return the model, and whether it wants normalised audio."""
     transformers = import_extra("transformers", "encoder")
 
     def fetch(kind: Any, **options: Any) -> Any:

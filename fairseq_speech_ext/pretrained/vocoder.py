@@ -29,7 +29,7 @@ class Vocoder(nn.Module):
     def stream(
         self, inputs: Callable[[slice], Sequence[Tensor]], frames: int
     ) -> Iterator[np.ndarray]:
-        """The samples of one run over all `frames`, in float32 blocks.
+        """Yield the samples of one run over all `frames`, in float32 blocks.
 
         `inputs` gives the arguments of `forward` for a slice of the frames, on any device.
         """
@@ -54,7 +54,7 @@ class Vocoder(nn.Module):
 
 
 def fold_weight_norm(stored: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """One `weight` for each `weight_g` and `weight_v`."""
+    """Replace each pair of `weight_g` and `weight_v` with one `weight`."""
     weights = {key: each for key, each in stored.items() if not key.endswith(("_g", "_v"))}
     for key, direction in stored.items():
         if key.endswith("_v"):
@@ -65,7 +65,7 @@ def fold_weight_norm(stored: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 @contextmanager
 def kept_on_disk(blocks: Iterable[np.ndarray]) -> Iterator[Callable[[], Iterator[np.ndarray]]]:
-    """A function that gives these float32 blocks anew, for a gain that depends on all of them."""
+    """Give a function that reads these float32 blocks again, for a gain that depends on all."""
     with TemporaryFile() as file:
         file.writelines(block.tobytes() for block in blocks)
 

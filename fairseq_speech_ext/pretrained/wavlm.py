@@ -66,7 +66,7 @@ class WavLMFile:
         self.normalize = bool(cfg.get("normalize"))
 
     def model(self, layers: int) -> Any:
-        """With only its first layers. The others are never read."""
+        """Build the model with only its first layers. The others are never read."""
         config = copy.deepcopy(self.config)
         config.num_hidden_layers = layers
         with citing_checkpoint(self._path):

@@ -17,7 +17,7 @@ class StopPredictionTaskConfig(SpeechTaskConfig):
     sample_rate: int = option(22050, "rate in Hz to which audio is resampled", minimum=1)
     filter_length: int = option(1024, "samples in the FFT and in its Hann window", minimum=2)
     hop_length: int = option(256, "samples between mel frames", minimum=1)
-    n_mel_channels: int = option(80, "mel bands", minimum=1)
+    n_mel_channels: int = option(80, "number of mel bands", minimum=1)
     mel_fmin: float = option(0.0, "lower edge of the lowest band in Hz", minimum=0)
     mel_fmax: float = option(8000.0, "upper edge of the highest band in Hz")
 

@@ -11,12 +11,12 @@ from ..data.devices import to_device, true_places
 
 
 def real_frames(lengths: Tensor, frames: int) -> Tensor:
-    """bool [B, frames], false on padding."""
+    """Return a bool mask [B, frames] that is false on padding."""
     return torch.arange(frames, device=lengths.device) < lengths[:, None]
 
 
 class RealFrames:
-    """For layers that pick the real frames out. Make it before the first layer runs.
+    """Tells layers which frames are not padding. Make it before the first layer runs.
 
     It is worked out on the CPU, and reading the lengths waits for all that the device has queued.
     """

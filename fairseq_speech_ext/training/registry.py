@@ -16,7 +16,7 @@ def speech_tasks() -> dict[str, type[SpeechTask]]:
 
 
 def task_takes(name: str, config_class: type) -> bool:
-    """Whether the task has such a config: it is that system's own, or derives from it."""
+    """Say whether the task's config is `config_class` or derives from it."""
     task = speech_tasks().get(name)
     return task is not None and issubclass(task.config_class, config_class)
 
@@ -29,7 +29,7 @@ def task_class(name: str) -> type[SpeechTask]:
 
 
 def load_dataset(task: str, data: PathLike, split: str, **config: Any) -> SpeechDataset:
-    """The dataset that training would use; `config` takes any key of the task's config.
+    """Return the dataset that training would use; `config` takes any key of the task.
 
     A split whose name starts with `train` is augmented, and draws anew in each epoch.
     `train,../vox2/train` is a mixture of two splits, whose paths start at `data`.

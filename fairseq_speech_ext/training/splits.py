@@ -41,5 +41,5 @@ def locate_split(data: str, name: str) -> SplitPlace:
 
 
 def is_for_training(name: str) -> bool:
-    """Outside fairseq's commands, which say so themselves."""
+    """Say whether a split's name marks it for training. fairseq's commands decide otherwise."""
     return locate_split(os.sep, split_names(name)[0]).split.startswith("train")

@@ -38,7 +38,7 @@ def _file(key: str, what: str) -> Optional[str]:
 
 
 def with_split(path: str, split: str) -> str:
-    """`SPLIT` is the form that hydra's command line takes without quotes."""
+    """Put the split's name for `{split}`, or for `SPLIT`, which hydra takes without quotes."""
     if "{split}" in path or os.path.lexists(path):
         return path.replace("{split}", split)
     return re.sub(r"(?<![^\W_])SPLIT(?![^\W_])", lambda _: split, path)
@@ -53,11 +53,11 @@ class Vec2WavTaskConfig(GanTaskConfig):
     segments: Optional[str] = _file("segments", "the utterances' times in their recordings")
     utt2num_frames: Optional[str] = _file("utt2num_frames", "the mels' lengths")
     vq_codebook: Optional[str] = option(
-        None, "[groups, entries, width], in place of DATA/codebook.npy", parse=absolute_path
+        None, "the codebook [groups, entries, width], in place of DATA/codebook.npy", parse=absolute_path
     )
     allow_pipes: bool = option(False, "run the shell commands in scp files")
 
-    sampling_rate: int = option(24000, "of the audio that the model makes, in Hz", minimum=1)
+    sampling_rate: int = option(24000, "rate in Hz of the audio that the model makes", minimum=1)
     hop_size: int = option(240, "samples from one frame to the next", minimum=1)
     win_length: int = option(697, "samples under one mel frame", minimum=1)
     num_mels: int = option(80, "bands of the stored mels", minimum=1)
@@ -67,9 +67,9 @@ class Vec2WavTaskConfig(GanTaskConfig):
         choices=("unpadded", "centred"),
     )
 
-    batch_frames: Optional[int] = option(None, "limit on the sum of a batch's lengths", minimum=1)
-    min_num_frames: Optional[int] = option(None, "leave out shorter utterances", minimum=0)
-    max_num_frames: Optional[int] = option(None, "leave out longer utterances", minimum=1)
+    batch_frames: Optional[int] = option(None, "most frames in a batch, summed over its utterances", minimum=1)
+    min_num_frames: Optional[int] = option(None, "leave out utterances with fewer frames", minimum=0)
+    max_num_frames: Optional[int] = option(None, "leave out utterances with more frames", minimum=1)
     length_tolerance: int = option(2, "frames by which the features may differ", minimum=0)
     prompt_fold_by_2: bool = option(True, "a prompt frame lasts as long as two mel frames")
 
@@ -87,7 +87,7 @@ class Vec2WavTaskConfig(GanTaskConfig):
             )
 
     def file(self, key: str, split: str = "") -> str:
-        """The path in one of the `PATH_KEYS`, or else in our layout, or else in the original's."""
+        """Return the path that a key names, or else the one in our layout or the original's."""
         if (given := getattr(self, key)) is not None:
             return with_split(given, split)
         name = CODEBOOK_FILE if key == "vq_codebook" else os.path.join(split, _FILE_NAMES[key])
@@ -97,6 +97,6 @@ class Vec2WavTaskConfig(GanTaskConfig):
         return theirs if os.path.lexists(theirs) and not os.path.lexists(ours) else ours
 
     def optional_file(self, key: str, split: str) -> Optional[str]:
-        """A file that was asked for by name must exist."""
+        """Return the file's path, or None if it is absent and was not asked for by name."""
         path = self.file(key, split)
         return path if getattr(self, key) or os.path.lexists(path) else None

@@ -72,7 +72,7 @@ class Vec2WavTask(GanTask):
         return read_statistics(self.cfg.data)
 
     def build_dataset(self, split: str, *, training: bool) -> AudioMelSCPDataset | MelSCPDataset:
-        """Outside fairseq's commands, a held-out split without mels is one to decode."""
+        """Build a split. Outside fairseq, a held-out one without mels is one to decode."""
         has_mels = self.cfg.mel_scp or os.path.lexists(self.cfg.file("mel_scp", split))
         if has_mels or training or self.run_config is not None:
             return AudioMelSCPDataset(
@@ -87,7 +87,7 @@ class Vec2WavTask(GanTask):
         return {**Provenance.of_state(state, "").origin.facts, **super().stored_origin(state)}
 
     def require_folder_fits(self, cfg: Any) -> None:
-        """A folder without a codebook takes ours."""
+        """Raise unless another folder has our origin. One without a codebook takes ours."""
         self.codebook = self.codebook  # read now, so that the other folder's task inherits it
         self.require_origins(*folder_origins(self.cfg), *folder_origins(cfg))
 

@@ -25,16 +25,16 @@ def _parse_mapping(value: Any) -> Optional[dict[str, Any]]:
 
 @dataclass
 class MaskConfig(SpeechConfig):
-    mask_selection: str = option("static", "how span lengths are drawn", choices=_SPAN_LENGTHS)
-    mask_other: float = option(0.0, "least length for uniform, deviation for normal", minimum=0)
+    mask_selection: str = option("static", "how the lengths of masked spans are drawn", choices=_SPAN_LENGTHS)
+    mask_other: float = option(0.0, "least span length for the selection uniform, or deviation for normal", minimum=0)
     mask_per_item: bool = option(False, "do not thin all items to the batch's least masked count")
-    no_mask_overlap: bool = option(False, "not supported; must stay false")
+    no_mask_overlap: bool = option(False, "keep masked spans apart; not supported, so it must stay false")
     mask_min_space: int = option(1, NO_EFFECT)
     mask_channel_prob: float = _share(0.0, "share of channels zeroed, under feature masking")
-    mask_channel_length: int = option(10, "channels in a span", minimum=1)
-    mask_channel_selection: str = option("static", "as mask_selection", choices=_SPAN_LENGTHS)
-    mask_channel_other: float = option(0.0, "as mask_other", minimum=0)
-    no_mask_channel_overlap: bool = option(False, "not supported; must stay false")
+    mask_channel_length: int = option(10, "channels in a masked span", minimum=1)
+    mask_channel_selection: str = option("static", "how the lengths of masked channel spans are drawn", choices=_SPAN_LENGTHS)
+    mask_channel_other: float = option(0.0, "least channel span for the selection uniform, or deviation for normal", minimum=0)
+    no_mask_channel_overlap: bool = option(False, "keep channel spans apart; not supported, so it must stay false")
     mask_channel_min_space: int = option(1, NO_EFFECT)
 
     def check(self) -> None:
@@ -48,11 +48,11 @@ MASK_KEYS = tuple(field.name for field in dataclasses.fields(MaskConfig) if fiel
 
 @dataclass
 class DecoderConfig(SpeechConfig):
-    decoder_layers: int = option(6, "decoder layers", minimum=1)
+    decoder_layers: int = option(6, "number of decoder layers", minimum=1)
     decoder_embed_dim: int = option(768, "decoder width", minimum=1)
-    decoder_ffn_embed_dim: int = option(3072, "width of its feed-forward layers", minimum=1)
-    decoder_attention_heads: int = option(4, "its attention heads", minimum=1)
-    decoder_normalize_before: bool = option(False, "normalise before each sub-layer, not after")
+    decoder_ffn_embed_dim: int = option(3072, "width of the decoder's feed-forward layers", minimum=1)
+    decoder_attention_heads: int = option(4, "attention heads of the decoder", minimum=1)
+    decoder_normalize_before: bool = option(False, "normalise before each decoder sub-layer, not after")
     decoder_learned_pos: bool = option(False, "learn positions instead of using sinusoids")
     no_token_positional_embeddings: bool = option(False, "give the decoder no positions")
     no_scale_embedding: bool = option(True, "do not multiply embeddings by the root of the width")
@@ -61,8 +61,8 @@ class DecoderConfig(SpeechConfig):
         2048, "longest target, in tokens", minimum=2, maximum=100_000
     )
     decoder_dropout: float = _share(0.0, "dropout in the decoder")
-    decoder_attention_dropout: float = _share(0.0, "dropout on its attention weights")
-    decoder_activation_dropout: float = _share(0.0, "dropout inside its feed-forward layers")
+    decoder_attention_dropout: float = _share(0.0, "dropout on the decoder's attention weights")
+    decoder_activation_dropout: float = _share(0.0, "dropout inside the decoder's feed-forward layers")
     decoder_layerdrop: float = _share(0.0, "chance of skipping a decoder layer")
 
 
@@ -70,47 +70,47 @@ class DecoderConfig(SpeechConfig):
 class AVHubertConfig(DecoderConfig, MaskConfig):
     """The decoder keys are accepted for the original's configs, and have no effect here."""
 
-    label_rate: Any = option(None, "the task's label_rate", parse=list_of(float), flag=False)
+    label_rate: Any = option(None, "labels per second; if set, it must equal the task's", parse=list_of(float), flag=False)
     audio_feat_dim: int = option(-1, "width of an audio frame; -1 takes it from the task")
     resnet_width: int = option(64, "channels of the video trunk's first stage", minimum=1)
     resnet_input_pool: int = option(1, "shrink video frames by this factor first", minimum=1)
-    resnet_relu_type: str = option("prelu", "the trunk's activation", choices=["prelu", "relu"])
-    resnet_weights: Optional[str] = option(None, "not supported; must stay unset")
+    resnet_relu_type: str = option("prelu", "activation of the video trunk", choices=["prelu", "relu"])
+    resnet_weights: Optional[str] = option(None, "a file for the video trunk; not supported, so it must stay unset")
     sub_encoder_layers: int = option(0, "transformer layers on each modality alone", minimum=0)
     modality_fuse: str = option("concat", "how modalities are joined", choices=["concat", "add"])
-    encoder_layers: int = option(12, "transformer layers", minimum=1)
+    encoder_layers: int = option(12, "number of transformer layers in the encoder", minimum=1)
     encoder_embed_dim: int = option(768, "encoder width", minimum=1)
     encoder_ffn_embed_dim: int = option(3072, "width of the feed-forward layers", minimum=1)
-    encoder_attention_heads: int = option(12, "attention heads", minimum=1)
+    encoder_attention_heads: int = option(12, "attention heads of the encoder", minimum=1)
     activation_fn: str = option("gelu", "activation of the feed-forward layers")
     layer_norm_first: bool = option(False, "normalise before each sub-layer, not after")
     conv_pos: int = option(128, "kernel of the positional convolution", minimum=1)
-    conv_pos_groups: int = option(16, "its groups", minimum=1)
+    conv_pos_groups: int = option(16, "groups of the positional convolution", minimum=1)
 
     final_dim: int = option(0, "width of the label embeddings; 0 is the encoder's", minimum=0)
     untie_final_proj: bool = option(False, "one projection for each label set")
-    sim_type: str = option("cosine", "how frames meet labels", choices=["cosine", "dot"])
-    logit_temp: float = option(0.1, "divides the logits", minimum=1e-6)
+    sim_type: str = option("cosine", "similarity between a frame and a label embedding", choices=["cosine", "dot"])
+    logit_temp: float = option(0.1, "temperature that the logits are divided by", minimum=1e-6)
     target_glu: bool = option(False, "add the original's unused target_glu parameters")
 
     dropout: float = _share(0.1, "dropout in the transformer")
-    attention_dropout: float = _share(0.1, "dropout on attention weights")
-    activation_dropout: float = _share(0.0, "dropout inside the feed-forward layers")
+    attention_dropout: float = _share(0.1, "dropout on the encoder's attention weights")
+    activation_dropout: float = _share(0.0, "dropout inside the encoder's feed-forward layers")
     dropout_input: float = _share(0.0, "dropout on the transformer's input")
-    encoder_layerdrop: float = _share(0.0, "chance of skipping a layer")
+    encoder_layerdrop: float = _share(0.0, "chance of skipping an encoder layer")
     modality_dropout: float = _share(0.0, "chance that a batch loses one modality")
-    audio_dropout: float = _share(0.0, "chance that the lost one is audio")
-    feature_grad_mult: float = option(1.0, "scales the front ends' gradient", minimum=0)
+    audio_dropout: float = _share(0.0, "chance that a dropped modality is audio")
+    feature_grad_mult: float = option(1.0, "factor on the front ends' gradient; 0 freezes pre-trained ones", minimum=0)
     checkpoint_activations: bool = option(False, _RECOMPUTE)
 
-    masking_type: str = option("input", "what is masked", choices=["input", "feature"])
+    masking_type: str = option("input", "mask the inputs, or the fused features", choices=["input", "feature"])
     selection_type: str = option(
         "same_other_seq", "what replaces masked video", choices=["same_other_seq", "same_seq"]
     )
     mask_prob_audio: float = option(0.65, "about the share of audio frames masked", minimum=0)
     mask_prob_image: float = option(0.65, "about the share of video frames masked", minimum=0)
-    mask_length_audio: int = option(10, "frames in an audio span", minimum=1)
-    mask_length_image: int = option(10, "frames in a video span", minimum=1)
+    mask_length_audio: int = option(10, "frames in a masked span of audio", minimum=1)
+    mask_length_image: int = option(10, "frames in a masked span of video", minimum=1)
 
     input_modality: Optional[str] = option(None, NO_EFFECT, flag=False)
     wav_input: bool = option(False, NO_EFFECT)
@@ -164,19 +164,19 @@ class FineTuningConfig(MaskConfig):
     freeze_finetune_updates: int = option(0, "updates before the encoder learns", minimum=0)
 
     dropout: float = _share(0.0, "dropout in the encoder")
-    attention_dropout: float = _share(0.0, "dropout on its attention weights")
-    activation_dropout: float = _share(0.0, "dropout inside its feed-forward layers")
-    dropout_input: float = _share(0.0, "dropout on its input")
-    layerdrop: float = _share(0.0, "chance of skipping one of its layers")
-    feature_grad_mult: float = option(0.0, "scales the front ends' gradient", minimum=0)
+    attention_dropout: float = _share(0.0, "dropout on the encoder's attention weights")
+    activation_dropout: float = _share(0.0, "dropout inside the encoder's feed-forward layers")
+    dropout_input: float = _share(0.0, "dropout on the transformer's input")
+    layerdrop: float = _share(0.0, "chance of skipping an encoder layer")
+    feature_grad_mult: float = option(0.0, "factor on the front ends' gradient; 0 freezes pre-trained ones", minimum=0)
     final_dropout: float = _share(0.0, "dropout on the encoder's output")
     checkpoint_activations: bool = option(False, _RECOMPUTE)
 
     apply_mask: bool = option(False, "mask spans in training, as pre-training did")
     mask_prob: float = option(0.5, "about the share of frames masked", minimum=0)
-    mask_length: int = option(10, "frames in a span", minimum=1)
+    mask_length: int = option(10, "frames in a masked span", minimum=1)
 
-    normalize: Optional[bool] = option(None, "the task's normalize", flag=False)
+    normalize: Optional[bool] = option(None, "accepted for the original's configs; the task's normalize decides", flag=False)
     data: Optional[str] = option(None, NO_EFFECT, flag=False)
 
 

@@ -38,7 +38,7 @@ class BeamSearch(SequenceGenerator):
 
 
 class GreedyCtcSearch:
-    """The likeliest token of each frame, without repeats and blanks."""
+    """Takes the likeliest token of each frame, and drops repeats and blanks."""
 
     def __init__(self, dictionary: Dictionary) -> None:
         self.blank = dictionary.bos()
@@ -47,7 +47,7 @@ class GreedyCtcSearch:
 
     @staticmethod
     def unused_flags(generation: Mapping[str, Any]) -> list[str]:
-        """Those of fairseq-generate's search that are not at their defaults."""
+        """Return the flags of fairseq-generate's search that are not at their defaults."""
         usual = {**vars(GenerationConfig()), **LENGTH_LIMIT}
         return [
             f"--{key.replace('_', '-')}"

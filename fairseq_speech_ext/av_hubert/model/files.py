@@ -60,7 +60,7 @@ class FileModel(SpeechModel):
         crop_mouth: bool = False,
         face_models: PathLike | None = None,
     ) -> Any:
-        """Features [T, D], 25 a second; [L, T, D] for a list of layers; a list for a list of clips.
+        """Return features [T, D], 25 a second: [L, T, D] for several layers, a list for clips.
 
         Layer 0 is the transformer's input, n the output of its nth layer, and None the encoder's
         output, after any closing norm.
@@ -83,7 +83,7 @@ class FileModel(SpeechModel):
         crop_mouth: bool = False,
         face_models: PathLike | None = None,
     ) -> Iterator[Features]:
-        """`embed` of one recording as (start, end, features), one window at a time."""
+        """Yield the features of one recording as (start, end, features), window by window."""
         return self._embed(
             self._windows(
                 _clip(audio, video, sample_rate, crop_mouth, face_models), window_seconds
@@ -103,7 +103,7 @@ class FileModel(SpeechModel):
         crop_mouth: bool = False,
         face_models: PathLike | None = None,
     ) -> Any:
-        """The words, or a list for a list of clips. CTC is decoded greedily, without `beam`."""
+        """Return the words, or a list for several clips. CTC is decoded greedily."""
 
         def of(clip: Clip) -> str:
             parts = self._transcribe(self._windows(clip, window_seconds), beam, lenpen)
@@ -123,7 +123,7 @@ class FileModel(SpeechModel):
         crop_mouth: bool = False,
         face_models: PathLike | None = None,
     ) -> Iterator[Text]:
-        """`transcribe` of one recording as (start, end, text), for each window that has words."""
+        """Yield (start, end, text) for each window of one recording that has words."""
         windows = self._windows(
             _clip(audio, video, sample_rate, crop_mouth, face_models), window_seconds
         )
@@ -203,7 +203,7 @@ def _clip(
 
 
 def _for_each(work: Callable[[Clip], Any], given: Clip) -> Any:
-    """`work` on one clip, or on each if `given` holds lists."""
+    """Apply `work` to one clip, or to each if `given` holds lists."""
     media: list[Any] = [each for each in (given.audio, given.video) if each is not None]
     counts = {len(each) if isinstance(each, (list, tuple)) else None for each in media}
     if len(counts) > 1:
@@ -231,7 +231,7 @@ def load_file_model(checkpoint: PathLike) -> FileModel:
 
 
 def embed_row(model: FileModel, row: Row, layer: int | None) -> Tensor:
-    """Whole, from the modalities that the model was trained on. The caller gives any warnings."""
+    """Embed a whole clip from the modalities of training. The caller gives any warnings."""
     trained = model.task_config.modalities
     audio, video = (getattr(row, name) if name in trained else None for name in MODALITIES)
     (whole,) = model._embed(model._windows(Clip(audio, video), math.inf, warn=False), layer)

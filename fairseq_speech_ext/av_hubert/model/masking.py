@@ -16,7 +16,7 @@ from .config import MaskConfig
 def draw_time_mask(
     padding: torch.Tensor, prob: float, length: int, cfg: MaskConfig
 ) -> torch.Tensor:
-    """Bool [B, T]: at least two spans in each item, none of them on padding."""
+    """Draw a bool mask [B, T] with at least two spans in each item, and none on padding."""
     if prob == 0:
         return torch.zeros_like(padding)
     mask = compute_mask_indices(
@@ -49,7 +49,7 @@ def mask_channels(x: torch.Tensor, cfg: MaskConfig) -> torch.Tensor:
 
 
 def substitute_video(video: torch.Tensor, mask: torch.Tensor, selection: str) -> torch.Tensor:
-    """A copy of [B, 1, T, H, W] whose masked frames come from elsewhere in the clip or batch."""
+    """Copy video [B, 1, T, H, W], taking masked frames from elsewhere in the clip or batch."""
     batch, frames = mask.shape
     if batch == 1:
         return video.masked_fill(to_device(mask, video.device)[:, None, :, None, None], 0)

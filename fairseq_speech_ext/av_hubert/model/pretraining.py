@@ -129,7 +129,7 @@ class AVHubertModel(FileModel):
         features_only: bool = False,
         output_layer: int | None = None,
     ) -> dict[str, Any]:
-        """Logits and targets of the masked (`_m_`) and unmasked (`_u_`) frames, per label set.
+        """Return logits and targets of masked (`_m_`) and unmasked (`_u_`) frames, by label set.
 
         With `features_only`: the output `x` and the transformer's input `features`, both [B, T, D].
         """
@@ -165,7 +165,7 @@ class AVHubertModel(FileModel):
         return {**output, "padding_mask": padding, "features_pen": streams.float().square().mean()}
 
     def compute_logits(self, features: Tensor) -> list[Tensor]:
-        """[B, T, V] for each label set, from the encoder's output."""
+        """Turn the encoder's output into logits [B, T, V] for each label set."""
         count, projected = len(self.label_sets), self.final_proj(features).float()
         chunks = projected.chunk(count, -1) if self.cfg.untie_final_proj else [projected] * count
         tables = self.label_embs_concat.float().split([labels.size for labels in self.label_sets])
@@ -186,7 +186,7 @@ class AVHubertModel(FileModel):
         ret_conv: bool = False,
         output_layer: int | None = None,
     ) -> tuple[Tensor, Tensor | None]:
-        """Features [B, T, D] and the padding mask.
+        """Return features [B, T, D] and the padding mask.
 
         `output_layer` counts from 1 and skips the closing norm. Layer 0, which `ret_conv` selects
         too, is the transformer's input.
@@ -202,7 +202,7 @@ class AVHubertModel(FileModel):
         ret_conv: bool = False,
         output_layer: int | None = None,
     ) -> tuple[Tensor, Tensor | None]:
-        """As `extract_features`, but `ret_conv` has no effect, as in the original."""
+        """Do what `extract_features` does, but ignore `ret_conv`, as the original does."""
         return self.extract_features(source, padding_mask, mask, output_layer=output_layer)
 
     def extract_layers(
@@ -212,13 +212,13 @@ class AVHubertModel(FileModel):
         layers: Sequence[int | None],
         mask: bool = False,
     ) -> list[Tensor]:
-        """What `extract_features` gives for each of `layers`, from one pass."""
+        """Return what `extract_features` gives for each of `layers`, from one pass."""
         padding = self._checked_padding(source, padding_mask)
         features = self._fuse(source, padding, mask=mask, drop_modality=False).features
         return self._encode(features, padding, layers)
 
     def forward_features(self, source: Tensor, modality: str) -> Tensor:
-        """One modality's front end, as [B, D, T], with its gradient scaled."""
+        """Run one modality's front end, scale its gradient, and return [B, D, T]."""
         if modality not in MODALITIES:
             raise ConfigError(f"modality is {modality!r}, expected audio or video")
         scale = self.cfg.feature_grad_mult

@@ -73,7 +73,7 @@ class AVHubertCtc(FileModel):
         return self.w2v_encoder(source, padding_mask)
 
     def get_logits(self, net_output: dict[str, Any]) -> Tensor:
-        """The logits, with padded frames certain to be blank."""
+        """Return the logits, with padded frames certain to be blank."""
         logits, padding = net_output["encoder_out"], net_output["padding_mask"]
         if padding is None:
             return logits
@@ -113,7 +113,7 @@ class Decoder(TransformerDecoderBase):
         return super().forward(prev_output_tokens, listed, **kwargs)
 
     def upgrade_state_dict_named(self, state_dict: dict[str, Tensor], name: str) -> None:
-        """Whether a file holds this meaningless buffer depends on the fairseq that wrote it."""
+        """Add or drop a meaningless buffer that only some versions of fairseq save."""
         state_dict.pop(f"{name}.{_DEVICE_MARKER}", None)
         if _DEVICE_MARKER in self.state_dict():
             state_dict[f"{name}.{_DEVICE_MARKER}"] = torch.zeros(1)

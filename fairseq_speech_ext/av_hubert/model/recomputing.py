@@ -12,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 
 
 def recompute_in_backward(*blocks: nn.Module) -> None:
-    """fairseq's wrapper fails where parameters go unused, and moves batch statistics twice."""
+    """Recompute these blocks. fairseq's wrapper moves batch statistics twice, or fails."""
     for block in blocks:
         block.forward = partial(_forward, block)
 

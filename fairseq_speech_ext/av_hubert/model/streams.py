@@ -30,7 +30,7 @@ def build_transformer(cfg: AVHubertConfig, layers: int) -> TransformerEncoder:
 
 
 class Stream(nn.Module):
-    """One modality as [B, D, T]."""
+    """Turns one modality into frames [B, D, T]."""
 
     def __init__(self, cfg: AVHubertConfig, resnet: VideoResNet | None) -> None:
         super().__init__()

@@ -28,7 +28,7 @@ class Gaussian(NamedTuple):
         return cls(mean, F.softplus(raw) + min_std)
 
     def sample(self, device: str | None = None) -> Tensor:
-        """`device` is the one whose generator draws the noise, if not the Gaussian's own."""
+        """Draw a sample. The noise comes from the generator of `device`, if that is given."""
         noise = torch.randn_like(self.mean, device=device)
         return self.mean + self.std * noise.to(self.mean.device)
 
@@ -44,7 +44,7 @@ class Gaussian(NamedTuple):
 
 
 def linear(inputs: int, outputs: int, std: float | None = None) -> nn.Linear:
-    """Zero bias; weights are Xavier-uniform, or normal with spread `std`."""
+    """Make a layer with zero bias, and Xavier-uniform weights or normal ones of spread `std`."""
     layer = nn.Linear(inputs, outputs)
     nn.init.zeros_(layer.bias)
     if std is None:
@@ -89,7 +89,7 @@ class InducedLayer(nn.Module):
 
 
 class SetEncoder(nn.Sequential):
-    """[B, N, 2D] to [B, N, set_width]."""
+    """Turns masked rows [B, N, 2D] into embeddings [B, N, set_width]."""
 
     def __init__(self, feature_width: int, cfg: SetExpanderConfig) -> None:
         widths = [2 * feature_width] + [cfg.set_width] * (cfg.set_layers - 1)
@@ -97,7 +97,7 @@ class SetEncoder(nn.Sequential):
 
 
 class LatentHead(nn.Module):
-    """[B, N, 2D] to a Gaussian over the set's latent vector."""
+    """Turns masked rows [B, N, 2D] into a Gaussian over the set's latent vector."""
 
     def __init__(self, feature_width: int, cfg: SetExpanderConfig) -> None:
         super().__init__()
@@ -113,7 +113,7 @@ class LatentHead(nn.Module):
 
 
 class GatedMlp(nn.Module):
-    """A row and its condition to a Gaussian. The condition is input as well as gate."""
+    """Turns a row and its condition into a Gaussian. The condition is both input and gate."""
 
     def __init__(self, inputs: int, outputs: int, cfg: SetExpanderConfig) -> None:
         super().__init__()

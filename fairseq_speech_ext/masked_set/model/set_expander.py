@@ -76,7 +76,7 @@ class SetExpanderModel(SpeechModel):
         return Original("masked_set", {"set_size": task.set_size}, model)
 
     def forward(self, x: Tensor, b: Tensor, m: Tensor) -> dict[str, Tensor]:
-        """The ELBO's terms in nats, float32, from one sample of each latent variable.
+        """Return the ELBO's terms in nats, float32, from one sample of each latent variable.
 
         `log_likelihood` and `row_kl` are [B, N]; `set_kl` is [B].
         """
@@ -98,7 +98,7 @@ class SetExpanderModel(SpeechModel):
 
     @torch.no_grad()
     def expand(self, frames: Tensor | np.ndarray, count: int, *, seed: int = 1) -> Tensor:
-        """Exactly `count` new frames, float32 [count, D], of the speaker of `frames` [M, D].
+        """Return `count` new frames, float32 [count, D], of the speaker of `frames` [M, D].
 
         Both are in the encoder's own units. Each set observes at most half its rows, drawn anew
         from `frames`, and the model fills the others.
@@ -125,7 +125,7 @@ class SetExpanderModel(SpeechModel):
         return (torch.cat(parts)[:count] * self.spread + self.center) * self.feature_scale
 
     def _fill_sets(self, frames: Tensor, known: int, sets: int) -> Tensor:
-        """The hidden rows, [sets, set_size - known, D].
+        """Return the hidden rows, [sets, set_size - known, D].
 
         All noise is drawn on the CPU, so that a seed means the same on every device.
         """

@@ -11,7 +11,7 @@ from torch import Tensor
 
 
 def augment(mels: Tensor) -> Tensor:
-    """Three picks, with replacement and at one strength, for the whole batch [B, 1, M, T]."""
+    """Apply three random changes, all at one strength, to a whole batch [B, 1, M, T]."""
     changes, strength = (stretch, scale, shift), _uniform()
     for _ in range(3):
         mels = changes[_below(len(changes))](mels, strength)

@@ -47,7 +47,7 @@ class StarGANv2VCCriterionConfig(SpeechConfig):
 
 
 def log_energy(mel: Tensor) -> Tensor:
-    """The log of each frame's L2 norm over bands, which no precision makes infinite."""
+    """Return the log of each frame's L2 norm over bands, which no precision makes infinite."""
     return torch.logsumexp(2 * (mel.float() * STD + MEAN), dim=-2) / 2
 
 
@@ -149,7 +149,7 @@ class StarGANv2VCCriterion(GanCriterion):
 
 
 def _as_input(batch: Batch) -> Tensor:
-    """The source in the networks' precision. As a target it stays float32."""
+    """Return the source in the networks' precision. As a target it stays float32."""
     return batch["mel"].type_as(batch["ref_mel"])
 
 
@@ -173,7 +173,7 @@ def _smooth_l1(first: Tensor, second: Tensor) -> Tensor:
 
 
 def _cross_entropy(logits: Tensor, speakers: Tensor, counted: Tensor) -> Tensor:
-    """The mean over the counted rows, and 0 where there are none."""
+    """Return the mean over the counted rows, and 0 where there are none."""
     entropies = F.cross_entropy(logits, speakers, reduction="none")
     return (entropies * counted).sum() / counted.sum().clamp_min(1)
 

@@ -65,18 +65,18 @@ class F0Network(FrozenNetwork):
         self.requires_grad_(False).eval()
 
     def forward(self, mel: Tensor) -> Tensor:
-        """The pitch feature [B, 256, 10, T] of a mel [B, 1, 80, T]."""
+        """Return the pitch feature [B, 256, 10, T] of a mel [B, 1, 80, T]."""
         h = self.conv_block(mel.to(self.classifier.weight.dtype).transpose(2, 3))
         h = self.res_block3(self.res_block2(self.res_block1(h)))
         return self.pool_block(h).transpose(2, 3)
 
     @staticmethod
     def pooled(feature: Tensor) -> Tensor:
-        """[B, 256, T, 2]"""
+        """Pool the pitch feature over its bands, to [B, 256, T, 2]."""
         return F.max_pool2d(feature.transpose(2, 3), (1, 4))
 
     def contour(self, feature: Tensor) -> Tensor:
-        """float32 [B, T]"""
+        """Turn the pitch feature into a pitch for each frame, float32 [B, T]."""
         frames = self.pooled(feature).transpose(1, 2).flatten(2)
         return self.classifier(self.bilstm_classifier(frames)[0])[..., 0].abs().float()
 
@@ -135,5 +135,5 @@ class AsrNetwork(FrozenNetwork):
         self.requires_grad_(False).eval()
 
     def forward(self, mel: Tensor) -> Tensor:
-        """The content feature [B, 128, T / 2] of a mel [B, 1, 80, T]."""
+        """Return the content feature [B, 128, T / 2] of a mel [B, 1, 80, T]."""
         return self.projection(self.cnns(self.init_cnn(self.to_mfcc(mel[:, 0]))))

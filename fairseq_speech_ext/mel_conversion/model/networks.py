@@ -26,7 +26,7 @@ def _shortcut(inputs: int, outputs: int) -> nn.Module:
 
 
 class InstanceNorm(nn.GroupNorm):
-    """The maths and the parameters of InstanceNorm2d, in a third of its time on a CPU."""
+    """Computes what InstanceNorm2d does, with its parameters, in a third of its CPU time."""
 
     def __init__(self, channels: int, *, affine: bool = True) -> None:
         super().__init__(channels, channels, affine=affine)
@@ -48,7 +48,7 @@ def _of_speaker(per_speaker: Tensor, speaker: Tensor) -> Tensor:
 
 
 def _tiled(x: Tensor, frames: int) -> Tensor:
-    """Repeated along time if it has fewer than `frames`."""
+    """Repeat `x` along time if it has fewer than `frames`."""
     if x.shape[-1] >= frames:
         return x
     return x.repeat(1, 1, 1, math.ceil(frames / x.shape[-1]))[..., :frames]
@@ -130,7 +130,7 @@ class Generator(nn.Module):
         return self.render(self.analyse(mel, pitch), style)[..., : mel.shape[-1]]
 
     def analyse(self, mel: Tensor, pitch: Tensor | None) -> Tensor:
-        """All that does not depend on the style, padded so that training renders every frame."""
+        """Compute all that does not depend on the style, padded so that no frame is lost."""
         padding = (0, -mel.shape[-1] % self.FRAME_MULTIPLE, 0, 0)
 
         def padded(x: Tensor) -> Tensor:
@@ -139,7 +139,7 @@ class Generator(nn.Module):
         return self.analyse_unpadded(padded(mel), None if pitch is None else padded(pitch))
 
     def analyse_unpadded(self, mel: Tensor, pitch: Tensor | None) -> Tensor:
-        """As the original converts: each pooling drops an odd last frame."""
+        """Analyse as the original converts: each pooling drops an odd last frame."""
         return self.with_pitch(self.encode(self.stem(mel)), pitch)
 
     def with_pitch(self, h: Tensor, pitch: Tensor | None) -> Tensor:
@@ -152,7 +152,7 @@ class Generator(nn.Module):
         return torch.cat([h, F.avg_pool2d(pitch, (1, 2 + pitch.shape[-1] % 2), (1, 2))], 1)
 
     def render(self, h: Tensor, style: Tensor) -> Tensor:
-        """A mel whose length is a multiple of `FRAME_MULTIPLE`."""
+        """Return a mel whose length is a multiple of `FRAME_MULTIPLE`."""
         for block in self.decode:
             h = block(h, style)
         return self.to_out(h)
@@ -184,12 +184,12 @@ class _Stem(nn.Conv2d):
 
 class _Summary(nn.Conv2d):
     def forward(self, h: Tensor) -> Tensor:
-        """Under 80 frames, too few columns are left for the kernel."""
+        """Repeat the columns first if too few are left for the kernel, as under 80 frames."""
         return super().forward(_tiled(h, self.kernel_size[1]))
 
 
 def _downsampling_stack(dim_in: int, max_conv_dim: int) -> tuple[list[nn.Module], int]:
-    """The layers that the style encoder and the discriminator start with, and their width."""
+    """Return the first layers of the style encoder and the discriminator, and their width."""
     widths = _widths(dim_in, max_conv_dim, _TOWER_BLOCKS)
     return [
         _Stem(1, dim_in, 3, padding=1),
@@ -213,7 +213,7 @@ class StyleEncoder(nn.Module):
         return self.summarise(self.columns(mel), speaker)
 
     def columns(self, mel: Tensor) -> Tensor:
-        """[B, width, 1, N]: a column of `COLUMN_FRAMES` frames starts every `COLUMN_STEP`."""
+        """Return [B, width, 1, N]. A column covers `COLUMN_FRAMES`, and steps by `COLUMN_STEP`."""
         return self.shared[:-2](mel)
 
     def summarise(self, columns: Tensor, speaker: Tensor) -> Tensor:
@@ -242,5 +242,5 @@ class Discriminator(nn.Module):
         self.cls = _SpeakerLogits(dim_in, max_conv_dim, speakers)
 
     def forward(self, mel: Tensor, speaker: Tensor) -> Tensor:
-        """The logit [B] that each mel is real speech of its speaker."""
+        """Return the logit [B] that each mel is real speech of its speaker."""
         return _of_speaker(self.dis(mel), speaker)

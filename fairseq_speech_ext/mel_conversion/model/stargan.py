@@ -23,13 +23,13 @@ from .weights import AVERAGED, is_original, model_from_original
 class StarGANv2VCConfig(SpeechConfig):
     dim_in: int = option(64, "channels of each network's first layer", minimum=1)
     max_conv_dim: int = option(512, "most channels, and the mapping network's width", minimum=1)
-    style_dim: int = option(64, "width of a style", minimum=1)
+    style_dim: int = option(64, "width of a style vector", minimum=1)
     F0_channel: int = option(
         PITCH_CHANNELS, "256 feeds the F0 network's feature, if any, to the generator; 0 does not"
     )
-    F0_path: Optional[str] = option(None, "the F0 network, such as bst.t7", parse=absolute_path)
+    F0_path: Optional[str] = option(None, "file of the frozen F0 network, such as bst.t7", parse=absolute_path)
     ASR_path: Optional[str] = option(
-        None, "the ASR network, such as epoch_00100.pth", parse=absolute_path
+        None, "file of the frozen ASR network, such as epoch_00100.pth", parse=absolute_path
     )
     average_decay: float = option(
         0.999, "share of the averaged weights that an update keeps", minimum=0, maximum=1
@@ -37,7 +37,7 @@ class StarGANv2VCConfig(SpeechConfig):
     pretrained_model: Optional[str] = option(
         None, "start from this checkpoint, ours or the original's", parse=absolute_path
     )
-    add_speakers: bool = option(False, "allow more speakers than pretrained_model has")
+    add_speakers: bool = option(False, "allow more speakers than the checkpoint that training starts from")
 
     def check(self) -> None:
         if self.F0_channel not in (0, PITCH_CHANNELS):
@@ -54,7 +54,7 @@ class _Averages(nn.ModuleDict):
 
 @register_model("stargan_v2_vc", dataclass=StarGANv2VCConfig)
 class StarGANv2VC(SpeechModel):
-    """The four networks that train, `model_ema` with averages of three, and the frozen two."""
+    """Holds four networks that train, the averages of three in `model_ema`, and two frozen ones."""
 
     config_class = StarGANv2VCConfig
     criteria = ("stargan_v2_vc",)
@@ -87,7 +87,7 @@ class StarGANv2VC(SpeechModel):
         return Original("mel_conversion", sizes, model)
 
     def forward(self, mel: Tensor, ref_mel: Tensor, ref_label: Tensor, **unused: Tensor) -> Tensor:
-        """A batch's sources in their references' styles, by the weights that train."""
+        """Convert a batch's sources to their references' styles, by the weights that train."""
         return self.generator(mel, self.style_encoder(ref_mel, ref_label), self.pitch_feature(mel))
 
     def pitch_feature(self, mel: Tensor) -> Optional[Tensor]:
@@ -96,7 +96,7 @@ class StarGANv2VC(SpeechModel):
     def convert(
         self, mel: Tensor, speaker: int, *, reference: Optional[Tensor] = None, seed: int = 1
     ) -> Tensor:
-        """A mel [80, T] of any length in the voice of `speaker`, by the averaged weights.
+        """Convert a mel [80, T] of any length to a speaker's voice, by the averaged weights.
 
         The style is that of the `reference` mel, or else of a latent drawn from `seed`.
         """
@@ -104,7 +104,7 @@ class StarGANv2VC(SpeechModel):
 
     @torch.no_grad()
     def style(self, speaker: int, *, reference: Optional[Tensor] = None, seed: int = 1) -> Tensor:
-        """The first half of `convert`: [1, style_dim]."""
+        """Return a speaker's style [1, style_dim], from a reference mel or a random latent."""
         if not 0 <= speaker < self.num_domains:
             raise ConfigError(f"found speaker {speaker}, expected 0 to {self.num_domains - 1}")
         averages: Any = self.model_ema
@@ -116,7 +116,7 @@ class StarGANv2VC(SpeechModel):
 
     @torch.no_grad()
     def restyle(self, mel: Tensor, style: Tensor) -> Tensor:
-        """The second half of `convert`."""
+        """Convert a mel [80, T] of any length to a style that `style` has returned."""
         generator: Any = self.model_ema["generator"]
         f0_model = None if generator.F0_conv is None else self.f0_model
         source = _at_least(_checked(mel), Generator.FRAME_MULTIPLE).to(self._device)[None, None]
@@ -148,7 +148,7 @@ def _checked(mel: Tensor) -> Tensor:
 
 
 def _at_least(mel: Tensor, frames: int) -> Tensor:
-    """The last frame is repeated."""
+    """Repeat the mel's last frame until it has `frames`."""
     missing = frames - mel.shape[1]
     return F.pad(mel, (0, missing), mode="replicate") if missing > 0 else mel
 

@@ -10,7 +10,7 @@ _LONGEST_DIP = 3  # slots; a run of high scores may sink below the threshold for
 
 
 def pick_peaks(slots: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """The best slot of each run, given the rising `slots` above a threshold and their scores."""
+    """Return the best slot of each run among the rising `slots` that passed a threshold."""
     if not len(slots):
         return slots
     runs = np.split(np.arange(len(slots)), np.flatnonzero(np.diff(slots) > _LONGEST_DIP + 1) + 1)
@@ -23,7 +23,7 @@ def peaks_above(scores: np.ndarray, threshold: float) -> np.ndarray:
 
 
 def count_hits(found: np.ndarray, true: np.ndarray, tolerance: float) -> int:
-    """The largest number of one-to-one matches between two rising sequences."""
+    """Return the largest number of one-to-one matches between two rising sequences."""
     hits = position = 0
     for boundary in true:
         while position < len(found) and found[position] < boundary - tolerance:
@@ -45,7 +45,7 @@ def precision_recall_f1(hits: float, found: float, true: float) -> dict[str, flo
 def pair_boundaries(
     starts: Iterable[int], ends: Iterable[int], slots: int
 ) -> list[tuple[int, int]]:
-    """Sentences as [first slot, last slot + 1), in a recording of `slots` slots.
+    """Return sentences as [first slot, last slot + 1), in a recording of `slots` slots.
 
     A cut is made only where an end is followed by a start. So a missed boundary joins two
     sentences, and no speech between the first boundary and the last is lost.

@@ -56,7 +56,7 @@ class ResidualBlock(nn.Module):
 
 
 class MelEncoder(nn.Module):
-    """[B, bands, T] to [B, ceil(T / 4), width]."""
+    """Turns mels [B, bands, T] into slots [B, ceil(T / 4), width]."""
 
     def __init__(self, bands: int, width: int) -> None:
         super().__init__()
@@ -77,7 +77,7 @@ class MelEncoder(nn.Module):
 
 
 class Attention(nn.Module):
-    """Every step sees every real step."""
+    """Lets every slot see every real slot."""
 
     def __init__(self, width: int, heads: int, dropout: float) -> None:
         super().__init__()

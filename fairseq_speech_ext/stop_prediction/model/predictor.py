@@ -19,10 +19,10 @@ from .layers import HEAD_WIDTH, STRIDE, MelEncoder, Transformer
 @dataclass
 class StopPredictorConfig(SpeechConfig):
     model_dim: int = option(512, "width of the transformer", minimum=4)
-    layers: int = option(8, "transformer layers", minimum=0)
+    layers: int = option(8, "number of transformer layers", minimum=0)
     heads: int = option(8, "attention heads, each 64 wide", minimum=1)
     dropout: float = option(0.1, "dropout in the transformer", minimum=0, maximum=1)
-    position_init_std: float = option(1.0, "spread of the position table at first", minimum=0)
+    position_init_std: float = option(1.0, "spread of the initial position embeddings", minimum=0)
     subtract_mean: bool = option(False, "subtract each band's mean over the window")
     band_pool: int = option(1, "average this many neighbouring bands into one", minimum=1)
 
@@ -75,7 +75,7 @@ class StopPredictor(SpeechModel):
         return Original("stop_prediction", features, model)
 
     def forward(self, mels: Tensor, lengths: Optional[Tensor] = None) -> tuple[Tensor, Tensor]:
-        """Start and end logits, each [B, ceil(T / 4)], for `mels` [B, bands, T].
+        """Return start and end logits, each [B, ceil(T / 4)], for `mels` [B, bands, T].
 
         Frames past `lengths` influence nothing, and the logits there mean nothing.
         """
@@ -94,7 +94,7 @@ class StopPredictor(SpeechModel):
         return self.start_head(x).squeeze(2), self.stop_head(x).squeeze(2)
 
     def _simplified(self, mels: Tensor, real: Optional[Tensor]) -> Tensor:
-        """Less of the voice and the microphone, which a model of a small corpus would memorise."""
+        """Remove some of the voice and the microphone, which a small model would memorise."""
         if self.cfg.band_pool > 1:
             mels = F.avg_pool2d(mels[:, None], (self.cfg.band_pool, 1), ceil_mode=True)[:, 0]
         if not self.cfg.subtract_mean:

@@ -43,7 +43,7 @@ Clips = Callable[[Batch], Mapping[str, Clip]]
 
 
 class ExampleWriter:
-    """To TensorBoard if the run uses it, or else as files, in a folder `examples`."""
+    """Writes examples to TensorBoard if the run uses it, or else to a folder `examples`."""
 
     def __init__(self, run: Any, count: int) -> None:
         logdir = run.common.tensorboard_logdir
@@ -54,7 +54,7 @@ class ExampleWriter:
         self._loudest: dict[str, float] = {}
 
     def write(self, dataset: Any, inputs: Clips, outputs: Clips, update: int) -> None:
-        """The `inputs` do not change, so they are written once. They set the colour scale."""
+        """Write the outputs, and the first time also the inputs, which set the colour scale."""
         if update == self._update:  # fairseq has validated on a further split
             return
         self._update = update
@@ -101,7 +101,7 @@ class ExampleWriter:
 
 
 def _picture(decibels: np.ndarray, loudest: float) -> np.ndarray:
-    """BGR, with the low bands at the bottom."""
+    """Draw a spectrogram in BGR, with the low bands at the bottom."""
     levels = np.nan_to_num(1 + (decibels[::-1] - loudest) / _RANGE_DB).clip(0, 1)
     grey = (255 * levels).astype(np.uint8).repeat(_ZOOM, axis=0).repeat(_ZOOM, axis=1)
     return cv2.applyColorMap(grey, cv2.COLORMAP_MAGMA)

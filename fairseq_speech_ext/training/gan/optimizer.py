@@ -47,7 +47,7 @@ class Network:
 
 
 def _per_network(element: Callable[[Any], Any], help: str) -> Any:
-    """A key that takes `1`, `generator:1,discriminator:2` or a mapping; lists as `name:1,2`."""
+    """Declare a key that takes `1`, `generator:1,discriminator:2`, `name:1,2` or a mapping."""
 
     def number(text: Any) -> Any:
         if not 0 <= float(text) < math.inf:
@@ -83,7 +83,7 @@ class GanOptimizerConfig(SpeechConfig):
     beta1_rise_updates: Any = _per_network(int, "updates that this rise takes")
 
     def applied_to(self, networks: Sequence[Network], lr: Sequence[float]) -> list[Network]:
-        """fairseq's `lr` sets the first network's rate, and the others keep their proportion."""
+        """Apply the keys. fairseq's `lr` is the first network's, and the others follow it."""
         if len(lr) != 1:
             raise ConfigError(f"lr is {list(lr)}, expected one rate", fix="Use lr_milestones.")
         factor = 1.0 if list(lr) == _FAIRSEQ_LR else lr[0] / networks[0].network_lr
@@ -122,7 +122,7 @@ def _with_settings(network: Network, given: Mapping[str, Mapping[str, list[Any]]
 
 
 class _Schedules:
-    """What fairseq's `pass_through` scheduler asks of an optimizer's own."""
+    """Offers what fairseq's `pass_through` scheduler asks of an optimizer's own."""
 
     def __init__(self, networks: Sequence[Network]) -> None:
         self.networks = {network.name: network for network in networks}

@@ -20,7 +20,7 @@ _KAISER_BETA = 4.6638
 
 
 def low_pass_filter() -> Tensor:
-    """The half-band filter of both resamplers."""
+    """Return the half-band filter of both resamplers."""
     window = torch.kaiser_window(_TAPS, periodic=False, beta=_KAISER_BETA)
     taps = window * torch.sinc((torch.arange(_TAPS) - (_TAPS - 1) / 2) / 2)
     return taps / taps.sum()
@@ -103,7 +103,7 @@ class Stage(nn.Module):
 
 
 def _context(config: Vec2WavModelConfig) -> int:
-    """How many frames to each side can affect a frame's samples."""
+    """Return how many frames to each side can affect a frame's samples."""
     half, snake = max(config.resblock_kernel_sizes) // 2, _TAPS // 2
     block = sum(half * (dilation + 1) + 2 * snake for dilation in config.resblock_dilations)
     frames, rate = 3.0, 1
@@ -127,7 +127,7 @@ class BigVgan(Vocoder):
         self.last = _conv(channels >> len(strides), 1, 7)
 
     def forward(self, hidden: Tensor, speaker: Tensor) -> Tensor:
-        """Audio [B,T*H] from frames [B,T,C] and speaker vectors [B,D]."""
+        """Make audio [B,T*H] from frames [B,T,C] and speaker vectors [B,D]."""
         x = self.first(hidden.mT)
         for stage in self.stages:
             x = stage(x, speaker)

@@ -61,7 +61,7 @@ class Attention(nn.Module):
 
 
 class RelativeAttention(Attention):
-    """As in Transformer-XL, but in both directions. It takes `distance_codes` as well."""
+    """Attends by distance as Transformer-XL does, but both ways. It needs `distance_codes`."""
 
     def __init__(self, config: Vec2WavModelConfig) -> None:
         super().__init__(config)
@@ -82,7 +82,7 @@ class RelativeAttention(Attention):
 
 
 def distance_codes(x: Tensor) -> Tensor:
-    """[2T-1,C]: interleaved sines and cosines of the distances from T-1 down to 1-T."""
+    """Return interleaved sines and cosines [2T-1,C] of the distances from T-1 down to 1-T."""
     _, frames, width = x.shape
     distances = torch.arange(frames - 1, -frames, -1, device=x.device)
     angles = distances[:, None] * 10000 ** (-torch.arange(0, width, 2, device=x.device) / width)

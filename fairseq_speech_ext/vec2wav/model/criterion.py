@@ -78,7 +78,7 @@ class Vec2WavCriterion(GanCriterion):
         return self._weighted(terms), terms
 
     def validation_loss(self, model: Any, sample: Batch) -> Losses:
-        """Of whole targets, one by one, so that it does not depend on the batches.
+        """Score whole targets one by one, so that the loss does not depend on the batches.
 
         The adversarial terms are logged but left out of the loss: they rise as the discriminators
         learn, and would pick an early checkpoint as the best.
@@ -102,7 +102,7 @@ class Vec2WavCriterion(GanCriterion):
     def _generate_crops(
         self, model: Any, sample: Batch, update_num: int
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Fake and real audio of the same crops in both phases, and the uncropped predicted mel."""
+        """Return fake and real audio, cropped alike in both phases, and the whole mel."""
         lengths = sample["net_input"]["lengths"].tolist()  # before the device has work to wait for
         frames = model.generator.encode(**sample["net_input"])
         size, hop = min(self.cfg.crop_max_frames, *lengths), self._hop

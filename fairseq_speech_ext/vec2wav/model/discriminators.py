@@ -72,7 +72,7 @@ class Discriminators(nn.Module):
         )
 
     def forward(self, audio: Tensor) -> list[list[Tensor]]:
-        """Each discriminator's outputs for audio [B,N]."""
+        """Return each discriminator's outputs for audio [B,N]."""
         outputs, pooled = [], audio[:, None]
         for scale in self.scales:
             outputs.append(scale(pooled))

@@ -14,12 +14,12 @@ _PRENET_DROPOUT = 0.1
 
 
 def masked_mean(x: Tensor, real: Tensor) -> Tensor:
-    """float32 [B,C]: the mean over the real frames of [B,T,C]."""
+    """Return the mean over the real frames of [B,T,C], as float32 [B,C]."""
     return x.float().masked_fill(~real[..., None], 0).sum(1) / real.sum(1, keepdim=True)
 
 
 class MaskedGroupNorm(nn.GroupNorm):
-    """One group, over all channels of an utterance's real frames."""
+    """Normalises all channels of an utterance's real frames as one group."""
 
     def __init__(self, channels: int) -> None:
         super().__init__(1, channels)
@@ -65,7 +65,7 @@ class Frontend(nn.Module):
     def forward(
         self, vectors: Tensor, real: RealFrames, prompt: Tensor, prompt_real: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """The hidden frames, which are zero on padding, and the predicted mel."""
+        """Return the hidden frames, which are zero on padding, and the predicted mel."""
         for block in self.prenet:
             prompt = block(prompt, prompt_real)
         hidden = self.first_stack(self.embed(vectors), real, prompt, prompt_real)

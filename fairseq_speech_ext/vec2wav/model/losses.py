@@ -18,7 +18,7 @@ _FLOOR = 1e-10
 
 
 def waveform_mel_loss(fake: Tensor, real: Tensor, rate: int) -> Tensor:
-    """L1 between log-mels of audio [B,N]. They are not the mels that the frontend predicts."""
+    """Return the L1 distance of two waveforms' log-mels, which are not the frontend's mels."""
     with torch.autocast(fake.device.type, enabled=False):
         return functional.l1_loss(log_mel(fake.float(), rate), log_mel(real.float(), rate))
 
@@ -36,7 +36,7 @@ def log_mel(audio: Tensor, rate: int) -> Tensor:
 
 
 def mirror_ends(audio: Tensor, before: int, after: int) -> Tensor:
-    """torch's `reflect` padding, whose own gradient has no deterministic form on a GPU."""
+    """Pad as torch's `reflect` does, whose own gradient is not deterministic on a GPU."""
     last = audio.shape[-1] - 1
     places = torch.arange(-before, last + 1 + after, device=audio.device)
     return audio.index_select(-1, last - (last - places.abs()).abs())

@@ -107,7 +107,7 @@ _PARTS = {
 
 
 def generator_rules(kernels: int) -> dict[str, Any]:
-    """For `renamed`. The original counts its residual blocks, `kernels` a stage, in one list."""
+    """Return the rules for `renamed`. The original lists `kernels` blocks for each stage."""
     return {
         r"prompt_prenet\.conv_layers\.(\d+)\.0\.": r"prenet.\1.conv.",
         r"prompt_prenet\.conv_layers\.(\d+)\.2\.": r"prenet.\1.norm.",

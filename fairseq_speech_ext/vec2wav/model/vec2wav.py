@@ -114,7 +114,7 @@ class Vec2WavModel(SpeechModel):
     def forward(
         self, vqidx: Tensor, lengths: Tensor, prompt: Tensor, prompt_lengths: Tensor
     ) -> dict[str, Tensor]:
-        """`audio` [B,T*H] and the frontend's `mel` [B,T,M] for a batch's `net_input`.
+        """Return `audio` [B,T*H] and the frontend's `mel` [B,T,M] for a batch's `net_input`.
 
         In evaluation mode an utterance's result does not depend on the rest of its batch.
         """
@@ -126,11 +126,11 @@ class Vec2WavModel(SpeechModel):
         return {"audio": nn.utils.rnn.pad_sequence(waves, batch_first=True), "mel": frames.mel}
 
     def synthesize(self, vqidx: Tensor, prompt: Tensor) -> Tensor:
-        """float32 audio [T*H] on the CPU, from one utterance's tokens [T,G] and a prompt [P,D]."""
+        """Return float32 audio [T*H] on the CPU for tokens [T,G] and a prompt [P,D]."""
         return torch.from_numpy(np.concatenate(list(self.stream(vqidx, prompt))))
 
     def stream(self, vqidx: Tensor, prompt: Tensor) -> Iterator[np.ndarray]:
-        """The samples of `synthesize` in consecutive blocks, in bounded memory.
+        """Yield the samples of `synthesize` in consecutive blocks, in bounded memory.
 
         Long input fades from chunk to chunk in the frontend's output, where that cannot click. The
         vocoder's chunks overlap by all that it sees, so they give what one run would.
