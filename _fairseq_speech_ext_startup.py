@@ -1,4 +1,4 @@
-"""Lets fairseq 0.12.2 and hydra 1.0 be imported on Python 3.11 and later.
+"""Lets fairseq 0.12.2 and hydra 1.0 run on today's Python and NumPy.
 
 `fairseq-train` imports fairseq before it reads `--user-dir`, so a .pth file runs this module when
 Python starts. It only adds a finder that waits for those packages. It imports nothing up front,
@@ -44,11 +44,10 @@ def _provide_typing_io() -> None:
     sys.modules.setdefault("typing.io", typing)
 
 
-def _with_legacy_plugin_scan(name: str, path: "Any") -> "Any":
+def _adapt_plugin_scan(module: "Any") -> None:
     """hydra 1.0 finds its plugins with `find_module`, which Python 3.12 removed."""
     import importlib
     import pkgutil
-    from importlib.machinery import PathFinder
     from types import SimpleNamespace
 
     def walk_packages(*args: "Any", **kwargs: "Any") -> "Any":
@@ -57,13 +56,45 @@ def _with_legacy_plugin_scan(name: str, path: "Any") -> "Any":
             legacy = SimpleNamespace(find_module=lambda _: loader, find_spec=finder.find_spec)
             yield legacy, module_name, is_package
 
+    if sys.version_info >= (3, 12):
+        module.pkgutil = SimpleNamespace(walk_packages=walk_packages)
+
+
+def _adapt_error_report(module: "Any") -> None:
+    """hydra 1.0 prints an error with a keyword that Python 3.10 removed, and hides it that way."""
+    from traceback import print_exception
+
+    module.print_exception = lambda etype, value, tb: print_exception(value)
+
+
+def _provide_numpy_compat(module: "Any") -> None:
+    """fairseq's text datasets use `np.compat.long`, which NumPy 2 removed."""
+    from types import ModuleType, SimpleNamespace
+
+    import numpy
+
+    module.np = ModuleType("numpy")
+    vars(module.np).update(compat=SimpleNamespace(long=int), __getattr__=numpy.__getattribute__)
+
+
+_AFTER_IMPORT = {
+    "hydra.core.plugins": _adapt_plugin_scan,
+    "hydra._internal.utils": _adapt_error_report,
+    "fairseq.data.language_pair_dataset": _provide_numpy_compat,
+    "fairseq.data.token_block_dataset": _provide_numpy_compat,
+}
+
+
+def _adapted_spec(name: str, path: "Any") -> "Any":
+    from importlib.machinery import PathFinder
+
     spec: Any = PathFinder.find_spec(name, path)
     if spec is not None:
         execute = spec.loader.exec_module
 
         def execute_and_adapt(module: "Any") -> None:
             execute(module)
-            module.pkgutil = SimpleNamespace(walk_packages=walk_packages)
+            _AFTER_IMPORT[name](module)
 
         spec.loader.exec_module = execute_and_adapt
     return spec
@@ -77,13 +108,12 @@ class _WaitForFairseq:
         if name in (*_PACKAGES, "omegaconf") and not self.triggered:
             self.triggered = True
             sys.meta_path.sort(key=lambda finder: finder is not self)
-            _allow_config_instances_as_defaults()
+            if sys.version_info >= (3, 11):
+                _allow_config_instances_as_defaults()
             if sys.version_info >= (3, 13):
                 _provide_typing_io()
-        if name == "hydra.core.plugins" and sys.version_info >= (3, 12):
-            return _with_legacy_plugin_scan(name, path)
-        return None
+        return _adapted_spec(name, path) if name in _AFTER_IMPORT else None
 
 
-if sys.version_info >= (3, 11) and os.environ.get("FAIRSEQ_SPEECH_EXT_NO_STARTUP", "") in ("", "0"):
+if sys.version_info >= (3, 10) and os.environ.get("FAIRSEQ_SPEECH_EXT_NO_STARTUP", "") in ("", "0"):
     sys.meta_path.insert(0, _WaitForFairseq())

@@ -2,8 +2,12 @@
 
 import logging
 
-# While fairseq is imported, this module advertises a package that none of our tasks needs.
-logging.getLogger("fairseq.tasks.text_to_speech").setLevel(logging.WARNING)
+# Importing fairseq calls `logging.basicConfig`, after which a script's own call would do nothing.
+logging.root.addHandler(_placeholder := logging.NullHandler())
+try:
+    import fairseq  # noqa: F401
+finally:
+    logging.root.removeHandler(_placeholder)
 
 from . import api
 from .av_hubert import AVHubertDataset

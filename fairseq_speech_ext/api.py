@@ -2,8 +2,8 @@
 
 from .data.collation import Item, integers, lazy_values, pad_batch
 from .data.dataset import Batch, SpeechDataset
-from .data.devices import keeping_broadcast, to_device
-from .data.draws import keyed_generator
+from .data.devices import keeping_broadcast, to_device, true_places
+from .data.draws import keyed_generator, keyed_global_state
 from .data.index_cache import cache_folder, file_stamp, scan_headers, text_stamp
 from .data.loaders import build_dataloader
 from .data.packs import PackSpec, listing_digest
@@ -23,16 +23,32 @@ from .tools.jobs.options import REQUIRED, Command, Options, flag, with_steps
 from .tools.jobs.plan import Done, OutputKind, Plan, Unit
 from .tools.show.pictures import Pictures
 from .tools.show.tracks import Example, Film, Heatmap, Labels, Lengths, Sound, Wave
-from .training.config import SpeechConfig, SpeechTaskConfig, list_of, option
+from .training.checkpoint import load_model, load_task_and_model, restore
+from .training.config import (
+    SpeechConfig,
+    SpeechTaskConfig,
+    absolute_path,
+    as_dict,
+    known_keys,
+    list_of,
+    option,
+    warn_of_unused,
+)
 from .training.fairseq_patches import launch_directory
+from .training.gan.config import GanTaskConfig
+from .training.gan.examples import Clip
 from .training.gan.optimizer import Network
-from .training.gan.task import GanCriterion, GanTask, Phase
-from .training.model import SpeechCriterion, SpeechModel
+from .training.gan.task import GanCriterion, GanTask, Losses, Phase
+from .training.importers import Importer, citing_checkpoint, load_weights, read_checkpoint
+from .training.model import SpeechCriterion, SpeechModel, register_presets, sum_logs
+from .training.padding import RealFrames, real_frames
+from .training.precision import without_tf32
 from .training.task import SpeechTask
 
 __all__ = [
     "REQUIRED",
     "Batch",
+    "Clip",
     "Command",
     "ConfigError",
     "Corpus",
@@ -44,13 +60,16 @@ __all__ = [
     "Film",
     "GanCriterion",
     "GanTask",
+    "GanTaskConfig",
     "Heatmap",
     "HoldOutOptions",
+    "Importer",
     "Inspector",
     "Item",
     "Job",
     "Labels",
     "Lengths",
+    "Losses",
     "MelSpectrogram",
     "Network",
     "Options",
@@ -61,6 +80,7 @@ __all__ = [
     "Plan",
     "Probe",
     "Problems",
+    "RealFrames",
     "Recording",
     "Sound",
     "SpeechConfig",
@@ -71,9 +91,12 @@ __all__ = [
     "SpeechTaskConfig",
     "Unit",
     "Wave",
+    "absolute_path",
+    "as_dict",
     "build_dataloader",
     "cache_folder",
     "citing",
+    "citing_checkpoint",
     "file_digest",
     "file_stamp",
     "find_recordings",
@@ -81,17 +104,30 @@ __all__ = [
     "integers",
     "keeping_broadcast",
     "keyed_generator",
+    "keyed_global_state",
+    "known_keys",
     "launch_directory",
     "lazy_values",
     "list_of",
     "listing_digest",
+    "load_model",
+    "load_task_and_model",
+    "load_weights",
     "option",
     "pad_batch",
     "parse_overrides",
     "read_audio",
+    "read_checkpoint",
     "read_table",
+    "real_frames",
+    "register_presets",
+    "restore",
     "scan_headers",
+    "sum_logs",
     "text_stamp",
     "to_device",
+    "true_places",
+    "warn_of_unused",
     "with_steps",
+    "without_tf32",
 ]

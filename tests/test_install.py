@@ -15,7 +15,7 @@ from fairseq_speech_ext.cli.main import main
 from tests.support import BIN, CHECKOUT, USER_DIR, logged, run
 
 pytestmark = pytest.mark.integration
-needs_hook = pytest.mark.skipif(sys.version_info < (3, 11), reason="the hook is idle before 3.11")
+needs_hook = pytest.mark.skipif(sys.version_info < (3, 11), reason="its main work begins with 3.11")
 HOOK_IS_ON = "import sys; print(any('WaitForFairseq' in repr(f) for f in sys.meta_path))"
 
 

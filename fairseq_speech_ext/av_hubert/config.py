@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any, Optional
 
+from ..api import SpeechTaskConfig, absolute_path, known_keys, list_of, option
 from ..dsp.filterbank import BANDS, HOP, RATE
 from ..problems import ConfigError
-from ..training.checkpoint import known_keys
-from ..training.config import SpeechTaskConfig, absolute_path, list_of, option
 
+TASK_NAME = "av_hubert_pretraining"
 MODALITIES = ("audio", "video")
 VIDEO_FPS = 25
 TRANSCRIPT_RATE = -1
@@ -41,7 +41,11 @@ def _parse_snr(value: Any) -> list[float]:
 
 @dataclass
 class AVHubertTaskConfig(SpeechTaskConfig):
-    labels: Any = option(["ltr"], "extensions of the label files, such as wrd or km; empty for none", parse=list_of(str))
+    labels: Any = option(
+        ["ltr"],
+        "extensions of the label files, such as wrd or km; empty for none",
+        parse=list_of(str),
+    )
     label_dir: Optional[str] = option(
         None, "folder of labels and dictionaries (default: data)", parse=absolute_path
     )
@@ -59,11 +63,16 @@ class AVHubertTaskConfig(SpeechTaskConfig):
     tokenizer_bpe_name: Optional[str] = option(
         None, "kind of subword tokenizer, with is_s2s", choices=["sentencepiece"]
     )
-    tokenizer_bpe_model: Optional[str] = option(None, "the subword tokenizer's model file", parse=absolute_path)
+    tokenizer_bpe_model: Optional[str] = option(
+        None, "the subword tokenizer's model file", parse=absolute_path
+    )
     store_labels: bool = option(False, "keep label files in memory instead of reading by offset")
 
     modalities: Any = option(
-        None, "the inputs to read: audio, video or both (default: both)", parse=_parse_modalities, choices=MODALITIES
+        None,
+        "the inputs to read: audio, video or both (default: both)",
+        parse=_parse_modalities,
+        choices=MODALITIES,
     )
     max_sample_size: Optional[int] = option(None, "drop items with more frames", minimum=1)
     min_sample_size: Optional[int] = option(None, "drop items with fewer frames", minimum=0)
@@ -74,7 +83,9 @@ class AVHubertTaskConfig(SpeechTaskConfig):
     random_crop: bool = option(True, "start a batch's crops at random, not at 0")
     skip_verify: bool = option(False, "do not warn of items whose lengths disagree slightly")
 
-    stack_order_audio: int = option(1, "filterbank rows joined into one frame", minimum=1)
+    stack_order_audio: int = option(
+        0, "filterbank rows joined into one frame; 0 means 4 with video and 1 without", minimum=0
+    )
     normalize: bool = option(False, "give each audio frame zero mean and unit variance")
     image_crop_size: int = option(88, "side of the square cut from each video frame", minimum=1)
     image_mean: float = option(0.421, "mean that is subtracted from grey levels in [0, 1]")
@@ -98,12 +109,18 @@ class AVHubertTaskConfig(SpeechTaskConfig):
     audio_time_masks: float = option(
         0.0, "stretches of audio zeroed in training, for each second", minimum=0, maximum=100
     )
-    video_time_masks: float = option(0.0, "stretches of video zeroed in training, for each second", minimum=0, maximum=100)
-    time_mask_seconds: float = option(0.4, "length of the longest time mask, in seconds", minimum=0, maximum=60)
+    video_time_masks: float = option(
+        0.0, "stretches of video zeroed in training, for each second", minimum=0, maximum=100
+    )
+    time_mask_seconds: float = option(
+        0.4, "length of the longest time mask, in seconds", minimum=0, maximum=60
+    )
     frequency_masks: int = option(
         0, "runs of filterbank bands zeroed in training, for each item", minimum=0, maximum=100
     )
-    frequency_mask_bands: int = option(8, "width of the widest frequency mask, in bands", minimum=0, maximum=BANDS)
+    frequency_mask_bands: int = option(
+        8, "width of the widest frequency mask, in bands", minimum=0, maximum=BANDS
+    )
 
     enable_padding: bool = option(False, NO_EFFECT)
     pdb: bool = option(False, NO_EFFECT)
@@ -142,6 +159,9 @@ class AVHubertTaskConfig(SpeechTaskConfig):
         return BANDS * self.stack_order_audio
 
     def check(self) -> None:
+        if not self.stack_order_audio:
+            in_step = RATE // HOP // VIDEO_FPS
+            self.stack_order_audio = in_step if "video" in self.modalities else 1
         if self.labels and len(self.label_rate) not in (1, len(self.labels)):
             raise ConfigError(
                 f"label_rate has {len(self.label_rate)} values for {len(self.labels)} label files",
@@ -186,14 +206,8 @@ class AVHubertTaskConfig(SpeechTaskConfig):
 
 
 # Decoding does not inherit these from training: it scores every row, on clean audio.
-_TRAINING_ONLY_KEYS = (
-    *AVHubertTaskConfig.RUN_KEYS,
-    "label_dir",
-    "max_sample_size",
-    "min_sample_size",
-    "max_trim_sample_size",
-    *NOISE_KEYS,
-)
+LENGTH_KEYS = ("max_sample_size", "min_sample_size", "max_trim_sample_size")
+_TRAINING_ONLY_KEYS = (*AVHubertTaskConfig.RUN_KEYS, "label_dir", *LENGTH_KEYS, *NOISE_KEYS)
 
 
 def decoding_config(saved: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:

@@ -15,14 +15,17 @@ from fairseq.data import Dictionary
 from fairseq.tasks import register_task
 from omegaconf import DictConfig, OmegaConf, open_dict
 
-from ..data.dataset import Batch
+from ..api import Batch, SpeechTask, as_dict, citing_checkpoint, read_checkpoint, warn_of_unused
 from ..data.origin import Origin
 from ..problems import ConfigError, DataError, nearest_hint
-from ..training import fairseq_patches
-from ..training.checkpoint import citing_checkpoint, read_checkpoint
-from ..training.config import as_dict, warn_of_unused
-from ..training.task import SpeechTask
-from .config import TRANSCRIPT_RATE, AVHubertTaskConfig, decoding_config
+from .config import (
+    LENGTH_KEYS,
+    NOISE_KEYS,
+    TASK_NAME,
+    TRANSCRIPT_RATE,
+    AVHubertTaskConfig,
+    decoding_config,
+)
 from .data.dataset import AVHubertDataset
 from .data.label_origin import CENTROIDS_FIX, label_origins
 from .data.vocabulary import Vocabulary, read_symbols, read_tokenizer
@@ -31,7 +34,6 @@ from .model.config import warn_of_unused_model_keys
 from .model.decoding import LENGTH_LIMIT, BeamSearch, GreedyCtcSearch, as_words
 from .model.files import FileModel
 from .model.published import fairseq_tokenizer, pickled_vocabularies
-from .saved_config import TASK_NAME, origin_of
 from .tools.checks import AVHubertInspector
 from .tools.commands import COMMANDS
 from .tools.pictures import AVHubertPictures
@@ -51,19 +53,16 @@ class AVHubertTask(SpeechTask):
     cfg: AVHubertTaskConfig
 
     def __init__(self, cfg: Any) -> None:
-        self._origin = origin_of(cfg)
-        # The rest of a checkpoint's config describes a run that is over. No dict: that is trusted.
-        super().__init__(cfg if self._origin is None else SimpleNamespace(**as_dict(cfg)))
+        super().__init__(cfg)
         self._vocabularies: list[Vocabulary] | None = None
         self._has_model = self.labels_are_optional = False
-        if self._origin is not None:
-            fairseq_patches.silence_repeated_warnings()
-            if self._origin.config.labels == self.cfg.labels:
-                self.load_state_dict(self._origin.task_state)
-        if checkpoint := fairseq_patches.checkpoint_to_generate_from(self.run_config):
+        if self.saved_task and self._trained_config().labels == self.cfg.labels:
+            self.load_state_dict(self.saved_task.state)  # scripts set up a second task from it
+        if checkpoint := self.checkpoint_to_generate_from:
             state = read_checkpoint(checkpoint)
             defaults = as_dict(AVHubertTaskConfig())
             given = {key: value for key, value in as_dict(cfg).items() if value != defaults[key]}
+            given.pop("item_transform", None)  # decoding applies none
             self.cfg = AVHubertTaskConfig.resolve(decoding_config(state["cfg"]["task"], given))
             with citing_checkpoint(checkpoint):
                 self.load_state_dict(state.get("task_state") or {})
@@ -71,6 +70,29 @@ class AVHubertTask(SpeechTask):
             warn_of_unused(self.cfg.unused_keys(training=False), given)
         elif self.run_config is not None:
             warn_of_unused(self.cfg.unused_keys(training=True), self.cfg.changed_keys())
+            if not cfg.stack_order_audio:
+                if earlier := self.checkpoint_to_continue:
+                    trained = read_checkpoint(earlier, training=True)["cfg"]["task"]
+                    order = trained.get("stack_order_audio")
+                    self.cfg.stack_order_audio = order or self.cfg.stack_order_audio
+                # Saved with the run, so that it holds for any modalities that are decoded.
+                with open_dict(self.run_config.task) as saved:
+                    saved.stack_order_audio = self.cfg.stack_order_audio
+
+    def _trained_config(self) -> AVHubertTaskConfig:
+        assert self.saved_task is not None
+        return AVHubertTaskConfig.resolve(self.saved_task.keys)
+
+    def _for_decoding(self, config: AVHubertTaskConfig) -> AVHubertTaskConfig:
+        """Drop the length limits and the noise of training, unless a script has set them."""
+        trained = self._trained_config()
+        kept = {key for key, value in vars(trained).items() if getattr(config, key) == value}
+        reset = [key for key in LENGTH_KEYS if key in kept]
+        if kept.issuperset(NOISE_KEYS) and trained.noise_prob:
+            logger.warning("decoding without the noise of training; for noise, set noise_snr")
+            reset += NOISE_KEYS
+        defaults = {key: getattr(AVHubertTaskConfig, key) for key in reset}
+        return dataclasses.replace(config, **defaults)
 
     @classmethod
     def add_args(cls, parser: Any) -> None:
@@ -79,7 +101,7 @@ class AVHubertTask(SpeechTask):
 
     @property
     def vocabularies(self) -> list[Vocabulary]:
-        """One for each label file: from the checkpoint if one was loaded, else from disk."""
+        """The vocabulary of each label file, from a loaded checkpoint or else from disk."""
         if self._vocabularies is None:
             cfg = self.cfg
             tokenizer = None
@@ -115,11 +137,11 @@ class AVHubertTask(SpeechTask):
     def load_dataset(
         self, split: str, combine: bool = False, task_cfg: Any = None, **kwargs: Any
     ) -> None:
-        """Scripts assign to `cfg` after set-up, in any form that a config file may have."""
+        """Load a split. A script may have assigned to `cfg`, in any form that YAML may have."""
         assigned = wanted = self.cfg
         # A script that decodes sets up a second task. fairseq-validate keeps the first.
-        if task_cfg is not None and self._origin is not None and not self._has_model:
-            wanted = self._origin.for_decoding(assigned)
+        if task_cfg is not None and self.saved_task and not self._has_model:
+            wanted = self._for_decoding(assigned)
         self.cfg = type(assigned).resolve(wanted, ignore_unknown=True)
         try:
             super().load_dataset(split, combine, task_cfg, **kwargs)
@@ -149,7 +171,7 @@ class AVHubertTask(SpeechTask):
         return list(label_origins(self.cfg, split))
 
     def require_folder_fits(self, cfg: Any) -> None:
-        """A folder without a dictionary takes ours."""
+        """Raise unless another folder has our centroids, and our dictionary or none."""
         self.require_origins(*label_origins(self.cfg), *label_origins(cfg))
         are_frames = any(rate != TRANSCRIPT_RATE for rate in cfg.label_rates)
         if are_frames and not all(list(label_origins(each)) for each in (self.cfg, cfg)):
@@ -182,13 +204,15 @@ class AVHubertTask(SpeechTask):
                 recognises = part is model and self.target_dictionary is not None
                 part.task_config, part.awaits_checkpoint = self.cfg, from_checkpoint
                 part.vocabulary = self.vocabularies[0] if recognises else None
-        if not from_checkpoint and (
-            earlier := fairseq_patches.checkpoint_to_continue(self.run_config)
-        ):
+        if not from_checkpoint and (earlier := self.checkpoint_to_continue):
             self._require_vocabularies_of(earlier)
         if hasattr(model, "w2v_args") and isinstance(cfg, DictConfig):
-            if cfg.get("w2v_args") and cfg.get("w2v_path") and not from_checkpoint:
-                logger.warning("w2v_args is set, so the weights in w2v_path are not read")
+            starts = not from_checkpoint and self.run_config and not self.checkpoint_to_continue
+            if starts and cfg.get("w2v_args") and cfg.get("w2v_path"):
+                raise ConfigError(
+                    "w2v_args is set, so training would not read the weights in w2v_path",
+                    fix="Keep one of the two.",
+                )
             # The model saw a copy. This node is the one that the trainer saves.
             with open_dict(cfg):
                 cfg.w2v_args = OmegaConf.create(model.w2v_args)
@@ -198,7 +222,7 @@ class AVHubertTask(SpeechTask):
         if hasattr(models[0], "decoder"):
             settings = SimpleNamespace(**as_dict(args))
             if bool(getattr(settings, "lm_path", None)) != bool(getattr(settings, "lm_weight", 0)):
-                logger.warning("--lm-path and --lm-weight have no effect without each other")
+                raise ConfigError("--lm-path and --lm-weight have no effect without each other")
             return super().build_generator(
                 models, settings, **{**kwargs, "seq_gen_cls": BeamSearch}
             )
@@ -211,7 +235,7 @@ class AVHubertTask(SpeechTask):
         return GreedyCtcSearch(self.target_dictionary)
 
     def build_bpe(self, args: Any) -> Any:
-        """Has fairseq-generate print and score words, unless the user chose how to join tokens."""
+        """Let fairseq-generate print and score words, unless the user chose how to join tokens."""
         chosen = self.run_config is not None and self.run_config.common_eval.post_process
         return super().build_bpe(args) or (None if chosen else self.vocabularies[0])
 
@@ -251,9 +275,9 @@ class AVHubertTask(SpeechTask):
             ]
 
     def _do_without_stored_vocabularies(self) -> None:
-        """label_dir names the disk that the file was trained on. Only fairseq's loader may look."""
+        """Build without dictionaries. Only under fairseq's loader is the saved `label_dir` read."""
         paths = [os.path.join(self.cfg.label_folder, f"dict.{n}.txt") for n in self.cfg.labels]
-        if self._origin is not None and all(map(os.path.exists, paths)):
+        if self.saved_task and all(map(os.path.exists, paths)):
             return
         if self.cfg.single_target:
             raise DataError("holds no dictionary", fix="Use a file that has its task_state.")

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 from types import MappingProxyType
 
+from ..api import SpeechConfig, SpeechTaskConfig, option
 from ..problems import ConfigError
-from ..training.config import SpeechConfig, SpeechTaskConfig, option
 
 MASK_TYPES = ("arb_expand", "expand", "few_expand", "det_expand", "complete")
 FEW = 8
@@ -19,6 +19,9 @@ class MaskedSetTaskConfig(SpeechTaskConfig):
     mask_type: str = option("arb_expand", "how the observed rows are drawn", choices=MASK_TYPES)
     observed_count: int = option(100, "rows that the mask type det_expand observes", minimum=0)
     feature_scale: float = option(10.0, "number that all features are divided by")
+    allow_other_features: bool = option(
+        False, "fine-tune published weights on features of another encoder, layer or kind"
+    )
 
     WHEN_PACKING = MappingProxyType({"set_size": 2, "mask_type": "arb_expand"})
 
@@ -55,7 +58,11 @@ class SetExpanderConfig(SpeechConfig):
     standardize: bool = option(
         False, "centre and scale each dimension by the training frames, inside the model"
     )
-    min_std: float = option(1e-4, "floor that is added to every predicted standard deviation", minimum=0)
+    min_std: float = option(
+        1e-4, "floor that is added to every predicted standard deviation", minimum=0
+    )
+
+    TUNABLE_KEYS = ("min_std",)
 
     def check(self) -> None:
         if self.set_width % self.set_heads:

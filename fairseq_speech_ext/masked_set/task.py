@@ -10,16 +10,14 @@ from typing import Any, cast
 import numpy as np
 from fairseq.tasks import register_task
 
+from ..api import SpeechTask
 from ..data.origin import ORIGIN_FILE, Facts, Origin, encoder_facts, read_origin
-from ..problems import DataError
-from ..training.fine_tuning import Start
-from ..training.task import SpeechTask
+from ..pretrained.speech_encoder import require_published_features
+from ..problems import ConfigError, DataError
 from .config import MaskedSetTaskConfig
 from .data.dataset import MaskedSetDataset
 from .data.extraction import ORIGIN_FIX, Settings, folder_origin, read_settings
 from .data.index import find_splits
-from .model.fine_tuning import start_from
-from .model.published import find_index
 from .tools.checks import MaskedSetInspector
 from .tools.commands import COMMANDS
 from .tools.pictures import MaskedSetPictures
@@ -46,21 +44,30 @@ class MaskedSetTask(SpeechTask):
 
     @property
     def feature_width(self) -> int:
-        """From the checkpoint, a loaded split, or the training split."""
+        """The width of a frame, from the checkpoint, a loaded split, or the training split."""
         return (
             self._width or cast(MaskedSetDataset, self.open_split(self.train_split).parts[0]).width
         )
 
     def feature_moments(self) -> tuple[np.ndarray, np.ndarray]:
-        """The mean and the spread of each scaled dimension, over sets from the training split."""
+        """Return the mean and the spread of each scaled dimension in the training split."""
         dataset = self.open_split(self.train_split).at_epoch(0)  # the draws of a held-out split
         indices = range(0, len(dataset), -(-len(dataset) // _MOMENT_UTTERANCES))
         items = [dataset[index] for index in indices]
         frames = np.concatenate([item["x"].numpy() for item in items if "skipped" not in item])
         return frames.mean(axis=0, dtype=np.float64), frames.std(axis=0, dtype=np.float64)
 
-    def open_original(self, path: str, cfg: Any) -> Start | None:
-        return start_from(path, self, cfg) if find_index(Path(path)) else None
+    def require_fits_original(self, original: Mapping[str, Any]) -> None:
+        path, width = original["original"], original["task_state"]["feature_width"]
+        if self.cfg.feature_scale != (scale := MaskedSetTaskConfig.feature_scale):
+            problem = f"was trained with feature_scale={scale:g}"
+            raise ConfigError(problem, path=path, fix="Give the task the same.")
+        if width != self.feature_width:
+            problem = f"takes frames of width {width}, and the data's is {self.feature_width}"
+            raise DataError(problem, path=path, fix="Prepare the data with the same encoder.")
+        for task, _ in () if self.cfg.allow_other_features else self.training_parts():
+            if settings := read_settings(Path(task.cfg.data)):
+                require_published_features(settings, path)
 
     def build_dataset(self, split: str, *, training: bool) -> MaskedSetDataset:
         return MaskedSetDataset(self.cfg, split, training=training, problems=self.problems)

@@ -3,10 +3,9 @@
 import math
 from dataclasses import dataclass
 
+from ..api import GanTaskConfig, option
 from ..dsp.mel import MelSpectrogram
 from ..problems import ConfigError
-from ..training.config import option
-from ..training.gan.config import GanTaskConfig
 
 # A mel is (ln(energy + FLOOR) - MEAN) / STD.
 FLOOR = 1e-5

@@ -12,18 +12,14 @@ from typing import Any
 from fairseq.tasks import register_task
 from torch import Tensor
 
-from ..data.dataset import Batch
-from ..problems import DataError
-from ..training.fine_tuning import Start
-from ..training.gan.examples import Clip
-from ..training.gan.task import GanTask, Network
-from ..training.splits import split_names
+from ..api import Batch, Clip, GanTask, Network, absolute_path, read_checkpoint
+from ..problems import ConfigError, DataError
 from .config import MEAN, STD, MelConversionConfig
 from .data.dataset import MelConversionDataset
 from .data.features import synthesise
 from .data.lists import SPEAKER_NAMES, ClipList, list_path, read_speaker_names
 from .model.stargan import StarGANv2VC
-from .model.weights import count_speakers, load_starting_weights, start_from
+from .model.weights import count_speakers, load_frozen_networks
 from .tools.checks import MelConversionInspector
 from .tools.commands import COMMANDS
 from .tools.pictures import MelConversionPictures
@@ -62,10 +58,11 @@ class MelConversionTask(GanTask):
         self.speaker_names: list[str] = []
 
     def build_dataset(self, split: str, *, training: bool) -> MelConversionDataset:
+        _require_same_speakers(self.speaker_names, self.cfg.data)
         return MelConversionDataset(self.cfg, split, training=training, problems=self.problems)
 
     def require_folder_fits(self, cfg: Any) -> None:
-        """A speaker's number must stand for one person in all folders."""
+        """Raise unless a speaker's number stands for one person in both folders."""
         ours, theirs = read_speaker_names(self.cfg.data), read_speaker_names(cfg.data)
         fix = (
             f"Give both folders one {SPEAKER_NAMES} that names all speakers, and number them by it."
@@ -88,21 +85,30 @@ class MelConversionTask(GanTask):
         if from_checkpoint:
             return super().build_model(cfg, from_checkpoint)
         self.speaker_names = read_speaker_names(self.cfg.data)
+        pretrained = absolute_path(getattr(cfg, "pretrained_model", None))
+        tuned = self.run_config is not None and self.run_config.checkpoint.finetune_from_model
+        if (resumed := self.checkpoint_to_continue) and resumed != tuned:
+            state = read_checkpoint(resumed, training=True).get("task_state") or {}
+            _require_same_speakers(state.get("speaker_names", []), self.cfg.data)
         if not self.cfg.num_domains:
-            places = map(self.for_split, split_names(self.train_split))
-            lists = (ClipList(list_path(task.cfg.data, split)) for task, split in places)
+            parts = self.training_parts()
+            lists = (ClipList(list_path(task.cfg.data, split)) for task, split in parts)
             self.cfg.num_domains = 1 + max(int(clips.speakers.max()) for clips in lists)
             logger.info("the training list has %d speakers", self.cfg.num_domains)
-            tuned = self.run_config is not None and self.run_config.checkpoint.finetune_from_model
-            if (start := getattr(cfg, "pretrained_model", None) or tuned) and Path(start).is_file():
-                self.cfg.num_domains = max(self.cfg.num_domains, count_speakers(start))
+            if start := pretrained or tuned:
+                known = count_speakers(read_checkpoint(start, training=True)["model"])
+                self.cfg.num_domains = max(self.cfg.num_domains, known)
         model = super().build_model(cfg)
         if isinstance(model, StarGANv2VC):
-            load_starting_weights(model)
+            if pretrained:
+                model.load_original(read_checkpoint(pretrained, training=True)["model"], pretrained)
+            load_frozen_networks(model)
         return model
 
-    def open_original(self, path: str, cfg: Any) -> Start | None:
-        return start_from(path, cfg)
+    def require_fits_original(self, original: Mapping[str, Any]) -> None:
+        if self.run_config.model.get("pretrained_model"):
+            problem, path = "is named beside pretrained_model", original["original"]
+            raise ConfigError(problem, path=path, fix="Keep one of them.")
 
     def begin_epoch(self, epoch: int, model: Any) -> None:
         self.epoch = epoch
@@ -120,7 +126,7 @@ class MelConversionTask(GanTask):
         return {"generated": self._clip(model.convert(source, speaker, reference=reference))}
 
     def _clip(self, mel: Tensor) -> Clip:
-        """By Griffin-Lim, for real mels too, so that they sound as good as a result can."""
+        """Make a mel audible by Griffin-Lim, so that real ones sound no better than results."""
         values = mel.float().cpu().numpy()
         length = values.shape[1] * self.cfg.hop_length - 1  # the most samples with as many frames
         samples = synthesise(values, self.cfg.analysis(), length)
@@ -139,6 +145,17 @@ class MelConversionTask(GanTask):
         self.epoch = state_dict.get("epoch", self.epoch)
         self.cfg.num_domains = state_dict.get("num_domains", self.cfg.num_domains)
         self.speaker_names = state_dict.get("speaker_names", [])
+
+
+def _require_same_speakers(trained: list[str], data: str) -> None:
+    """Raise if the folder gives a number to another speaker than the model does."""
+    for number, (then, now) in enumerate(zip(trained, read_speaker_names(data))):
+        if then != now:
+            raise DataError(
+                f"speaker {number} is {now!r} here, and {then!r} in the checkpoint",
+                path=Path(data, SPEAKER_NAMES),
+                fix="Number the speakers as before, with new ones last, or train a new model.",
+            )
 
 
 def _unpadded_mels(batch: Batch) -> list[Tensor]:

@@ -7,11 +7,11 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-import yaml
 from torch import Tensor
 
+from ..formats.settings import parse_yaml
 from ..formats.text import TextFile
-from ..problems import DataError, PathLike
+from ..problems import DataError, PathLike, citing
 
 _WEIGHT_NORM = {
     r"\.weight_g$": ".parametrizations.weight.original0",
@@ -19,37 +19,22 @@ _WEIGHT_NORM = {
 }
 
 
-class _PlainLoader(yaml.SafeLoader):
-    """A dump of a command line may hold Python objects. They are read as plain data."""
-
-    def construct_tagged(self, tag: str, node: Any) -> Any:
-        return self.construct_sequence(node) if tag == "tuple" else None
-
-
-_PlainLoader.add_multi_constructor("tag:yaml.org,2002:python/", _PlainLoader.construct_tagged)
-
-
 def read_config(path: PathLike) -> dict[str, Any]:
-    """The settings in a YAML file. Those of a section are there too, as `section.key`."""
+    """Return the settings in a YAML file. Those of a section are there too, as `section.key`."""
     if not os.path.isfile(path):
         fix = "Put the config.yml that came with the weights beside them."
         raise DataError("no such file", path=path, fix=fix)
-    fix = "Copy the file again."
-    try:
-        config = yaml.load("\n".join(TextFile(path)), _PlainLoader)
-    except (yaml.YAMLError, RecursionError) as error:
-        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", error)
-        line = mark and mark.line + 1
-        raise DataError(f"is not YAML ({problem})", path=path, line=line, fix=fix) from error
+    with citing(path):
+        config = parse_yaml("\n".join(TextFile(path)))
     if not isinstance(config, dict):
-        raise DataError("holds no settings", path=path, fix=fix)
+        raise DataError("holds no settings", path=path, fix="Copy the file again.")
     return _with_dotted_keys(config, depth=3)
 
 
 def _with_dotted_keys(section: Mapping[str, Any], depth: int) -> dict[str, Any]:
     found = dict(section)
     for name, value in section.items():
-        if depth and isinstance(value, dict):  # an alias may make a section hold itself
+        if depth and isinstance(value, dict):
             inner = _with_dotted_keys(value, depth - 1)
             found.update({f"{name}.{key}": each for key, each in inner.items()})
     return found

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 from argparse import ArgumentParser
+from collections.abc import Mapping
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from ..data.origin import digest
 from ..formats.audio.clips import read_audio
 from ..problems import ConfigError, DataError, PathLike, citing, import_extra
 from ..tools.commands import positive_int
+from ..training.precision import without_tf32
 from . import wavlm
 from .chunks import frames_in_chunks
 
@@ -86,6 +89,7 @@ class SpeechEncoder:
         return frames_in_chunks(self._run, samples, len(samples), self.hop, self.span, **lengths)
 
     @torch.inference_mode()
+    @without_tf32()
     def _run(self, samples: np.ndarray) -> np.ndarray:
         # The model's own output has passed a final layer norm that belongs after the last layer.
         outputs = []
@@ -111,6 +115,25 @@ def add_encoder_arguments(parser: ArgumentParser) -> None:
         default=DEFAULT_LAYER,
         help="the encoder's transformer layer, from 1 (default: %(default)s)",
     )
+
+
+def require_published_features(settings: Mapping[str, Any], weights: PathLike) -> None:
+    """Raise unless `settings` describe the features that the published voice models know.
+
+    Their files do not name an encoder, but their authors all took the same layer of WavLM.
+    """
+    encoder, layer = settings["encoder"], settings["layer"]
+    described = Path(encoder, "config.json")  # a copy of the model may have any name
+    is_wavlm = "wavlm" in encoder.lower() or encoder.endswith(".pt")
+    is_wavlm = is_wavlm or (described.is_file() and b"wavlm" in described.read_bytes())
+    if layer != DEFAULT_LAYER or not is_wavlm or settings.get("normalize"):
+        made = f"layer {layer} of {encoder}" + " on normalised audio" * settings.get("normalize", 0)
+        raise DataError(
+            f"was trained on layer {DEFAULT_LAYER} of WavLM-Large, and the data has {made}",
+            path=weights,
+            fix="Prepare the data with the default encoder settings. If the weights are to learn "
+            "these features, or know them already, set allow_other_features.",
+        )
 
 
 def _load(name: str, layer: int) -> tuple[Any, bool]:

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from ..api import SpeechTaskConfig, option
 from ..dsp.mel import MelSpectrogram
 from ..problems import ConfigError
-from ..training.config import SpeechTaskConfig, option
 
 
 @dataclass

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fairseq.tasks import register_task
 
-from ..training.task import SpeechTask
+from ..api import SpeechTask
 from .config import StopPredictionTaskConfig
 from .data.dataset import StopPredictionDataset
 from .tools.checks import StopPredictionInspector

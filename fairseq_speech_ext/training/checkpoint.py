@@ -1,19 +1,28 @@
-"""Opening checkpoints without running their code or touching the paths that they name."""
+"""Building a checkpoint's task and model, for our own calls and for fairseq's loader."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
 
-from fairseq.models import MODEL_DATACLASS_REGISTRY, MODEL_REGISTRY
-from omegaconf import MISSING, OmegaConf
+from fairseq import checkpoint_utils
+from fairseq.dataclass.utils import overwrite_args_by_name
+from fairseq.models import MODEL_DATACLASS_REGISTRY
+from omegaconf import DictConfig, OmegaConf, open_dict
 from torch import nn
 
-from ..formats.arrays.tensors import read_torch_file
 from ..problems import ConfigError, DataError, PathLike
-from .fairseq_patches import CONFIG_ERRORS
+from . import fairseq_patches
+from .config import known_keys
+from .importers import (
+    citing_checkpoint,
+    import_original,
+    load_weights,
+    read_checkpoint,
+    resolve_references,
+)
 from .registry import speech_tasks
 from .task import SpeechTask
 
@@ -23,21 +32,8 @@ _EXTRA_VALUES = 1 << 23
 _LEAST_PARAMETER_COST = 1 << 10
 
 
-class Original(NamedTuple):
-    """What a model class's optional `from_original(contents, path)` gives.
-
-    That method returns None for what its original did not write. If `path` is a folder, `contents`
-    is empty, and the method looks for its own files there.
-    """
-
-    task: str
-    task_config: dict[str, Any]
-    model: Any
-    task_state: Mapping[str, Any] | None = None
-
-
 def load_model(path: PathLike) -> Any:
-    """The model in a checkpoint, on the CPU and in evaluation mode.
+    """Return the model in a checkpoint, on the CPU and in evaluation mode.
 
     It may be ours, which needs no other file, or the file or folder that an original wrote.
     """
@@ -45,155 +41,47 @@ def load_model(path: PathLike) -> Any:
 
 
 def load_task_and_model(
-    path: PathLike, task_overrides: Mapping[str, Any] | None = None
+    path: PathLike, task_overrides: Mapping[str, Any] | None = None, **files: Any
 ) -> tuple[Any, Any]:
-    """The checkpoint's task, with some keys replaced, and its model in evaluation mode."""
-    contents = {} if os.path.isdir(path) else _read(path)
-    if original := _recognise_original(contents, path):
-        return restore_original(original, path, task_overrides)
-    if os.path.isdir(path):
-        raise DataError("is a folder, and no checkpoint", path=path, fix="Name a file in it.")
-    return restore(_checked_layout(contents, path), path, task_overrides)
+    """Return a checkpoint's task, with some keys replaced, and its model in evaluation mode.
 
-
-def read_checkpoint(path: PathLike) -> dict[str, Any]:
-    """A fairseq checkpoint's contents, on the CPU."""
-    return _checked_layout(_read(path), path)
+    `files` go to an original's importer: `F0_path`, `vq_wav2vec` or `codebook_path`.
+    """
+    return restore(read_checkpoint(path, **files), path, task_overrides)
 
 
 def restore(
     state: Mapping[str, Any], path: PathLike, task_overrides: Mapping[str, Any] | None = None
-) -> tuple[SpeechTask, Any]:
-    """`load_task_and_model` for what `read_checkpoint` gave."""
-    saved_model = state["cfg"]["model"]
+) -> tuple[Any, Any]:
+    """Build the task and the model from what `read_checkpoint` returned."""
+    saved_model, weights, original = state["cfg"]["model"], state["model"], state.get("original")
     if saved_model["_name"] not in MODEL_DATACLASS_REGISTRY:
         raise DataError(
             f"holds the model {saved_model['_name']!r}, which is not registered",
             path=path,
             fix="Import the package that defines it first.",
         )
+    path = original or path
     task = _set_up_task(state["cfg"]["task"], path, task_overrides)
     # A model that refuses its task's settings may be refusing the user's.
-    with (
-        citing_checkpoint(path, passthrough=(ConfigError,) if task_overrides else ()),
-        size_limit(os.path.getsize(path)),
-    ):
+    with citing_checkpoint(path, passthrough=(ConfigError,) if task_overrides else ()):
+        size = sum(each.nbytes for each in weights.values()) if original else os.path.getsize(path)
         task.load_state_dict(state.get("task_state") or {})
         model_config = known_keys(MODEL_DATACLASS_REGISTRY[saved_model["_name"]], saved_model)
-        model = task.build_model(OmegaConf.create(model_config), from_checkpoint=True)
-        load_weights(model.eval(), state["model"])
-    return task, _ready(model, path)
-
-
-def restore_original(
-    original: Original, path: PathLike, task_overrides: Mapping[str, Any] | None = None
-) -> tuple[SpeechTask, Any]:
-    task = _set_up_task({"_name": original.task, **original.task_config}, path, task_overrides)
-    if original.task_state is not None:
-        task.load_state_dict(dict(original.task_state))
-    return task, _ready(original.model, path)
-
-
-def load_weights(model: nn.Module, weights: Mapping[str, Any]) -> None:
-    """Every weight must fit."""
-    try:
-        model.load_state_dict(dict(weights), strict=True)
-    except RuntimeError as error:
-        raise DataError(f"the weights do not fit the model: {error}") from error
-
-
-def known_keys(config_class: Any, saved: Mapping[str, Any]) -> dict[str, Any]:
-    """Older files hold keys that have since been retired, and keys that were never set."""
-    fields = config_class.__dataclass_fields__
-    unset = [key for key, value in saved.items() if isinstance(value, str) and value == MISSING]
-    return {key: value for key, value in saved.items() if key in fields and key not in unset}
-
-
-def resolve_references(config: Mapping[str, Any]) -> dict[str, Any]:
-    """A saved config whose task and model hold values in place of `${task.max_sample_size}`.
-
-    A whole config within the model's, such as that of its pre-training, refers to itself.
-    """
-    sections = {name: dict(config[name]) for name in ("task", "model") if _is_dict(config, name)}
-    task_class = speech_tasks().get(sections.get("task", {}).get("_name", ""))
-    defaults = vars(task_class.config_class()) if task_class else {}
-    root = None
-    for name, section in sections.items():
-        for key, value in section.items():
-            if _is_dict(value, "task") and _is_dict(value, "model"):
-                section[key] = resolve_references(value)
-            elif isinstance(value, (str, list)) and "${" in str(value):
-                if root is None:
-                    task = {**defaults, **sections.get("task", {})}
-                    root = OmegaConf.create({**config, "task": task})
-                # What leads nowhere stays as text, for the key's own check to refuse.
-                with suppress(KeyError, RecursionError, *CONFIG_ERRORS):
-                    found = root[name][key]
-                    is_node = OmegaConf.is_config(found)
-                    section[key] = OmegaConf.to_container(found, resolve=True) if is_node else found
-    return {**config, **sections}
-
-
-def _is_dict(parent: Any, key: str) -> bool:
-    return isinstance(parent, Mapping) and isinstance(parent.get(key), Mapping)
-
-
-@contextmanager
-def citing_checkpoint(
-    path: PathLike, passthrough: tuple[type[Exception], ...] = ()
-) -> Iterator[None]:
-    """Whatever fails in the block, but for `passthrough`, is the fault of this checkpoint."""
-    try:
-        yield
-    except passthrough:
-        raise
-    except DataError as error:
-        if error.path == os.fspath(path):
-            raise
-        cited = error.at(path)  # even a bad setting is the file's fault, and not the user's
-        raise DataError(cited.cause, path=path, item=cited.item, fix=cited.fix) from error
-    except Exception as error:  # odd contents can trip fairseq and torch in nearly any way
-        raise DataError(
-            f"its contents make no sense ({type(error).__name__}: {error})",
-            path=path,
-            fix="Copy the file again, or use another checkpoint.",
-        ) from error
-
-
-def _read(path: PathLike) -> Any:
-    if not os.path.isfile(path):
-        raise DataError("no such checkpoint", path=path, fix="Correct the path.")
-    return read_torch_file(path, mapped=True)
-
-
-def _checked_layout(contents: Any, path: PathLike) -> dict[str, Any]:
-    def require(parent: Any, name: str, kind: type) -> Any:
-        value = parent.get(name.rpartition(".")[2]) if isinstance(parent, dict) else None
-        if not isinstance(value, kind):
+        with _size_limit(size):
+            model = task.build_model(OmegaConf.create(model_config), from_checkpoint=True).eval()
+        if original:
+            model.load_original(weights, path)
+        else:
+            load_weights(model, weights)
+    for name, parameter in model.named_parameters():
+        if not parameter.isfinite().all():
             raise DataError(
-                f"is not a fairseq checkpoint: it lacks {name!r}",
+                f"the weight {name} holds NaN or infinite values",
                 path=path,
-                fix="Use a checkpoint written by fairseq-train.",
+                fix="Use a checkpoint from before the training diverged.",
             )
-        return value
-
-    require(contents, "model", dict)
-    config = require(contents, "cfg", dict)
-    for section in ("cfg.task", "cfg.model"):
-        require(require(config, section, dict), f"{section}._name", str)
-    with citing_checkpoint(path):
-        return {**contents, "cfg": resolve_references(config)}
-
-
-def _recognise_original(contents: Any, path: PathLike) -> Original | None:
-    if not isinstance(contents, dict) or "cfg" in contents:
-        return None
-    for model_class in MODEL_REGISTRY.values():
-        if "from_original" in vars(model_class):  # presets only inherit it
-            with citing_checkpoint(path):
-                if original := model_class.from_original(contents, path):
-                    return original
-    return None
+    return task, model
 
 
 def _set_up_task(
@@ -218,9 +106,9 @@ def _set_up_task(
 
 
 @contextmanager
-def size_limit(stored_values: int) -> Iterator[None]:
+def _size_limit(stored_bytes: int) -> Iterator[None]:
     """Stop building a model that outgrows its file, before the memory is touched."""
-    left = 2 * stored_values + _EXTRA_VALUES
+    left = 2 * stored_bytes + _EXTRA_VALUES
 
     def count(module: nn.Module, name: str, parameter: nn.Parameter) -> None:
         nonlocal left
@@ -232,12 +120,59 @@ def size_limit(stored_values: int) -> Iterator[None]:
         yield
 
 
-def _ready(model: nn.Module, path: PathLike) -> nn.Module:
-    for name, parameter in model.named_parameters():
-        if not parameter.isfinite().all():
-            raise DataError(
-                f"the weight {name} holds NaN or infinite values",
-                path=path,
-                fix="Use a checkpoint from before the training diverged.",
-            )
-    return model.eval()
+def _load_for_fairseq(
+    load: Callable[..., Any], path: PathLike, arg_overrides: Any = None, *args: Any, **kwargs: Any
+) -> Any:
+    """Stand in for fairseq's `load_checkpoint_to_cpu`. Other tasks' files pass unchanged."""
+    if (state := import_original(path)) is None:
+        state = load(path, arg_overrides, *args, **kwargs)
+    else:
+        if state.get("original"):
+            state = _as_fairseq_saves(state, path)
+        state["cfg"] = OmegaConf.create(state["cfg"])
+        OmegaConf.set_struct(state["cfg"], True)
+        overwrite_args_by_name(state["cfg"], arg_overrides or {})
+        state = checkpoint_utils._upgrade_state_dict(state)
+    if isinstance(state.get("cfg"), DictConfig):
+        _update_saved_config(state, arg_overrides or {})
+    return state
+
+
+def _as_fairseq_saves(state: Mapping[str, Any], path: PathLike) -> dict[str, Any]:
+    _, model = restore(state, path)
+    return {
+        "cfg": {**state["cfg"], "criterion": {"_name": model.criteria[0]}},
+        "model": model.state_dict(),
+        "task_state": state["task_state"],
+        "optimizer_history": [{"lr_scheduler_state": {}}],
+        "extra_state": {},
+    }
+
+
+def _update_saved_config(state: Mapping[str, Any], overrides: Mapping[str, Any]) -> None:
+    """Give our task all of today's keys and no others, so that scripts can read and set them."""
+    config = state["cfg"]
+    saved: Any = OmegaConf.to_container(config, enum_to_str=True)
+    name = saved["task"].get("_name") if isinstance(saved.get("task"), dict) else None
+    if (cls := speech_tasks().get(str(name))) is None:
+        return
+    saved, config_class = resolve_references(saved), cls.config_class
+    inherited = known_keys(config_class, saved["task"])
+    for key in config_class.RUN_KEYS:
+        inherited.pop(key, None)
+    nested = overrides["task"] if isinstance(overrides.get("task"), dict) else {}
+    given = known_keys(config_class, {**overrides, **nested})
+    keys = {**vars(config_class()), "data": os.curdir, **inherited, **given}
+    model = saved.get("model")
+    with open_dict(config):
+        config.task = keys
+        if isinstance(model, dict) and model.get("_name") in MODEL_DATACLASS_REGISTRY:
+            config.model = known_keys(MODEL_DATACLASS_REGISTRY[model["_name"]], model)
+    fairseq_patches.mark_as_saved(config, keys, state.get("task_state") or {})
+
+
+fairseq_patches.wrap_checkpoint_loader(_load_for_fairseq)
+
+
+# STOPGAP: delete with its last importer.
+restore_original: Any = None

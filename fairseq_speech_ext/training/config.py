@@ -17,9 +17,10 @@ from typing import Any, Optional, TypeVar, cast, get_args
 import numpy as np
 from fairseq.dataclass import FairseqDataclass
 from omegaconf import II, MISSING, DictConfig, ListConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
 
 from ..problems import ConfigError, nearest_hint
-from . import fairseq_patches
+from .fairseq_patches import launch_directory
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +38,7 @@ def option(
     maximum: Optional[float] = None,
     flag: bool = True,
 ) -> Any:
-    """A config key. `parse` normalises a value and raises ValueError for a bad one.
+    """Declare a config key. `parse` normalises a value and raises ValueError for a bad one.
 
     `flag=False` is for a key whose flag another config owns: fairseq has one flat namespace.
     """
@@ -55,7 +56,7 @@ def option(
 
 
 def list_of(element: Callable[[Any], Element]) -> Callable[[Any], list[Element]]:
-    """A parser for a list, a single value, or text such as `a,b`, `[a, b]` or `(1, 2)`."""
+    """Return a parser for a list, a single value, or text such as `a,b`, `[a, b]` or `(1, 2)`."""
 
     def parse(value: Any) -> list[Element]:
         if value is None:
@@ -71,17 +72,15 @@ def list_of(element: Callable[[Any], Element]) -> Callable[[Any], list[Element]]
 
 
 def absolute_path(value: Any) -> Optional[str]:
-    """A parser that anchors a path where the user started the command."""
+    """Parse a path, and anchor it where the user started the command."""
     if value is None or value == "":
         return None
     text = os.fspath(value) if isinstance(value, os.PathLike) else str(value)
-    return os.path.abspath(
-        os.path.join(fairseq_patches.launch_directory(), os.path.expanduser(text))
-    )
+    return os.path.abspath(os.path.join(launch_directory(), os.path.expanduser(text)))
 
 
 def _parse_transform(value: Any) -> Any:
-    """Nothing is imported here, because a checkpoint's config passes this way too."""
+    """Check a function's name without importing it, since it may come from a checkpoint."""
     if callable(value) or value in (None, ""):
         return value if callable(value) else None
     place, _, name = str(value).rpartition(":")
@@ -94,13 +93,16 @@ def _parse_transform(value: Any) -> Any:
 
 @dataclasses.dataclass
 class SpeechConfig(FairseqDataclass):
-    """Base of every task, model and criterion config."""
+    """The base of every task, model and criterion config."""
+
+    # A model's keys that the user may set otherwise than the original that is fine-tuned.
+    TUNABLE_KEYS = cast(tuple[str, ...], ())
 
     def check(self) -> None:
         """Raise `ConfigError` for keys at odds with each other."""
 
     def changed_keys(self) -> list[str]:
-        """Those of a resolved config that are not at their defaults."""
+        """Return the keys of a resolved config that are not at their defaults."""
         usual = type(self)()
         return [
             field.name
@@ -111,7 +113,7 @@ class SpeechConfig(FairseqDataclass):
 
     @classmethod
     def resolve(cls: type[Config], given: Any, *, ignore_unknown: bool = False) -> Config:
-        """A plain, checked instance from a mapping, a `DictConfig` or another instance."""
+        """Make a plain, checked instance from a mapping, a `DictConfig` or another instance."""
         values = as_dict(given)
         fields = {field.name: field for field in dataclasses.fields(cls)}
         for key in sorted(values.keys() - fields.keys()):
@@ -126,7 +128,7 @@ class SpeechConfig(FairseqDataclass):
 
     @classmethod
     def add_flags(cls, parser: Any) -> None:
-        """Stands in for fairseq's generator, whose flag for a true default turns it off."""
+        """Add a flag for each key. fairseq's own flag for a true default would turn it off."""
         for field in dataclasses.fields(cls):
             if field.metadata.get("flag"):
                 # A user's own model may have claimed the name; fairseq then shares the value.
@@ -139,15 +141,19 @@ class SpeechTaskConfig(SpeechConfig):
     data: str = option(MISSING, "folder that holds the splits", parse=absolute_path)
     seed: int = option(
         II("common.seed"),
-        "seed of every draw (fairseq's --seed)",
+        "seed of every random choice; by default fairseq's --seed",
         parse=lambda seed: 1 if seed in (None, II("common.seed")) else int(seed),
         flag=False,
     )
     shuffle: bool = option(True, "reshuffle items of equal length in each epoch")
-    on_error: str = option("raise", "what a bad item does", choices=("raise", "skip"))
+    on_error: str = option(
+        "raise", "whether a bad item stops the run or is left out", choices=("raise", "skip")
+    )
     max_skipped: int = option(1000, "with on_error=skip, stop past this many bad items", minimum=0)
     pack_dir: Optional[str] = option(
-        None, "read from this result of `fairseq-speech pack`", parse=absolute_path
+        None,
+        "folder that `fairseq-speech pack` wrote, to read in place of the files",
+        parse=absolute_path,
     )
     mix_weights: Any = option(
         None,
@@ -157,7 +163,10 @@ class SpeechTaskConfig(SpeechConfig):
         maximum=10_000,
     )
     mix_alpha: Optional[float] = option(
-        None, "or: make each split's share its size to this power", minimum=0, maximum=10
+        None,
+        "in place of mix_weights: each split's share is its size to this power",
+        minimum=0,
+        maximum=10,
     )
     item_transform: Any = option(
         None,
@@ -165,6 +174,9 @@ class SpeechTaskConfig(SpeechConfig):
         parse=_parse_transform,
     )
     deterministic: bool = option(False, "on a GPU, use only kernels that repeat bit for bit")
+    allow_new_validation: bool = option(
+        False, "resume although the validation set has changed, and forget the best score"
+    )
 
     # They belong to one run, so whoever opens its checkpoint does not inherit them.
     RUN_KEYS = (
@@ -175,7 +187,10 @@ class SpeechTaskConfig(SpeechConfig):
         "mix_alpha",
         "item_transform",
         "deterministic",
+        "allow_new_validation",
     )
+    # They run code, so they count only where it is certain that the user has set them.
+    TRUSTED_KEYS = cast(tuple[str, ...], ("item_transform",))
     # They name files of `data`, so they do not hold for a split in another folder.
     FOLDER_KEYS = cast(tuple[str, ...], ())
     # Filters that `pack` lifts, because their defaults are tighter than some preset's.
@@ -183,23 +198,30 @@ class SpeechTaskConfig(SpeechConfig):
 
     @classmethod
     def for_reading(cls, given: Mapping[str, Any]) -> dict[str, Any]:
-        """The keys of a command that reads data for no model, from those that the user gave."""
+        """Complete the user's keys for a command that reads data for no model."""
         return dict(given)
 
 
 def warn_of_unused(reasons: Mapping[str, str], given: Container[str]) -> None:
-    """`reasons` has, for each key that does nothing, the end of "KEY has no effect"."""
+    """Warn that a given key has no effect. `reasons` holds the end of each such sentence."""
     for key, reason in reasons.items():
         if key in given:
             logger.warning("%s has no effect %s", key, reason)
 
 
+def known_keys(config_class: Any, saved: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a saved config without the keys that have been retired or were never set."""
+    fields = config_class.__dataclass_fields__
+    unset = [key for key, value in saved.items() if isinstance(value, str) and value == MISSING]
+    return {key: value for key, value in saved.items() if key in fields and key not in unset}
+
+
 def as_dict(config: Any) -> dict[str, Any]:
-    """Plain values by key, with interpolations resolved where their targets exist."""
+    """Return plain values by key, with interpolations resolved where their targets exist."""
     if isinstance(config, DictConfig):
         values: Any = OmegaConf.to_container(config, resolve=False, enum_to_str=True)
         for key in config:
-            with contextlib.suppress(KeyError, AttributeError, *fairseq_patches.CONFIG_ERRORS):
+            with contextlib.suppress(KeyError, AttributeError, OmegaConfBaseException):
                 value = config[key]
                 nested = isinstance(value, (DictConfig, ListConfig))
                 values[key] = OmegaConf.to_container(value, resolve=True) if nested else value

@@ -1,20 +1,19 @@
-"""Every patch of fairseq, hydra and torch, each with its reason.
+"""Every patch of fairseq, each with its reason. None changes what other people's tasks do.
 
 Those that must be applied before fairseq is imported are in `_fairseq_speech_ext_startup`.
 """
 
 from __future__ import annotations
 
+import functools
 import inspect
 import logging
 import os
-import re
 import sys
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
-import hydra
 import torch
 from fairseq import checkpoint_utils, utils
 from fairseq.distributed import utils as distributed_utils
@@ -23,43 +22,78 @@ from fairseq.optim import OPTIMIZER_REGISTRY
 from fairseq.trainer import Trainer
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf, open_dict
-from omegaconf.errors import OmegaConfBaseException
-from torch import Tensor
 
-from ..data.devices import keeping_broadcast, to_device
 from ..problems import ConfigError
 from .iterators import KeptSplit, SplitIterator
+from .trainer import SpeechTrainer
 
 logger = logging.getLogger(__name__)
 
-CONFIG_ERRORS = (OmegaConfBaseException,)
 _FAIRSEQ_BATCH_MULTIPLE = 8
-_NO_MEMORY = "out of memory|can't allocate memory"  # torch's words for a GPU and for the CPU
-_fairseq_load_checkpoint = checkpoint_utils.load_checkpoint
-_fairseq_train_step = Trainer.train_step
-_fairseq_convert_sample = Trainer._fp_convert_sample
+_SAVED_TASK = "_speech_ext_saved_task"
+_COMMANDS_WITH_THE_USERS_CONFIG = ("fairseq_cli.train", "fairseq_cli.generate")
 
-# From Python 3.10 on, hydra 1.0 hides every error under a TypeError from shortening its traceback.
-if HydraConfig.initialized() and hydra.__version__.startswith("1.0."):
-    os.environ.setdefault("HYDRA_FULL_ERROR", "1")
+
+class SavedTask(NamedTuple):
+    """A task's keys and state, as fairseq's loader has read them from a checkpoint."""
+
+    keys: dict[str, Any]
+    state: dict[str, Any]
+
+    def __deepcopy__(self, memo: Any) -> SavedTask:
+        return self  # OmegaConf copies a node's parents whenever it merges
+
+
+class ValidationLog(dict):
+    """The log of one of our validation steps, which may be gathered at any size."""
 
 
 def launch_directory() -> str:
-    """Where the command was started; hydra may have changed directory since."""
+    """Return the folder where the command was started; hydra may have changed directory since."""
     return HydraConfig.get().runtime.cwd if HydraConfig.initialized() else os.getcwd()
 
 
 def run_config(task_config: Any) -> Any:
-    """The whole run's config, or None outside fairseq's commands.
+    """Return the whole run's config, or None outside fairseq's commands and for a saved config.
 
     fairseq hands a task only its own node, but that node still knows its parent.
     """
     root = task_config._get_root() if isinstance(task_config, DictConfig) else None
-    return root if root is not None and "dataset" in root and "checkpoint" in root else None
+    if root is None or _SAVED_TASK in vars(root):
+        return None
+    return root if "dataset" in root and "checkpoint" in root else None
+
+
+def mark_as_saved(config: DictConfig, keys: dict[str, Any], state: dict[str, Any]) -> None:
+    # On this one object and not among its keys: it is never saved, and no file can forge it.
+    vars(config)[_SAVED_TASK] = SavedTask(keys, state)
+
+
+def saved_task(task_config: Any) -> SavedTask | None:
+    """Return what `mark_as_saved` recorded, if this is the `task` node of such a config."""
+    parent = task_config._get_parent() if isinstance(task_config, DictConfig) else None
+    return None if parent is None else vars(parent).get(_SAVED_TASK)
+
+
+def is_from_the_user(task_config: Any) -> bool:
+    """Say whether it is certain that no checkpoint has set the keys that run code.
+
+    fairseq never hands a task a plain dict, and our loader drops those keys from a saved config.
+    Any other config may have been read from a file, unless one of fairseq's commands is running it.
+    """
+    if isinstance(task_config, dict) or saved_task(task_config):
+        return True
+    run, frame = run_config(task_config), inspect.currentframe()
+    while run is not None and frame is not None:
+        module = getattr(frame.f_globals.get("__spec__"), "name", None)
+        if module in _COMMANDS_WITH_THE_USERS_CONFIG:
+            return frame.f_locals.get("cfg") is run
+        frame = frame.f_back
+    return False
 
 
 def checkpoint_to_generate_from(run: Any) -> str | None:
-    """`fairseq-generate` sets its task up from flags alone, before it opens the checkpoint."""
+    """Return the file that `fairseq-generate` will open once it has set up its task."""
     if run is None or OmegaConf.select(run, "optimizer") is not None:
         return None
     paths = OmegaConf.select(run, "common_eval.path")
@@ -67,7 +101,7 @@ def checkpoint_to_generate_from(run: Any) -> str | None:
 
 
 def checkpoint_to_continue(run: Any) -> str | None:
-    """The file whose weights `fairseq-train` will restore. It ignores the task's state there."""
+    """Return the file whose weights `fairseq-train` will restore, without the task's state."""
     if run is None:
         return None
     saving = run.checkpoint
@@ -78,47 +112,37 @@ def checkpoint_to_continue(run: Any) -> str | None:
     return next((path for path in candidates if path and os.path.isfile(path)), None)
 
 
-def upgrade_checkpoints_with(upgrade: Callable[[dict[str, Any]], None]) -> None:
-    """Let `upgrade` edit each file that fairseq opens, before it refuses a retired task key."""
-    earlier = checkpoint_utils._upgrade_state_dict
-
-    def upgraded(state: dict[str, Any]) -> dict[str, Any]:
-        upgrade(state := earlier(state))
-        return state
-
-    checkpoint_utils._upgrade_state_dict = upgraded
+def wrap_checkpoint_loader(wrapper: Callable[..., Any]) -> None:
+    """Let every file that fairseq opens pass `wrapper`, which gets fairseq's function first."""
+    _wrap(checkpoint_utils, "load_checkpoint_to_cpu", wrapper)
 
 
-def is_on_command_line(key: str) -> bool:
-    """A config does not tell a value that the user gave from one that it had anyway."""
-    for word in sys.argv[1:]:
-        name, equals, _ = word.replace("-", "_").partition("=")
-        is_flag = (
-            word.startswith("--") and len(name) > 2 and key.startswith(name[2:])
-        )  # or its start
-        if is_flag or (equals and name.lstrip("+") in (f"task.{key}", f"dataset.{key}")):
-            return True
-    return False
+@functools.cache
+def patch_for(task_class: type) -> None:
+    """Wrap three functions of fairseq, which act as before unless the task is of this class."""
+
+    def build_trainer(build: Any, trainer: Any, *args: Any, **kwargs: Any) -> None:
+        build(trainer, *args, **kwargs)
+        if isinstance(trainer.task, task_class) and not isinstance(trainer, SpeechTrainer):
+            trainer.__class__ = type("Trainer", (SpeechTrainer, type(trainer)), {})
+
+    _wrap(Trainer, "__init__", build_trainer)
+    _wrap(checkpoint_utils, "save_checkpoint", _save_whole_files)
+    _wrap(distributed_utils, "all_gather_list", _gather_validation_logs)
 
 
-def is_from_the_user(task_config: Any, key: str) -> bool:
-    """Whether a value cannot be a checkpoint's: fairseq sets a task up from either in one way.
+def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
+    original = getattr(owner, name)
 
-    It is the user's if it stands on the command line, or in the config that `fairseq-train` runs.
-    """
-    typed = [word.split("=", 1)[-1].strip("'\"") for word in sys.argv[1:]]
-    if is_on_command_line(key) and str(getattr(task_config, key, None)) in typed:
-        return True
-    run, frame = run_config(task_config), inspect.currentframe()
-    while run is not None and frame is not None:
-        if getattr(frame.f_globals.get("__spec__"), "name", None) == "fairseq_cli.train":
-            return frame.f_locals.get("cfg") is run
-        frame = frame.f_back
-    return False
+    @functools.wraps(original)
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
+        return wrapper(original, *args, **kwargs)
+
+    setattr(owner, name, wrapped)
 
 
 def set_flag_defaults(parser: Any) -> None:
-    """Defaults that take effect before, or without, `patch_run_config`."""
+    """Set the defaults that take effect before, or without, `patch_run_config`."""
     parser.set_defaults(required_batch_size_multiple=1)
     if not torch.cuda.is_available():
         parser.set_defaults(distributed_backend="gloo")
@@ -126,12 +150,6 @@ def set_flag_defaults(parser: Any) -> None:
 
 def patch_run_config(run: Any) -> None:
     """Replace those of fairseq's defaults that lose data or stop a run."""
-    silence_repeated_warnings()
-    utils.move_to_cuda = _move_to_cuda
-    Trainer._fp_convert_sample = _convert_all_but_targets
-    checkpoint_utils.PathManager = _WholeFiles
-    checkpoint_utils.load_checkpoint = _load_checkpoint_and_stop_if_finished
-    Trainer.train_step = _train_step_that_stops_without_memory
     dataset, distributed = run.dataset, run.distributed_training
     if dataset.get("combine_valid_subsets"):
         raise ConfigError(
@@ -142,10 +160,18 @@ def patch_run_config(run: Any) -> None:
 
     # The default turns a batch size of 10 into 8. Under hydra only the command line tells it apart
     # from a deliberate 8.
-    asked = is_on_command_line("required_batch_size_multiple")
+    asked = any("required_batch" in word.replace("-", "_") for word in sys.argv)
     if dataset.required_batch_size_multiple == _FAIRSEQ_BATCH_MULTIPLE and not asked:
         logger.info("using required_batch_size_multiple=1; set it on the command line to keep 8")
         dataset.required_batch_size_multiple = 1
+
+    # A very short run would decay over no update at all, and fairseq divides by that number.
+    scheduler, updates = run.get("lr_scheduler"), run.optimization.max_update
+    if getattr(scheduler, "_name", None) == "tri_stage" and scheduler.get("phase_ratio"):
+        warmup, hold, decay = (int(updates * share) for share in scheduler.phase_ratio)
+        if updates and not decay:
+            scheduler.warmup_steps, scheduler.hold_steps, scheduler.decay_steps = warmup, hold, 1
+            scheduler.phase_ratio = None
 
     # Broadcasting a checkpoint from rank 0 trips over torch's safe loading.
     run.checkpoint.load_checkpoint_on_all_dp_ranks = True
@@ -158,7 +184,7 @@ def patch_run_config(run: Any) -> None:
 
 
 def replace_adam(parser: Any, optimizer: str) -> None:
-    """Make it the default of `--optimizer`, and what `--optimizer adam` means."""
+    """Make `optimizer` the default of `--optimizer`, and what `--optimizer adam` means."""
     parser.add_argument_group(conflict_handler="resolve").add_argument(
         "--optimizer",
         type=lambda name: optimizer if name == "adam" else name,
@@ -168,7 +194,7 @@ def replace_adam(parser: Any, optimizer: str) -> None:
 
 
 def patch_gan_config(run: Any) -> None:
-    """What an update of several phases needs."""
+    """Set what an update of several phases needs."""
     with open_dict(run):
         for key, name in (("optimizer", "gan"), ("lr_scheduler", "pass_through")):
             if run[key] is None or run[key]._name != name:
@@ -199,39 +225,35 @@ def share_running_statistics(model: torch.nn.Module) -> None:
 
 
 def use_deterministic_kernels() -> None:
-    """fairseq seeds a GPU, but lets it add numbers in any order."""
+    """Make a GPU add numbers in one order. fairseq only seeds it."""
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # read when cuBLAS is first used
     torch.use_deterministic_algorithms(True)
 
 
-def in_precision(dtype: torch.dtype, criterion: Any, sample: Any) -> Any:
-    """The trainer would round targets too, and `fairseq-validate --fp16` nothing but the model."""
-    if dtype not in (torch.float16, torch.bfloat16):
-        return sample
-
-    def rounded(x: Tensor) -> Tensor:
-        return keeping_broadcast(lambda y: y.to(dtype), x) if x.dtype == torch.float32 else x
-
-    def convert(key: str, value: Any) -> Any:
-        if key in getattr(criterion, "float32_keys", ()):
-            return value
-        if key == "net_input" and type(value) is dict:
-            return {name: convert(name, each) for name, each in value.items()}
-        return utils.apply_to_sample(rounded, [value])[0]
-
-    return {key: convert(key, value) for key, value in sample.items()}
+def gather(own: Any, group: Any = None) -> list[Any]:
+    """Return every rank's object, whatever its size and the backend."""
+    by_rank = [None] * torch.distributed.get_world_size(group)
+    torch.distributed.all_gather_object(by_rank, own, group)
+    return by_rank
 
 
-def _convert_all_but_targets(trainer: Any, sample: Any) -> Any:
-    common, criterion = trainer.cfg.common, trainer.get_criterion()
-    if not (getattr(criterion, "float32_keys", ()) and (common.fp16 or common.bf16)):
-        return _fairseq_convert_sample(trainer, sample)
-    return in_precision(torch.float16 if common.fp16 else torch.bfloat16, criterion, sample)
+def _gather_validation_logs(
+    gather_list: Any, data: Any, group: Any = None, *args: Any, **kwargs: Any
+) -> Any:
+    """`fairseq-validate` sends the logs of all batches through a GPU buffer of 16 kB."""
+    if not (isinstance(data, list) and data and isinstance(data[0], ValidationLog)):
+        return gather_list(data, group, *args, **kwargs)
+    return gather(utils.apply_to_sample(lambda x: x.cpu() if x.ndim else x.item(), data), group)
 
 
-def _move_to_cuda(sample: Any, device: Any = None) -> Any:
-    """fairseq's own has the CPU write every broadcast mask out, and sends all of that."""
-    return utils.apply_to_sample(lambda tensor: to_device(tensor, device or "cuda"), sample)
+def _save_whole_files(save: Any, cfg: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
+    earlier = checkpoint_utils.PathManager
+    if isinstance(trainer, SpeechTrainer):
+        checkpoint_utils.PathManager = _WholeFiles
+    try:
+        return save(cfg, trainer, *args, **kwargs)
+    finally:
+        checkpoint_utils.PathManager = earlier
 
 
 class _WholeFiles(PathManager):
@@ -255,42 +277,7 @@ class _WholeFiles(PathManager):
         os.replace(src, dst)
 
 
-def _load_checkpoint_and_stop_if_finished(cfg: Any, trainer: Any, **kwargs: Any) -> Any:
-    """fairseq checks `max_update` after an update, so each restart of a finished run adds one."""
-    for path in cfg.finetune_from_model, cfg.restore_file:
-        if path and os.path.isdir(path):  # fairseq would train from random weights
-            fix = "Name a checkpoint in it, or give an original's folder as --finetune-from-model."
-            raise ConfigError("is a folder, and no checkpoint", path=path, fix=fix)
-    loaded = _fairseq_load_checkpoint(cfg, trainer, **kwargs)
-    limits, done = trainer.cfg.optimization, trainer.get_num_updates()
-    if 0 < limits.max_update <= done:
-        logger.info(
-            "nothing is left to train: %d updates are done; raise max_update for more", done
-        )
-        limits.max_epoch = -1
-    return loaded
-
-
-def _train_step_that_stops_without_memory(
-    trainer: Any, samples: Any, raise_oom: bool = False
-) -> Any:
-    """One process can skip such a batch. A rank that does so falls out of step with the others."""
-    distributed = trainer.cfg.distributed_training
-    if distributed.distributed_world_size == 1:
-        return _fairseq_train_step(trainer, samples, raise_oom)
-    try:
-        return _fairseq_train_step(trainer, samples, raise_oom=True)
-    except (MemoryError, RuntimeError) as error:
-        if isinstance(error, RuntimeError) and not re.search(_NO_MEMORY, str(error)):
-            raise
-        raise MemoryError(
-            f"rank {distributed.distributed_rank} ran out of memory in update "
-            f"{trainer.get_num_updates() + 1}, so all ranks stop. Lower --max-tokens or "
-            "--batch-size, and raise --update-freq to keep the size of an update."
-        ) from error
-
-
 def silence_repeated_warnings() -> None:
-    """fairseq triggers these at every update or epoch, and users can do nothing about them."""
+    """Hide two warnings that fairseq triggers at every update, and that users cannot avoid."""
     warnings.filterwarnings("ignore", "`torch.cuda.amp.autocast", FutureWarning, r"fairseq\.")
     warnings.filterwarnings("ignore", "Support for mismatched key_padding_mask")

@@ -9,12 +9,14 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
-import yaml
 from fairseq.criterions import FairseqCriterion
 from fairseq.models import BaseFairseqModel, register_model
 from omegaconf import MISSING
 
+from ..formats.settings import parse_yaml
+from ..problems import PathLike
 from .config import SpeechConfig, option
+from .importers import load_weights
 
 CONFIG_DIR = Path(__file__).parent.parent / "conf"
 
@@ -28,6 +30,10 @@ class SpeechModel(BaseFairseqModel):
     @classmethod
     def add_args(cls, parser: Any) -> None:
         cls.config_class.add_flags(parser)
+
+    def load_original(self, weights: Mapping[str, Any], path: PathLike) -> None:
+        """Take the weights that an `Importer` has read from `path`. By default all must fit."""
+        load_weights(self, weights)
 
 
 class SpeechCriterion(FairseqCriterion):
@@ -52,7 +58,7 @@ class SpeechCriterion(FairseqCriterion):
 
 
 def sum_logs(logs: Iterable[Mapping[str, Any]]) -> defaultdict[str, float]:
-    """Each key's total over batches or ranks; 0 for a key that none has."""
+    """Return each key's total over batches or ranks, which is 0 for a key that none has."""
     totals: defaultdict[str, float] = defaultdict(float)
     for log in logs:
         for key, value in log.items():
@@ -86,7 +92,7 @@ def register_presets(model: type[SpeechModel], *names: str) -> None:
 @functools.cache
 def _model_section(name: str) -> dict[str, Any]:
     # Hydra versions disagree on whether a file or its defaults win, so no key stands in both.
-    preset = yaml.safe_load((CONFIG_DIR / f"{name}.yaml").read_text(encoding="utf-8"))
+    preset = parse_yaml((CONFIG_DIR / f"{name}.yaml").read_text(encoding="utf-8"))
     section = dict(preset.get("model", {}))
     for included in preset.get("defaults", []):
         if included != "_self_":

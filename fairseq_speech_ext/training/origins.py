@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from ..data.origin import Facts, Origin
-from ..formats.arrays.tensors import read_torch_file
 from . import fairseq_patches
+from .importers import read_contents
 
 
 class OriginLedger:
-    """`stored_origin` gives the facts in a checkpoint's task state."""
+    """Compares each origin with all before it. `stored_origin` finds one in a task's state."""
 
     def __init__(self, run: Any, stored_origin: Callable[[Mapping[str, Any]], Facts]) -> None:
         self._run, self._stored_origin = run, stored_origin
@@ -31,12 +31,12 @@ class OriginLedger:
                 self._seen.append(origin)
 
     def facts(self) -> Facts:
-        """For the next checkpoint. The one that a run started from cannot vouch for its data."""
+        """Return the facts to save: those of the run's data, not of the weights it began with."""
         return {key: value for each in reversed(self._seen) for key, value in each.facts.items()}
 
     def _continued(self) -> Origin:
-        """`fairseq-train` restores the weights, but never hands the task its state."""
+        """Read the origin from the file, since `fairseq-train` never hands the task its state."""
         path = fairseq_patches.checkpoint_to_continue(self._run)
-        contents = read_torch_file(path, mapped=True) if path else None
+        contents = read_contents(path) if path else None
         state = contents.get("task_state") if isinstance(contents, dict) else None
         return Origin(path or "", self._stored_origin(state or {}))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import logging
 import os
 from collections.abc import Mapping
 from typing import Any, ClassVar
@@ -11,7 +12,9 @@ import numpy as np
 import torch.distributed
 from fairseq.data import Dictionary, FairseqDataset
 from fairseq.logging import metrics
+from fairseq.models import MODEL_REGISTRY
 from fairseq.tasks import FairseqTask
+from omegaconf import open_dict
 
 from ..data.batching import without_oversized
 from ..data.dataset import Batch, SpeechDataset
@@ -21,13 +24,17 @@ from ..data.origin import Facts, Origin
 from ..data.packs import is_packed
 from ..data.wrappers import pass_epoch_on, unwrap
 from ..formats.arrays.pack import array_digest
+from ..formats.job_record import require_finished
 from ..problems import ConfigError, DataError, Problems
 from . import fairseq_patches
-from .config import SpeechTaskConfig
-from .fine_tuning import Start, take_start
+from .config import SpeechTaskConfig, as_dict
+from .importers import citing_checkpoint, import_original, read_checkpoint
 from .iterators import KeptSplits
 from .origins import OriginLedger
+from .precision import in_precision
 from .splits import is_for_training, locate_split, split_names
+
+logger = logging.getLogger(__name__)
 
 CHECKPOINT_FORMAT = 1
 
@@ -57,17 +64,22 @@ class SpeechTask(FairseqTask):
     def __init__(self, cfg: Any) -> None:
         super().__init__(self.config_class.resolve(cfg))
         self.run_config = fairseq_patches.run_config(cfg)
+        self.saved_task = fairseq_patches.saved_task(cfg)
         self.problems = Problems(self.cfg.on_error, self.cfg.max_skipped)
         self._unshared_problems: dict[str, str] = {}
         self._splits = KeptSplits()
         self._model_criteria: tuple[str, ...] = ()
-        self._refused_transform: str | None = None
-        is_named = isinstance(self.cfg.item_transform, str) and not isinstance(cfg, dict)
-        if is_named and not fairseq_patches.is_from_the_user(cfg, "item_transform"):
-            self._refused_transform, self.cfg.item_transform = self.cfg.item_transform, None
+        self._distrusted: dict[str, Any] = {}
+        for key in () if fairseq_patches.is_from_the_user(cfg) else self.cfg.TRUSTED_KEYS:
+            if (value := getattr(self.cfg, key)) and not callable(value):
+                self._distrusted[key] = value
+                setattr(self.cfg, key, getattr(self.config_class, key))
         self._origins = OriginLedger(self.run_config, self.stored_origin)
         if self.run_config is not None:
             fairseq_patches.patch_run_config(self.run_config)
+        if self.run_config is not None or self.saved_task:
+            fairseq_patches.patch_for(SpeechTask)
+            fairseq_patches.silence_repeated_warnings()
             if self.cfg.deterministic:
                 fairseq_patches.use_deterministic_kernels()
 
@@ -75,12 +87,26 @@ class SpeechTask(FairseqTask):
     def train_split(self) -> str:
         return "train" if self.run_config is None else self.run_config.dataset.train_subset
 
+    @property
+    def checkpoint_to_continue(self) -> str | None:
+        """The file that `fairseq-train` will resume or fine-tune from, if any."""
+        return fairseq_patches.checkpoint_to_continue(self.run_config)
+
+    @property
+    def checkpoint_to_generate_from(self) -> str | None:
+        """The file that `fairseq-generate` will open, if that command has set the task up."""
+        return fairseq_patches.checkpoint_to_generate_from(self.run_config)
+
+    def training_parts(self) -> list[tuple[Any, str]]:
+        """Return what `for_split` gives for each of the splits that training mixes."""
+        return [self.for_split(name) for name in split_names(self.train_split)]
+
     def build_dataset(self, split: str, *, training: bool) -> SpeechDataset:
-        """A new dataset, which hands its bad items to `self.problems`."""
+        """Return a new dataset, which hands its bad items to `self.problems`."""
         raise NotImplementedError
 
     def find_splits(self) -> list[str]:
-        """The splits that the data folder holds, as far as the task can tell."""
+        """Return the splits that the data folder holds, as far as the task can tell."""
         return ["train"]
 
     def open_split(self, split: str) -> SpeechDataset:
@@ -92,19 +118,19 @@ class SpeechTask(FairseqTask):
         """Raise `DataError` if the labels, say, of the folder `cfg.data` mean something else."""
 
     def origins_of(self, split: str) -> list[Origin]:
-        """What the files of a split in `cfg.data` say of what made them."""
+        """Return what the files of a split in `cfg.data` say of what made them."""
         return []
 
     def stored_origin(self, state: Mapping[str, Any]) -> Facts:
-        """What a checkpoint's `state_dict` says of the data that it was trained on."""
+        """Return what a checkpoint's `state_dict` says of the data that it was trained on."""
         return dict(state.get("origin", {}))
 
     def require_origins(self, *origins: Origin) -> None:
-        """They must agree with the checkpoint, and with all the data that was opened before."""
+        """Raise unless the origins agree with the checkpoint and with all data opened before."""
         self._origins.add(origins, self.origin_fix)
 
     def for_split(self, name: str) -> tuple[Any, str]:
-        """The task that reads this one split, and the split's name in that task's folder."""
+        """Return the task that reads this one split, and the split's name in its folder."""
         folder, split, pack_folder = locate_split(self.cfg.data, name)
         if not pack_folder:
             return self, split
@@ -118,15 +144,16 @@ class SpeechTask(FairseqTask):
         return self._with_config(cfg), split
 
     def open_dataset(self, split: str, *, training: bool) -> Any:
-        """One split or a mixture of several, with the sources opened and verified."""
+        """Return one split or a mixture of several, with the sources opened and verified."""
         names, cfg = split_names(split), self.cfg
         weights, alpha = (cfg.mix_weights, cfg.mix_alpha) if training else ([], None)
         require_weights_fit(weights, alpha, names)
-        if training and self._refused_transform and cfg.item_transform is None:
-            self.problems.warn(
-                f"not running the transform {self._refused_transform!r}, since a checkpoint may "
-                "have named it. If you trust it, assign it to task.cfg.item_transform."
-            )
+        for key, value in self._distrusted.items():
+            if training and not getattr(cfg, key):
+                raise ConfigError(
+                    f"{key}={value} can run code, and a checkpoint may have set it",
+                    fix=f"If you trust it, assign it to task.cfg.{key}. If not, unset it.",
+                )
         places = [self.for_split(name) for name in names]
         packed = [task.cfg.pack_dir and is_packed(task.cfg.pack_dir, own) for task, own in places]
         parts = []
@@ -147,6 +174,8 @@ class SpeechTask(FairseqTask):
         return other
 
     def _open_part(self, split: str, training: bool) -> SpeechDataset:
+        for folder in filter(None, (self.cfg.data, self.cfg.pack_dir)):
+            require_finished(folder)
         with self.problems.rejecting():
             self.require_origins(*self.origins_of(split))
         earlier = len(self.problems.findings)
@@ -189,8 +218,6 @@ class SpeechTask(FairseqTask):
         training = is_for_training(split)
         if task_cfg is not None:  # only fairseq-validate and fairseq-generate pass it
             training = False
-            if not fairseq_patches.is_on_command_line("pack_dir"):  # then it is the checkpoint's
-                self.cfg.pack_dir = None
         elif self.run_config is not None:
             splits = self.run_config.dataset
             if split == splits.train_subset:
@@ -242,16 +269,48 @@ class SpeechTask(FairseqTask):
             )
         return kept
 
-    def open_original(self, path: str, cfg: Any) -> Start | None:
-        """How to fine-tune from `path`, or None unless the task's original wrote it."""
-        return None
+    def require_fits_original(self, original: Mapping[str, Any]) -> None:
+        """Raise `DataError` unless the data suits an imported checkpoint that is fine-tuned."""
+
+    def _take_original(self, cfg: Any) -> dict[str, Any] | None:
+        """Read the original that the run fine-tunes, if any, and give the model's `cfg` its sizes.
+
+        fairseq never sees that path. It still resumes from the run's last checkpoint.
+        """
+        saving = self.run_config.checkpoint
+        resumed = None if saving.restore_file == "checkpoint_last.pt" else saving.restore_file
+        if not (path := resumed or saving.finetune_from_model):
+            return None
+        read = read_checkpoint if os.path.isdir(path) else import_original
+        if not ((state := read(path, training=True)) and state.get("original")):
+            return None
+        if resumed:
+            cause = "was written by the original, so fairseq cannot resume from it"
+            raise ConfigError(cause, path=path, fix="Name it with --finetune-from-model.")
+        keys = dict(state["cfg"]["model"])
+        name, model_class = keys.pop("_name"), MODEL_REGISTRY.get(cfg._name, object)
+        if not issubclass(model_class, MODEL_REGISTRY[name]):
+            raise ConfigError(f"holds the model {name}, and the run has {cfg._name}", path=path)
+        saving.finetune_from_model = None
+        if not self.checkpoint_to_continue:
+            self.require_fits_original(state)
+        given = model_class.config_class.resolve(cfg, ignore_unknown=True)
+        for key in {*given.TUNABLE_KEYS} & {*given.changed_keys()}:
+            keys.pop(key, None)
+        before = as_dict(given)
+        if changed := [f"{key}={value}" for key, value in keys.items() if before[key] != value]:
+            logger.info("%s sets %s", path, ", ".join(changed))
+        with open_dict(cfg):
+            for key, value in keys.items():
+                cfg[key] = value
+        return state
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
-        run = None if from_checkpoint else self.run_config
-        start = None if run is None else take_start(run, cfg, self.open_original)
+        original = None if from_checkpoint or self.run_config is None else self._take_original(cfg)
         model = super().build_model(cfg, from_checkpoint)
-        if start and start.load:
-            start.load(model)
+        if original:
+            with citing_checkpoint(original["original"]):
+                model.load_original(original["model"], original["original"])
         self._model_criteria = getattr(model, "criteria", ())
         return model
 
@@ -266,7 +325,7 @@ class SpeechTask(FairseqTask):
         return super().build_criterion(cfg, *args, **kwargs)
 
     def step_state(self, sample: Batch, update_num: int = -1) -> Any:
-        """Random state for a step. fairseq's is the same on all ranks and leaves NumPy out."""
+        """Seed a step's random choices. fairseq seeds all ranks alike, and leaves NumPy out."""
         return keyed_global_state(self.cfg.seed, update_num, *sample["utt_id"])
 
     def train_step(
@@ -284,19 +343,19 @@ class SpeechTask(FairseqTask):
 
     def valid_step(self, sample: Batch, model: Any, criterion: Any) -> Step:
         if not sample:  # fairseq-validate passes a short shard's empty batch on
-            return 0.0, 0, {}
+            return 0.0, 0, fairseq_patches.ValidationLog()
         dtype = next(model.parameters()).dtype
-        batch = {**fairseq_patches.in_precision(dtype, criterion, sample), "stand_in": False}
+        batch = {**in_precision(dtype, criterion, sample), "stand_in": False}
         with self.step_state(sample):
             loss, size, log = self.score_batch(batch, model, criterion)
         if sample.get("stand_in"):  # it ran only so that all ranks log the same keys
             loss, size, log = loss * 0, 0, {key: value * 0 for key, value in log.items()}
         if self.problems.skips:
             log["scored_batches"] = int(not sample.get("stand_in"))
-        return self.with_skipped(sample, (loss, size, log))
+        return self.with_skipped(sample, (loss, size, fairseq_patches.ValidationLog(log)))
 
     def score_batch(self, sample: Batch, model: Any, criterion: Any) -> Step:
-        """The loss, its sample size, and a log of sums, in validation."""
+        """Return the validation loss, its sample size, and a log of sums."""
         return super().valid_step(sample, model, criterion)
 
     def inference_step(self, generator: Any, models: Any, sample: Batch, **kwargs: Any) -> Any:
@@ -327,7 +386,7 @@ class SpeechTask(FairseqTask):
         if any(log.get("unshared_problems", 0) for log in logging_outputs):
             by_rank, self._unshared_problems = [self._unshared_problems], {}
             if torch.distributed.is_initialized() and not self._ranks_log_alone:
-                by_rank = _gather(by_rank[0])
+                by_rank = fairseq_patches.gather(by_rank[0])
             for problems in by_rank:
                 self.problems.count(problems)
         metrics.log_scalar("skipped", len(self.problems.skipped), weight=0, priority=450)
@@ -337,7 +396,7 @@ class SpeechTask(FairseqTask):
         return self.run_config is not None and self.run_config.optimization.use_bmuf
 
     def state_dict(self) -> dict[str, Any]:
-        """Plain data and tensors only, so that torch's safe loading opens the checkpoint."""
+        """Return plain data and tensors only, so that torch's safe loading opens the file."""
         origin = self._origins.facts()
         return {"format_version": CHECKPOINT_FORMAT, **({"origin": origin} if origin else {})}
 
@@ -352,9 +411,11 @@ class SpeechTask(FairseqTask):
 
 
 def _require_same_on_all_ranks(dataset: SpeechDataset) -> None:
-    """Ranks that cut an epoch into different batches would wait for each other for ever."""
+    """Raise if the ranks found different items: they would wait for each other for ever."""
     columns = dataset.sizes, dataset.rows, *dataset.source.index.values()
-    by_rank = _gather((list(map(array_digest, columns)), len(dataset), dataset.left_out))
+    by_rank = fairseq_patches.gather(
+        (list(map(array_digest, columns)), len(dataset), dataset.left_out)
+    )
     for rank, (digests, count, left_out) in enumerate(by_rank):
         if digests != by_rank[0][0]:
             example = min({*left_out} ^ {*by_rank[0][2]}, default=None)
@@ -363,9 +424,3 @@ def _require_same_on_all_ranks(dataset: SpeechDataset) -> None:
                 f"({by_rank[0][1]} and {count})" + (f", because of {example}" if example else ""),
                 fix="Give all ranks the same files, and start again.",
             )
-
-
-def _gather(own: Any) -> list[Any]:
-    by_rank = [None] * torch.distributed.get_world_size()
-    torch.distributed.all_gather_object(by_rank, own)
-    return by_rank

@@ -5,9 +5,8 @@ import re
 from dataclasses import dataclass
 from typing import Optional
 
+from ..api import GanTaskConfig, absolute_path, option
 from ..problems import ConfigError
-from ..training.config import absolute_path, option
-from ..training.gan.config import GanTaskConfig
 
 _FILE_NAMES = {
     "wav_scp": "wav.scp",
@@ -53,7 +52,9 @@ class Vec2WavTaskConfig(GanTaskConfig):
     segments: Optional[str] = _file("segments", "the utterances' times in their recordings")
     utt2num_frames: Optional[str] = _file("utt2num_frames", "the mels' lengths")
     vq_codebook: Optional[str] = option(
-        None, "the codebook [groups, entries, width], in place of DATA/codebook.npy", parse=absolute_path
+        None,
+        "the codebook [groups, entries, width], in place of DATA/codebook.npy",
+        parse=absolute_path,
     )
     allow_pipes: bool = option(False, "run the shell commands in scp files")
 
@@ -67,12 +68,21 @@ class Vec2WavTaskConfig(GanTaskConfig):
         choices=("unpadded", "centred"),
     )
 
-    batch_frames: Optional[int] = option(None, "most frames in a batch, summed over its utterances", minimum=1)
-    min_num_frames: Optional[int] = option(None, "leave out utterances with fewer frames", minimum=0)
+    batch_frames: Optional[int] = option(
+        None, "most frames in a batch, summed over its utterances", minimum=1
+    )
+    min_num_frames: Optional[int] = option(
+        None, "leave out utterances with fewer frames", minimum=0
+    )
     max_num_frames: Optional[int] = option(None, "leave out utterances with more frames", minimum=1)
     length_tolerance: int = option(2, "frames by which the features may differ", minimum=0)
     prompt_fold_by_2: bool = option(True, "a prompt frame lasts as long as two mel frames")
+    allow_other_features: bool = option(
+        False, "fine-tune published weights on features of another encoder, layer or kind"
+    )
 
+    RUN_KEYS = (*GanTaskConfig.RUN_KEYS, "allow_pipes")  # type: ignore[assignment]
+    TRUSTED_KEYS = (*GanTaskConfig.TRUSTED_KEYS, "allow_pipes")
     FOLDER_KEYS = PATH_KEYS
 
     def check(self) -> None:

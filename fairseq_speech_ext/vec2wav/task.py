@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Mapping
 from functools import cached_property
@@ -12,12 +13,10 @@ import numpy as np
 import torch
 from fairseq.tasks import register_task
 
-from ..data.dataset import Batch
+from ..api import Batch, Clip, GanTask, Network
 from ..data.origin import Facts, Origin
-from ..training.fine_tuning import Start
-from ..training.gan.examples import Clip
-from ..training.gan.task import GanTask, Network
-from ..training.splits import split_names
+from ..pretrained.speech_encoder import require_published_features
+from ..problems import ConfigError, DataError
 from .config import PATH_KEYS, Vec2WavTaskConfig
 from .data.codebook import read_codebook
 from .data.dataset import AudioMelSCPDataset
@@ -25,11 +24,12 @@ from .data.extractors import read_settings
 from .data.features import FeatureScp
 from .data.provenance import LIKE_FIX, Provenance, folder_origins, read_statistics, split_origins
 from .data.scp_dataset import MelSCPDataset
-from .model.fine_tuning import start_from
-from .model.published import PublishedFiles
+from .model.published import QUANTISER_FILE, require_codebook_fits
 from .tools.checks import Vec2WavInspector
 from .tools.commands import COMMANDS
 from .tools.pictures import Vec2WavPictures
+
+logger = logging.getLogger(__name__)
 
 _MILESTONES = (200_000, 400_000, 600_000, 800_000)
 
@@ -58,7 +58,7 @@ class Vec2WavTask(GanTask):
         if self.cfg.pack_dir is not None:  # the archives need not be here
             first = self.open_split(self.train_split).parts[0]
             return cast(AudioMelSCPDataset, first).prompts.width
-        task, split = self.for_split(split_names(self.train_split)[0])
+        task, split = self.training_parts()[0]
         return FeatureScp(task.cfg, "prompt_scp", split).width
 
     @cached_property
@@ -74,7 +74,7 @@ class Vec2WavTask(GanTask):
     def build_dataset(self, split: str, *, training: bool) -> AudioMelSCPDataset | MelSCPDataset:
         """Build a split. Outside fairseq, a held-out one without mels is one to decode."""
         has_mels = self.cfg.mel_scp or os.path.lexists(self.cfg.file("mel_scp", split))
-        if has_mels or training or self.run_config is not None:
+        if has_mels or training or self.run_config is not None or self.saved_task:
             return AudioMelSCPDataset(
                 self.cfg, split, training=training, codebook=self.codebook, problems=self.problems
             )
@@ -103,9 +103,30 @@ class Vec2WavTask(GanTask):
             self.require_origins(*folder_origins(self.cfg))
         return super().build_model(cfg, from_checkpoint)
 
-    def open_original(self, path: str, cfg: Any) -> Start | None:
-        files = PublishedFiles.find(path)
-        return None if files is None else start_from(files, self)
+    def require_fits_original(self, original: Mapping[str, Any]) -> None:
+        path, state = original["original"], original["task_state"]
+        for key in "sampling_rate", "hop_size", "num_mels":
+            if (ours := getattr(self.cfg, key)) != (theirs := original["cfg"]["task"][key]):
+                raise ConfigError(
+                    f"was trained with {key}={theirs}, and the task has {ours}",
+                    path=path,
+                    fix="Make the data with the model's settings, and give them to the task.",
+                )
+        if state["codebook"] is None:
+            require_codebook_fits(self.codebook, state, self.cfg.file("vq_codebook"))
+            logger.warning(
+                "cannot check that the data's tokens are those of %s: no %s lies beside it",
+                *(path, QUANTISER_FILE),
+            )
+        self.require_origins(Provenance.of_state(state, path).origin)
+        if self.prompt_width != (width := state["prompt_width"]):
+            problem = f"takes prompts {width} wide, and the data's are {self.prompt_width}"
+            raise DataError(problem, path=path, fix=LIKE_FIX)
+        if self.feature_settings and not self.cfg.allow_other_features:
+            require_published_features(self.feature_settings, path)
+            if state["codebook"] is None and not self.feature_settings["vq_wav2vec"]:
+                problem = "was trained on vq-wav2vec's tokens, and the data has k-means tokens"
+                raise DataError(problem, path=path, fix=LIKE_FIX)
 
     def example_inputs(self, batch: Batch) -> Mapping[str, Clip]:
         return {"real": Clip.of_audio(batch["audio"][0].numpy(), self.cfg.sampling_rate)}

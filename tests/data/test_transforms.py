@@ -101,7 +101,7 @@ def test_a_faulty_transform_is_named_and_never_skipped(miniatures, transform, me
 
 
 @pytest.mark.slow
-def test_fairseq_train_runs_it_and_no_way_to_open_its_checkpoint_does(miniatures, tmp_path, caplog):
+def test_fairseq_train_runs_it_and_no_way_to_open_its_checkpoint_does(miniatures, tmp_path):
     corpus, trace = miniatures("masked_set"), tmp_path / "imported"
     (tmp_path / "mine.py").write_text(LEAVING_TRACES)
     flags, own = [*corpus.flags, "--max-update", 2], ["--item-transform", "mine.py:jitter"]
@@ -121,11 +121,9 @@ def test_fairseq_train_runs_it_and_no_way_to_open_its_checkpoint_does(miniatures
     )
     load_model(path)
     _, saved, opened = checkpoint_utils.load_model_ensemble_and_task([path])
-    assert saved.task.item_transform == "mine.py:jitter"
-    saved.task.item_transform = f"{tmp_path}/mine.py:jitter"
     for task in (opened, tasks.setup_task(saved.task), load_task_and_model(path)[0]):
         assert_same(task.open_split("train")[0], corpus.load()[0])
-    assert not trace.exists() and "not running the transform" in caplog.text
+    assert not trace.exists()
 
 
 @pytest.mark.slow

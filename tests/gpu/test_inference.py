@@ -93,7 +93,6 @@ def test_a_gpu_gives_the_result_of_the_cpu(folder, name, capsys, monkeypatch):
     if name == "mel in chunks":
         monkeypatch.setattr(chunks, "WHOLE_FRAMES", 240)
     monkeypatch.chdir(folder)
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)  # or near ties would turn
     _, expected = infer(folder, COMMANDS[name], "cpu", capsys)
     with gpus():
         last = f"cuda:{torch.cuda.device_count() - 1}"

@@ -15,7 +15,7 @@ from fairseq_speech_ext import build_dataloader
 from fairseq_speech_ext.api import GanTask
 from fairseq_speech_ext.masked_set.model.criterion import SetElboCriterion
 from fairseq_speech_ext.mel_conversion.model.frozen import AsrNetwork, F0Network
-from fairseq_speech_ext.training.fairseq_patches import in_precision
+from fairseq_speech_ext.training.precision import in_precision
 from tests.gpu.hardware import IS_REAL, cases, gpus
 from tests.gpu.simulation import Upload
 from tests.gpu.trainers import MODELS, PRECISIONS, start

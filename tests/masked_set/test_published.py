@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from fairseq import checkpoint_utils
 from omegaconf import OmegaConf
 
 from fairseq_speech_ext import DataError, load_model
@@ -16,7 +15,7 @@ from fairseq_speech_ext.cli.main import main
 from fairseq_speech_ext.masked_set.config import SetExpanderConfig
 from tests.continuing import continuing
 from tests.masked_set.files import write_split, write_tf_checkpoint
-from tests.support import fairseq_train, shared
+from tests.support import fairseq_train, shared, task_from_flags
 
 
 @pytest.fixture
@@ -125,12 +124,13 @@ def test_fine_tuning_starts_from_a_run_folder_with_its_sizes(run, tmp_path):
 
 
 @pytest.mark.slow
-def test_fine_tuning_names_what_does_not_fit(run, tmp_path, caplog):
-    def build(width, feature_scale=10, **changes):
+def test_fine_tuning_names_what_does_not_fit(run, tmp_path):
+    def build(width, feature_scale=10, made=(), allow=False, **changes):
         data = write_split(Path(tempfile.mkdtemp(dir=tmp_path), "train"), [20], width=width)
-        (data / "features.json").write_text('{"encoder": "e", "layer": 6, "normalize": true}')
+        settings = {"encoder": "wavlm-large", "layer": 6, "normalize": False, **dict(made)}
+        (data / "features.json").write_text(json.dumps(settings))
         task, config = continuing(FLAGS, data, run, finetune=True)
-        task.cfg.feature_scale = feature_scale
+        task.cfg.feature_scale, task.cfg.allow_other_features = feature_scale, allow
         return task.build_model(OmegaConf.merge(config.model, changes))
 
     with pytest.raises(DataError, match="width 7, and the data's is 6"):
@@ -138,13 +138,15 @@ def test_fine_tuning_names_what_does_not_fit(run, tmp_path, caplog):
     with pytest.raises(DataError, match="trained with feature_scale=10"):
         build(7, feature_scale=1)
     assert build(7, min_std=0.01).cfg.min_std == 0.01
-    assert "features of normalised audio" in caplog.text
+    for made in {"normalize": True}, {"layer": 12}, {"encoder": "hubert-large"}:
+        with pytest.raises(DataError, match=r"layer 6 of WavLM-Large.*allow_other_features"):
+            build(7, made=made)
+    assert build(7, made=made, allow=True).width == 7
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("key", ["finetune_from_model", "restore_file"])
 def test_a_folder_that_no_task_took_stops_the_run(tmp_path, key):
-    _, config = continuing(FLAGS, tmp_path, tmp_path / "checkpoint_last.pt")
-    saving = OmegaConf.merge(config.checkpoint, {key: str(tmp_path)})
+    task, config = task_from_flags(tmp_path, *FLAGS.split(), f"--{key.replace('_', '-')}", tmp_path)
     with pytest.raises(DataError, match="is a folder"):
-        checkpoint_utils.load_checkpoint(saving, trainer=None)
+        task.build_model(config.model)

@@ -78,11 +78,11 @@ def test_before_any_work(corpus, tmp_path, capsys):
     assert warned("prepare stop_prediction sentences a --out b on_error=skip", 2) == "on_error"
 
 
-@pytest.mark.parametrize(("path", "weight"), [("lm.pt", 0), (None, 0.5), (None, 0)])
-def test_half_a_language_model(folder, path, weight, caplog):
+@pytest.mark.parametrize(("path", "weight"), [("lm.pt", 0), (None, 0.5)])
+def test_half_a_language_model(folder, path, weight):
     task, model = load_task_and_model(folder / "av_hubert_seq2seq.pt")
-    task.build_generator([model], Namespace(lm_path=path, lm_weight=weight))
-    assert unused(caplog.text) == "--lm-weight" * bool(path or weight)
+    with pytest.raises(ValueError, match="--lm-path and --lm-weight"):
+        task.build_generator([model], Namespace(lm_path=path, lm_weight=weight))
 
 
 @pytest.mark.slow

@@ -2,12 +2,13 @@
 
 import pytest
 import torch
+from fairseq.checkpoint_utils import load_model_ensemble
 
 from fairseq_speech_ext import DataError, load_model
 from fairseq_speech_ext.cli.main import main
 from fairseq_speech_ext.mel_conversion.model.stargan import StarGANv2VC, StarGANv2VCConfig
 from fairseq_speech_ext.stop_prediction.model.predictor import StopPredictor, StopPredictorConfig
-from tests.support import assert_same
+from tests.support import assert_same, task_from_flags
 
 
 def stop_predictor():
@@ -35,6 +36,27 @@ def test_a_stop_predictor_takes_its_sizes_from_its_weights(tmp_path, prefix):
     model, mels = stop_predictor().eval(), torch.randn(1, 40, 120)
     loaded = load({prefix + key: each for key, each in model.state_dict().items()}, tmp_path)
     assert_same(loaded(mels), model(mels))
+
+
+@pytest.mark.slow
+def test_fairseqs_loader_and_fine_tuning_open_an_original_too(tmp_path):
+    weights, path = stop_predictor().state_dict(), tmp_path / "500_gpt.pth"
+    torch.save(weights, path)
+    assert_same(load_model_ensemble([str(path)])[0][0].state_dict(), weights)
+    flags = "--task stop_prediction --arch stop_predictor_tiny --n-mel-channels 40"
+    flags += " --max-mel-frames 120 --finetune-from-model"
+    task, config = task_from_flags(tmp_path, *flags.split(), path)
+    assert_same(task.build_model(config.model).state_dict(), weights)
+    model, state = converter()
+    torch.save(state, path)
+    assert_same(load_model_ensemble([str(path)])[0][0].state_dict(), model.state_dict())
+
+
+def test_a_safetensors_file_is_named_for_what_it_is(tmp_path):
+    library = pytest.importorskip("safetensors.torch")
+    library.save_file({"weight": torch.ones(3)}, tmp_path / "model.safetensors")
+    with pytest.raises(DataError, match=r"model.safetensors: is a safetensors file"):
+        load_model(tmp_path / "model.safetensors")
 
 
 def test_infer_cuts_with_the_originals_stop_predictor(corpus, tmp_path):

@@ -11,7 +11,6 @@ from fairseq.criterions import CRITERION_REGISTRY
 from fairseq.models import MODEL_REGISTRY
 
 from fairseq_speech_ext import DataError
-from fairseq_speech_ext.training.fairseq_patches import is_on_command_line
 from fairseq_speech_ext.training.model import CONFIG_DIR
 from fairseq_speech_ext.training.registry import speech_tasks
 from tests.support import task_from_flags
@@ -111,17 +110,3 @@ def test_a_forgotten_criterion_is_named():
     task.build_model(config.model)
     with pytest.raises(DataError, match="Pass --criterion av_hubert"):
         task.build_criterion(config.criterion)
-
-
-@pytest.mark.parametrize(
-    ("words", "expected"),
-    [
-        ("my-pack-dir/data --path pack_dir/last.pt task.data=pack_dir", False),
-        ("data --pack-dir p", True),
-        ("data --pack=p", True),
-        ("+task.pack_dir=p", True),
-    ],
-)
-def test_a_key_on_the_command_line_is_matched_as_a_whole(words, expected, monkeypatch):
-    monkeypatch.setattr("sys.argv", ["fairseq-validate", *words.split()])
-    assert is_on_command_line("pack_dir") == expected

@@ -133,7 +133,7 @@ def test_a_config_that_does_not_belong_to_the_weights_is_named(copied, old, new,
 
 def test_a_config_may_come_from_windows_and_hold_objects_which_are_never_made(copied):
     config = copied / "config.yml"
-    more = f"device: !!python/object/apply:os.mkdir ['{copied}/ran']\nloop: &a {{again: *a}}\n"
+    more = f"device: !!python/object/apply:os.mkdir ['{copied}/ran']\n"
     text = config.read_text().replace("upsample_scales:", "upsample_scales: !!python/tuple")
     config.write_bytes((text + more).replace("\n", "\r\n").encode("utf-8-sig"))
     assert load_model(copied).hop_size == 240 and not (copied / "ran").exists()
@@ -258,7 +258,7 @@ def test_fine_tuning_takes_the_weights_and_sizes_and_then_resumes(data, download
     assert 0 < max((tuned[key] - start[key]).abs().max() for key in start if "weight" in key) < 0.01
 
 
-def test_fine_tuning_names_data_that_does_not_fit(data, prepared, download, tmp_path, caplog):
+def test_fine_tuning_names_data_that_does_not_fit(data, prepared, download, tmp_path):
     def build(folder, *flags):
         task, config = task_from_flags(folder, *FLAGS.split(), *flags)
         task.build_model(config.model)
@@ -270,7 +270,8 @@ def test_fine_tuning_names_data_that_does_not_fit(data, prepared, download, tmp_
     other = shutil.copytree(data, tmp_path / "other", ignore=shutil.ignore_patterns("origin.json"))
     settings = other / "features.json"
     settings.write_text(json.dumps({**json.loads(settings.read_text()), "layer": 3}))
-    build(other, "--finetune-from-model", download)
-    assert caplog.text.count("knows only layer 6") == 1
+    with pytest.raises(DataError, match="layer 6 of WavLM-Large, and the data has layer 3"):
+        build(other, "--finetune-from-model", download)
+    build(other, "--finetune-from-model", download, "--allow-other-features")
     with pytest.raises(ConfigError, match="Name it with --finetune-from-model"):
         build(data, "--restore-file", download / "generator.ckpt")

@@ -4,10 +4,9 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any, Optional
 
-import yaml
-
+from ...api import SpeechConfig, absolute_path, list_of, option, warn_of_unused
+from ...formats.settings import parse_yaml
 from ...problems import ConfigError
-from ...training.config import SpeechConfig, absolute_path, list_of, option, warn_of_unused
 from ..config import NO_EFFECT, retired_keys
 
 _RECOMPUTE = "save memory in training: compute activations again in the backward pass"
@@ -19,22 +18,34 @@ def _share(default: float, help: str) -> Any:
 
 
 def _parse_mapping(value: Any) -> Optional[dict[str, Any]]:
-    mapping = yaml.safe_load(value) if isinstance(value, str) else value
+    mapping = parse_yaml(value) if isinstance(value, str) else value
     return None if mapping is None else dict(mapping)
 
 
 @dataclass
 class MaskConfig(SpeechConfig):
-    mask_selection: str = option("static", "how the lengths of masked spans are drawn", choices=_SPAN_LENGTHS)
-    mask_other: float = option(0.0, "least span length for the selection uniform, or deviation for normal", minimum=0)
+    mask_selection: str = option(
+        "static", "how the lengths of masked spans are drawn", choices=_SPAN_LENGTHS
+    )
+    mask_other: float = option(
+        0.0, "least span length for the selection uniform, or deviation for normal", minimum=0
+    )
     mask_per_item: bool = option(False, "do not thin all items to the batch's least masked count")
-    no_mask_overlap: bool = option(False, "keep masked spans apart; not supported, so it must stay false")
+    no_mask_overlap: bool = option(
+        False, "keep masked spans apart; not supported, so it must stay false"
+    )
     mask_min_space: int = option(1, NO_EFFECT)
     mask_channel_prob: float = _share(0.0, "share of channels zeroed, under feature masking")
     mask_channel_length: int = option(10, "channels in a masked span", minimum=1)
-    mask_channel_selection: str = option("static", "how the lengths of masked channel spans are drawn", choices=_SPAN_LENGTHS)
-    mask_channel_other: float = option(0.0, "least channel span for the selection uniform, or deviation for normal", minimum=0)
-    no_mask_channel_overlap: bool = option(False, "keep channel spans apart; not supported, so it must stay false")
+    mask_channel_selection: str = option(
+        "static", "how the lengths of masked channel spans are drawn", choices=_SPAN_LENGTHS
+    )
+    mask_channel_other: float = option(
+        0.0, "least channel span for the selection uniform, or deviation for normal", minimum=0
+    )
+    no_mask_channel_overlap: bool = option(
+        False, "keep channel spans apart; not supported, so it must stay false"
+    )
     mask_channel_min_space: int = option(1, NO_EFFECT)
 
     def check(self) -> None:
@@ -50,9 +61,13 @@ MASK_KEYS = tuple(field.name for field in dataclasses.fields(MaskConfig) if fiel
 class DecoderConfig(SpeechConfig):
     decoder_layers: int = option(6, "number of decoder layers", minimum=1)
     decoder_embed_dim: int = option(768, "decoder width", minimum=1)
-    decoder_ffn_embed_dim: int = option(3072, "width of the decoder's feed-forward layers", minimum=1)
+    decoder_ffn_embed_dim: int = option(
+        3072, "width of the decoder's feed-forward layers", minimum=1
+    )
     decoder_attention_heads: int = option(4, "attention heads of the decoder", minimum=1)
-    decoder_normalize_before: bool = option(False, "normalise before each decoder sub-layer, not after")
+    decoder_normalize_before: bool = option(
+        False, "normalise before each decoder sub-layer, not after"
+    )
     decoder_learned_pos: bool = option(False, "learn positions instead of using sinusoids")
     no_token_positional_embeddings: bool = option(False, "give the decoder no positions")
     no_scale_embedding: bool = option(True, "do not multiply embeddings by the root of the width")
@@ -62,7 +77,9 @@ class DecoderConfig(SpeechConfig):
     )
     decoder_dropout: float = _share(0.0, "dropout in the decoder")
     decoder_attention_dropout: float = _share(0.0, "dropout on the decoder's attention weights")
-    decoder_activation_dropout: float = _share(0.0, "dropout inside the decoder's feed-forward layers")
+    decoder_activation_dropout: float = _share(
+        0.0, "dropout inside the decoder's feed-forward layers"
+    )
     decoder_layerdrop: float = _share(0.0, "chance of skipping a decoder layer")
 
 
@@ -70,12 +87,21 @@ class DecoderConfig(SpeechConfig):
 class AVHubertConfig(DecoderConfig, MaskConfig):
     """The decoder keys are accepted for the original's configs, and have no effect here."""
 
-    label_rate: Any = option(None, "labels per second; if set, it must equal the task's", parse=list_of(float), flag=False)
+    label_rate: Any = option(
+        None,
+        "labels per second; if set, it must equal the task's",
+        parse=list_of(float),
+        flag=False,
+    )
     audio_feat_dim: int = option(-1, "width of an audio frame; -1 takes it from the task")
     resnet_width: int = option(64, "channels of the video trunk's first stage", minimum=1)
     resnet_input_pool: int = option(1, "shrink video frames by this factor first", minimum=1)
-    resnet_relu_type: str = option("prelu", "activation of the video trunk", choices=["prelu", "relu"])
-    resnet_weights: Optional[str] = option(None, "a file for the video trunk; not supported, so it must stay unset")
+    resnet_relu_type: str = option(
+        "prelu", "activation of the video trunk", choices=["prelu", "relu"]
+    )
+    resnet_weights: Optional[str] = option(
+        None, "a file for the video trunk; not supported, so it must stay unset"
+    )
     sub_encoder_layers: int = option(0, "transformer layers on each modality alone", minimum=0)
     modality_fuse: str = option("concat", "how modalities are joined", choices=["concat", "add"])
     encoder_layers: int = option(12, "number of transformer layers in the encoder", minimum=1)
@@ -89,7 +115,9 @@ class AVHubertConfig(DecoderConfig, MaskConfig):
 
     final_dim: int = option(0, "width of the label embeddings; 0 is the encoder's", minimum=0)
     untie_final_proj: bool = option(False, "one projection for each label set")
-    sim_type: str = option("cosine", "similarity between a frame and a label embedding", choices=["cosine", "dot"])
+    sim_type: str = option(
+        "cosine", "similarity between a frame and a label embedding", choices=["cosine", "dot"]
+    )
     logit_temp: float = option(0.1, "temperature that the logits are divided by", minimum=1e-6)
     target_glu: bool = option(False, "add the original's unused target_glu parameters")
 
@@ -100,10 +128,14 @@ class AVHubertConfig(DecoderConfig, MaskConfig):
     encoder_layerdrop: float = _share(0.0, "chance of skipping an encoder layer")
     modality_dropout: float = _share(0.0, "chance that a batch loses one modality")
     audio_dropout: float = _share(0.0, "chance that a dropped modality is audio")
-    feature_grad_mult: float = option(1.0, "factor on the front ends' gradient; 0 freezes pre-trained ones", minimum=0)
+    feature_grad_mult: float = option(
+        1.0, "factor on the front ends' gradient; 0 freezes pre-trained ones", minimum=0
+    )
     checkpoint_activations: bool = option(False, _RECOMPUTE)
 
-    masking_type: str = option("input", "mask the inputs, or the fused features", choices=["input", "feature"])
+    masking_type: str = option(
+        "input", "mask the inputs, or the fused features", choices=["input", "feature"]
+    )
     selection_type: str = option(
         "same_other_seq", "what replaces masked video", choices=["same_other_seq", "same_seq"]
     )
@@ -168,7 +200,9 @@ class FineTuningConfig(MaskConfig):
     activation_dropout: float = _share(0.0, "dropout inside the encoder's feed-forward layers")
     dropout_input: float = _share(0.0, "dropout on the transformer's input")
     layerdrop: float = _share(0.0, "chance of skipping an encoder layer")
-    feature_grad_mult: float = option(0.0, "factor on the front ends' gradient; 0 freezes pre-trained ones", minimum=0)
+    feature_grad_mult: float = option(
+        0.0, "factor on the front ends' gradient; 0 freezes pre-trained ones", minimum=0
+    )
     final_dropout: float = _share(0.0, "dropout on the encoder's output")
     checkpoint_activations: bool = option(False, _RECOMPUTE)
 
@@ -176,7 +210,9 @@ class FineTuningConfig(MaskConfig):
     mask_prob: float = option(0.5, "about the share of frames masked", minimum=0)
     mask_length: int = option(10, "frames in a masked span", minimum=1)
 
-    normalize: Optional[bool] = option(None, "accepted for the original's configs; the task's normalize decides", flag=False)
+    normalize: Optional[bool] = option(
+        None, "accepted for the original's configs; the task's normalize decides", flag=False
+    )
     data: Optional[str] = option(None, NO_EFFECT, flag=False)
 
 

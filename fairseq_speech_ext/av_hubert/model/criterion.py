@@ -11,10 +11,8 @@ from fairseq.logging import metrics
 from fairseq.utils import get_perplexity
 from torch import Tensor
 
-from ...data.dataset import Batch
+from ...api import Batch, SpeechConfig, SpeechCriterion, list_of, option, sum_logs
 from ...problems import ConfigError
-from ...training.config import SpeechConfig, list_of, option
-from ...training.model import SpeechCriterion, sum_logs
 
 
 @dataclass

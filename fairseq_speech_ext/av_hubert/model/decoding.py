@@ -10,7 +10,7 @@ from fairseq.data import Dictionary
 from fairseq.dataclass.configs import GenerationConfig
 from fairseq.sequence_generator import SequenceGenerator
 
-from ...data.dataset import Batch
+from ...api import Batch
 from ..data.vocabulary import Vocabulary
 
 Hypotheses = list[list[dict[str, Any]]]

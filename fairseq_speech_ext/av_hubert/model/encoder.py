@@ -10,9 +10,8 @@ import torch
 from fairseq.models import MODEL_REGISTRY, FairseqEncoder
 from torch import Tensor, nn
 
+from ...api import as_dict, known_keys, read_checkpoint
 from ...problems import ConfigError, DataError, nearest_hint
-from ...training.checkpoint import known_keys, read_checkpoint
-from ...training.config import as_dict
 from .config import MASK_KEYS, FineTuningConfig
 from .pretraining import AVHubertModel, LabelSet, Source, fit_audio_width
 
@@ -98,7 +97,7 @@ class FineTunedEncoder(FairseqEncoder):
 def _find_pretraining(
     cfg: FineTuningConfig, task: Any
 ) -> tuple[dict[str, Any], Mapping[str, Tensor] | None]:
-    """The encoder's config, and its weights if they are to come from `w2v_path`."""
+    """Return the encoder's config, and its weights if they are to come from `w2v_path`."""
     weights = None
     if cfg.w2v_args is not None:
         saved = cfg.w2v_args
@@ -107,12 +106,12 @@ def _find_pretraining(
         saved, weights = state["cfg"], state["model"]
     else:
         logger.warning("no w2v_path: training a new %s encoder from scratch", cfg.encoder_arch)
-        if cfg.feature_grad_mult == 0:
-            logger.warning("its front ends will stay random, because feature_grad_mult is 0")
-        if cfg.freeze_finetune_updates:
-            logger.warning("ignoring freeze_finetune_updates: a new encoder has nothing to keep")
-            cfg.freeze_finetune_updates = 0
         saved = {}
+        saved = {}
+    if cfg.w2v_args is None and (weights is None or cfg.no_pretrained_weights):
+        # Both keys protect pre-trained weights. Here they would keep random ones.
+        logger.info("the encoder is new, so all of it learns from the first update")
+        cfg.feature_grad_mult, cfg.freeze_finetune_updates = cfg.feature_grad_mult or 1.0, 0
     model = {"_name": cfg.encoder_arch, **as_dict(saved.get("model") or {})}
     pretraining_task = as_dict(saved.get("task") or {"normalize": task.cfg.normalize})
     return {"model": model, "task": pretraining_task}, weights

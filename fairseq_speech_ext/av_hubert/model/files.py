@@ -12,10 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...api import SpeechModel, load_model, without_tf32
 from ...dsp.filterbank import RATE
 from ...problems import ConfigError, DataError, PathLike
-from ...training.checkpoint import load_model
-from ...training.model import SpeechModel
 from ..config import MODALITIES, AVHubertTaskConfig
 from ..crops.face_models import load_face_models
 from ..crops.networks import FaceNetworks
@@ -183,7 +182,7 @@ class FileModel(SpeechModel):
     def _evaluating(self) -> Iterator[None]:
         modes = [(module, module.training) for module in self.modules()]
         try:
-            with torch.no_grad():
+            with torch.no_grad(), without_tf32():
                 self.eval()
                 yield
         finally:

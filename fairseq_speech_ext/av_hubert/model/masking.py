@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from fairseq.data.data_utils import compute_mask_indices
 
-from ...data.devices import to_device
+from ...api import to_device
 from .config import MaskConfig
 
 

@@ -13,10 +13,9 @@ from fairseq.models import register_model
 from fairseq.modules import GradMultiply, LayerNorm
 from torch import Tensor, nn
 
-from ...data.devices import to_device, true_places
+from ...api import register_presets, to_device, true_places
 from ...dsp.filterbank import HOP, RATE
 from ...problems import ConfigError, DataError
-from ...training.model import register_presets
 from ..config import MODALITIES, TRANSCRIPT_RATE
 from ..data.features import scale_on_device
 from . import masking

@@ -12,9 +12,8 @@ from fairseq.models import FairseqEncoderDecoderModel, register_model
 from fairseq.models.transformer import Embedding, TransformerConfig, TransformerDecoderBase
 from torch import Tensor, nn
 
+from ...api import citing_checkpoint, register_presets
 from ...problems import ConfigError, DataError
-from ...training.checkpoint import citing_checkpoint
-from ...training.model import register_presets
 from .config import AVHubertSeq2SeqConfig, DecoderConfig, FineTuningConfig
 from .encoder import FineTunedEncoder
 from .files import FileModel

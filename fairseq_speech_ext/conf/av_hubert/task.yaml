@@ -11,6 +11,7 @@ task:
   mix_alpha: null
   item_transform: null
   deterministic: false
+  allow_new_validation: false
   shuffle: true
   label_dir: null
   store_labels: false

@@ -10,6 +10,8 @@ task:
   mix_alpha: null
   item_transform: null
   deterministic: false
+  allow_new_validation: false
+  allow_other_features: false
   shuffle: true
   mask_type: arb_expand
   feature_scale: 10.0

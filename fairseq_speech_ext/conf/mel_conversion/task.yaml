@@ -11,6 +11,7 @@ task:
   item_transform: null
   valid_examples: 3
   deterministic: false
+  allow_new_validation: false
   shuffle: true
   num_domains: 0  # as many as the training list has
   latent_dim: 16

@@ -11,6 +11,7 @@ task:
   mix_alpha: null
   item_transform: null
   deterministic: false
+  allow_new_validation: false
   shuffle: true
   label_compaction: 4
   max_mel_frames: 2000

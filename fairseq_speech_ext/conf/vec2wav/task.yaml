@@ -12,6 +12,8 @@ task:
   item_transform: null
   valid_examples: 3
   deterministic: false
+  allow_new_validation: false
+  allow_other_features: false
   shuffle: true
   wav_scp: null
   vqidx_scp: null

@@ -63,12 +63,16 @@ _STAND_INS: list[Any] = [
 ]
 
 
-def read_torch_file(path: PathLike, *, mapped: bool = False) -> Any:
+def read_torch_file(path: PathLike, *, mapped: bool = False, allowed: Iterable[Any] = ()) -> Any:
     """What `torch.save` wrote, on the CPU, if that is tensors, numbers, text and containers.
 
     With `mapped`, a tensor is read only when it is used: most of a checkpoint is optimiser state.
+    The classes in `allowed` may be unpickled too, during this call only.
     """
-    with reading(path) as stream, torch.serialization.safe_globals(_STAND_INS):
+    # torch forgets a class afterwards, even if the user had allowed it before.
+    users = torch.serialization.get_safe_globals()
+    added = [each for each in (*_STAND_INS, *allowed) if each not in users]
+    with reading(path) as stream, torch.serialization.safe_globals(added):
         try:
             return _load(stream, os.fspath(path) if mapped else None)
         except DataError:
@@ -180,6 +184,11 @@ def _load(stream: BinaryIO, path_to_map: str | None = None, device: str = "cpu")
         is_bad_seek = getattr(error, "errno", None) == errno.EINVAL
         if isinstance(error, (DataError, MemoryError, OSError)) and not is_bad_seek:
             raise
+        if head[8:10] == b'{"':
+            raise DataError(
+                "is a safetensors file, which holds tensors without their model's settings",
+                fix="Use the file that training wrote with torch.save.",
+            ) from error
         raise DataError(
             "is damaged, or holds Python objects that could run code",
             fix="Copy the file again; it may hold only tensors and plain data.",

@@ -7,14 +7,12 @@ from fairseq.criterions import register_criterion
 from fairseq.logging import metrics
 from torch import Tensor
 
-from ...data.dataset import Batch
-from ...training.config import SpeechConfig
-from ...training.model import SpeechCriterion, sum_logs
+from ...api import Batch, SpeechConfig, SpeechCriterion, sum_logs
 
 
 @dataclass
 class SetElboConfig(SpeechConfig):
-    """It has no keys."""
+    pass
 
 
 @register_criterion("set_elbo", dataclass=SetElboConfig)

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...api import Importer
 from ...formats.arrays.tf_checkpoint import INDEX_SUFFIX, read_tf_checkpoint
 from ...formats.text import TextFile
 from ...pretrained.published import renamed, require_settings
@@ -48,8 +49,26 @@ _NAMES = {
 }
 
 
+class PhonemeHallucinatorImporter(Importer):
+    """Reads a run folder, or its `weights/`."""
+
+    def recognises(self, path: Path, contents: Mapping[str, Any]) -> bool:
+        return find_index(path) is not None
+
+    def read(self, path: Path, contents: Mapping[str, Any], **_: Any) -> dict[str, Any]:
+        index = find_index(path)
+        assert index is not None
+        task = {"_name": "masked_set", **read_task_config(index)}
+        weights = read_weights(index)
+        config, width = infer_config(weights)
+        model = {**vars(config), "_name": "set_expander"}
+        del model["row_init_std"]
+        state = {"feature_width": width}
+        return self.checkpoint(path, task=task, model=model, weights=weights, task_state=state)
+
+
 def find_index(folder: Path) -> Path | None:
-    """That of the best checkpoint, or else of the last, in a run folder or its `weights/`."""
+    """Return the index file of the folder's best checkpoint, or else of its last."""
     return next((folder / name for name in _BEST_FIRST if (folder / name).is_file()), None)
 
 
@@ -71,7 +90,7 @@ def _as_ours(name: str, stored: np.ndarray) -> Tensor:
 
 
 def infer_config(weights: Mapping[str, Tensor]) -> tuple[SetExpanderConfig, int]:
-    """The config and the width of a frame. The published download has no file of settings."""
+    """Return the config and a frame's width, which only the shapes of the weights tell."""
 
     def outputs(layer: str) -> int:
         if f"{layer}.weight" not in weights:
@@ -97,7 +116,7 @@ def infer_config(weights: Mapping[str, Tensor]) -> tuple[SetExpanderConfig, int]
 
 
 def read_task_config(index: Path) -> dict[str, Any]:
-    """What the run's `params.json` adds, if there is one. It may describe what we cannot build."""
+    """Return the task's keys from the run's `params.json`, and refuse what we cannot build."""
     path = index.absolute().parent.parent / "params.json"
     if index.absolute().parent.name != "weights" or not path.is_file():
         return {}

@@ -6,7 +6,7 @@ from typing import Any
 from fairseq.optim.lr_scheduler import FairseqLRScheduler, register_lr_scheduler
 from omegaconf import II
 
-from ...training.config import SpeechConfig, list_of, option
+from ...api import SpeechConfig, list_of, option
 
 
 @dataclass

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,12 +10,9 @@ import torch
 from fairseq.models import register_model
 from torch import Tensor
 
-from ...data.draws import keyed_global_state
+from ...api import SpeechModel, keyed_global_state, register_presets
 from ...problems import ConfigError, DataError, PathLike
-from ...training.checkpoint import Original, load_weights
-from ...training.model import SpeechModel, register_presets
 from ..config import MaskedSetTaskConfig, SetExpanderConfig
-from . import published
 from .flow import Flow
 from .layers import GatedMlp, LatentHead, SetEncoder
 
@@ -63,17 +60,8 @@ class SetExpanderModel(SpeechModel):
             model.spread.copy_(torch.from_numpy(np.where(spread > 0, spread, 1)))
         return model
 
-    @classmethod
-    def from_original(cls, contents: dict[str, Any], path: PathLike) -> Original | None:
-        """From a run folder, or its `weights/`."""
-        if (index := published.find_index(Path(path))) is None:
-            return None
-        task = MaskedSetTaskConfig.resolve({"data": ".", **published.read_task_config(index)})
-        weights = published.read_weights(index)
-        cfg, width = published.infer_config(weights)
-        model = cls(cfg, width, set_size=task.set_size, feature_scale=task.feature_scale)
-        load_weights(model, {**weights, "center": model.center, "spread": model.spread})
-        return Original("masked_set", {"set_size": task.set_size}, model)
+    def load_original(self, weights: Mapping[str, Tensor], path: PathLike) -> None:
+        super().load_original({**weights, "center": self.center, "spread": self.spread}, path)
 
     def forward(self, x: Tensor, b: Tensor, m: Tensor) -> dict[str, Tensor]:
         """Return the ELBO's terms in nats, float32, from one sample of each latent variable.

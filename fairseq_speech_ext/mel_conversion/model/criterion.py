@@ -9,9 +9,7 @@ import torch.nn.functional as F
 from fairseq.criterions import register_criterion
 from torch import Tensor
 
-from ...data.dataset import Batch
-from ...training.config import SpeechConfig, option
-from ...training.gan.task import GanCriterion, Losses, Phase
+from ...api import Batch, GanCriterion, Losses, Phase, SpeechConfig, option
 from ..config import MEAN, STD
 from .augment import augment
 

@@ -1,6 +1,7 @@
 """The model `stargan_v2_vc`."""
 
 import copy
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Callable, Optional
 
@@ -9,14 +10,12 @@ import torch.nn.functional as F
 from fairseq.models import register_model
 from torch import Tensor, nn
 
+from ...api import SpeechConfig, SpeechModel, absolute_path, option, register_presets
 from ...problems import ConfigError, DataError, PathLike
-from ...training.checkpoint import Original
-from ...training.config import SpeechConfig, absolute_path, option
-from ...training.model import SpeechModel, register_presets
 from . import chunks
 from .frozen import PITCH_CHANNELS, AsrNetwork, F0Network
 from .networks import BANDS, Discriminator, Generator, MappingNetwork, StyleEncoder
-from .weights import AVERAGED, is_original, model_from_original
+from .weights import AVERAGED, load_converter
 
 
 @dataclass
@@ -27,7 +26,9 @@ class StarGANv2VCConfig(SpeechConfig):
     F0_channel: int = option(
         PITCH_CHANNELS, "256 feeds the F0 network's feature, if any, to the generator; 0 does not"
     )
-    F0_path: Optional[str] = option(None, "file of the frozen F0 network, such as bst.t7", parse=absolute_path)
+    F0_path: Optional[str] = option(
+        None, "file of the frozen F0 network, such as bst.t7", parse=absolute_path
+    )
     ASR_path: Optional[str] = option(
         None, "file of the frozen ASR network, such as epoch_00100.pth", parse=absolute_path
     )
@@ -37,7 +38,9 @@ class StarGANv2VCConfig(SpeechConfig):
     pretrained_model: Optional[str] = option(
         None, "start from this checkpoint, ours or the original's", parse=absolute_path
     )
-    add_speakers: bool = option(False, "allow more speakers than the checkpoint that training starts from")
+    add_speakers: bool = option(
+        False, "allow more speakers than the checkpoint that training starts from"
+    )
 
     def check(self) -> None:
         if self.F0_channel not in (0, PITCH_CHANNELS):
@@ -78,13 +81,8 @@ class StarGANv2VC(SpeechModel):
             raise ConfigError(f"n_mels is {task.cfg.n_mels}, but this model needs {BANDS}")
         return cls(cls.config_class.resolve(cfg), task.cfg.num_domains, task.cfg.latent_dim)
 
-    @classmethod
-    def from_original(cls, contents: dict[str, Any], path: PathLike) -> Optional[Original]:
-        if not is_original(contents):
-            return None
-        model = model_from_original(cls, contents, path, None)
-        sizes = {"num_domains": model.num_domains, "latent_dim": model.latent_dim}
-        return Original("mel_conversion", sizes, model)
+    def load_original(self, weights: Mapping[str, Tensor], path: PathLike) -> None:
+        load_converter(self, weights, path)
 
     def forward(self, mel: Tensor, ref_mel: Tensor, ref_label: Tensor, **unused: Tensor) -> Tensor:
         """Convert a batch's sources to their references' styles, by the weights that train."""

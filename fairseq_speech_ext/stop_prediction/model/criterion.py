@@ -11,11 +11,8 @@ from fairseq.criterions import register_criterion
 from fairseq.logging import metrics
 from torch import Tensor
 
-from ...data.dataset import Batch
+from ...api import Batch, RealFrames, SpeechConfig, SpeechCriterion, option, sum_logs
 from ...problems import ConfigError
-from ...training.config import SpeechConfig, option
-from ...training.model import SpeechCriterion, sum_logs
-from ...training.padding import RealFrames
 from .boundaries import count_hits, peaks_above, precision_recall_f1
 
 _KINDS = ("start", "end")

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ...training.padding import RealFrames
+from ...api import RealFrames
 
 STRIDE = 4
 HEAD_WIDTH = 64

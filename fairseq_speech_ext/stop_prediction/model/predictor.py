@@ -1,6 +1,8 @@
 """The model `stop_predictor`: convolutions, then a transformer that sees the whole window."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Optional
 
 import torch
@@ -8,11 +10,8 @@ import torch.nn.functional as F
 from fairseq.models import register_model
 from torch import Tensor, nn
 
-from ...problems import ConfigError, DataError, PathLike
-from ...training.checkpoint import Original, load_weights
-from ...training.config import SpeechConfig, option
-from ...training.model import SpeechModel, register_presets
-from ...training.padding import RealFrames
+from ...api import Importer, RealFrames, SpeechConfig, SpeechModel, option, register_presets
+from ...problems import ConfigError, DataError
 from .layers import HEAD_WIDTH, STRIDE, MelEncoder, Transformer
 
 
@@ -55,25 +54,6 @@ class StopPredictor(SpeechModel):
             )
         return cls(cls.config_class.resolve(cfg), data.n_mel_channels, data.max_mel_frames)
 
-    @classmethod
-    def from_original(cls, contents: dict[str, Any], path: PathLike) -> Optional[Original]:
-        """The original saves a bare state dict and no settings: shapes tell them."""
-        weights = {str(key).removeprefix("module."): each for key, each in contents.items()}
-        if not any(key.startswith("mel_encoder.encoder.") for key in weights):
-            return None
-        try:
-            steps, width = weights["mel_pos_embedding.weight"].shape
-            bands = weights["mel_encoder.encoder.0.weight"].shape[1]
-            heads = len(weights["gpt.layers.layers.0.0.fn.fn.to_qkv.weight"]) // (3 * HEAD_WIDTH)
-        except KeyError as error:
-            raise DataError(f"lacks the stop predictor's weight {error}") from error
-        layers = sum(key.endswith(".to_qkv.weight") for key in weights)
-        cfg = cls.config_class.resolve({"model_dim": width, "layers": layers, "heads": heads})
-        model = cls(cfg, bands, steps * STRIDE)
-        load_weights(model, weights)
-        features = {"n_mel_channels": bands, "max_mel_frames": model.max_frames}
-        return Original("stop_prediction", features, model)
-
     def forward(self, mels: Tensor, lengths: Optional[Tensor] = None) -> tuple[Tensor, Tensor]:
         """Return start and end logits, each [B, ceil(T / 4)], for `mels` [B, bands, T].
 
@@ -103,6 +83,32 @@ class StopPredictor(SpeechModel):
             return mels - mels.mean(2, keepdim=True)
         weights = real[:, None] / real.sum(1)[:, None, None]  # float32: a sum in half overflows
         return mels - (mels * weights).sum(2, keepdim=True).to(mels.dtype)
+
+
+class StopPredictorImporter(Importer):
+    """The original saves a bare state dict and no settings, so the shapes must tell them."""
+
+    def recognises(self, path: Path, contents: Mapping[str, Any]) -> bool:
+        return any("mel_encoder.encoder." in str(key) for key in contents)
+
+    def read(self, path: Path, contents: Mapping[str, Any], **_: Any) -> dict[str, Any]:
+        weights = {str(key).removeprefix("module."): each for key, each in contents.items()}
+        try:
+            slots, width = weights["mel_pos_embedding.weight"].shape
+            bands = weights["mel_encoder.encoder.0.weight"].shape[1]
+            heads = len(weights["gpt.layers.layers.0.0.fn.fn.to_qkv.weight"]) // (3 * HEAD_WIDTH)
+        except KeyError as error:
+            raise DataError(f"lacks the stop predictor's weight {error}") from error
+        layers = sum(key.endswith(".to_qkv.weight") for key in weights)
+        task = {
+            "_name": "stop_prediction",
+            "n_mel_channels": bands,
+            "max_mel_frames": slots * STRIDE,
+        }
+        model = {"_name": "stop_predictor", "model_dim": width, "layers": layers, "heads": heads}
+        # The original has neither of these, and a preset may.
+        model.update(subtract_mean=False, band_pool=1)
+        return self.checkpoint(path, task=task, model=model, weights=weights)
 
 
 register_presets(StopPredictor, "stop_predictor_tiny")

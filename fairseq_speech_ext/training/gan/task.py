@@ -75,7 +75,7 @@ class GanCriterion(SpeechCriterion):
         raise NotImplementedError
 
     def validation_loss(self, model: Any, sample: Batch) -> Losses:
-        """Its loss picks the best checkpoint."""
+        """Return the losses of validation. The first picks the best checkpoint."""
         raise NotImplementedError
 
     def forward(
@@ -117,18 +117,18 @@ class GanTask(SpeechTask):
         self._examples: ExampleWriter | None = None
 
     def after_update(self, model: Any, update_num: int) -> None:
-        """Called when all phases of an update are done."""
+        """Do what is due when all phases of an update are done."""
 
     def example_inputs(self, batch: Batch) -> Mapping[str, Clip]:
-        """What a listener compares the model with, from a batch of one item on the CPU."""
+        """Return what a listener compares the model with, from a batch of one on the CPU."""
         return {}
 
     def example_outputs(self, model: Any, batch: Batch) -> Mapping[str, Clip]:
-        """What the model makes of that batch."""
+        """Return what the model makes of a batch of one item on the CPU."""
         return {}
 
     def post_validate(self, model: Any, stats: Mapping[str, Any], meters: Any) -> None:
-        """fairseq-train calls it after each validation split."""
+        """Write the examples. `fairseq-train` calls this after each validation split."""
         run, count = self.run_config, getattr(self.cfg, "valid_examples", 0)
         if count and run is not None and distributed.is_master(run.distributed_training):
             self._examples = self._examples or ExampleWriter(run, count)
@@ -148,7 +148,8 @@ class GanTask(SpeechTask):
         trained = [(name, each) for name, each in model.named_parameters() if each.requires_grad]
         by_name = {network.name: network for network in self.networks}
         found = dict.fromkeys(name.partition(".")[0] for name, _ in trained)
-        if found.keys() != by_name.keys():
+        # A published checkpoint may lack the discriminators, which only training needs.
+        if found.keys() - by_name.keys() or (len(found) < len(by_name) and not from_checkpoint):
             raise ConfigError(
                 f"the model trains {', '.join(found)}, expected {', '.join(by_name)}",
                 fix="Keep every trainable parameter under one of these attributes.",
@@ -220,7 +221,7 @@ class GanTask(SpeechTask):
         return loss, size, log
 
     def _run_phase(self, phase: Phase, model: Any, optimizer: Any, update_num: int) -> None:
-        """What fairseq's trainer has done for the first phase."""
+        """Take a later phase through the steps that fairseq's trainer runs for the first."""
         optimizer.zero_grad()
         self._activate(phase.networks, optimizer.optimizer)
         totals = sum_logs(

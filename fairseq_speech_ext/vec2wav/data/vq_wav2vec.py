@@ -11,10 +11,10 @@ import torch
 from fairseq.logging import meters
 from fairseq.models.wav2vec.wav2vec import Wav2VecConfig, Wav2VecModel
 
+from ...api import known_keys, without_tf32
 from ...formats.arrays.tensors import read_torch_file
 from ...pretrained.conv_layers import parse_conv_layers
 from ...problems import DataError, PathLike
-from ...training.checkpoint import known_keys
 
 TOKEN_HOP = 160
 _USED = ("feature_extractor.", "vector_quantizer.")
@@ -36,8 +36,7 @@ class VqWav2Vec:
     def __init__(self, path: PathLike, device: str = "cpu") -> None:
         if not os.path.isfile(path):
             raise DataError("no such checkpoint", path=path, fix="Name it with --vq-wav2vec.")
-        with torch.serialization.safe_globals(_OLD_CLASSES):
-            state = read_torch_file(path)
+        state = read_torch_file(path, allowed=_OLD_CLASSES)
         try:
             model = _build(state)
         except (LookupError, TypeError, ValueError, SyntaxError, AttributeError) as error:
@@ -52,6 +51,7 @@ class VqWav2Vec:
         self._model, self._device = model.to(device).eval(), device
 
     @torch.inference_mode()
+    @without_tf32()
     def tokens(self, samples: np.ndarray) -> np.ndarray:
         """int64 [T,G] of 16 kHz samples."""
         features = self._model.feature_extractor(torch.tensor(samples, device=self._device)[None])

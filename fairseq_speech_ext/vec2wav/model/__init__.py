@@ -1,5 +1,5 @@
 """Networks and losses. Importing this package registers them with fairseq."""
 
-from . import criterion, vec2wav
+from . import criterion, published, vec2wav
 
-__all__ = ["criterion", "vec2wav"]
+__all__ = ["criterion", "published", "vec2wav"]

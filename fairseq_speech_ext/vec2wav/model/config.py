@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+from ...api import SpeechConfig, list_of, option
 from ...problems import ConfigError
-from ...training.config import SpeechConfig, list_of, option
 
 
 def _sizes(default: list, help: str) -> Any:
@@ -16,7 +16,9 @@ class Vec2WavModelConfig(SpeechConfig):
     """The codebook and the prompts' width come from the data."""
 
     attention_dim: int = option(184, "width of the frontend", minimum=2)
-    attention_heads: int = option(2, "heads of the frontend's self-attention and cross-attention", minimum=1)
+    attention_heads: int = option(
+        2, "heads of the frontend's self-attention and cross-attention", minimum=1
+    )
     linear_units: int = option(1536, "inner width of the feed-forward branches", minimum=1)
     num_blocks: int = option(2, "Conformer blocks in each of the two stacks", minimum=1)
     cnn_module_kernel: int = option(31, "kernel of the depthwise convolution", minimum=1)
@@ -29,13 +31,20 @@ class Vec2WavModelConfig(SpeechConfig):
     prenet_channels: Any = _sizes([128, 256, 512], "channels of the prenet's first three blocks")
 
     generator_channels: int = option(512, "channels before the first upsampling", minimum=2)
-    upsample_scales: Any = _sizes([8, 5, 3, 2], "strides of the vocoder; their product is the task's hop_size")
-    resblock_kernel_sizes: Any = _sizes([3, 7, 11], "kernels of the residual blocks in each stage of the vocoder")
+    upsample_scales: Any = _sizes(
+        [8, 5, 3, 2], "strides of the vocoder; their product is the task's hop_size"
+    )
+    resblock_kernel_sizes: Any = _sizes(
+        [3, 7, 11], "kernels of the residual blocks in each stage of the vocoder"
+    )
     resblock_dilations: Any = _sizes([1, 3, 5], "dilations within a residual block")
 
-    scale_discriminators: int = option(3, "number of scale discriminators; each halves the rate again", minimum=1)
+    scale_discriminators: int = option(
+        3, "number of scale discriminators; each halves the rate again", minimum=1
+    )
     scale_channels: Any = _sizes(
-        [128, 128, 256, 512, 1024, 1024, 1024], "channels of a scale discriminator's seven hidden layers"
+        [128, 128, 256, 512, 1024, 1024, 1024],
+        "channels of a scale discriminator's seven hidden layers",
     )
     periods: Any = _sizes([2, 3, 5, 7, 11], "periods in samples, with one discriminator for each")
     period_channels: Any = _sizes(
@@ -43,6 +52,9 @@ class Vec2WavModelConfig(SpeechConfig):
     )
     plain_scale_weights: bool = option(
         False, "no spectral or weight norm in the scale discriminators, as in the original's files"
+    )
+    generator_only: bool = option(
+        False, "build no discriminators; set when a published model is opened", flag=False
     )
 
     def check(self) -> None:

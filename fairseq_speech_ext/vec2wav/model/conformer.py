@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ...training.padding import RealFrames
+from ...api import RealFrames
 from .config import Vec2WavModelConfig
 
 _NORM_EPSILON = 1e-12

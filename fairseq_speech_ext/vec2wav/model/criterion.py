@@ -7,12 +7,17 @@ import torch
 from fairseq.criterions import register_criterion
 from torch import Tensor
 
-from ...data.dataset import Batch
-from ...data.draws import keyed_generator
+from ...api import (
+    Batch,
+    GanCriterion,
+    Losses,
+    Phase,
+    RealFrames,
+    SpeechConfig,
+    keyed_generator,
+    option,
+)
 from ...problems import ConfigError
-from ...training.config import SpeechConfig, option
-from ...training.gan.task import GanCriterion, Losses, Phase
-from ...training.padding import RealFrames
 from .losses import feature_matching_loss, least_squares_loss, waveform_mel_loss
 
 _GENERATOR = Phase("generator", ("generator",))

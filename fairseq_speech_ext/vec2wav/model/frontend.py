@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
-from ...training.padding import RealFrames
+from ...api import RealFrames
 from .config import Vec2WavModelConfig
 from .conformer import ConformerStack, MaskedConv
 

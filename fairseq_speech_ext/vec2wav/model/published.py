@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import os
 import re
-import textwrap
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from ...api import Importer, citing_checkpoint
 from ...formats.arrays.tensors import read_torch_file
 from ...pretrained.published import read_config, renamed, require_settings
 from ...pretrained.wavlm import VARIANCE_FLOOR
 from ...problems import DataError, PathLike
-from ...training.checkpoint import citing_checkpoint, load_weights
 from ..config import CODEBOOK_FILE, Vec2WavTaskConfig
 from ..data.codebook import read_codebook
 from ..data.vq_wav2vec import VqWav2Vec
@@ -26,162 +25,148 @@ from .config import Vec2WavModelConfig
 
 GENERATOR_FILE = "generator.ckpt"
 QUANTISER_FILE = "vq-wav2vec_kmeans.pt"
-_CONFIG_FILE = "config.yml"
+CONFIG_FILE = "config.yml"
 _EXTRACTOR_FILES = {"vq_wav2vec": QUANTISER_FILE, "encoder": "WavLM-Large.pt"}
 
 
 def checkpoint_file(path: PathLike) -> Path:
-    """A folder with the original's files stands for its generator."""
+    """Return the generator's file if `path` is a folder of the original's, or else `path`."""
     inside = Path(path, GENERATOR_FILE)
     return inside if inside.is_file() else Path(path)
 
 
-class PublishedFiles:
-    """A checkpoint of the original, and what lies beside it."""
+class Vec2WavImporter(Importer):
+    """Reads the generator with the files beside it, and for fine-tuning any discriminators.
 
-    def __init__(self, contents: Mapping[str, Any], path: PathLike) -> None:
-        self.path, self._networks = Path(path), contents["model"]
-        self._config_path = self.path.with_name(_CONFIG_FILE)
-        self._config = read_config(self._config_path)
-        with citing_checkpoint(self._config_path):
-            self.task_config = self._task_config()
-            self.sizes = self._generator_sizes()
-            self.prompt_width = int(self._setting("frontend_params.prompt_channels"))
-            self._token_width = int(self._setting("frontend_params.vqvec_channels"))
-        weights = self._networks["generator"]
-        with citing_checkpoint(self.path):
-            self.value_count = sum(each.numel() for each in weights.values())
-            if self.sizes["prompt_net_type"] != "Conv1d":  # the original has these in its code
-                prenet = (f"frontend.prompt_prenet.conv_layers.{n}.0.bias" for n in range(3))
-                if all(found := [len(weights.get(name, ())) for name in prenet]):
-                    self.sizes["prenet_channels"] = found
+    The weights hold no codebook. It comes from `codebook.npy` beside them, or else from the file
+    named as `vq_wav2vec`, the quantiser beside them, or the file named as `codebook_path`. Only
+    fine-tuning can do without. `extractors` in the task's state holds the settings of `Extractors`.
+    """
 
-    @classmethod
-    def recognise(cls, contents: Any, path: PathLike) -> PublishedFiles | None:
-        """Other vocoders' files have `model.generator` too, but no frontend in it."""
-        networks = contents.get("model") if isinstance(contents, dict) else None
+    def recognises(self, path: Path, contents: Mapping[str, Any]) -> bool:
+        networks = contents.get("model")
         weights = networks.get("generator") if isinstance(networks, dict) else None
-        if isinstance(weights, dict) and any(str(key).startswith("frontend.") for key in weights):
-            return cls(contents, path)
-        return None
+        if isinstance(weights, dict):  # other vocoders' files have it too, but no frontend in it
+            return any(str(key).startswith("frontend.") for key in weights)
+        return checkpoint_file(path) != path
 
-    @classmethod
-    def find(cls, path: PathLike) -> PublishedFiles | None:
-        """From the file or its folder. None for anything that the original did not write."""
+    def read(
+        self, path: Path, contents: Mapping[str, Any], *, training: bool, **files: Any
+    ) -> dict[str, Any]:
         path = checkpoint_file(path)
-        return cls.recognise(read_torch_file(path, mapped=True), path) if path.is_file() else None
+        networks = (contents or read_torch_file(path, mapped=True))["model"]
+        config = _Settings(read_config(config_path := path.with_name(CONFIG_FILE)))
+        discriminator = _renamed_discriminator(networks) if training else {}
+        with citing_checkpoint(config_path):
+            task = _task_config(config)
+            model = _generator_sizes(config, networks["generator"])
+            model |= _discriminator_sizes(config, discriminator) if discriminator else {}
+            state: dict[str, Any] = {
+                "prompt_width": int(config["frontend_params.prompt_channels"]),
+                "token_width": int(config["frontend_params.vqvec_channels"]),
+            }
+        beside = {key: path.with_name(name) for key, name in _EXTRACTOR_FILES.items()}
+        extractors = {key: str(file) for key, file in beside.items() if file.is_file()}
+        quantiser = files.get("vq_wav2vec") or extractors.get("vq_wav2vec")
+        codebook = _find_codebook(path, state, quantiser, files.get("codebook_path"))
+        if codebook is None and not training:
+            raise DataError(
+                "holds no codebook, and none lies beside it",
+                path=path,
+                fix=f"Put {QUANTISER_FILE} or {CODEBOOK_FILE} in its folder. `convert` and "
+                "`prepare` also take --vq-wav2vec.",
+            )
+        state.update(codebook=codebook, feature_settings={})
+        state["extractors"] = {**extractors, "variance_floor": VARIANCE_FLOOR}
+        rules = names.generator_rules(len(model["resblock_kernel_sizes"]))
+        generator = renamed(networks["generator"], rules).items()
+        weights = {f"generator.{key}": x for key, x in generator if not key.endswith(".filter")}
+        weights |= {f"discriminator.{key}": each for key, each in discriminator.items()}
+        model.update(_name="vec2wav", generator_only=not training)
+        return self.checkpoint(path, task=task, model=model, weights=weights, task_state=state)
 
-    def extractors(self) -> dict[str, Any]:
-        """The original's settings of `Extractors`, with the files that lie beside this one."""
-        paths = {key: self.path.with_name(name) for key, name in _EXTRACTOR_FILES.items()}
-        found = {key: str(path) for key, path in paths.items() if path.is_file()}
-        return {**found, "variance_floor": VARIANCE_FLOOR}
 
-    def codebook(self, quantiser: PathLike | None = None) -> np.ndarray | None:
-        """From `codebook.npy`, or else from this vq-wav2vec file or the one beside the weights."""
-        source: PathLike = self.path.with_name(CODEBOOK_FILE)
-        if os.path.lexists(source):
-            codebook = read_codebook(Vec2WavTaskConfig(vq_codebook=str(source)))
-        elif source := quantiser or self.extractors().get("vq_wav2vec", ""):
-            codebook = VqWav2Vec(source).codebook
-        else:
-            return None
-        self.require_codebook_fits(codebook, source)
-        return codebook
+class _Settings(dict):
+    def __missing__(self, key: str) -> Any:
+        raise DataError(f"lacks {key}", fix=f"Use the {CONFIG_FILE} of a vec2wav 2.0 model.")
 
-    def no_codebook(self) -> DataError:
-        return DataError(
-            "holds no codebook, and none lies beside it",
-            path=self.path,
-            fix=f"Put {QUANTISER_FILE} or {CODEBOOK_FILE} in its folder. `convert` and `prepare` "
-            "also take --vq-wav2vec.",
+
+def require_codebook_fits(codebook: np.ndarray, state: Mapping[str, Any], source: PathLike) -> None:
+    """Raise unless the codebook's vectors are as wide as an imported model's task state says."""
+    groups, _, width = codebook.shape
+    if groups * width != state["token_width"]:
+        raise DataError(
+            f"has {groups} groups of width {width}, but vqvec_channels in the model's "
+            f"{CONFIG_FILE} is {state['token_width']}",
+            path=source,
+            fix="Use the vq-wav2vec file that the model was trained with.",
         )
 
-    def require_codebook_fits(self, codebook: np.ndarray, source: PathLike) -> None:
-        groups, _, width = codebook.shape
-        if groups * width != self._token_width:
-            raise DataError(
-                f"has {groups} groups of width {width}, but vqvec_channels in {self._config_path} "
-                f"is {self._token_width}",
-                path=source,
-                fix="Use the vq-wav2vec file that the model was trained with.",
-            )
 
-    def load_generator(self, generator: nn.Module) -> None:
-        own = generator.state_dict()
-        rules = names.generator_rules(len(self.sizes["resblock_kernel_sizes"]))
-        weights = renamed(self._networks["generator"], rules)
-        weights = {name: each for name, each in weights.items() if not name.endswith(".filter")}
-        for name, ours in own.items():
-            if name.endswith("shortcut.weight") and len(ours) == ours.shape[1]:
-                weights.setdefault(name, torch.eye(len(ours)))  # the original adds the input itself
-            elif name in weights and weights[name].shape == (*ours.shape, 1):
-                weights[name] = weights[name][..., 0]  # a 1x1 convolution there, a Linear here
-        self._load(generator, {**weights, "codebook": own["codebook"]})
+def _find_codebook(
+    weights: Path, state: Mapping[str, Any], quantiser: PathLike | None, other: PathLike | None
+) -> Tensor | None:
+    beside = weights.with_name(CODEBOOK_FILE)
+    if not (source := beside if os.path.lexists(beside) else quantiser or other):
+        return None
+    if source is quantiser:
+        codebook = VqWav2Vec(source).codebook
+    else:
+        codebook = read_codebook(Vec2WavTaskConfig(vq_codebook=str(source)))
+    require_codebook_fits(codebook, state, source)
+    return torch.from_numpy(codebook)
 
-    def discriminator_sizes(self) -> dict[str, Any]:
-        """Our model's keys for the discriminators. Empty if the file holds none."""
-        if not (weights := self._discriminator_weights()):
-            return {}
-        with citing_checkpoint(self._config_path):
-            require_settings(self._config, names.FIXED_IN_DISCRIMINATORS)
-            periods = self._setting("discriminator_params.periods")
-            scales = self._setting("discriminator_params.scales")
 
-        def channels(first: str) -> list[int]:
-            found = (re.fullmatch(rf"{first}\.layers\.(\d+)\.bias", name) for name in weights)
-            layers = sorted((int(match[1]), len(weights[match[0]])) for match in found if match)
-            return [count for _, count in layers[:-1]]
+def _task_config(config: Mapping[str, Any]) -> dict[str, Any]:
+    keys = {key: config[key] for key in ("sampling_rate", "hop_size", "num_mels")}
+    usual_window = max(Vec2WavTaskConfig.win_length, keys["hop_size"])
+    keys["win_length"] = config.get("win_length", usual_window)
+    keys["prompt_fold_by_2"] = config.get("prompt_fold_by_2", True)
+    checked = Vec2WavTaskConfig.resolve({"data": os.curdir, **keys})
+    return {"_name": "vec2wav", **{key: getattr(checked, key) for key in keys}}
 
-        return {
-            "scale_discriminators": scales,
-            "scale_channels": channels("scales.0"),
-            "plain_scale_weights": True,
-            "periods": periods,
-            "period_channels": channels("periods.0"),
-        }
 
-    def load_discriminator(self, discriminator: nn.Module) -> None:
-        self._load(discriminator, self._discriminator_weights())
+def _generator_sizes(config: Mapping[str, Any], weights: Mapping[str, Tensor]) -> dict[str, Any]:
+    require_settings(config, names.FIXED_IN_GENERATOR)
+    sizes = {ours: config[theirs] for ours, theirs in names.SIZES.items()}
+    sizes["prompt_net_type"] = config.get("prompt_net_type", "ConvPromptPrenet")
+    sizes["resblock_dilations"] = dilations = sizes["resblock_dilations"][0]
+    # The original has these in its code, and not in its config.
+    prenet = (f"frontend.prompt_prenet.conv_layers.{n}.0.bias" for n in range(3))
+    if all(channels := [len(weights.get(name, ())) for name in prenet]):
+        sizes["prenet_channels"] = channels
+    checked = Vec2WavModelConfig.resolve(sizes)
+    implied = {
+        "upsample_kernel_sizes": [2 * stride for stride in checked.upsample_scales],
+        "resblock_dilations": [dilations] * len(checked.resblock_kernel_sizes),
+    }
+    require_settings(config, {f"generator_params.{k}": v for k, v in implied.items()})
+    return {key: getattr(checked, key) for key in sizes}
 
-    def _discriminator_weights(self) -> dict[str, Tensor]:
-        with citing_checkpoint(self.path):
-            weights = self._networks.get("discriminator") or {}
-            hidden = {key.split(".")[4] for key in weights if re.match(r"mpd\..*\.convs\.", key)}
-            return renamed(weights, names.discriminator_rules(len(hidden)))
 
-    def _load(self, network: nn.Module, weights: Mapping[str, Tensor]) -> None:
-        try:
-            load_weights(network, weights)
-        except DataError as error:
-            raise DataError(
-                textwrap.shorten(error.cause, 400),
-                path=self.path,
-                fix=f"Use the {_CONFIG_FILE} that came with these weights.",
-            ) from error
+def _renamed_discriminator(networks: Mapping[str, Any]) -> dict[str, Tensor]:
+    weights = networks.get("discriminator") or {}
+    hidden = {key.split(".")[4] for key in weights if re.match(r"mpd\..*\.convs\.", key)}
+    return renamed(weights, names.discriminator_rules(len(hidden)))
 
-    def _setting(self, key: str) -> Any:
-        if key not in self._config:
-            raise DataError(f"lacks {key}", fix=f"Use the {_CONFIG_FILE} of a vec2wav 2.0 model.")
-        return self._config[key]
 
-    def _task_config(self) -> dict[str, Any]:
-        config = {key: self._setting(key) for key in ("sampling_rate", "hop_size", "num_mels")}
-        optional = {"win_length": max(Vec2WavTaskConfig.win_length, config["hop_size"])}
-        optional["prompt_fold_by_2"] = True
-        config.update({key: self._config.get(key, usual) for key, usual in optional.items()})
-        checked = Vec2WavTaskConfig.resolve({"data": os.curdir, **config})
-        return {key: getattr(checked, key) for key in config}
+def _discriminator_sizes(
+    config: Mapping[str, Any], weights: Mapping[str, Tensor]
+) -> dict[str, Any]:
+    def channels(first: str) -> list[int]:
+        found = (re.fullmatch(rf"{first}\.layers\.(\d+)\.bias", name) for name in weights)
+        layers = sorted((int(match[1]), len(weights[match[0]])) for match in found if match)
+        return [count for _, count in layers[:-1]]
 
-    def _generator_sizes(self) -> dict[str, Any]:
-        require_settings(self._config, names.FIXED_IN_GENERATOR)
-        sizes = {ours: self._setting(theirs) for ours, theirs in names.SIZES.items()}
-        sizes["prompt_net_type"] = self._config.get("prompt_net_type", "ConvPromptPrenet")
-        sizes["resblock_dilations"] = dilations = sizes["resblock_dilations"][0]
-        checked = Vec2WavModelConfig.resolve(sizes)
-        implied = {
-            "upsample_kernel_sizes": [2 * stride for stride in checked.upsample_scales],
-            "resblock_dilations": [dilations] * len(checked.resblock_kernel_sizes),
-        }
-        require_settings(self._config, {f"generator_params.{k}": v for k, v in implied.items()})
-        return {key: getattr(checked, key) for key in sizes}
+    require_settings(config, names.FIXED_IN_DISCRIMINATORS)
+    return {
+        "scale_discriminators": config["discriminator_params.scales"],
+        "scale_channels": channels("scales.0"),
+        "plain_scale_weights": True,
+        "periods": list(config["discriminator_params.periods"]),
+        "period_channels": channels("periods.0"),
+    }
+
+
+# STOPGAP: delete with its last importer.
+PublishedFiles: Any = None

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
+import logging
 import math
-import os
-from collections.abc import Iterator
-from types import SimpleNamespace
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,17 +12,17 @@ import torch
 from fairseq.models import register_model
 from torch import Tensor, nn
 
+from ...api import RealFrames, SpeechModel, load_weights, real_frames, register_presets
 from ...formats.audio.decoder import AudioStream
 from ...pretrained.chunks import stream_chunks
 from ...problems import ConfigError, DataError, PathLike
-from ...training.checkpoint import Original, citing_checkpoint, size_limit
-from ...training.model import SpeechModel, register_presets
-from ...training.padding import RealFrames, real_frames
 from .bigvgan import BigVgan
 from .config import Vec2WavModelConfig
 from .discriminators import Discriminators
 from .frontend import Frontend, masked_mean
-from .published import PublishedFiles
+from .published import CONFIG_FILE
+
+logger = logging.getLogger(__name__)
 
 # Attention needs memory by the square of the length. Training saw utterances of up to 30 s.
 WHOLE_FRAMES, CHUNK_FRAMES, CONTEXT_FRAMES, _FADE_FRAMES = 3000, 1500, 100, 50
@@ -72,7 +71,7 @@ class Vec2WavModel(SpeechModel):
     config_class = Vec2WavModelConfig
     criteria = ("vec2wav",)
 
-    def __init__(self, config: Vec2WavModelConfig, task: Any, discriminators: bool = True) -> None:
+    def __init__(self, config: Vec2WavModelConfig, task: Any) -> None:
         super().__init__()
         self.sampling_rate, self.hop_size = task.cfg.sampling_rate, task.cfg.hop_size
         if math.prod(config.upsample_scales) != self.hop_size:
@@ -83,33 +82,29 @@ class Vec2WavModel(SpeechModel):
             )
         codebook = torch.tensor(task.codebook)
         self.generator = Generator(config, codebook, task.prompt_width, task.cfg.num_mels)
-        self.discriminator = Discriminators(config) if discriminators else None
+        self.discriminator = None if config.generator_only else Discriminators(config)
 
     @classmethod
     def build_model(cls, cfg: Any, task: Any) -> Vec2WavModel:
         return cls(cls.config_class.resolve(cfg), task)
 
-    @classmethod
-    def from_original(cls, contents: dict[str, Any], path: PathLike) -> Original | None:
-        is_folder = os.path.isdir(path)
-        files = PublishedFiles.find(path) if is_folder else PublishedFiles.recognise(contents, path)
-        return None if files is None else cls.from_published(files, files.codebook())
-
-    @classmethod
-    def from_published(cls, files: PublishedFiles, codebook: np.ndarray | None) -> Original:
-        """The generator alone. Only fine-tuning reads discriminators, if the file has them."""
-        if codebook is None:
-            raise files.no_codebook()
-        state = {"codebook": torch.from_numpy(codebook), "prompt_width": files.prompt_width}
-        task = SimpleNamespace(
-            cfg=SimpleNamespace(**files.task_config),
-            codebook=codebook,
-            prompt_width=files.prompt_width,
-        )
-        with citing_checkpoint(files.path), size_limit(files.value_count):
-            model = cls(cls.config_class.resolve(files.sizes), task, discriminators=False)
-        files.load_generator(model.generator)
-        return Original("vec2wav", files.task_config, model, {**state, "feature_settings": {}})
+    def load_original(self, weights: Mapping[str, Tensor], path: PathLike) -> None:
+        own, weights = self.state_dict(), dict(weights)
+        for name, ours in own.items():
+            if name.endswith("shortcut.weight") and len(ours) == ours.shape[1]:
+                weights.setdefault(name, torch.eye(len(ours)))  # the original adds the input itself
+            elif name in weights and weights[name].shape == (*ours.shape, 1):
+                weights[name] = weights[name][..., 0]  # a 1x1 convolution there, a Linear here
+        kept = ["generator.codebook"]
+        if self.discriminator and not any(name.startswith("discriminator.") for name in weights):
+            kept += [name for name in own if name.startswith("discriminator.")]
+            logger.warning(
+                "%s holds no discriminators, so they start anew. A higher "
+                "generator_train_start_steps lets them learn before the generator moves",
+                path,
+            )
+        weights.update({name: own[name] for name in kept})
+        load_weights(self, weights, fix=f"Use the {CONFIG_FILE} that came with these weights.")
 
     def forward(
         self, vqidx: Tensor, lengths: Tensor, prompt: Tensor, prompt_lengths: Tensor
