@@ -16,7 +16,7 @@ from fairseq.tasks import register_task
 from omegaconf import DictConfig, OmegaConf, open_dict
 
 from ..api import Batch, SpeechTask, as_dict, citing_checkpoint, read_checkpoint, warn_of_unused
-from ..data.origin import Origin
+from ..formats.origin import Origin
 from ..problems import ConfigError, DataError, nearest_hint
 from .config import (
     LENGTH_KEYS,

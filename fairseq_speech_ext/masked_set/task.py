@@ -11,7 +11,7 @@ import numpy as np
 from fairseq.tasks import register_task
 
 from ..api import SpeechTask
-from ..data.origin import ORIGIN_FILE, Facts, Origin, encoder_facts, read_origin
+from ..formats.origin import ORIGIN_FILE, Facts, Origin, encoder_facts, read_origin
 from ..pretrained.speech_encoder import require_published_features
 from ..problems import ConfigError, DataError
 from .config import MaskedSetTaskConfig

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..data.origin import digest
 from ..formats.audio.clips import read_audio
+from ..formats.origin import digest
 from ..problems import ConfigError, DataError, PathLike, citing, import_extra
 from ..tools.commands import positive_int
 from ..training.precision import without_tf32

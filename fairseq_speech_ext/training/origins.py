@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from ..data.origin import Facts, Origin
+from ..formats.origin import Facts, Origin
 from . import fairseq_patches
 from .importers import read_contents
 

@@ -14,7 +14,7 @@ import torch
 from fairseq.tasks import register_task
 
 from ..api import Batch, Clip, GanTask, Network
-from ..data.origin import Facts, Origin
+from ..formats.origin import Facts, Origin
 from ..pretrained.speech_encoder import require_published_features
 from ..problems import ConfigError, DataError
 from .config import PATH_KEYS, Vec2WavTaskConfig

@@ -14,8 +14,7 @@ from fairseq_speech_ext.formats.settings import parse_yaml
 from tests.av_hubert.clips import TASK, Clips
 from tests.av_hubert.models import build
 from tests.av_hubert.published import pretrained_state, save
-from tests.continuing import continuing
-from tests.support import CHECKOUT, USER_DIR, fairseq_train, logged, run
+from tests.support import CHECKOUT, USER_DIR, fairseq_train, logged, run, task_from_flags
 
 pytestmark = pytest.mark.slow
 
@@ -41,7 +40,8 @@ def test_sound_is_in_step_with_the_lips_unless_a_checkpoint_says_otherwise(train
     assert load_task_and_model(path, {"modalities": "audio"})[0].cfg.stack_order_audio == 4
     state = torch.load(path)
     state["cfg"]["task"]["stack_order_audio"] = 1
-    resumed, _ = continuing(FLAGS, trained, save(state, tmp_path / "checkpoint_last.pt"))
+    save(state, tmp_path / "checkpoint_last.pt")
+    resumed, _ = task_from_flags(trained, *FLAGS.split(), "--save-dir", tmp_path)
     assert resumed.cfg.stack_order_audio == 1
     published = pretrained_state(modalities=["video"])[0]
     del published["cfg"]["task"]["stack_order_audio"]
