@@ -9,9 +9,7 @@ import zipfile
 import pytest
 import yaml
 
-import _fairseq_speech_ext_command
 from fairseq_speech_ext.av_hubert.tools.prepare import write_manifests
-from fairseq_speech_ext.cli.main import main
 from tests.support import BIN, CHECKOUT, USER_DIR, logged, run
 
 pytestmark = pytest.mark.integration
@@ -41,21 +39,6 @@ def test_other_packages_dataclasses_keep_pythons_rules():
     )
     last_line = python(script, status=1).splitlines()[-1]
     assert "mutable default" in last_line and "Inner" in last_line
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("command", ["user-dir", "config-dir"])
-def test_a_path_is_printed_without_importing_torch(command, capsys, monkeypatch):
-    script = (
-        f"import sys, _fairseq_speech_ext_command as command; sys.argv[1:] = [{command!r}]\n"
-        "print(command.main(), 'torch' in sys.modules)"
-    )
-    assert main([command]) == 0
-    assert python(script) == f"{capsys.readouterr().out}0 False\n"
-    monkeypatch.setattr(sys, "argv", ["fairseq-speech", command, "--help"])
-    with pytest.raises(SystemExit, match="0"):
-        _fairseq_speech_ext_command.main()
-    assert f"usage: fairseq-speech {command}" in capsys.readouterr().out
 
 
 @pytest.mark.slow

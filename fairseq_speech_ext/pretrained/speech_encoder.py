@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from argparse import ArgumentParser
 from collections.abc import Mapping
@@ -139,6 +140,8 @@ def require_published_features(settings: Mapping[str, Any], weights: PathLike) -
 def _load(name: str, layer: int) -> tuple[Any, bool]:
     """Return the model, and whether it wants normalised audio."""
     transformers = import_extra("transformers", "encoder")
+    for client in "httpx", "httpx2":  # they log every request of a download
+        logging.getLogger(client).setLevel(logging.WARNING)
 
     def fetch(kind: Any, **options: Any) -> Any:
         try:

@@ -22,7 +22,7 @@ from ..data.draws import keyed_global_state
 from ..data.mixing import mix, require_weights_fit
 from ..data.packs import is_packed
 from ..data.wrappers import pass_epoch_on, unwrap
-from ..formats.arrays.pack import array_digest
+from ..formats.digests import array_digest
 from ..formats.job_record import require_finished
 from ..formats.origin import Facts, Origin
 from ..problems import ConfigError, DataError, Problems

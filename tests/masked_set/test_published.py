@@ -69,7 +69,7 @@ def test_the_full_size_layout_gives_our_default_model(tmp_path):
     tensors = {name: np.zeros(() if "Adam" in name else shape) for name, shape in shapes.items()}
     write_tf_checkpoint(tmp_path / "weights/last.ckpt.index", tensors)
     model = load_model(tmp_path / "weights")
-    assert (model.cfg, model.width) == (SetExpanderConfig(min_std=0), 1024)
+    assert (model.cfg, model.width) == (SetExpanderConfig("set_expander", min_std=0), 1024)
 
 
 @pytest.mark.parametrize(
