@@ -28,7 +28,7 @@ Columns = list[np.ndarray]
 
 
 def file_stamp(path: str, *, strict: bool = True) -> int:
-    """A number that changes with the file.
+    """Return a number that changes with the file.
 
     A strict one does so even if a tool restores the old mtime, but also on `chmod` or a new link.
     """
@@ -50,7 +50,7 @@ def scan_headers(
     read: Callable[[int], Iterable[Sequence[Any]]],
     problems: Problems,
 ) -> tuple[np.ndarray, Columns]:
-    """The rows that `read(position)` yields for each file: whose each is, and their columns.
+    """Collect the rows that `read(position)` yields. Return each row's file, and the columns.
 
     `name` stands for the corpus and for `read`. Stamps are distinct, and only new ones are read.
     A bad file is reported and not remembered; the rows that it gave before failing are kept.
@@ -101,7 +101,7 @@ def cache_folder() -> Path:
 
 
 def _still_valid(path: Path, current: np.ndarray) -> list[Columns]:
-    """The stored rows whose stamps still exist, behind their files' new positions."""
+    """Return the stored rows whose stamps still exist, behind their files' new positions."""
     try:
         with np.load(path, allow_pickle=False) as archive:
             stamps, *columns = (archive[f"arr_{n}"] for n in range(len(archive.files)))
@@ -114,7 +114,7 @@ def _still_valid(path: Path, current: np.ndarray) -> list[Columns]:
 
 
 def _store(path: Path, columns: Columns) -> None:
-    """Ranks that build the same index each rename a whole file into place."""
+    """Write the index. Ranks that build the same one each rename a whole file into place."""
     try:
         with atomic_file(path) as partial, open(partial, "wb") as stream:
             np.savez(stream, *columns)

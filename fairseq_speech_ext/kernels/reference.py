@@ -21,12 +21,12 @@ _KNOT_WEIGHTS = np.array([np.interp(np.arange(256), _KNOTS, row) for row in np.e
 
 
 def seed_words(entropy: int) -> bytes:
-    """The state that `PCG64(entropy)` starts from, for an entropy below 2**64."""
+    """Return the state that `PCG64(entropy)` starts from, for an entropy below 2**64."""
     return np.random.SeedSequence(entropy).generate_state(4, np.uint64).tobytes()
 
 
 def grey_level_table(mean: float, std: float) -> np.ndarray:
-    """(level / 255 - mean) / std for all 256 levels: float64's result at a look-up's cost."""
+    """Return (level / 255 - mean) / std for all 256 grey levels, computed in float64."""
     return ((np.arange(256) / 255 - mean) / std).astype(np.float32)
 
 
@@ -64,7 +64,7 @@ def normalize_rows(rows: np.ndarray) -> None:
 def scaled_log(
     out: np.ndarray, values: np.ndarray, gain: float, floor: float, mean: float, std: float
 ) -> None:
-    """`(ln(gain * values + floor) - mean) / std` for float32 [M, T], with any strides.
+    """Write `(ln(gain * values + floor) - mean) / std` for float32 [M, T], with any strides.
 
     The values are not negative, and `floor` is positive.
     """
@@ -76,7 +76,7 @@ def scaled_log(
 
 
 def scale_samples(out: np.ndarray, samples: np.ndarray, factor: float) -> None:
-    """float32 [N] from int16 [N]."""
+    """Fill float32 `out` [N] with int16 samples [N] times a factor."""
     np.multiply(samples, np.float32(factor), out=out)
 
 
@@ -119,7 +119,7 @@ def sum_bands(
     firsts: np.ndarray,
     ends: np.ndarray,
 ) -> None:
-    """Weighted sums of |bin| ** `power` (1 or 2), into float32 [bands, T] with any strides.
+    """Write weighted sums of |bin| ** `power` (1 or 2) into float32 [bands, T] with any strides.
 
     `parts` [T, 2 * bins] is each bin's real and imaginary part. Row n of `weights` [R, 8] is for
     the bins from `firsts[n]` on, and a band's rows stop before `ends[band]`. Both are int64.

@@ -23,7 +23,7 @@ _LIBRISPEECH = {"train": "train-clean-100", "valid": "dev-clean", "test": "test-
 def generate_mask(
     x: np.ndarray, mask_type: str | bytes, *, observed_count: int = 100
 ) -> np.ndarray:
-    """Like the set `x` [N, D]: 1 on observed rows, 0 on hidden ones."""
+    """Return a mask with the shape of the set `x` [N, D]: 1 on observed rows, 0 on hidden ones."""
     x = np.asarray(x)
     if x.ndim != 2:
         raise ConfigError(f"x has the shape {list(x.shape)}, expected one set: [rows, width]")

@@ -123,7 +123,7 @@ class MelSCPDataset(Dataset):
 
 
 class _NamedFiles(Vec2WavTaskConfig):
-    """There is no data folder in which to look for a file that was not named."""
+    """A config without a data folder, so that only the files that were named are read."""
 
     def file(self, key: str, split: str = "") -> str:
         if (path := getattr(self, key)) is None:
@@ -141,7 +141,7 @@ def _config(**keys: Any) -> Any:
 
 
 class _WholeUtterances(dataset.AudioMelSCPDataset):
-    """The script's own collator cuts them, and fits the audio to the frames."""
+    """Uncut utterances: the script's own collator cuts them, and fits the audio to the frames."""
 
     repeats_without_epoch = False
     _shortest = 1
@@ -150,7 +150,7 @@ class _WholeUtterances(dataset.AudioMelSCPDataset):
         return TokenScp(self.config, self.split, None, self.problems)
 
     def ordered_indices(self) -> np.ndarray:
-        """Longest first, with ties in the order of the table of lengths."""
+        """Put the longest first, with ties in the order of the table of lengths."""
         path = self.config.utt2num_frames
         ties = KaldiTable(path).find(self.utterances) if path else self.rows
         return np.lexsort((ties, -self.sizes))

@@ -269,7 +269,9 @@ def test_segments_pipes_and_paths_of_ones_own(tmp_path):
     (folder / "segments").write_text("u0 rec 1 1.42\n")
     with pytest.raises(DataError, match="allow_pipes"):
         load(tmp_path, wav_scp=tmp_path / "{split}.wavs")
-    audio = load(tmp_path, wav_scp=tmp_path / "{split}.wavs", allow_pipes=True)[0]["audio"]
+    dataset = load(tmp_path, wav_scp=tmp_path / "{split}.wavs", allow_pipes=True)
+    assert dataset.source_files(0)["audio 1"] == f"{folder}/long.wav"
+    audio = dataset[0]["audio"]
     np.testing.assert_array_equal(audio, sample_values(24000 + LEAD, 24000 + LEAD + 40 * HOP))
 
 

@@ -16,7 +16,7 @@ _MAX_HALF_SPACES = 64
 def draw_observed(
     mask_type: str, rows: Any, observed_count: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """bool [N] for the set `rows` [N, D]. Only `complete` looks at its values."""
+    """Return bool [N] for the set `rows` [N, D]. Only the mask type `complete` reads its values."""
     size = len(rows)
     if mask_type == "complete":
         return _draw_half_space(np.asarray(rows), rng)

@@ -10,11 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
+from ...api import launch_directory
 from ...formats.folders import listed_path, where_paths_start
 from ...formats.table import unquote, whole_number
 from ...formats.text import TextFile
 from ...problems import STRICT, DataError, PathLike, Problems, citing
-from ...training.fairseq_patches import launch_directory
 
 SPEAKER_NAMES = "speakers.txt"
 

@@ -27,6 +27,6 @@ def within_full_scale(samples: np.ndarray, path: PathLike) -> np.ndarray:
 
 
 def log_mel(samples: np.ndarray, config: StopPredictionTaskConfig) -> np.ndarray:
-    """float32 [bands, frames], of at most the first `max_mel_frames` frames."""
+    """Return float32 [bands, frames], of at most the first `max_mel_frames` frames."""
     mel = config.mel(samples, 0, config.max_mel_frames)
     return np.log(np.maximum(mel, _FLOOR, out=mel), out=mel)

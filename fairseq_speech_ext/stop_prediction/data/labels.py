@@ -33,7 +33,7 @@ class _Brief(reprlib.Repr):
 
 
 def read_offsets(path: PathLike) -> tuple[np.ndarray, np.ndarray]:
-    """Starts and ends, each int64."""
+    """Return a file's sentence starts and ends, each as int64."""
     pair = _untensored(read_torch_file(path), 2 * MAX_BOUNDARIES)
     is_pair = isinstance(pair, (tuple, list)) and len(pair) == 2
     lists = [_untensored(part, MAX_BOUNDARIES) for part in pair] if is_pair else [None]
@@ -54,7 +54,7 @@ def write_offsets(path: PathLike, starts: np.ndarray, ends: np.ndarray) -> None:
 
 
 def _untensored(value: Any, most: int) -> Any:
-    """A tensor that is too large or too odd stays one, and is refused as any other object is."""
+    """Turn a small, plain tensor into a list. Any other stays one, and is then refused."""
     with suppress(RuntimeError):
         if torch.is_tensor(value) and value.ndim <= 2 and extent(value.shape) <= most:
             return value.tolist()

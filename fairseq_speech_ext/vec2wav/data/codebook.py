@@ -12,7 +12,7 @@ from ..config import Vec2WavTaskConfig
 
 
 def read_codebook(config: Vec2WavTaskConfig) -> np.ndarray:
-    """float32 [groups, entries, width]."""
+    """Return the codebook as float32 [groups, entries, width]."""
     path = config.file("vq_codebook")
     if not os.path.isfile(path):
         raise DataError(

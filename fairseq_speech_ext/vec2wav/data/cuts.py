@@ -13,14 +13,14 @@ MIN_FRAMES = 24
 
 
 class Cut(NamedTuple):
+    """The target's mel frames, and the prompt's own frames, which may be twice as long."""
+
     target: range
-    """In mel frames."""
     prompt: range
-    """In prompt frames."""
 
 
 def draw_cut(rng: np.random.Generator, frames: int, fold: int, margin: int) -> Cut:
-    """A prompt of a third to a half, within `margin` frames of one end, and the rest beyond it.
+    """Draw a prompt of a third to a half, within `margin` frames of one end, and a target.
 
         | margin | prompt |      target      |   or   |      target      | prompt | margin |
 
@@ -42,7 +42,7 @@ def draw_cut(rng: np.random.Generator, frames: int, fold: int, margin: int) -> C
 def first_sample(
     config: Vec2WavTaskConfig, samples: int, mel_frames: int, kept_frames: int
 ) -> int | None:
-    """Where frame 0 starts in the audio, or None if the audio does not fit the mel."""
+    """Return where frame 0 starts in the audio, or None if the audio does not fit the mel."""
     hop, slack = config.hop_size, config.length_tolerance
     if samples in (kept_frames * hop, mel_frames * hop):  # it has been cut to the frames already
         return 0

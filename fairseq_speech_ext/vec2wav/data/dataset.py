@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
 from typing import Any
 
@@ -109,6 +111,7 @@ class AudioMelSCPDataset(ScpDataset):
         return {"lengths": self._measure(self.mels), "prompt_width": np.array([self.prompts.width])}
 
     def source_files(self, row: int) -> dict[str, str]:
+        """Return the files of a row's entries. For a command, they are the files that it names."""
         tokens, prompt, utterance = self._table_rows[row].tolist()
         entries = {
             "mel": (self.mels, row),
@@ -116,8 +119,18 @@ class AudioMelSCPDataset(ScpDataset):
             "prompt": (self.prompts, prompt),
             "audio": (self.audio.recordings, self.audio.recording_rows[utterance]),
         }
-        found = {role: parse_location(scp.value(n), scp.base) for role, (scp, n) in entries.items()}
-        return {role: place.path for role, place in found.items() if not place.is_command}
+        files = {}
+        for role, (scp, position) in entries.items():
+            place = parse_location(scp.value(position), scp.base)
+            if not place.is_command:
+                files[role] = place.path
+                continue
+            with suppress(ValueError):  # running the command will report its unclosed quote
+                words = shlex.shlex(place.path, posix=True, punctuation_chars=True)
+                words.whitespace_split = True
+                paths = (os.path.join(scp.base, word) for word in words)
+                files |= {f"{role} {n}": p for n, p in enumerate(paths) if os.path.isfile(p)}
+        return files
 
     @contextmanager
     def read_record(self, row: int) -> Iterator[dict[str, Any]]:
