@@ -58,14 +58,15 @@ class Output:
         new = record.files()
         sources = {name: each.folder / name for each in staged for name in each.work.files}
         for name in list(sources):
-            is_known = self._is_ours(name) or self._others.get(name, ("", ""))[1] == self._digest(
-                name
-            )
+            is_known = self._is_ours(name) or self._is_others(name)
             if is_known and self._digest(name) == new[name].files[name]:
                 del sources[name]  # the same file keeps its dates
         dropped = {name for name in self._ours if name not in self._others} | self._claimed(plan)
         dropped = {name for name in dropped - new.keys() if os.path.lexists(self._out / name)}
-        self._require_replaceable({*sources, *dropped}, is_changing=True)
+        outdated = self._outdated(plan, record) - new.keys()
+        foreign = {name for name in outdated if not self._is_others(name)}
+        self._require_replaceable({*sources, *dropped, *foreign}, is_changing=True)
+        dropped |= outdated
 
         present = {digest for work in record.units.values() for digest in work.inputs.values()}
         moves = [
@@ -91,6 +92,14 @@ class Output:
 
     def _is_ours(self, name: str) -> bool:
         return name in self._ours and self._ours[name].files[name] == self._digest(name)
+
+    def _is_others(self, name: str) -> bool:
+        return name in self._others and self._others[name][1] == self._digest(name)
+
+    def _outdated(self, plan: Plan, record: JobRecord) -> set[str]:
+        """Return the derived files that are there, if the units are not those of the last run."""
+        then, now = ([work.key for work in each.units.values()] for each in (self.record, record))
+        return {name for name in plan.derived if then != now and os.path.lexists(self._out / name)}
 
     def _relative(self, path: Path | None) -> str | None:
         return path.relative_to(self._out).as_posix() if path else None

@@ -50,6 +50,8 @@ class Plan(NamedTuple):
     """Files that the run is known to write. One in the way then stops it before any work."""
     claims: Sequence[str] = ()
     """Glob patterns, such as `train/**/*.npy`, of all files that would be taken for its output."""
+    derived: Sequence[str] = ()
+    """Files that other commands make from its units. They are moved aside when the units change."""
     scope: str = ""
     """Runs of one job with different scopes, such as splits, share a folder and keep apart."""
     file: Path | None = None

@@ -271,3 +271,24 @@ def test_flags_and_help_come_from_the_fields(capsys):
         command.run(parser.parse_args(["p", "--count", "0"]))
     with pytest.raises(api.ConfigError, match="--loud has no effect here"):
         Everything(first="p", loud=True).refuse("here", "count", "loud")
+
+
+@dataclass
+class ShoutWithDerived(Shout):
+    def plan(self):
+        return super().plan()._replace(derived=["valid.index", "mine"])
+
+
+def test_derived_files_move_aside_when_the_units_change(run, source, out):
+    run(ShoutWithDerived)
+    run(split="valid")
+    (out / "mine").write_text("a user's own")
+    run(ShoutWithDerived, title="only the join changes")
+    assert (out / "valid.index").exists()
+    (source / "a.txt").write_text("new")
+    with pytest.raises(api.ConfigError, match="mine: is in the way"):
+        run(ShoutWithDerived)
+    (out / "mine").unlink()
+    run(ShoutWithDerived)
+    assert not (out / "valid.index").exists()
+    assert (out / ".fairseq-speech/earlier/valid.index").exists()
