@@ -14,9 +14,9 @@ from .formats.table import read_table
 from .problems import ConfigError, DataError, Problems, citing
 from .tools.check.inspector import Inspector, Probe
 from .tools.commands import parse_overrides
+from .tools.corpus.corpus import Corpus
 from .tools.corpus.folders import find_recordings
 from .tools.corpus.options import CorpusOptions, HoldOutOptions
-from .tools.corpus.reader import Corpus
 from .tools.corpus.recordings import Recording
 from .tools.jobs.job import DeviceJob, Job
 from .tools.jobs.options import REQUIRED, Command, Options, flag, with_steps

@@ -4,37 +4,39 @@ from __future__ import annotations
 
 import os
 import unicodedata
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from ..problems import STRICT, DataError, PathLike, Problems
+from .limits import MAX_FOLDER_DEPTH, MAX_PATHS_TO_FOLDER
 
 
 def find_files(
     folder: PathLike, suffixes: tuple[str, ...], problems: Problems = STRICT
 ) -> list[str]:
-    """Sorted relative paths, with `/`, of the files below `folder` with these lower-case suffixes.
+    """Return the sorted paths of the files below `folder` with these lower-case suffixes.
 
     Links are followed. Hidden names are passed over: unfinished outputs and macOS's `._` files.
     """
-    return sorted(_walk(os.fspath(folder), "", suffixes, (), problems))
+    return sorted(_walk(os.fspath(folder), "", suffixes, (), Counter(), problems))
 
 
 def base_folder(names: Sequence[str], working: str, listing: PathLike) -> str:
-    """Where a list's paths start: the working directory if any is there, else beside the list."""
+    """Return where a list's paths start: `working` if any is there, else beside the list."""
     if any(os.path.exists(as_stored(os.path.join(working, name))) for name in names):
         return working
     return os.path.dirname(listing)
 
 
 def listed_path(name: str, working: str, listing: PathLike) -> str:
-    """The file that a list names."""
+    """Return the file that a list names."""
     if os.path.isabs(name):
         return as_stored(name)
     return as_stored(os.path.join(base_folder([name], working, listing), name))
 
 
 def where_paths_start(working: str, listing: PathLike) -> str:
-    """A `fix` for a relative path that `base_folder` found in neither place."""
+    """Return a `fix` for a relative path that `base_folder` found in neither place."""
     return (
         f"Relative paths start at the working directory, {working}, or else at the list's folder, "
         f"{os.path.abspath(os.path.dirname(listing))}. Run from the right folder, or correct them."
@@ -42,7 +44,7 @@ def where_paths_start(working: str, listing: PathLike) -> str:
 
 
 def as_stored(path: str) -> str:
-    """The path in the Unicode form that its names have on the disk, if there is such a file."""
+    """Return the path in the Unicode form that it has on the disk, if there is such a file."""
     if path.isascii() or os.path.lexists(path):
         return path
     parent, name = os.path.split(path)
@@ -56,11 +58,19 @@ def _walk(
     prefix: str,
     suffixes: tuple[str, ...],
     parents: tuple[str, ...],
+    visits: Counter[str],
     problems: Problems,
 ) -> Iterator[str]:
     real = os.path.realpath(folder)
     if real in parents:  # a link back to a folder above
         return
+    visits[real] += 1
+    if visits[real] > MAX_PATHS_TO_FOLDER:
+        problem = f"links lead to this folder by more than {MAX_PATHS_TO_FOLDER} paths, the limit"
+        raise DataError(problem, path=real, fix="Remove the links between the folders.")
+    if len(parents) > MAX_FOLDER_DEPTH:
+        problem = f"holds folders that are nested more than {MAX_FOLDER_DEPTH} deep, the limit"
+        raise DataError(problem, path=parents[0], fix="Move the files further up.")
     try:
         with os.scandir(folder) as listing:
             entries = [entry for entry in listing if not entry.name.startswith(".")]
@@ -69,8 +79,8 @@ def _walk(
         problems.reject(DataError(problem, path=folder, fix="Name a readable folder."))
         return
     for entry in entries:
-        if entry.is_dir():
+        if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():  # a link may loop
             below = f"{prefix}{entry.name}/"
-            yield from _walk(entry.path, below, suffixes, (*parents, real), problems)
+            yield from _walk(entry.path, below, suffixes, (*parents, real), visits, problems)
         elif entry.name.lower().endswith(suffixes):
             yield prefix + entry.name

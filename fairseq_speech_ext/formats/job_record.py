@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -44,6 +45,8 @@ class JobRecord:
     joined: Work | None = None
     left_over: dict[str, Work] = field(default_factory=dict)
     """The work of earlier runs that is still in the folder, but was no part of the last run."""
+    notes: dict[str, Any] = field(default_factory=dict)
+    """What the job wants to know in its next run, such as the split of each recording."""
 
     def current_files(self) -> dict[str, Work]:
         """Return the work that made each file of the last run."""
@@ -74,6 +77,15 @@ def files_of_job(folder: PathLike, job: str, scope: str) -> set[str]:
     """Return the files below the folder that this job has written there for this scope."""
     records = (each for each in read_records(folder).values() if each.job == job)
     return {name for record in records if record.scope == scope for name in record.files()}
+
+
+def read_known_digests(folder: PathLike) -> dict[str, list[str]]:
+    """Return the stamps and digests that the folder's jobs have kept, for `Digests.known`."""
+    known: dict[str, list[str]] = {}
+    for path in Path(folder, STATE_FOLDER).glob("*.digests.json"):
+        with suppress(OSError, ValueError, TypeError):
+            known.update(json.loads(path.read_bytes()))
+    return known
 
 
 def require_finished(folder: PathLike) -> None:

@@ -16,6 +16,11 @@ MAX_FRAME_PIXELS = 4096 * 4096
 MAX_EXPANSION = 10
 """Of a compressed, sparse or broadcast array over its file, once it is past `FREE_BYTES`."""
 FREE_BYTES = 256 << 20
+MAX_GZIP_EXPANSION = 300
+"""Of a gzipped manifest over its file."""
+MAX_FOLDER_DEPTH = 100
+MAX_PATHS_TO_FOLDER = 20
+"""Links can give a folder more paths than could ever be listed."""
 MAX_TEXT_MATRIX_BYTES = 256 << 20
 MAX_RECORD_FIELDS = 10_000
 MAX_BOUNDARIES = 1_000_000

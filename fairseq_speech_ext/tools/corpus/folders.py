@@ -3,30 +3,35 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from ...formats.audio.suffixes import AUDIO_SUFFIXES, COPIES, choose_recordings
 from ...formats.text import composed
 from ...formats.video.container import VIDEO_SUFFIXES, is_video
 from ...problems import DataError, PathLike
-from .account import Account
 from .layouts.matching import Matcher
-from .recordings import Facts, Recording
-from .splits import FolderSplits
+from .recordings import Attributes, Recording
+from .splits.copies import Contents
+from .splits.doubts import Doubt
+from .splits.names import FolderSplits
+from .summary import Summary
 from .transcripts import TRANSCRIPTS, listed_clips, read_rows
 from .tree import Tree
 
 PLAIN = "plain folder"
 
-Found = list[tuple[Recording, Facts]]
+Found = list[tuple[Recording, Attributes]]
 """Each recording as its path tells it, and what the user's own table says of it."""
-Finder = Callable[[Tree, Account], Found]
+Finder = Callable[[Tree, Summary], Found]
 
 
-def find_sounds(tree: Tree, account: Account) -> Found:
-    """Every audio file. Its speaker is its first folder, or at the top the corpus's own name."""
-    found = sounds_among(tree.files, tree, account)
+def find_sounds(tree: Tree, summary: Summary) -> Found:
+    """Return every audio file. Its speaker is its first folder, or else the corpus's own name."""
+    return _require_unique(_sounds(tree, summary))
+
+
+def _require_unique(found: Found) -> Found:
     first: dict[str, Path] = {}
     for each, _ in found:
         if first.setdefault(each.name, each.path) is not each.path:
@@ -35,51 +40,59 @@ def find_sounds(tree: Tree, account: Account) -> Found:
     return found
 
 
-def sounds_among(files: Sequence[str], tree: Tree, account: Account) -> Found:
-    """As `find_sounds`, for some of the tree's files. Names may repeat."""
+def _sounds(tree: Tree, summary: Summary) -> Found:
     tree.problems.raise_findings()
-    files = [name for name in files if name.lower().endswith(AUDIO_SUFFIXES)]
+    files = [name for name in tree.files if name.lower().endswith(AUDIO_SUFFIXES)]
     chosen = choose_recordings(files, quiet=True)
     tree.unused.difference_update(files)
-    account.pass_over(COPIES, set(files).difference(chosen))
-    rows, found, unlisted = read_rows(tree, account), [], []
+    summary.pass_over(COPIES, set(files).difference(chosen))
+    rows, found, unlisted = read_rows(tree, summary), [], []
+    unmet = {key for key, row in rows.items() if row.get("split") == "test"}
     for relative in chosen:
         name = relative.rpartition(".")[0]
         speaker = composed(name.partition("/")[0] if "/" in name else tree.root.name)
-        stated = _row_of(composed(name), rows) if rows else {}
-        if stated is None:
+        key = next((key for key in _keys_of(name) if key in rows), "") if rows else ""
+        unmet.discard(key)
+        if rows and not key:
             unlisted.append(relative)
-        found.append((Recording(name, speaker, tree.root / relative), stated or {}))
+        found.append((Recording(name, speaker, tree.root / relative), rows.get(key, {})))
+    if unlisted and unmet:
+        problem = (
+            f"marks {min(unmet)!r} as test, but no file has that name, and it lacks {unlisted[0]}"
+        )
+        doubt = Doubt(tree.root / TRANSCRIPTS, problem, "Correct its ids")
+        summary.doubts.append((doubt, [name.rpartition(".")[0] for name in unlisted]))
     if unlisted:
-        account.note(
+        summary.note(
             f"{tree.root / TRANSCRIPTS} lacks {len(unlisted)} recordings, such as {unlisted[0]}; "
             "their folders stand in for their speakers and splits"
         )
     return found
 
 
-def find_clips(tree: Tree, account: Account) -> Found:
-    """`video/ID.mp4` with `audio/ID.wav`, or both without those folders. Either may be absent.
+def find_clips(tree: Tree, summary: Summary) -> Found:
+    """Return each `video/ID.mp4` with its `audio/ID.wav`, or both without those two folders.
 
-    Without an audio file, `path` is the video. The speaker is the folder that holds the clip.
+    Either may be absent. Without an audio file, `path` is the video. The speaker is the folder
+    that holds the clip.
     """
-    folders = {name for name in ("video", "audio") if (tree.root / name).is_dir()}
-    account.expects_other_media = bool(folders)  # the videos that they were cut from, say
+    folders = {name for name in ("video", "audio") if tree.has_folder(name)}
+    summary.expects_other_media = bool(folders)  # the videos that they were cut from, say
     if not folders:
         tree.problems.raise_findings()
     for _, error in tree.problems.take():
         if tree.relative(error.path or "").partition("/")[0] in folders:
             raise error
-        account.note(str(error))
+        summary.note(str(error))
     videos, sounds = _media(tree, "video", VIDEO_SUFFIXES), _media(tree, "audio", AUDIO_SUFFIXES)
-    listed = dict(listed_clips(tree, account, folders))
+    listed = dict(listed_clips(tree, folders))
     names = listed or videos or sounds
     has_video = bool(videos.keys() & names.keys()) or "video" in folders
     # Other files may yet be paired with their videos by a layout.
     kinds = [videos] * has_video + [sounds] * ("audio" in folders or not has_video)
     unlisted = [path for files in kinds for name, path in files.items() if name not in names]
     source = next(iter(listed.values()))["listed_in"].name if listed else "the videos"
-    account.pass_over(f"files whose ids are not among those of {source}", unlisted)
+    summary.pass_over(f"files whose ids are not among those of {source}", unlisted)
     tree.unused.difference_update(unlisted)
     found = []
     for name in names:
@@ -94,72 +107,78 @@ def find_clips(tree: Tree, account: Account) -> Found:
     return found
 
 
-def find_by_suffix(suffix: str, tree: Tree, account: Account) -> Found:
+def find_by_suffix(suffix: str, tree: Tree, summary: Summary) -> Found:
+    """Return each file with this suffix as a recording, such as a table that stands for one."""
     tree.problems.raise_findings()
     if not (names := [name for name in tree.files if name.lower().endswith(suffix)]):
         raise DataError(f"holds no *{suffix}", path=tree.root, fix="Correct the path.")
     tree.unused.difference_update(names)
-    account.expects_other_media = True
+    summary.expects_other_media = True
     return [(Recording(name[: -len(suffix)], "", tree.root / name), {}) for name in names]
 
 
-def read_folder(tree: Tree, account: Account, matcher: Matcher, find: Finder) -> list[Recording]:
+def read_folder(tree: Tree, summary: Summary, matcher: Matcher, find: Finder) -> list[Recording]:
     recordings = [
-        each._replace(**facts)
-        for each, parts in describe(find(tree, account), tree, account, matcher)
-        for facts in parts
+        each._replace(**attributes)
+        for each, parts in _describe(find(tree, summary), tree, summary, matcher)
+        for attributes in parts
     ]
     matcher.conclude()
     return recordings
 
 
-def describe(
-    found: Found, tree: Tree, account: Account, matcher: Matcher
-) -> Iterator[tuple[Recording, list[Facts]]]:
-    """Each file with the facts of the recordings in it, which may be several or none.
+def _describe(
+    found: Found, tree: Tree, summary: Summary, matcher: Matcher
+) -> Iterator[tuple[Recording, list[Attributes]]]:
+    """Yield each file with the attributes of the recordings in it, which may be several or none.
 
     The user's own table counts most, then a known layout, then the names of the folders.
     """
     folder_splits = FolderSplits([each.name for each, _ in found], tree.root.name)
     for each, stated in found:
-        layout, parts = f"{PLAIN} with a table" if stated else PLAIN, [Facts()]
+        layout, parts = f"{PLAIN} with a table" if stated else PLAIN, [Attributes()]
         if matched := matcher.match(str(each.video or each.path)):
             layout = matched[0].name
-            parts = matcher.facts(*matched, each.name, has_split="split" in stated)
-        account.layouts[layout] += 1
+            parts = matcher.attributes(*matched, each.name, has_split="split" in stated)
+        summary.layouts[layout] += 1
         places = (f"{tree.prefix}{folder}{each.name}.txt" for folder in ("", "video/", "audio/"))
-        assumed = folder_splits.facts(each)
+        assumed = folder_splits.attributes(each)
         if text_file := next(filter(None, map(tree.find, places)), None):
             assumed["text_file"] = text_file
-        yield each, [{**assumed, **facts, **stated} for facts in parts]
+        yield each, [{**assumed, **attributes, **stated} for attributes in parts]
 
 
 def list_recordings(folder: PathLike) -> list[Recording]:
-    """All audio files below `folder`, sorted by name, for commands that need no splits."""
-    tree = Tree(Path(folder))
-    found = find_sounds(tree, account := Account(tree))
-    account.log_reasons()
-    if not found:
-        raise no_audio(tree)
-    return sorted(each._replace(**stated) for each, stated in found)
+    """Return all audio files below `folder`, sorted by name, for programs that need no splits."""
+    return sorted(find_recordings(folder, unique_names=True)[0])
 
 
 def find_recordings(
-    folder: PathLike, out: PathLike | None = None
+    folder: PathLike, out: PathLike | None = None, *, unique_names: bool = False
 ) -> tuple[list[Recording], dict[Path, str]]:
-    """Return each audio file below `folder` as a recording, and why the others are passed over."""
-    tree = Tree(Path(folder))
-    if not (found := sounds_among(tree.files, tree, account := Account(tree))):
+    """Return each audio file below `folder` as a recording, and why the others are passed over.
+
+    Files are whole, whatever lists lie beside them. With `unique_names`, two files that differ
+    only in their suffix are an error.
+    """
+    tree = Tree(Path(folder), None if out is None else Path(out))
+    if not (found := _sounds(tree, summary := Summary(tree))):
         raise no_audio(tree)
-    copies = account.passed_over.pop(COPIES)
-    account.log_reasons()
-    matcher, recordings = Matcher(tree, account, with_text=False), []
-    for each, parts in describe(found, tree, account, matcher):
-        recordings.append(
-            each._replace(speaker=(parts and parts[0].get("speaker")) or each.speaker)
-        )
-    reasons = dict.fromkeys(tree.unused, "no audio suffix")
-    reasons |= dict.fromkeys(copies, "a video, or a copy in another format")
+    if unique_names:
+        _require_unique(found)
+    summary.log_reasons()
+    matcher, named = Matcher(tree, summary, with_text=False), []
+    for (each, parts), (_, stated) in zip(_describe(found, tree, summary, matcher), found):
+        speaker = parts[0].get("speaker") if parts else None
+        named.append(each._replace(speaker=speaker or each.speaker)._replace(**stated))
+    recordings = Contents(allow_pipes=False).without_links(named)
+    reasons = {
+        tree.relative(each.path): "another name of a recording"
+        for each in set(named).difference(recordings)
+    }
+    reasons |= dict.fromkeys(tree.unused, "no audio suffix")
+    reasons |= dict.fromkeys(summary.passed_over[COPIES], "a video, or a copy in another format")
+    reasons |= dict.fromkeys(tree.outputs, "part of an earlier result")
     return recordings, {tree.root / name: reasons[name] for name in sorted(reasons)}
 
 
@@ -168,17 +187,25 @@ def no_audio(tree: Tree) -> DataError:
     return DataError(problem, path=tree.root, fix="Correct the path.")
 
 
-def _row_of(name: str, rows: dict[str, Facts]) -> Facts | None:
-    keys = name, name.removeprefix("audio/").removeprefix("video/"), posixpath.basename(name)
-    return next((rows[key] for key in keys if key in rows), None)
+def _keys_of(name: str) -> tuple[str, ...]:
+    """Return the ways in which the user's table may name a recording, the most exact one first."""
+    name = composed(name)
+    return name, name.removeprefix("audio/").removeprefix("video/"), posixpath.basename(name)
 
 
 def _media(tree: Tree, subfolder: str, suffixes: tuple[str, ...]) -> dict[str, str]:
-    """One kind of file by id, from its own subfolder if there is one."""
-    prefix = f"{subfolder}/" if (tree.root / subfolder).is_dir() else ""
+    """Return one kind of file by id, from its own subfolder if there is one."""
+    prefix = f"{subfolder}/" if tree.has_folder(subfolder) else ""
     names = [n for n in tree.files if n.startswith(prefix) and n.lower().endswith(suffixes)]
     if subfolder == "audio":  # outside audio/, a video file is the picture
         names = choose_recordings((n for n in names if prefix or not is_video(n)), quiet=True)
     # Of several files with one id, the last wins, and that is the one with the usual suffix.
     names.sort(key=lambda name: name.endswith(suffixes[0]))
     return {composed(name[len(prefix) :].rpartition(".")[0]): name for name in names}
+
+
+describe = _describe  # these two serve `infer stop_prediction` until it is a job
+
+
+def sounds_among(files: list[str], tree: Tree, summary: Summary) -> Found:
+    return _sounds(tree, summary)

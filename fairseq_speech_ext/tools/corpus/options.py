@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Optional
 
 from ..jobs.options import REQUIRED, Options, flag
-from .reader import Corpus, Splits
+from .corpus import Corpus, Splits
 
 
 @dataclasses.dataclass
@@ -24,11 +24,21 @@ class CorpusOptions(Options):
     allow_pipes: bool = flag(
         False, "run the shell commands in Kaldi's or lhotse's lists", affects_work=False
     )
+    allow_test_in_train: bool = flag(
+        False, "train on recordings that are, or may be, meant for testing", affects_work=False
+    )
 
     def open_corpus(self, **keywords: Any) -> Corpus:
         """Return the corpus, for a `with` block. The keywords are those of `Corpus`."""
-        chosen = {"subsets": self.subsets, "allow_pipes": self.allow_pipes}
-        return Corpus(self.source, out=getattr(self, "out", None), **chosen, **keywords)
+        return Corpus(
+            self.source,
+            out=getattr(self, "out", None),
+            job=getattr(self, "name", "") or type(self).__name__,
+            subsets=self.subsets,
+            allow_pipes=self.allow_pipes,
+            allow_test_in_train=self.allow_test_in_train,
+            **keywords,
+        )
 
 
 @dataclasses.dataclass
@@ -60,5 +70,9 @@ class HoldOutOptions(CorpusOptions):
         """Return the recordings of each split. The keywords are those of `Corpus.split`."""
         if self.split is not None:
             return corpus.as_split(self.split)
-        every = self.valid_every or self.usual_valid_every
-        return corpus.split(every, valid_speakers=self.valid_speakers, **keywords)
+        return corpus.split(
+            self.valid_every,
+            usual_valid_every=self.usual_valid_every,
+            valid_speakers=self.valid_speakers,
+            **keywords,
+        )

@@ -21,11 +21,13 @@ from ...problems import DataError
 
 MEDIA_SUFFIXES = AUDIO_SUFFIXES + VIDEO_SUFFIXES
 
-Facts = dict[str, Any]
-"""Some attributes of a `Recording`."""
+Attributes = dict[str, Any]
+"""Values for some fields of a `Recording`."""
 
 
 class Recording(NamedTuple):
+    """One utterance of a corpus. Read its sound by `open`, `read` or `write`."""
+
     name: str
     """Its id. In a folder, the path below it, with `/` and without the suffix."""
     speaker: str
@@ -37,10 +39,10 @@ class Recording(NamedTuple):
     subset: str = ""
     """The corpus's own name for the part that holds it."""
     span: Segment | None = None
-    """None is all of the file."""
+    """The part of the file that it takes, or None for all."""
     video: Path | None = None
     entry: Location | None = None
-    """For sound that is in an ark or comes from a command."""
+    """The place in an ark, or the command, that gives its sound."""
     text_file: str | None = None
     """A file with its text alone, and perhaps the times of its words."""
     listed_in: Path | None = None
@@ -56,7 +58,7 @@ class Recording(NamedTuple):
         return self.entry is not None and self.entry.is_command
 
     def cited(self, error: DataError) -> DataError:
-        """The error, at the line that lists this recording or else at its file."""
+        """Return the error, at the line that lists this recording or else at its file."""
         if self.listed_in is None:
             return error.at(self.path) if error.path is None else error
         return error.at(self.listed_in, self.line, self.name)
@@ -72,7 +74,7 @@ class Recording(NamedTuple):
 
     @contextmanager
     def open(self) -> Iterator[OpenAudio]:
-        """The sound of its span."""
+        """Open the sound of its span."""
         with self.citing(), open_clip(self.path) if self.is_file else self._open_part() as audio:
             yield audio
 
@@ -81,7 +83,7 @@ class Recording(NamedTuple):
             return audio.read(rate)
 
     def write(self, path: Path) -> None:
-        """As a mono wav of its own rate."""
+        """Write it as a mono wav at its own rate."""
         with self.open() as audio:
             samples = audio.read(rate := audio.info.rate)
         write_wav(path, samples, rate)

@@ -12,11 +12,15 @@ from typing import Any, ClassVar, Optional
 
 import torch
 
+from ...formats.digests import Digests
+from ...formats.job_record import PENDING_MOVES
 from ...problems import ConfigError, DataError
 from ..parallel import available_cores
+from .moves import finish_moves
 from .options import REQUIRED, Options, flag
 from .plan import Done, OutputKind, Plan, Unit
 from .runner import Runner
+from .workspace import Workspace
 
 
 def _parse_shard(text: str) -> tuple[int, int]:
@@ -77,6 +81,10 @@ class Job(Options):
         return None
 
     def run(self) -> None:
+        if (self.out / PENDING_MOVES).exists():  # `plan` may read the folder, so it must be whole
+            space = Workspace(self.out.absolute(), self.name, "", Digests())
+            with space.open(self.shard), space.locked():
+                finish_moves(space.out)
         plan = self.plan()
         with nullcontext(plan) if isinstance(plan, Plan) else plan as opened:
             Runner(self, opened).run()

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ...formats.digests import Digests
 from ...problems import PathLike
 
 
@@ -56,6 +57,8 @@ class Plan(NamedTuple):
     """Runs of one job with different scopes, such as splits, share a folder and keep apart."""
     file: Path | None = None
     """For an output that is a single file: its path. Write it under its name, as any other."""
+    notes: Mapping[str, Callable[[Digests], Any]] = {}
+    """Functions whose JSON values the record keeps under these names, for the next run's plan."""
 
 
 class Done(NamedTuple):

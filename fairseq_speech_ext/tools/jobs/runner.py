@@ -217,6 +217,7 @@ class Runner:
         record = JobRecord(
             self._name, self._plan.scope, self._job.kind.value, runs, units, joined.work
         )
+        record.notes = {name: note(self._digests) for name, note in self._plan.notes.items()}
         record = merged_record(self._output.record, record)
         self._output.commit(self._plan, record, [s for s in everything if s.folder != self._out])
         if self._job.kind is OutputKind.CORPUS and record.left_over:

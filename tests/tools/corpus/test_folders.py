@@ -1,13 +1,13 @@
 from collections import Counter
+from itertools import permutations
 
 import pytest
 
 from fairseq_speech_ext import DataError
-from fairseq_speech_ext.problems import ConfigError
+from fairseq_speech_ext.api import Corpus
 from fairseq_speech_ext.tools.corpus.folders import list_recordings
-from fairseq_speech_ext.tools.corpus.reader import Corpus
 from tests.support import shared
-from tests.tools.corpus.trees import touch
+from tests.tools.corpus.trees import touch, write
 
 
 def speakers(folder):
@@ -53,18 +53,47 @@ def test_missing_empty_and_ambiguous_folders_are_refused(tmp_path):
         list_recordings(touch(tmp_path, "a.wav", "a.flac"))
 
 
-def test_splits_hold_out_every_nth_recording_or_whole_speakers(tmp_path):
-    corpus = Corpus(touch(tmp_path, *(f"{s}/{n}.wav" for s in "ab" for n in "123")))
-    for options, held_out in [
-        ({"valid_every": 3}, ["a/3", "b/3"]),
-        ({"valid_speakers": ["a"]}, ["a/1", "a/2", "a/3"]),
-    ]:
-        splits = corpus.split(**options)
-        assert [recording.name for recording in splits["valid"]] == held_out
-        assert sorted(splits["train"] + splits["valid"]) == corpus.recordings
-    for options in ({"valid_every": 7}, {"valid_every": 1}, {"valid_speakers": ["a", "c"]}):
-        with pytest.raises(ConfigError):
-            corpus.split(**options)
+def test_folders_that_all_link_to_each_other_are_refused(tmp_path):
+    touch(tmp_path, *(f"{n}/{n}.wav" for n in range(12)))
+    for one, other in permutations(range(12), 2):
+        (tmp_path / f"{one}/to{other}").symlink_to(tmp_path / str(other))
+    with pytest.raises(DataError, match="by more than 20 paths"):
+        list_recordings(tmp_path)
+
+
+def test_folders_that_are_nested_too_deeply_are_refused(tmp_path):
+    (touch(tmp_path, "a/" * 100 + "1.wav") / "loop").symlink_to("loop")
+    assert len(list_recordings(tmp_path)) == 1
+    with pytest.raises(DataError, match="nested more than 100 deep"):
+        list_recordings(touch(tmp_path, "a/" * 101 + "1.wav"))
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        ("id\tsplit\na\ttrain\nb\tholdout\n", r"tsv:3: has the split 'holdout'.* does it mean"),
+        ("id\ttext\tpartition\na\tA\t1\nb\tB\t2\n", "'partition' looks like a split"),
+        ("id\ttext\tgroup\na\tA\t\nb\tB\tTest\n", "'group' looks like a split"),
+        ("id\ttext\tis_test\na\tA\tno\nb\tB\tyes\n", "'is_test' looks like a split"),
+        ("clip\tsplit\nb\ttest\n", "column (path or )?id"),
+    ],
+)
+@pytest.mark.parametrize("find", ["audio", "clips"])
+def test_a_table_whose_splits_are_unclear_is_refused(tmp_path, table, message, find):
+    write(touch(tmp_path, "a.wav", "b.wav"), {"transcripts.tsv": table})
+    with pytest.raises(DataError, match=message):
+        Corpus(tmp_path, find=find)
+
+
+def test_a_subset_is_a_split_where_the_table_has_none(tmp_path):
+    write(touch(tmp_path, "a.wav", "b.wav"), {"transcripts.tsv": "id\tsubset\na\t\nb\ttest\n"})
+    assert [each.split for each in Corpus(tmp_path).recordings] == [None, "test"]
+
+
+def test_a_misspelt_test_id_is_not_trained_on(tmp_path):
+    write(touch(tmp_path, "a.wav", "b1.wav"), {"transcripts.tsv": "id\tsplit\na\t\nb01\ttest\n"})
+    with pytest.raises(DataError, match="marks 'b01' as test, but no file has that name"):
+        Corpus(tmp_path).split()
 
 
 def test_real_read_speech():

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from fairseq_speech_ext import DataError
-from fairseq_speech_ext.tools.corpus.reader import Corpus
+from fairseq_speech_ext.api import Corpus
 from tests.tools.corpus.trees import read, tone, touch, warnings, write
 
 
@@ -53,7 +53,7 @@ def espnet(tmp_path):
 def test_what_one_subset_holds_out_is_not_trained_on_through_another(espnet):
     found = {name: split for name, (split, _, _) in read(espnet).items()}
     assert found == {"a": "train", "b": "train", "c": "valid", "d": "test"}
-    assert [each.name for each in Corpus(espnet, subsets=["train"]).recordings] == ["a", "b", "c"]
+    assert list(read(espnet, subsets=["train"])) == ["a", "b", "c"]
 
 
 def test_subsets_may_each_count_from_one(tmp_path):
@@ -75,7 +75,7 @@ def test_a_bad_line_is_cited(tmp_path, name, text, message):
     tone(tmp_path / "a.wav")
     write(tmp_path / "data", {"wav.scp": f"a {tmp_path}/a.wav\n", name: text})
     with pytest.raises(DataError, match=message):
-        Corpus(tmp_path / "data", with_text=True).require_readable()
+        list(map(samples, Corpus(tmp_path / "data", with_text=True).recordings))
 
 
 @pytest.mark.parametrize(
@@ -91,12 +91,12 @@ def test_a_folder_of_recordings_stays_one_beside_lists_that_do_not_fit(
     tmp_path, caplog, files, warning
 ):
     corpus = Corpus(write(touch(tmp_path, "ann/1.wav"), files))
-    corpus.account.log()
+    corpus.summary.log()
     assert [each[:2] for each in corpus.recordings] == [("ann/1", "ann")]
     assert [warning in text for text in warnings(caplog)] == [True]
 
 
 def test_recordings_that_the_list_lacks_are_named(tmp_path, caplog):
     (tmp_path / "link").symlink_to(root := touch(tmp_path / "dump", "1.wav", "2.wav"))
-    Corpus(write(root, {"wav.scp": f"u {tmp_path}/link/1.wav\n"})).account.log()
+    Corpus(write(root, {"wav.scp": f"u {tmp_path}/link/1.wav\n"})).summary.log()
     assert "passed over 1 other audio or video files, such as 2.wav" in warnings(caplog)

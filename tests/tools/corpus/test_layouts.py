@@ -7,10 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fairseq_speech_ext import DataError
-from fairseq_speech_ext.tools.corpus.folders import find_clips
+from fairseq_speech_ext.api import Corpus
 from fairseq_speech_ext.tools.corpus.layouts import tables
-from fairseq_speech_ext.tools.corpus.reader import Corpus, open_corpus
-from fairseq_speech_ext.tools.corpus.splits import split_named
+from fairseq_speech_ext.tools.corpus.splits.names import split_named
 from tests.tools.corpus.trees import LRS2, librispeech, lrs_clips, read, touch, warnings, write
 
 
@@ -36,31 +35,35 @@ def test_librispeech(root, caplog):
         f"layout of {root}: LibriSpeech",
         "used 4 recordings: train (2), valid (1), test (1)",
         "passed over 1 other files, such as SPEAKERS.TXT: .txt (1)",
-        "kept the corpus's own splits; --valid-every is unused",
     ]
 
 
-@pytest.mark.parametrize(("subset", "warned"), [("dev-clean", 0), ("test-other", 1)])
-def test_a_subset_that_is_named_itself_is_the_whole_corpus(root, caplog, subset, warned):
-    found = read(librispeech(root, clips=2) / subset)
-    assert sorted(splits(found).values()) == ["train", "valid"]
-    assert ["named like a test set" in text for text in warnings(caplog)] == [True] * warned
+def test_a_subset_that_is_named_itself_is_the_whole_corpus_unless_it_is_a_test_set(root):
+    librispeech(root, clips=2)
+    assert list(Corpus(root / "dev-clean").split()) == ["train", "valid"]
+    assert list(Corpus(root / "test-other").split(needs_training=False)) == ["test"]
+    with pytest.raises(DataError, match=r"only test recordings.*--allow-test-in-train"):
+        Corpus(root / "test-other").split()
+    assert list(Corpus(root / "test-other", allow_test_in_train=True).split()) == ["train", "valid"]
 
 
 def test_without_a_training_part_dev_is_trained_on_and_test_is_not(root, caplog):
-    with open_corpus(librispeech(root, clips=2), subsets=["dev-clean", "test-other"]) as corpus:
+    with Corpus(librispeech(root, clips=2), subsets=["dev-clean", "test-other"]) as corpus:
         found = {name: {e.speaker for e in members} for name, members in corpus.split(2).items()}
     assert found == {"train": {"84"}, "valid": {"84"}, "test": {"367"}}
-    assert warnings(caplog) == ["the corpus has no training part, so its valid part is trained on"]
+    assert warnings(caplog) == ["the corpus has no training part, so its valid part is split anew"]
 
 
-@pytest.mark.parametrize(
-    ("name", "speakers"), [("train", "19 26"), ("valid", "84"), ("all", "84 367 19 26")]
-)
-def test_one_split_takes_its_own_part(root, caplog, name, speakers):
-    with open_corpus(librispeech(root)) as corpus:
-        assert [each.speaker for each in corpus.as_split(name)[name]] == speakers.split()
-    assert any("'test-other'" in text for text in warnings(caplog)) == (name == "all")
+def test_one_split_takes_its_own_part(root):
+    def speakers(name, **options):
+        return [each.speaker for each in Corpus(root, **options).as_split(name)[name]]
+
+    librispeech(root)
+    assert (speakers("train"), speakers("valid")) == (["19", "26"], ["84"])
+    assert speakers("unseen", subsets=["test-other"]) == ["367"]
+    with pytest.raises(DataError, match="1 test recordings would be in all"):
+        speakers("all")
+    assert speakers("all", allow_test_in_train=True) == ["84", "367", "19", "26"]
 
 
 def test_libritts(root):
@@ -81,7 +84,7 @@ def test_vctk_takes_one_microphone_and_names_the_speaker_without_text(root, capl
     touch(root, *(f"wav48_silence_trimmed/{name}_mic{n}.flac" for name in ids for n in "12"))
     write(root, {f"txt/{name}.txt": "Please call.\n" for name in ids[:2]})
     found = read(root / top)
-    assert list(found.values()) == [(s, "p225", "Please call.") for s in ("train", "valid")]
+    assert list(found.values()) == [("train", "p225", "Please call.")] * 2
     assert all(name.endswith("mic1") for name in found)
     (warning,) = warnings(caplog)
     assert "1 recordings that have no text" in warning and "p315_001" in warning
@@ -94,15 +97,15 @@ def test_lj_speech(root):
     write(touch(root, "wavs/LJ001-0001.wav", "wavs/LJ001-0002.wav"), {"metadata.csv": rows})
     assert list(read(root).values()) == [
         ("train", "LJ", '"In one, he said'),
-        ("valid", "LJ", "Plain"),
+        ("train", "LJ", "Plain"),
     ]
 
 
 def test_a_metadata_csv_without_bars_is_an_error_only_in_lj_speech(root):
     write(touch(root, "wavs/a.wav", "wavs/b.wav"), {"metadata.csv": "a|One\nb|Two\n"})
-    assert read(root)["wavs/b"] == ("valid", "wavs", "Two")
+    assert read(root)["wavs/b"] == ("train", "wavs", "Two")
     write(root, {"metadata.csv": "file_name,text\n"})
-    assert read(root)["wavs/b"] == ("valid", "wavs", None)
+    assert read(root)["wavs/b"] == ("train", "wavs", None)
     with pytest.raises(DataError, match=r"metadata\.csv:1: .* with bars"):
         read(touch(root, "wavs/LJ001-0001.wav"))
 
@@ -126,7 +129,7 @@ def test_common_voice(root, caplog):
 
 @pytest.mark.parametrize("top", ["", "mvlrs_v1", "mvlrs_v1/main"])
 def test_lrs2_from_any_of_its_folders(root, caplog, top):
-    found = read(write(root, LRS2) / top, find=find_clips)
+    found = read(write(root, LRS2) / top, find="clips")
     expected = {f"mvlrs_v1/main/55/0000{n}": s for n, s in enumerate(["train", "valid", "test"], 1)}
     if top != "mvlrs_v1/main":
         expected["mvlrs_v1/pretrain/55/00003"] = "train"
@@ -140,7 +143,7 @@ def test_lrs2_from_any_of_its_folders(root, caplog, top):
 def test_a_subset_of_transcripts_alone_is_counted_and_named(root, caplog):
     write(root, lrs_clips("trainval/A/50001", "trainval/A/50002", "test/Z/00001"))
     touch(root, "pretrain/B/00001.txt", "pretrain/C/00001.txt")
-    assert sorted(splits(read(root, find=find_clips)).values()) == ["test", "train", "valid"]
+    assert sorted(splits(read(root, find="clips")).values()) == ["test", "train", "train"]
     assert f"{root}: LRS3" in caplog.text
     expected = "passed over 2 .txt files in folders that hold no recording: pretrain/ (2)"
     assert warnings(caplog) == [expected]
@@ -148,12 +151,20 @@ def test_a_subset_of_transcripts_alone_is_counted_and_named(root, caplog):
 
 def test_voxceleb_trains_on_its_dev(root):
     names = "dev/mp4/id1/v/00001", "dev/mp4/id2/w/00001", "test/mp4/id3/x/00001"
-    found = read(touch(root, *(f"{name}.mp4" for name in names)), find=find_clips)
+    found = read(touch(root, *(f"{name}.mp4" for name in names)), find="clips")
     assert list(found.values()) == [
         ("train", "id1", None),
-        ("valid", "id2", None),
+        ("train", "id2", None),
         ("test", "id3", None),
     ]
+
+
+@pytest.mark.parametrize(("kind", "find"), [("aac/{}.m4a", "audio"), ("mp4/{}.mp4", "clips")])
+def test_voxcelebs_test_archive_unpacks_without_a_folder_of_its_own(root, kind, find):
+    touch(root, kind.format("id3/x/00001"))
+    assert list(read(root, find=find).values()) == [("train", "id3", None)]
+    touch(root, "dev/" + kind.format("id1/v/00001"))
+    assert list(read(root, find=find).values()) == [("train", "id1", None), ("test", "id3", None)]
 
 
 def test_auto_avsr(root, caplog):
@@ -174,8 +185,8 @@ def test_auto_avsr(root, caplog):
             expected[stem] = split, clip.split("/")[1], clip.upper()
             listing = f"labels/{corpus}_{split.removesuffix('id')}_transcript_lengths_seg16s.csv"
             write(root, {listing: f"{corpus},{stem[5:]}.mp4,50,3 4\n"})
-    assert read(root, find=find_clips) == expected and not warnings(caplog)
-    assert {each.path.suffix for each in Corpus(root, find=find_clips).recordings} == {".wav"}
+    assert read(root, find="clips") == expected and not warnings(caplog)
+    assert {each.path.suffix for each in Corpus(root, find="clips").recordings} == {".wav"}
 
 
 @pytest.mark.parametrize("top", ["", "de"])
@@ -185,9 +196,9 @@ def test_muavic(root, caplog, top):
         row = f"talk/talk_0000\t/old/de/video/{clip}.mp4\t/old/de/audio/{clip}.wav\t5\t3200\n"
         files = {f"{split}.tsv": f"/\n{row}", f"{split}.de": f"{split} grüßt\n"}
         touch(write(root / "de", files), f"video/{clip}.mp4", f"audio/{clip}.wav")
-    found = read(root / top, find=find_clips)
+    found = read(root / top, find="clips")
     assert list(found.values()) == [(s, "talk", f"{s} grüßt") for s in ("train", "valid", "test")]
-    assert {each.path.suffix for each in Corpus(root / top, find=find_clips).recordings} == {".wav"}
+    assert {each.path.suffix for each in Corpus(root / top, find="clips").recordings} == {".wav"}
     assert not warnings(caplog)
 
 
@@ -203,11 +214,8 @@ def test_the_users_table_outranks_the_layout(root, caplog):
     write(root, {name: text for name, text in LRS2.items() if "/" in name})
     rows = [f"main/55/0000{n}\t{s}\n" for n, s in enumerate(["Test", "dev", "train"], 1)]
     write(root / "mvlrs_v1", {"transcripts.tsv": "id\tsplit\n" + "".join(rows)})
-    found = read(root / "mvlrs_v1", find=find_clips)
+    found = read(root / "mvlrs_v1", find="clips")
     assert found["main/55/00001"] == ("test", "55", "CLIP 1") and "missing" not in caplog.text
-    write(root / "mvlrs_v1", {"transcripts.tsv": "id\tsplit\nmain/55/00001\ttset\n"})
-    Corpus(root / "mvlrs_v1", find=find_clips).account.log()
-    assert "the split 'tset', which is none of train, valid, test" in caplog.text
 
 
 def _renamed(old, new):
@@ -220,30 +228,48 @@ _KALDI = {
 }
 
 
+_PLAIN = lrs_clips("a/1", "a/2", "b/3")
+
+
 @pytest.mark.parametrize(
-    ("files", "clip", "warning"),
+    ("files", "clip", "error"),
     [
         (_renamed("train.txt", "tr.txt"), "main/55/00003", None),
         (_renamed("test.txt", "held.txt"), "main/55/00003", None),
         ({n: text for n, text in LRS2.items() if "/" in n}, "main/55/00003", "test.txt is missing"),
         ({**_renamed("train.txt", "tr.txt"), "test.txt": ""}, "main/55/00003", "names none of"),
-        (_renamed("main", "lrs2_main"), "main/55/00003", "test.txt may list test clips"),
-        (_renamed("/0000", "/clip"), "main/55/clip3", "test.txt may list test clips"),
-        (lrs_clips(*_LRS3, "test/Z/00001", "notes/demo"), "Z/00001", None),
+        (_renamed("main", "lrs2_main"), "main/55/00003", "stands beside 'pretrain'"),
+        (lrs_clips(*_LRS3, "test/Z/00001"), "Z/00001", None),
         (lrs_clips(*_LRS3, "lrs3_test_v0.4/Z/00001"), "Z/00001", None),
         (lrs_clips(*_LRS3, "Test/Z/a"), "Z/a", None),
         (lrs_clips("a/1", "a/2", "test-set/3"), "test-set/3", "named like a test set"),
-        (_KALDI, "rt031", "in none of the corpus's own splits"),
+        (lrs_clips("train/1", "train/2", "unseen/3"), "unseen/3", "a split that we do not know"),
+        (_KALDI, "rt031", "'rt03' stands beside 'train'"),
+        ({**_PLAIN, "testing_list.txt": "b/3.mp4\n"}, "b/3", "marks '3' as test"),
+        ({**_PLAIN, "meta.csv": "who,Set\na,dev\nb ,test\n"}, "b/3", "marks 'b' as test"),
+        ({**_PLAIN, "train.txt": "x\n", "test.txt": "y\n"}, "b/3", "may list test recordings"),
+        ({**_PLAIN, "x/y/test/wav.scp": "u /old/b/3.mp4\n"}, "b/3", "marks '3' as test"),
     ],
 )
-def test_a_test_clip_of_a_nearly_known_layout_is_kept_out_or_announced(
-    root, caplog, files, clip, warning
-):
-    with open_corpus(write(root, files), find=find_clips) as corpus:
-        corpus.use(own := corpus.own_splits())
-    is_trained_on = any(name.endswith(clip) for name, split in own.items() if split == "train")
-    assert is_trained_on == bool(warning)
-    assert not warning or any(warning in text for text in warnings(caplog))
+def test_a_test_clip_of_a_nearly_known_layout_is_kept_out_or_refused(root, files, clip, error):
+    def is_trained_on(**options):
+        splits = Corpus(write(root, files), find="clips", **options).own_splits()
+        return any(each.name.endswith(clip) for each in splits["train"])
+
+    if error:
+        with pytest.raises(DataError, match=f"{error}.*--allow-test-in-train"):
+            is_trained_on()
+    assert is_trained_on(allow_test_in_train=bool(error)) == bool(error)
+
+
+@pytest.mark.parametrize(
+    ("top", "clip"),
+    [("test_run0", "19/7/19-7-0000.flac"), ("test", "b/1.wav"), ("data", "test_data/b/1.wav")],
+)
+def test_a_scratch_folder_is_no_test_set(tmp_path, top, clip):
+    files = {clip: "", clip.replace(".", "1."): "", "test_notes.txt": "All is well\n"}
+    touch(tmp_path, "train_logs/log.txt" if top != "test" else "log.txt")
+    assert list(Corpus(write(tmp_path / top, files)).split()) == ["train", "valid"]
 
 
 def test_names_of_splits():

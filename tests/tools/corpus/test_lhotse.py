@@ -1,12 +1,14 @@
 """lhotse writes these manifests, and its own `load_audio` says what each cut sounds like."""
 
+import gzip
+
 import numpy as np
 import pytest
 import soundfile
 
 from fairseq_speech_ext import DataError
-from fairseq_speech_ext.tools.corpus.reader import Corpus, open_corpus
-from tests.tools.corpus.trees import librispeech, read, tone, warnings
+from fairseq_speech_ext.api import Corpus
+from tests.tools.corpus.trees import librispeech, read, voice, warnings, write
 
 lhotse = pytest.importorskip("lhotse")
 
@@ -77,7 +79,7 @@ def test_cuts_that_only_lhotse_can_render_are_counted(tmp_path, manifests, caplo
     cuts = cuts_of(manifests).trim_to_supervisions(keep_overlapping=False).to_eager()
     others = [cuts["a"].pad(2), cuts["a"].perturb_speed(0.9)]
     lhotse.CutSet.from_cuts([cuts["c"], *others]).to_file(tmp_path / "lists/cuts.jsonl")
-    with open_corpus(tmp_path / "lists") as corpus:
+    with Corpus(tmp_path / "lists") as corpus:
         assert [each.name for each in corpus.recordings] == ["c"]
     assert [text.split(", such")[0] for text in warnings(caplog)] == [
         "passed over 1 cuts that are mixed, padded or only features",
@@ -89,7 +91,7 @@ def test_cuts_that_only_lhotse_can_render_are_counted(tmp_path, manifests, caplo
 def test_lhotses_own_recipe_and_our_layout_agree_on_librispeech(tmp_path):
     from lhotse.recipes import prepare_librispeech
 
-    root = librispeech(tmp_path / "LibriSpeech", 2, tone)
+    root = librispeech(tmp_path / "LibriSpeech", 2, voice)
     prepare_librispeech(root, dataset_parts="auto", output_dir=tmp_path / "lists")
     ours = {name.rpartition("/")[2]: facts for name, facts in read(root).items()}
     assert read(tmp_path / "lists") == ours and len(ours) == 8
@@ -115,3 +117,36 @@ def test_a_damaged_manifest_is_cited(tmp_path, manifests, damage, message):
     path.write_text(damage(path.read_text("utf-8")), "utf-8")
     with pytest.raises(DataError, match=message):
         Corpus(path.parent)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"x" * (17 << 20), "longer than the limit of 16 MiB"),
+        (b"[" * 100_000 + b"]" * 100_000, "nested too deeply"),
+        ((b" " * 999 + b"\n") * 100_000, "unpacks to over 300 times its size"),
+    ],
+    ids=["long", "nested", "packed"],
+)
+def test_a_manifest_that_would_run_away_is_refused(tmp_path, content, message):
+    (tmp_path / "cuts.jsonl.gz").write_bytes(gzip.compress(content, 6))
+    with pytest.raises(DataError, match=rf"cuts\.jsonl\.gz:\d+: .*{message}"):
+        Corpus(tmp_path)
+
+
+@pytest.mark.slow
+def test_lhotses_voxceleb_folder_with_its_trials(tmp_path, monkeypatch):
+    from lhotse.recipes import voxceleb
+
+    clips = {"id1/a/00001": "train", "id2/b/00002": "test", "id3/c/00003": "test"}
+    for clip in clips:
+        voice(tmp_path / f"vox1/wav/{clip}.wav")
+    meta = "header\nid1\tA\tf\tUK\tdev\nid2\tB\tm\tUK\ttest\nid3\tC\tm\tUK\ttest\n"
+    trials = "1 id2/b/00002.wav id2/b/00002.wav\n0 id2/b/00002.wav id3/c/00003.wav\n"
+    monkeypatch.chdir(write(tmp_path, {"vox1/vox1_meta.csv": meta, "voxceleb_trials.txt": trials}))
+    monkeypatch.setattr(voxceleb, "resumable_download", lambda *args, **kwargs: None)
+    (lists := tmp_path / "lists").mkdir()
+    voxceleb.prepare_voxceleb(tmp_path / "vox1", output_dir=lists)
+    assert read(lists) == {c.replace("/", "-"): (split, c[:3], None) for c, split in clips.items()}
+    (one,) = Corpus(lists / "voxceleb_neg-trials_utt2.jsonl.gz").recordings
+    assert one.speaker == "id3"

@@ -1,11 +1,12 @@
-"""Corpora in the published layouts. The reader opens no media file, so theirs may be empty."""
+"""Corpora in the published layouts. Media files may be empty, which is a copy of nothing."""
 
 import logging
+import zlib
 
 import numpy as np
 import soundfile
 
-from fairseq_speech_ext.tools.corpus.reader import open_corpus
+from fairseq_speech_ext.api import Corpus
 
 
 def touch(folder, *names):
@@ -20,18 +21,23 @@ def write(folder, files):
 
 
 def tone(path, seconds=0.5, hertz=500, rate=16000):
-    """Between two short silences. Returns its int16 samples."""
+    """Write a tone between two short silences, and return its int16 samples."""
     path.parent.mkdir(parents=True, exist_ok=True)
     samples = 9000 * np.sin(2 * np.pi * hertz * np.arange(round(seconds * rate) - 3200) / rate)
     soundfile.write(path, samples := np.pad(samples, 1600).astype(np.int16), rate)
     return samples
 
 
-def read(source, valid_every=2, **options):
-    """Each recording's split, speaker and text, by name."""
-    with open_corpus(source, with_text=True, **options) as corpus:
-        splits = corpus.split(valid_every, needs_training=False)
+def read(source, **options):
+    """Return each recording's split in the corpus itself, its speaker and its text, by name."""
+    with Corpus(source, with_text=True, **options) as corpus:
+        splits = corpus.own_splits()
     return {e.name: (split, e.speaker, e.text) for split in splits for e in splits[split]}
+
+
+def voice(path):
+    """Write a tone that differs from that of any other name."""
+    return tone(path, hertz=300 + zlib.crc32(path.name.encode()) % 100_000 / 100)
 
 
 def warnings(caplog):

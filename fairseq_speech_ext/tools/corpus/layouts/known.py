@@ -9,8 +9,10 @@ from . import tables
 
 
 class Layout(NamedTuple):
-    """The paths in it start in front of the `pattern`. They may use its groups, `{folder}` for the
-    recording's folder and `{stem}` for its path without the suffix.
+    """Where a public corpus keeps its recordings, texts and lists.
+
+    Its paths start in front of the `pattern`. They may use the pattern's groups, `{folder}` for the
+    recording's folder, and `{stem}` for its path without the suffix.
     """
 
     name: str
@@ -25,7 +27,7 @@ class Layout(NamedTuple):
     table: str = ""
     """A file with the texts of many recordings."""
     parser: tables.Parser = tables.keys_and_texts
-    """Of `lists` and `table`."""
+    """Reads the files in `lists` and `table`."""
     text: str = ""
     """A file with the text of one recording."""
     sound: str = ""
@@ -35,11 +37,14 @@ class Layout(NamedTuple):
     segment_name: str = ""
     spare: Mapping[str, str] = {}
     """Subsets that are only used on request, each with the one that takes its place."""
+    subset: str = ""
+    """The subset of all its recordings, if their paths do not name one."""
     dev_is_training: bool = False
     """VoxCeleb calls its training part `dev`."""
 
 
 _LRS_CLIP = r"(?P<key>(?P<speaker>[^/]+)/\d{5})(?:_\d+)?"
+_VOX_CLIP = r"(?:mp4|aac|wav)/(?P<speaker>[^/]+)/[^/]+/\d{5}"
 _AUTO_AVSR = r"(?P<corpus>[^/]+)_video_(?P<seg>seg\d+s)"
 _AUTO_AVSR_TEXT = "{corpus}_text_{seg}/{clip}.txt"
 _AUTO_AVSR_LIST = "labels/{{corpus}}_{}_transcript_lengths_{{seg}}.csv"
@@ -116,11 +121,14 @@ LAYOUTS = (
     _MTEDX._replace(
         pattern=r"video/(?P<lang>[a-z]{2})/(?P<subset>[^/]+)/(?P<key>(?P<speaker>[^/]+))"
     ),
+    # The test archives unpack without a folder of their own.
+    Layout("VoxCeleb2", _VOX_CLIP, needs=("dev/mp4", "dev/aac", "dev/wav"), subset="test"),
     Layout(
         "VoxCeleb2",
-        r"(?P<subset>[^/]*(?:dev|test)[^/]*)/(?:mp4|aac|wav)/(?P<speaker>[^/]+)/[^/]+/\d{5}",
+        rf"(?P<subset>[^/]*(?:dev|test)[^/]*)/{_VOX_CLIP}",
         dev_is_training=True,
     ),
+    Layout("VoxCeleb2", r"(?:mp4|aac|wav)/(?P<speaker>id\d+)/[^/]+/\d{5}"),
     Layout("LRS2", rf"main/{_LRS_CLIP}", lists=_LRS2_LISTS, parser=tables.first_fields),
     Layout("LRS2", rf"(?P<subset>pretrain)/{_LRS_CLIP}", needs=("main", "pretrain.txt")),
     Layout(

@@ -15,14 +15,16 @@ from typing import NamedTuple
 from ....formats.kaldi.table import KaldiTable
 from ....formats.kaldi.wav_scp import parse_segment
 from ....formats.text import composed
-from ..account import Account
-from ..recordings import Facts
-from ..splits import split_named
+from ..recordings import Attributes
+from ..splits.doubts import Doubt
+from ..splits.names import split_named
+from ..summary import Summary
 from ..tree import Tree
 from .known import LAYOUTS, Layout
 from .tables import Row, parallel_lines
 
 _PATTERNS = [(layout, re.compile(f"/(?:{layout.pattern})$")) for layout in LAYOUTS]
+_PUBLIC_TEST_SETS = ("test", "test-clean", "test-other")
 
 Fields = dict[str, str]
 
@@ -39,37 +41,40 @@ class _Lists(NamedTuple):
 
 
 class Matcher:
-    """Reads each list and table once."""
+    """Matches files with the known layouts, and reads each of their lists and tables once."""
 
-    def __init__(self, tree: Tree, account: Account, *, with_text: bool) -> None:
-        self._tree, self._account, self._with_text = tree, account, with_text
+    def __init__(self, tree: Tree, summary: Summary, *, with_text: bool) -> None:
+        self._tree, self._summary, self._with_text = tree, summary, with_text
         self.spare: dict[str, str] = {}
         self._met: dict[str, bool] = {}
         self._lists: dict[tuple[str, str], _Lists] = {}
         self._tables: dict[str, dict[str, str | None]] = {}
-        self._segments: dict[str, dict[str, list[Facts]]] = {}
+        self._segments: dict[str, dict[str, list[Attributes]]] = {}
 
     def match(self, path: str) -> tuple[Layout, Fields] | None:
-        """The layout of the file at this absolute path, and the fields of the layout's paths."""
+        """Return the layout of the file at this absolute path, and the fields for its paths."""
         stem = path.rpartition(".")[0]
         for layout, pattern in _PATTERNS:
             if found := pattern.search(stem):
                 fields = {"folder": stem.rpartition("/")[0], "stem": stem, **found.groupdict("")}
                 fields["base"] = stem[: found.start()] or "/"
-                # A subset that was named itself, or a folder above it, is no split of the corpus.
+                # A subset that was named itself, or a folder above it, is no split of the corpus,
+                # unless it is one of the public test sets.
                 if fields.get("subset") and found.start("subset") < len(self._tree.prefix):
                     fields["above"] = fields["subset"]
                 if not layout.needs or any(self._has(layout, fields, n) for n in layout.needs):
                     return layout, fields
         return None
 
-    def facts(self, layout: Layout, fields: Fields, name: str, *, has_split: bool) -> list[Facts]:
-        """What the layout knows of each recording in the file. A file to pass over has none.
+    def attributes(
+        self, layout: Layout, fields: Fields, name: str, *, has_split: bool
+    ) -> list[Attributes]:
+        """Return what the layout knows of each recording in a file. One to pass over has none.
 
         It `has_split` if the user's table names one, and then needs no place in the lists.
         """
         self.spare.update(layout.spare)
-        subset, row = fields.get("subset", ""), Row("")
+        subset, row = fields.get("subset", layout.subset), Row("")
         is_own = "above" not in fields
         if layout.lists:
             lists = self._read_lists(layout, fields)
@@ -78,11 +83,11 @@ class Matcher:
                 lists.unmet.discard(key)
             elif lists.has_training and not has_split:
                 reason = f"recordings that are in none of {', '.join(layout.lists)}"
-                self._account.pass_over(reason, [name], expected=bool(layout.spare))
+                self._summary.pass_over(reason, [name], expected=bool(layout.spare))
                 return []
             elif not (has_split or subset):
                 lists.unlisted.append(name)
-        split = split_named(subset) if is_own else None
+        split = split_named(subset) if is_own or subset in _PUBLIC_TEST_SETS else None
         sound = layout.sound and self._tree.find(_path(layout.sound, fields))
         known = {
             "speaker": row.speaker or composed(fields.get("speaker", "")),
@@ -91,27 +96,31 @@ class Matcher:
             "path": sound and Path(sound),
             "text_file": layout.text and self._tree.find(_path(layout.text, fields)),
         }
-        facts: Facts = {key: value for key, value in known.items() if value}
+        attributes: Attributes = {key: value for key, value in known.items() if value}
         if not layout.segments:
-            return [{**facts, "text": self._text(layout, fields) if row.text is None else row.text}]
+            return [
+                {**attributes, "text": self._text(layout, fields) if row.text is None else row.text}
+            ]
         segments = self._read_segments(layout, fields).get(composed(fields["key"]), [])
         if not segments:
-            self._account.pass_over("recordings that have no segment", [name])
+            self._summary.pass_over("recordings that have no segment", [name])
         names = (
             layout.segment_name.format(**fields, segment=s["span"].utterance) for s in segments
         )
-        return [{**facts, **segment, "name": name} for segment, name in zip(segments, names)]
+        return [{**attributes, **segment, "name": name} for segment, name in zip(segments, names)]
 
     def conclude(self) -> None:
+        """Report what the lists name in vain, and a list of test clips that is missing."""
         for (base, _), lists in self._lists.items():
             if base == str(self._tree.root) or base.startswith(self._tree.prefix):
-                self._account.pass_over("listed recordings that have no file", lists.unmet)
+                self._summary.pass_over("listed recordings that have no file", lists.unmet)
             met = {subset for key, (subset, _) in lists.rows.items() if key not in lists.unmet}
             if lists.unlisted and "test" not in met:
-                self._account.note(
-                    f"{lists.test_list} is missing or names none of these recordings, so test "
-                    f"clips may be among the {len(lists.unlisted)} in no list. Put it in {base}."
+                problem = (
+                    f"{lists.test_list} is missing or names none of the recordings, so test clips "
+                    f"may be among the {len(lists.unlisted)} in no list"
                 )
+                self._summary.doubts.append((Doubt(base, problem, "Put it here"), lists.unlisted))
 
     def _has(self, layout: Layout, fields: Fields, needed: str) -> bool:
         if (path := _path(needed, fields)) not in self._met:
@@ -149,7 +158,7 @@ class Matcher:
         test_list = f"{layout.name}'s {layout.lists['test'].format_map(fields)}"
         return self._lists.setdefault(place, _Lists(rows, has_training, set(rows), [], test_list))
 
-    def _read_segments(self, layout: Layout, fields: Fields) -> dict[str, list[Facts]]:
+    def _read_segments(self, layout: Layout, fields: Fields) -> dict[str, list[Attributes]]:
         if (path := _path(layout.segments, fields)) not in self._segments:
             table, texts = KaldiTable(path), self._tree.find(_path(layout.table, fields))
             lines: Sequence[str | None] = [None] * len(table)
@@ -158,8 +167,8 @@ class Matcher:
             self._segments[path], listing = defaultdict(list), Path(path)
             for position, text in enumerate(lines):
                 span, line = parse_segment(table, position), int(table.lines[position])
-                facts = {"span": span, "text": text, "listed_in": listing, "line": line}
-                self._segments[path][composed(span.recording)].append(facts)
+                attributes = {"span": span, "text": text, "listed_in": listing, "line": line}
+                self._segments[path][composed(span.recording)].append(attributes)
         return self._segments[path]
 
 

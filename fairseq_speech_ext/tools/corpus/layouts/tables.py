@@ -27,7 +27,7 @@ Parser = Callable[[Path], Iterator[Row]]
 
 
 def keys_and_texts(path: Path) -> Iterator[Row]:
-    """Kaldi's `text`, and LibriSpeech's transcripts."""
+    """Read Kaldi's `text`, and LibriSpeech's transcripts."""
     texts: dict[str, str] = {}
     for number, line in TextFile(path).numbered():
         key, *words = composed(line).split()
@@ -38,12 +38,12 @@ def keys_and_texts(path: Path) -> Iterator[Row]:
 
 
 def first_fields(path: Path) -> Iterator[Row]:
-    """LRS2's lists."""
+    """Read one of LRS2's lists, whose lines start with a clip's id."""
     return (Row(path_key(unquote(line.split()[0]), 2)) for _, line in TextFile(path).numbered())
 
 
 def lj_speech(path: Path) -> Iterator[Row]:
-    """`id|text|text with numbers spelled out`, without quoting."""
+    """Read lines of `id|text|text with numbers spelled out`, without quoting."""
     for number, line in TextFile(path).numbered():
         key, *texts = map(unquote, line.split("|"))
         if not texts:
@@ -58,7 +58,7 @@ def common_voice(path: Path) -> Iterator[Row]:
 
 
 def auto_avsr(path: Path) -> Iterator[Row]:
-    """`corpus,video,frames,token ids`. Only LRS2's `main` needs them to tell its splits."""
+    """Read lines of `corpus,video,frames,token ids`, which tell the splits of LRS2's `main`."""
     for number, line in TextFile(path).numbered():
         if len(fields := line.split(",")) < 2:
             problem = f"found {line[:80]!r}, expected corpus,video,frames,tokens"
@@ -69,7 +69,7 @@ def auto_avsr(path: Path) -> Iterator[Row]:
 
 
 def muavic(path: Path) -> Iterator[Row]:
-    """An AV-HuBERT manifest, `LANG/SPLIT.tsv`, with its texts in `SPLIT.LANG`."""
+    """Read an AV-HuBERT manifest, `LANG/SPLIT.tsv`, with its texts in `SPLIT.LANG`."""
     rows = list(TextFile(path).numbered())[1:]
     texts = parallel_lines(path.with_suffix(f".{path.parent.name}"), len(rows), path.name)
     for (number, line), text in zip(rows, texts):
@@ -80,7 +80,7 @@ def muavic(path: Path) -> Iterator[Row]:
 
 
 def parallel_lines(path: PathLike, count: int, other: str) -> list[str]:
-    """One text for each of the `count` rows of the file `other`."""
+    """Return one text for each of the `count` rows of the file `other`."""
     texts = list(TextFile(path))
     if len(filled := [text for text in texts if text.strip()]) == count:
         return filled
@@ -101,7 +101,7 @@ def read_transcript(path: PathLike) -> str:
 
 
 def path_key(path: str, parts: int | None = None) -> str:
-    """A listed path, or its last `parts`, in the form of a recording's name."""
+    """Return a listed path, or its last `parts`, in the form of a recording's name."""
     path = posixpath.normpath(path.replace("\\", "/"))
     path = path.rpartition(".")[0] if path.lower().endswith(MEDIA_SUFFIXES) else path
     return composed("/".join(path.split("/")[-parts:]) if parts else path)

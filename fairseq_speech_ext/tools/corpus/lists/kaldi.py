@@ -12,31 +12,31 @@ from ....formats.kaldi.scp import Location, parse_location
 from ....formats.kaldi.table import KaldiTable
 from ....formats.kaldi.wav_scp import WavScp
 from ....formats.text import composed
-from ..account import Account
 from ..layouts.tables import keys_and_texts
 from ..recordings import Recording
+from ..summary import Summary
 from ..tree import Tree
 
 WAV_SCP = "wav.scp"
 
 
 def read_kaldi_folder(
-    folder: Path, tree: Tree, account: Account, *, with_text: bool, with_speakers: bool
+    folder: Path, tree: Tree, summary: Summary, *, with_text: bool, with_speakers: bool
 ) -> Iterator[Recording]:
-    """No command runs here. Whoever reads the sound must first ask whether that is allowed."""
+    """Yield the folder's utterances. No command runs here; the caller checks that it may."""
     names = WAV_SCP, "segments", "utt2spk", "text"
     _, segments, utt2spk, text = (tree.find(str(folder / name)) for name in names)
     audio = WavScp(folder / WAV_SCP, segments, allow_pipes=True)
     scp, listing = audio.recordings, Path(audio.table.path)
     with scp.citing(0):
-        base = start_of(parse_location(scp.value(0), ""), folder, account)
+        base = start_of(parse_location(scp.value(0), ""), folder, summary)
     texts = {row.key: row.text for row in keys_and_texts(Path(text))} if text and with_text else {}
     if speakers := KaldiTable(utt2spk) if utt2spk and with_speakers else None:
         speaker_rows = speakers.require(audio.table.keys, listing)
     elif with_speakers:
-        account.note(f"{folder} has no utt2spk, so each recording counts as a speaker of its own")
+        summary.note(f"{folder} has no utt2spk, so each recording counts as a speaker of its own")
     idle = set(range(len(scp))).difference(rows := audio.recording_rows.tolist())
-    account.pass_over("recordings that have no segment", map(scp.key, idle))
+    summary.pass_over("recordings that have no segment", map(scp.key, idle))
     for position, row in enumerate(rows):
         with scp.citing(row):
             entry = parse_location(scp.value(row), base)
@@ -54,11 +54,11 @@ def read_kaldi_folder(
         )
 
 
-def start_of(first: Location, folder: Path, account: Account) -> str:
-    """Where a list's relative paths start: the working directory, its folder or one above that."""
+def start_of(first: Location, folder: Path, summary: Summary) -> str:
+    """Return where a list's paths start: the working directory, its folder or one above that."""
     if not first.is_command and not os.path.exists(as_stored(first.path)):
         for base in map(str, (folder, *folder.parents)):
             if os.path.exists(as_stored(os.path.join(base, first.path))):
-                account.note(f"took relative paths to start at {base}", logging.INFO)
+                summary.note(f"took relative paths to start at {base}", logging.INFO)
                 return base
     return os.getcwd()

@@ -10,6 +10,7 @@ import re
 import zlib
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,30 +18,34 @@ from ....formats.binary import REPLACE, reading
 from ....formats.folders import as_stored
 from ....formats.kaldi.scp import Location
 from ....formats.kaldi.wav_scp import Segment
+from ....formats.limits import MAX_GZIP_EXPANSION, MAX_LINE_BYTES
 from ....formats.text import TextFile, composed
 from ....problems import DataError
-from ..account import Account
 from ..recordings import Recording
+from ..summary import Summary
 from ..tree import Tree
 from .kaldi import start_of
 
 SUFFIXES = (".jsonl.gz", ".jsonl", ".json.gz", ".json")
 _NAME = re.compile(r"(.*)(cuts|recordings|supervisions)(.*?)\.jsonl?(?:\.gz)?")
+_TRIALS = re.compile(r"(pos|neg)-trials_utt\d")  # pairs of VoxCeleb's test recordings
 _KINDS = {"recording_id": "supervisions", "sources": "recordings"}
+_FREE_CHARACTERS = 1 << 20  # a small file may pack as well as it likes
 _ROUNDING_SECONDS = 1e-3
 
 Item = dict[str, Any]
 
 
 def subset_of(path: Path) -> str:
-    """`train-clean-100` for `librispeech_cuts_train-clean-100.jsonl.gz`."""
+    """Return the subset in a name: `train-clean-100` for `libri_cuts_train-clean-100.jsonl`."""
     if found := _NAME.fullmatch(path.name):
         return re.sub(r"\.\d+$", "", found[3]).strip("_-.") or found[1].strip("_-.")
     return path.name.partition(".")[0]
 
 
 def choose_manifests(paths: list[Path]) -> list[Path]:
-    """Those that are lhotse's. Where several describe one subset: cuts, or else supervisions."""
+    """Return lhotse's manifests. Of several for one subset, that is cuts, or else supervisions."""
+    paths = [path for path in paths if not _TRIALS.search(path.name)]
     kinds = {path: kind for path in paths if (kind := _kind_if_manifest(path))}
     ranks = {path: ("cuts", "supervisions", "recordings").index(kinds[path]) for path in kinds}
     best: dict[tuple[Path, str], int] = {}
@@ -50,32 +55,32 @@ def choose_manifests(paths: list[Path]) -> list[Path]:
 
 
 def _kind_if_manifest(path: Path) -> str:
-    """Other programs write such files too, so only one with lhotse's name must be readable."""
+    """Return a manifest's kind, or "". A file without lhotse's name may be another program's."""
     is_lines, has_name = ".jsonl" in path.suffixes, _NAME.fullmatch(path.name)
     try:
         return _kind(path) if is_lines or has_name else ""
     except DataError:
-        if is_lines and has_name:
+        if has_name and (is_lines or path.suffix == ".gz"):
             raise
         return ""
 
 
 class ManifestReader:
-    """Each supervision is a recording, and so is a cut or a recording that has none."""
+    """Reads each supervision as a recording, and likewise a cut or recording that has none."""
 
-    def __init__(self, path: Path, tree: Tree, account: Account) -> None:
-        self._path, self._tree, self._account = path, tree, account
+    def __init__(self, path: Path, tree: Tree, summary: Summary) -> None:
+        self._path, self._tree, self._summary = path, tree, summary
         self._base: str | None = None
         self._whole: set[tuple[str, str]] = set()
         self._parts: dict[str, tuple[str, str]] = {}
-        """The recording and the supervision of each piece that holds only a part of one."""
+        """The recording and the supervision of each cut that holds only a part of one."""
 
     def read(self) -> list[Recording]:
-        """Cuts may overlap. A supervision counts once, and in parts only if no cut has it all."""
+        """Return each supervision once, and in parts only if no cut holds all of it."""
         found = list(self._all())
         found = [each for each in found if self._parts.get(each.name) not in self._whole]
         if any(each.name in self._parts for each in found):
-            self._account.note(f"{self._path} has cuts that hold only a part of a supervision")
+            self._summary.note(f"{self._path} has cuts that hold only a part of a supervision")
         return found
 
     def _all(self) -> Iterator[Recording]:
@@ -99,24 +104,25 @@ class ManifestReader:
                 "Put them beside it, with `recordings` in the place of `supervisions` in the name."
             )
             raise DataError("has no manifest of recordings", path=self._path, fix=fix)
-        recordings = {item.get("id"): item for _, item in _items(partner)}
+        recordings = {str(item.get("id")): item for _, item in _items(partner)}
         unused = set(recordings)
         for line, item in _items(self._path):
             with self._parsing(line):
-                if (key := item["recording_id"]) not in recordings:
+                if (key := str(item["recording_id"])) not in recordings:
                     problem = f"names the recording {key!r}, which {partner.name} lacks"
                     raise DataError(problem, fix="Add it there, or remove the supervision.")
                 unused.discard(key)
                 cut = {"id": key, "start": 0, "duration": math.inf, "supervisions": [item]}
                 yield from self._of_cut({**cut, "recording": recordings[key]}, line)
-        self._account.pass_over("recordings that have no supervision", map(str, unused))
+        self._summary.pass_over("recordings that have no supervision", unused)
 
     def _of_cut(self, cut: Item, line: int) -> Iterator[Recording]:
         if reason := _unusable(cut):
-            self._account.pass_over(reason, [str(cut["id"])])
+            self._summary.pass_over(reason, [str(cut["id"])])
             return
         recording, length = cut["recording"], float(cut["duration"])
-        for part in cut.get("supervisions") or [{**cut, "start": 0}]:
+        parts = cut.get("supervisions") or [{**cut, "start": 0}]
+        for part in [parts] if isinstance(parts, dict) else parts:  # trials have a bare one
             name, text, start = str(part["id"]), part.get("text"), float(part["start"])
             end = start + float(part["duration"])
             supervision = str(recording["id"]), name
@@ -134,7 +140,7 @@ class ManifestReader:
             wanted = part.get("channel", cut.get("channel", recording["sources"][0]["channels"]))
             source, channel = _source(recording, wanted if isinstance(wanted, list) else [wanted])
             if source is None:
-                self._account.pass_over("cuts that mix some of a recording's channels", [name])
+                self._summary.pass_over("cuts that mix some of a recording's channels", [name])
                 continue
             is_whole = start == 0 and abs(end - recording["duration"]) < _ROUNDING_SECONDS
             span = Segment(name, str(recording["id"]), start, -1 if is_whole else end, channel)
@@ -153,7 +159,7 @@ class ManifestReader:
     def _locate(self, source: Item) -> tuple[Path, Location | None]:
         if source["type"] == "file":
             place = Location(source["source"])
-            self._base = self._base or start_of(place, self._path.parent, self._account)
+            self._base = self._base or start_of(place, self._path.parent, self._summary)
             return Path(as_stored(os.path.join(self._base, place.path))), None
         return Path.cwd(), Location(source["source"].strip(), is_command=True)
 
@@ -169,7 +175,7 @@ class ManifestReader:
             yield
         except DataError as error:
             raise error.at(self._path, line) from error
-        except (LookupError, TypeError, ValueError, AttributeError) as error:
+        except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
             problem = f"lacks {error}" if isinstance(error, KeyError) else f"is malformed ({error})"
             fix = "Write the manifest again with lhotse."
             raise DataError(problem, path=self._path, line=line, fix=fix) from error
@@ -186,7 +192,7 @@ def _unusable(cut: Item) -> str | None:
 
 
 def _source(recording: Item, wanted: list[int]) -> tuple[Item | None, int | None]:
-    """The source that has these channels, and which of its own that is unless it is all."""
+    """Return the source with these channels, and the channel in it, or None for all."""
     for source in recording["sources"]:
         if sorted(source["channels"]) == sorted(wanted):
             return source, None
@@ -204,7 +210,7 @@ def _kind(path: Path) -> str:
 
 
 def _items(path: Path) -> Generator[tuple[int, Item], None, None]:
-    """Each object with its line. In a JSON list, its place stands for the line."""
+    """Yield each object with its line. In a JSON list, its place stands for the line."""
     rows: Iterable[tuple[int, str]] = enumerate(_lines(path), 1)
     if not (is_lines := ".jsonl" in path.suffixes):
         rows = [(1, "\n".join(_lines(path)))]
@@ -213,6 +219,9 @@ def _items(path: Path) -> Generator[tuple[int, Item], None, None]:
             found = json.loads(row) if row.strip() else []
         except json.JSONDecodeError as error:
             problem, line = f"is not JSON ({error.msg})", line + error.lineno - 1
+            raise DataError(problem, path=path, line=line, fix=REPLACE) from error
+        except (RecursionError, ValueError) as error:
+            problem = "has lists that are nested too deeply, or a number that is too long"
             raise DataError(problem, path=path, line=line, fix=REPLACE) from error
         for place, item in enumerate(found if isinstance(found, list) else [found]):
             if not isinstance(item, dict):
@@ -226,6 +235,17 @@ def _lines(path: Path) -> Iterator[str]:
         return
     with reading(path) as packed, gzip.open(packed, "rt", encoding="utf-8-sig") as text:
         try:
-            yield from (line.rstrip("\n") for line in text)
+            size, allowed = 0, _FREE_CHARACTERS
+            for number, line in enumerate(iter(partial(text.readline, MAX_LINE_BYTES + 1), ""), 1):
+                if len(line) > MAX_LINE_BYTES:
+                    problem = f"the line is longer than the limit of {MAX_LINE_BYTES >> 20} MiB"
+                    raise DataError(problem, line=number, fix="Write it as JSON lines.")
+                size += len(line)
+                if size > allowed and size > (allowed := MAX_GZIP_EXPANSION * packed.tell()):
+                    problem = f"unpacks to over {MAX_GZIP_EXPANSION} times its size, the limit"
+                    raise DataError(
+                        problem, line=number, fix="If it is a real manifest, unpack it."
+                    )
+                yield line.rstrip("\n")
         except (EOFError, zlib.error, UnicodeError) as error:
             raise DataError(f"is cut short or damaged ({error})", fix=REPLACE) from error

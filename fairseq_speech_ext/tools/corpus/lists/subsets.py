@@ -10,28 +10,26 @@ from pathlib import Path
 
 from ....formats.atomic import stays_inside
 from ....problems import DataError
-from ..account import Account
+from ..outputs import LEFT_OUT_TABLE
 from ..recordings import MEDIA_SUFFIXES, Recording
-from ..splits import SPLITS, split_named
+from ..splits.names import split_named
+from ..summary import Summary
 from ..transcripts import TRANSCRIPTS
 from ..tree import Tree
 from . import lhotse
 from .kaldi import WAV_SCP, read_kaldi_folder
 
-LEFT_OUT_TABLE = "left_out.tsv"
-"""Marks a result of `infer stop_prediction`, whose lists describe the clips beside them."""
-
 
 def read_lists(
     source: Path,
     tree: Tree,
-    account: Account,
+    summary: Summary,
     *,
     with_text: bool,
     only_times: bool,
     allow_pipes: bool,
 ) -> list[Recording] | None:
-    """The recordings of all lists, or None if the folder's own files are the corpus."""
+    """Return the recordings of all lists, or None if the folder's own files are the corpus."""
     if not (paths := _find_lists(source, tree)):
         return None
     has_files = not only_times and any(n.lower().endswith(MEDIA_SUFFIXES) for n in tree.files)
@@ -40,9 +38,9 @@ def read_lists(
     folders = {tree.root, *(path.parent for path in paths)}
     is_deep = len(paths[0].parts) > len(tree.root.parts) + 2  # such as an earlier --out
     if has_files and (is_deep or any((folder / TRANSCRIPTS).exists() for folder in folders)):
-        account.note(f"did not read {paths[0]}. For its ids and splits, name it or its folder.")
+        summary.note(f"did not read {paths[0]}. For its ids and splits, name it or its folder.")
         return None
-    recordings, trial = [], Account(tree)
+    recordings, trial = [], Summary(tree)
     for path in paths:
         folder = "" if path.parent == tree.root else tree.relative(path.parent)
         if path.name == WAV_SCP:
@@ -60,45 +58,34 @@ def read_lists(
     if has_files and not any(
         allow_pipes if each.is_command else os.path.exists(each.path) for each in recordings
     ):
-        account.note(
+        tree.unused.update(map(tree.relative, paths))  # so that a test list among them is noticed
+        summary.note(
             f"took the folder's own recordings, since {paths[0]} names only files that are not "
             "there, or commands, which need --allow-pipes. Its ids and splits are not used."
         )
         return None
-    account.take(trial)
+    summary.take(trial)
     for _, error in tree.problems.take():
-        account.note(str(error))
+        summary.note(str(error))
     real = functools.cache(os.path.realpath)  # a list may reach the files through a link
     for each in recordings if has_files else ():
         parent, name = os.path.split(each.path)
-        tree.use(each.path)
-        tree.use(os.path.join(real(parent), name))
+        tree.unused.discard(tree.relative(each.path))
+        tree.unused.discard(tree.relative(os.path.join(real(parent), name)))
     return recordings
 
 
-def without_repeats(
-    chosen: Sequence[Recording], listed: Sequence[Recording], account: Account
-) -> list[Recording]:
-    """Subsets overlap, as `train` and `train_dev` do. What is held out in one stays held out.
-
-    For test clips that holds even if their subset was not chosen.
-    """
-    tested = {_sound(each) for each in listed if each.split == "test"}
-    subsets: dict[object, str] = {}
-    kept = []
-    for each in sorted(chosen, key=lambda each: -SPLITS.index(each.split or "train")):
-        is_first = subsets.setdefault(sound := _sound(each), each.subset) == each.subset
-        if is_first and (each.split == "test" or sound not in tested):
-            kept.append(each)
-        else:
-            account.pass_over("recordings that are in another subset too", [each.name])
-    if len({each.name for each in kept}) < len(kept):  # each subset may count from 1
-        kept = [each._replace(name=f"{each.subset}/{each.name}".lstrip("/")) for each in kept]
-    counts = Counter(each.name for each in kept)
-    for each in reversed(kept):
+def with_unique_names(recordings: list[Recording]) -> list[Recording]:
+    """Return the recordings, with their subsets in front of their ids if those repeat."""
+    if len({each.name for each in recordings}) < len(recordings):  # each subset may count from 1
+        recordings = [
+            each._replace(name=f"{each.subset}/{each.name}".lstrip("/")) for each in recordings
+        ]
+    counts = Counter(each.name for each in recordings)
+    for each in reversed(recordings):
         if counts[each.name] > 1:
             raise each.cited(DataError("this id stands on an earlier line too", fix="Rename one."))
-    return kept
+    return recordings
 
 
 def require_usable(
@@ -114,7 +101,7 @@ def require_usable(
 
 
 def _find_lists(source: Path, tree: Tree) -> list[Path]:
-    """Those nearest to the top."""
+    """Return the Kaldi folders and lhotse manifests that lie least deep below the root."""
     if source.is_file():
         if source.name != WAV_SCP and not source.name.endswith(lhotse.SUFFIXES):
             problem = "is neither a folder, a wav.scp nor a manifest of lhotse"
@@ -127,8 +114,3 @@ def _find_lists(source: Path, tree: Tree) -> list[Path]:
         if found := kaldi or lhotse.choose_manifests(paths):
             return found
     return []
-
-
-def _sound(recording: Recording) -> object:
-    span = recording.span
-    return recording.path, recording.entry, span and (span.start, span.end, span.channel)

@@ -1,0 +1,1 @@
+"""Putting each recording into one split, so that nothing that is held out is trained on."""
