@@ -15,14 +15,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from fairseq_speech_ext.tools.corpus.folders import find_clips, find_sounds
-from fairseq_speech_ext.tools.corpus.reader import open_corpus
+from fairseq_speech_ext.api import Corpus
 
 SMALL, LARGE = 10_000, 100_000
 _ROUNDS = 3
 
 Lines = Iterator[tuple[str, str]]
-"""Files, and text to add to each."""
+"""Files, and text to add to each. Recordings have one size, so that each must be sampled."""
 
 
 def _split(number: int) -> str:
@@ -30,12 +29,12 @@ def _split(number: int) -> str:
 
 
 def _plain(n: int) -> Lines:
-    yield f"speaker{n // 100}/{n}.wav", ""
+    yield f"speaker{n // 100}/{n}.wav", f"{n:06d}"
 
 
 def _librispeech(n: int) -> Lines:
     stem = f"{_split(n)}-clean/{n // 100}/7/{n // 100}-7"
-    yield f"{stem}-{n}.flac", ""
+    yield f"{stem}-{n}.flac", f"{n:06d}"
     yield f"{stem}.trans.txt", f"{n // 100}-7-{n} SOME WORDS\n"
 
 
@@ -45,7 +44,7 @@ def _lrs2(n: int) -> Lines:
     if n % 2:
         yield f"main/{clip}.txt", "Text:  SOME WORDS\nConf:  4\n"
     else:
-        yield from ((f"main/{clip}.mp4", ""), (f"{_split(n)}.txt", f"{clip}\n"))
+        yield from ((f"main/{clip}.mp4", f"{n:06d}"), (f"{_split(n)}.txt", f"{clip}\n"))
 
 
 def _kaldi(n: int) -> Lines:
@@ -82,9 +81,9 @@ def _write(root: Path, layout: Callable[[int], Lines], count: int) -> Path:
 
 
 def _seconds(root: Path, repeats: int) -> float:
-    find, start = find_clips if (root / "main").exists() else find_sounds, time.process_time()
+    find, start = "clips" if (root / "main").exists() else "audio", time.process_time()
     for _ in range(repeats):
-        with open_corpus(root, find=find, with_text=True) as corpus:
+        with Corpus(root, find=find, with_text=True) as corpus:
             corpus.split()
     return (time.process_time() - start) / repeats
 

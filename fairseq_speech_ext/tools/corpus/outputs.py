@@ -43,7 +43,7 @@ def own_outputs(root: Path, files: Sequence[str], out: Path | None) -> set[str]:
         while folder:
             folder = folder.rpartition("/")[0]
             below[folder].append(name)
-    stale, candidates, derived = _left_over_from_above(root), [], set()
+    stale, candidates, derived = _left_over_from_above(root), [], set[str]()
     out = out if out and out.is_dir() else None
     for folder, names in below.items():
         path, prefix = os.path.join(root, folder), f"{folder}/".lstrip("/")

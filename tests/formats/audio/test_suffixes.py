@@ -1,7 +1,7 @@
 import pytest
 
-from fairseq_speech_ext.tools.corpus.folders import find_clips, list_recordings
-from fairseq_speech_ext.tools.corpus.reader import Corpus
+from fairseq_speech_ext.api import Corpus
+from fairseq_speech_ext.tools.corpus.folders import list_recordings
 
 
 def touch(folder, names):
@@ -28,5 +28,5 @@ def test_each_recording_is_found_once(tmp_path, caplog, recordings, others):
 
 def test_a_lip_video_is_not_taken_for_its_own_audio_file(tmp_path):
     touch(tmp_path, "a.mp4 a.m4a b.webm c.mp4 c.wav c.aac")
-    clips = Corpus(tmp_path, find=find_clips).recordings
+    clips = Corpus(tmp_path, find="clips").recordings
     assert [each.path.name for each in clips] == ["a.m4a", "b.webm", "c.wav"]

@@ -88,7 +88,7 @@ class Contents:
     def groups(self, recordings: Sequence[Recording]) -> list[list[int]]:
         """Return the recordings' positions, in groups that share no sound with each other."""
         sounds = [Source.of(each) for each in recordings]
-        videos = [each.video and Source(str(each.video)) for each in recordings]
+        videos = [Source(str(each.video)) if each.video else None for each in recordings]
         self.run_commands(sounds)
         tests = self._rough_size, self._sample, self._whole
         first = _first_alike({*sounds, *filter(None, videos)}, tests)
