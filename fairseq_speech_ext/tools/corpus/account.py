@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, cast
 
 from ...problems import Problems
 from . import corpus, folders, summary
 
-Splits, Account = corpus.Splits, summary.Summary
+Splits = corpus.Splits
+Account = summary.Summary
 
 
 class Corpus(corpus.Corpus):
@@ -15,7 +16,7 @@ class Corpus(corpus.Corpus):
         find = {folders.find_clips: "clips", None: "segments"}.get(find, find)
         find = find if options.pop("with_lists", True) else ".book.tsv"
         super().__init__(source, find=find, **options)
-        self.account: Any = self.summary
+        self.account: Any = cast(Any, self.summary)
         self.account.failed = []
 
     def split(self, *args: Any, by_speaker: bool = True, **options: Any) -> Splits:

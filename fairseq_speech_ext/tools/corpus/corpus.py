@@ -12,7 +12,7 @@ from typing import Any
 from ...formats.digests import value_digest
 from ...problems import ConfigError, DataError, PathLike
 from ..jobs.plan import Plan, Unit
-from .reader import CorpusReader
+from .reader import CorpusReader, without_garbage_collection
 from .recordings import MEDIA_SUFFIXES, Recording
 from .splits.copies import Source
 from .splits.doubts import Doubt, find_doubts
@@ -62,6 +62,7 @@ class Corpus(CorpusReader):
         if error is None or (isinstance(error, DataError) and not isinstance(error, ConfigError)):
             self.summary.log(has_failed=error is not None)
 
+    @without_garbage_collection()
     def split(
         self,
         valid_every: int | None = None,
@@ -118,6 +119,7 @@ class Corpus(CorpusReader):
             raise ConfigError(problem, path=self.root, fix=fix)
         return splits
 
+    @without_garbage_collection()
     def own_splits(self) -> Splits:
         """Return the corpus's own splits, with `train` for the recordings that it puts in none."""
         named: _Named = {each.name: each.split for each in self.recordings}
@@ -125,6 +127,7 @@ class Corpus(CorpusReader):
         self._require_no_doubt([each for group in groups for each in group.members])
         return self._use(named)
 
+    @without_garbage_collection()
     def as_split(self, name: str) -> Splits:
         """Return all recordings as one split or, if the corpus has that split, only those."""
         if name[:1] in ("", ".") or Path(name).name != name:

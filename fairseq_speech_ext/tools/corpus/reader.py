@@ -27,7 +27,7 @@ _FINDERS = {"audio": find_sounds, "clips": find_clips, "segments": None}
 
 
 @contextmanager
-def _without_garbage_collection() -> Iterator[None]:
+def without_garbage_collection() -> Iterator[None]:
     """Pause the collector, which would scan the growing lists again and again for nothing."""
     was_enabled = gc.isenabled()
     gc.disable()
@@ -44,7 +44,7 @@ class CorpusReader:
     No media file is opened for them. `Corpus` explains the arguments.
     """
 
-    @_without_garbage_collection()
+    @without_garbage_collection()
     def __init__(
         self,
         source: Path,

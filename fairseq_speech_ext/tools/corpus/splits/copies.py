@@ -125,7 +125,7 @@ class Contents:
         if source.command:
             return self.digest(source)
         with suppress(DataError), reading(source.path, buffering=0) as stream:
-            start = source.offset or self.size(source) // 2
+            start = source.offset or max(0, self.size(source) - _SAMPLE_BYTES) // 2
             return hash(os.pread(stream.fileno(), _SAMPLE_BYTES, start))
         return None
 
