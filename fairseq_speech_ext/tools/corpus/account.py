@@ -20,7 +20,8 @@ class Corpus(corpus.Corpus):
         self.account.failed = []
 
     def split(self, *args: Any, by_speaker: bool = True, **options: Any) -> Splits:
-        return super().split(*args, **options)
+        splits = super().split(*args, **options)
+        return splits if self._splits else super().own_splits()
 
     def own_splits(self) -> Any:
         return {each.name: each.split or "train" for each in self.recordings}

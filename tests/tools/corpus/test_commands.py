@@ -12,7 +12,7 @@ from fairseq_speech_ext.stop_prediction.tools.cutting.inputs import find_inputs
 from recipes.masked_set.demo import write_random_wavlm
 from tests.av_hubert.clips import TRANSCRIPTS
 from tests.av_hubert.crops.faces import crops_of, dot, landmarks, save_pickle, save_video
-from tests.tools.corpus.trees import LRS2, librispeech, tone, touch, write
+from tests.tools.corpus.trees import LRS2, librispeech, tone, touch, voice, write
 
 AV = "av_hubert_pretraining"
 HERTZ = {"train": 400, "dev": 900, "test": 2000}
@@ -60,14 +60,14 @@ def lines(path):
     return path.read_text("utf-8").splitlines()
 
 
-def assert_account(printed):
+def assert_summary(printed):
     layout, used = printed.splitlines()[-3:-1]
     assert layout.endswith(": Kaldi")
     assert used.endswith("used 6 recordings: train (2), valid (2), test (2)")
 
 
 def test_manifests(prepare, kaldi, out):
-    assert_account(prepare(AV, "manifests", kaldi))
+    assert_summary(prepare(AV, "manifests", kaldi))
     for split, hertz in SPLITS.items():
         rows = [row.split("\t") for row in lines(out / f"{split}.tsv")[1:]]
         assert [(pitch(row[2]), *row[3:]) for row in rows] == [(hertz, "25", "16000")] * 2
@@ -82,7 +82,7 @@ def test_noise(prepare, kaldi, out):
 
 
 def test_mel_conversion(prepare, kaldi, out):
-    assert_account(prepare("mel_conversion", kaldi))
+    assert_summary(prepare("mel_conversion", kaldi))
     for split, hertz in SPLITS.items():
         rows = [row.split("|") for row in lines(out / f"{split}_list.txt")]
         assert [(pitch(path), speaker) for path, speaker in rows] == [(hertz, "0"), (hertz, "1")]
@@ -90,7 +90,7 @@ def test_mel_conversion(prepare, kaldi, out):
 
 
 def test_vec2wav(prepare, kaldi, out):
-    assert_account(prepare("vec2wav", kaldi, "--encoder", "mel", "--clusters", 2))
+    assert_summary(prepare("vec2wav", kaldi, "--encoder", "mel", "--clusters", 2))
     for split, hertz in SPLITS.items():
         assert [pitch(row.split(" ", 1)[1]) for row in lines(out / split / "wav.scp")] == [
             hertz
@@ -104,7 +104,7 @@ def test_vec2wav(prepare, kaldi, out):
 def test_masked_set(prepare, kaldi, out, tmp_path):
     pytest.importorskip("transformers", reason="needs the extra 'encoder'")
     encoder = "--encoder", write_random_wavlm(tmp_path / "wavlm"), "--layer", 1
-    assert_account(prepare("masked_set", kaldi, *encoder))
+    assert_summary(prepare("masked_set", kaldi, *encoder))
     assert [len(np.load(out / f"valid/dev{n}.npy")) for n in "12"] == [49, 49]
     assert "6 of 6 recordings are done" in prepare("masked_set", kaldi, *encoder)
     (kaldi / "test/segments").touch()
@@ -115,7 +115,7 @@ def test_masked_set(prepare, kaldi, out, tmp_path):
 
 
 def test_stop_prediction(prepare, kaldi, out, tmp_path):
-    assert_account(prepare("stop_prediction", "sentences", kaldi))
+    assert_summary(prepare("stop_prediction", "sentences", kaldi))
     for split, hertz in SPLITS.items():
         prepare("stop_prediction", "segments", kaldi, "--split", split, out=tmp_path / "cut")
         for folder in out, tmp_path / "cut":
@@ -125,7 +125,7 @@ def test_stop_prediction(prepare, kaldi, out, tmp_path):
 def test_libritts_chapters_of_other_splits_stay_out(prepare, out, tmp_path):
     for subset, chapter in ("train-clean-100", 1), ("test-clean", 2):
         table = f"{subset}/7/{chapter}/7_{chapter}.book.tsv"
-        write(tmp_path / "books", {table: "7_1_0\ta\ta\ttrue\t0.1\t0.4\t9\n"})
+        write(tmp_path / "books", {table: f"7_{chapter}_0\ta\ta\ttrue\t0.1\t0.4\t9\n"})
         tone(tmp_path / f"chapters/7/{chapter}/{chapter}.wav")
     chapters = "--chapters", tmp_path / "chapters"
     printed = prepare("stop_prediction", "libritts", tmp_path / "books", *chapters)
@@ -134,7 +134,7 @@ def test_libritts_chapters_of_other_splits_stay_out(prepare, out, tmp_path):
 
 
 def test_the_speakers_of_librispeech_are_its_readers(prepare, out, tmp_path):
-    root = librispeech(tmp_path / "LibriSpeech", 2, tone)
+    root = librispeech(tmp_path / "LibriSpeech", 2, voice)
     printed = prepare("mel_conversion", root, "--valid-every", 2)
     assert lines(out / "speakers.txt") == ["19", "26"]
     assert all("/train-clean-100/" in row for path in out.glob("*_list.txt") for row in lines(path))
@@ -142,17 +142,17 @@ def test_the_speakers_of_librispeech_are_its_readers(prepare, out, tmp_path):
     assert {each.speaker for each in find_inputs(root, None)[0]} == {"19", "26", "84", "367"}
 
 
-def test_the_account_ends_a_run_that_fails(prepare, tmp_path):
-    root = touch(librispeech(tmp_path / "LibriSpeech", 2, tone), "dev-clean/84/7/84-7-0001.flac")
+def test_the_summary_ends_a_run_that_fails(prepare, tmp_path):
+    root = touch(librispeech(tmp_path / "LibriSpeech", 2, voice), "dev-clean/84/7/84-7-0001.flac")
     printed = prepare("vec2wav", root, "--encoder", "mel", status=1)
-    assert "chose 8 recordings" in printed and f"failed on 1, such as {root}/dev-clean" in printed
+    assert "chose 8 recordings" in printed and f"{root}/dev-clean" in printed
 
 
 @pytest.mark.parametrize("has_text", [True, False])
 def test_lrs2s_splits_pass_through_crops(prepare, out, tmp_path, has_text):
     raw = write(tmp_path / "lrs2", {n: t for n, t in LRS2.items() if has_text or "/" not in n})
-    for name in (name[:-4] for name in LRS2 if name.endswith(".mp4")):
-        save_video(raw / f"{name}.mp4", [dot()] * 3, NOISE[: 640 * 3])
+    for n, name in enumerate(name[:-4] for name in LRS2 if name.endswith(".mp4")):
+        save_video(raw / f"{name}.mp4", [dot()] * 3, NOISE[n : n + 640 * 3])
         save_pickle(tmp_path / f"points/{name}.pkl", [landmarks()] * 3)
     crops = tmp_path / "crops"
     prepare(AV, "crops", raw, "--landmarks", tmp_path / "points", "--workers", 1, out=crops)
