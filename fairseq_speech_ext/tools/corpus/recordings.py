@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import posixpath
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,6 +17,7 @@ from ...formats.kaldi.command_output import command_output
 from ...formats.kaldi.scp import Location
 from ...formats.kaldi.sound import open_sound
 from ...formats.kaldi.wav_scp import Segment, cut_segment
+from ...formats.text import composed
 from ...formats.video.container import VIDEO_SUFFIXES
 from ...problems import DataError
 
@@ -108,3 +110,10 @@ class Recording(NamedTuple):
                 if self.span:
                     samples, channels = cut_segment(self.span, samples, channels, sound.info.rate)
                 yield OpenAudio(sound, samples, channels)
+
+
+def path_key(path: str, parts: int | None = None) -> str:
+    """Return a listed path, or its last `parts`, in the form of a recording's name."""
+    path = posixpath.normpath(path.replace("\\", "/"))
+    path = path.rpartition(".")[0] if path.lower().endswith(MEDIA_SUFFIXES) else path
+    return composed("/".join(path.split("/")[-parts:]) if parts else path)

@@ -8,8 +8,8 @@ from pathlib import Path
 from ...formats.table import read_table
 from ...formats.text import TextFile, composed
 from ...problems import DataError
-from .layouts.tables import parallel_lines, path_key
-from .recordings import Attributes
+from .layouts.tables import parallel_lines
+from .recordings import Attributes, path_key
 from .splits.doubts import looks_like_split_column
 from .splits.names import SPLITS, split_named, split_word
 from .summary import Summary

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import posixpath
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -10,7 +9,7 @@ from typing import NamedTuple
 from ....formats.table import read_table, split_fields, unquote
 from ....formats.text import TextFile, composed
 from ....problems import DataError, PathLike
-from ..recordings import MEDIA_SUFFIXES
+from ..recordings import path_key
 
 _LRS_TEXT = "Text:"
 
@@ -98,10 +97,3 @@ def read_transcript(path: PathLike) -> str:
     if lines and lines[0].startswith(_LRS_TEXT):  # confidence and word times follow
         lines = [lines[0].removeprefix(_LRS_TEXT)]
     return " ".join(lines)
-
-
-def path_key(path: str, parts: int | None = None) -> str:
-    """Return a listed path, or its last `parts`, in the form of a recording's name."""
-    path = posixpath.normpath(path.replace("\\", "/"))
-    path = path.rpartition(".")[0] if path.lower().endswith(MEDIA_SUFFIXES) else path
-    return composed("/".join(path.split("/")[-parts:]) if parts else path)

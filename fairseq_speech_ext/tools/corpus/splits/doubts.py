@@ -11,8 +11,7 @@ from typing import NamedTuple
 
 from ....formats.text import TextFile
 from ....problems import DataError, PathLike
-from ..layouts.tables import path_key
-from ..recordings import Recording
+from ..recordings import Recording, path_key
 from ..tree import Tree
 from .names import MOST_SUBSETS, split_named, split_word, sub_folders
 

@@ -15,8 +15,7 @@ from ....formats.job_record import read_known_digests, read_records
 from ....formats.kaldi.table import as_key
 from ....formats.text import TextFile, composed
 from ....problems import ConfigError, DataError
-from ..layouts.tables import path_key
-from ..recordings import Recording
+from ..recordings import Recording, path_key
 from .copies import Contents, Source, interval, overlap
 from .doubts import ALLOW
 from .names import SPLITS, split_named
