@@ -26,12 +26,6 @@ def read_rows(tree: Tree, summary: Summary) -> dict[str, Attributes]:
     if not (table := tree.find(tree.prefix + TRANSCRIPTS)):
         return rows
     for line, row in _read(table):
-        if len(row) == 1 and (header := next(iter(row))) not in ("id", "path", "speaker"):
-            raise DataError(
-                f"the header {header[:80]!r} has no tabs",
-                path=table,
-                fix="Separate the columns with tabs, and put nothing above the header.",
-            )
         if not row.keys() & {"path", "id"}:
             if "split" in row:
                 fix = "Name the column with the recordings path or id."
@@ -57,8 +51,12 @@ def read_rows(tree: Tree, summary: Summary) -> dict[str, Attributes]:
 def _read(table: str) -> list[tuple[int, dict[str, str]]]:
     """Return the table's rows, unless a column that we do not know seems to hold its splits."""
     rows = list(read_table(table, []))
-    if rows and not any(row.get("split") for _, row in rows):
-        for column in (name for name in rows[0][1] if name not in _COLUMNS):
+    columns = list(rows[0][1]) if rows else []
+    if len(columns) == 1 and columns[0] not in _COLUMNS:
+        fix = "Separate the columns with tabs, and put nothing above the header."
+        raise DataError(f"the header {columns[0][:80]!r} has no tabs", path=table, fix=fix)
+    if not any(row.get("split") for _, row in rows):
+        for column in (name for name in columns if name not in _COLUMNS):
             values = {row[column] for _, row in rows} - {""}
             holds_splits = len(values) <= _MOST_SPLITS and any(map(split_word, values))
             if values and (holds_splits or looks_like_split_column(column)):
