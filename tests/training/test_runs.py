@@ -6,6 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from fairseq import checkpoint_utils, tasks
+from fairseq.tasks import FairseqTask
+from fairseq.trainer import Trainer
 from omegaconf import OmegaConf
 
 from fairseq_speech_ext import DataError, load_dataset
@@ -88,6 +90,34 @@ def test_keys_that_run_code_count_only_where_the_user_gave_them(tmp_path, monkey
         by_hand.load_dataset("train")
     asked = checkpoint_utils.load_model_ensemble_and_task(paths, {"allow_pipes": True})[2]
     assert asked.cfg.allow_pipes and asked.cfg.item_transform is None
+
+
+def test_another_tasks_trainer_stays_fairseqs_own(trained):
+    task, config = task_from_flags(trained, *FLAGS.split(), "--cpu")
+    parts = task.build_model(config.model), task.build_criterion(config.criterion)
+    assert type(Trainer(config, task, *parts)).train_step is not Trainer.train_step
+    assert type(Trainer(config, FairseqTask(None), *parts)) is Trainer
+
+
+def test_weights_that_would_not_be_read_stop_the_run(trained):
+    task, config = task_from_flags(trained, *FLAGS.split())
+    config.model.w2v_path, config.model.w2v_args = "base.pt", "{model: {_name: av_hubert_tiny}}"
+    with pytest.raises(DataError, match="would not read the weights in w2v_path"):
+        task.build_model(config.model)
+
+
+def test_speakers_that_were_numbered_anew_are_noticed(tmp_path):
+    state = torch.load(next(STORED.parents[2].glob("mel_conversion/*/checkpoint_last.pt")))
+    state["task_state"]["speaker_names"] = ["ann", "bob"]
+    path = save(state, tmp_path / "checkpoint_last.pt")
+    (tmp_path / "speakers.txt").write_text("ann\nava\nbob\n")
+    message = "speaker 1 is 'ava' here, and 'bob' in the checkpoint"
+    with pytest.raises(DataError, match=message):
+        load_task_and_model(path, {"data": tmp_path})[0].load_dataset("valid")
+    flags = "--task", "mel_conversion", "--arch", "stargan_v2_vc_tiny", "--save-dir", tmp_path
+    task, config = task_from_flags(tmp_path, *flags)
+    with pytest.raises(DataError, match=message):
+        task.build_model(config.model)
 
 
 def test_a_new_encoders_front_ends_learn():
