@@ -150,7 +150,7 @@ def test_speech_is_kept_and_a_long_pause_is_not(
     speech = (
         np.flatnonzero(abs(np.r_[sentences[0], np.zeros(20 * RATE), sentences[1]]) > 0.02) / RATE
     )
-    pause = len(first) / RATE + np.array([0.5, 19.5])
+    pause = len(first) / RATE + np.array([1.2, 18.8])  # noise widens the margins
     for threshold in 0, 0.2, 0.9, 1:
         clips = plan_clips(scan, threshold, CutOptions())
         assert (np.searchsorted(np.ravel(clips), speech, "right") % 2).all()

@@ -247,6 +247,13 @@ def test_what_goes_unused_is_reported(tmp_path, caplog):
     assert "no clip, such as lost_se.pth" in caplog.text
 
 
+def test_a_chapter_in_place_of_clips_is_refused(tmp_path):
+    add_clip(tmp_path, noise(50 * RATE))
+    with pytest.raises(DataError, match="would lose most of its audio"):
+        load(tmp_path)
+    assert len(load(tmp_path, max_mel_frames=4400)) == 1
+
+
 def test_a_folder_that_cannot_serve_is_refused_at_once(tmp_path):
     with pytest.raises(DataError, match=r"train: cannot be listed.*prepare stop_prediction"):
         load(tmp_path)

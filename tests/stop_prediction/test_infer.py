@@ -1,9 +1,8 @@
 """Windows and cuts, with a network whose answers are known. test_training runs a real one."""
 
 import csv
-import hashlib
-import json
-import os
+import shutil
+import sys
 import tracemalloc
 
 import numpy as np
@@ -12,16 +11,16 @@ import soundfile
 import torch
 import torch.nn.functional as F
 
-from fairseq_speech_ext import DataError
+from fairseq_speech_ext import DataError, api
 from fairseq_speech_ext.cli.main import main
 from fairseq_speech_ext.formats.kaldi.wav_scp import WavScp
 from fairseq_speech_ext.formats.table import read_table
 from fairseq_speech_ext.problems import ConfigError
 from fairseq_speech_ext.stop_prediction.config import StopPredictionTaskConfig
 from fairseq_speech_ext.stop_prediction.task import StopPredictionTask
-from fairseq_speech_ext.stop_prediction.tools import infer
 from fairseq_speech_ext.stop_prediction.tools.cutting.plan import CutOptions, plan_clips
 from fairseq_speech_ext.stop_prediction.tools.cutting.scan import scan_recording
+from fairseq_speech_ext.stop_prediction.tools.infer import CutRecordings
 from tests.support import shared
 
 SPANS = [(0.5, 4.0), (5.0, 17.4), (18.0, 23.3), (24.0, 52.0), (53.0, 59.5)]
@@ -63,11 +62,17 @@ def rows(path):
     return [row for _, row in read_table(path, [])]
 
 
+def clips_of(checkpoint, path, out, **options):
+    CutRecordings(checkpoint=checkpoint, recording=path, out=out, device="cpu", **options).run()
+    kaldi = WavScp(out / "wav.scp", out / "segments")
+    return [kaldi.segment(row) for row in range(len(kaldi))]
+
+
 @pytest.fixture
 def edges(monkeypatch, tmp_path_factory):
     """A file that loads as `Edges`."""
     task = StopPredictionTask({"data": "unused"})
-    monkeypatch.setattr(infer, "load_task_and_model", lambda path: (task, Edges()))
+    monkeypatch.setattr(api, "load_task_and_model", lambda path: (task, Edges()))
     path = tmp_path_factory.mktemp("model") / "edges.pt"
     path.write_bytes(b"edges")
     return path
@@ -75,17 +80,14 @@ def edges(monkeypatch, tmp_path_factory):
 
 @pytest.fixture
 def cut(edges, tmp_path):
-    def run(path, threshold=None, **options):
-        arguments = edges, path, tmp_path / "out", CutOptions(**options)
-        return infer.cut_recordings(*arguments, threshold=threshold).clips
-
-    return run
+    return lambda path, **options: clips_of(edges, path, tmp_path / "out", **options)
 
 
 @pytest.fixture
 def command(edges, tmp_path, capsys):
     def run(source, *flags, status=0, out=tmp_path / "out"):
         words = "infer", "stop_prediction", source, "--checkpoint", edges, "--out", out, *flags
+        sys.stderr.reconfigure(errors="backslashreplace")  # as the real one is
         assert main(list(map(str, words))) == status
         return "".join(capsys.readouterr())
 
@@ -162,18 +164,22 @@ def test_a_target_range_keeps_what_the_filter_drops(tmp_path, command):
     assert np.array_equal(kept[kept != 0], whole[whole != 0])
 
 
-def test_without_a_boundary_the_speech_is_one_clip_and_that_is_said(tmp_path, cut, caplog):
+def test_without_a_boundary_the_speech_is_one_clip_and_that_is_said(tmp_path, cut, capsys):
     (clip,) = cut(record(tmp_path / "a.wav", [(0.5, 2), (3, 4)], 5), threshold=1)
-    assert clip[2:4] == pytest.approx((0.5, 4), abs=0.12) and "found no boundary" in caplog.text
+    assert clip[2:4] == pytest.approx((0.5, 4), abs=0.12)
+    assert "found no boundary" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize(("noise", "is_said"), [(0.003, False), (0.04, True)])
-def test_noise_that_could_hide_soft_words_is_said(tmp_path, cut, caplog, noise, is_said):
-    samples, rate = soundfile.read(record(tmp_path / "a.wav", [(1, 2)], 6))
+@pytest.mark.parametrize(("noise", "is_noisy"), [(0.003, False), (0.04, True)])
+def test_where_noise_could_hide_soft_words_the_margin_is_wide(
+    tmp_path, cut, capsys, noise, is_noisy
+):
+    samples, rate = soundfile.read(record(tmp_path / "a.wav", [(2, 3)], 6))
     samples += np.random.default_rng(1).normal(0, noise, len(samples))
     soundfile.write(tmp_path / "a.wav", samples, rate)
-    assert len(cut(tmp_path / "a.wav")) == 1
-    assert ("noise may hide soft words" in caplog.text) == is_said
+    (usual,), (narrow,) = cut(tmp_path / "a.wav"), cut(tmp_path / "a.wav", margin=0.05)
+    assert narrow.start - usual.start == pytest.approx(0.7 * is_noisy, abs=1e-3)
+    assert ("noisy" in capsys.readouterr().out) == is_noisy
 
 
 def test_finding_no_speech_is_said(tmp_path, command):
@@ -181,17 +187,12 @@ def test_finding_no_speech_is_said(tmp_path, command):
     assert (tmp_path / "out/segments").read_text() == ""
 
 
-def test_the_result_names_its_origin_and_overwrites_no_other(tmp_path, command, edges):
-    path = record(tmp_path / "a.wav", SPANS[:1], 5)
-    command(path, "--threshold", 0.3, "--speaker", "Ann Lee")
-    assert "already exists" in command(path, status=2)
-    origin = json.loads(next(tmp_path.glob("out/origin-*.json")).read_text())
-    assert origin["checkpoint"] == str(edges)
-    assert origin["sha256"] == hashlib.sha256(b"edges").hexdigest()
-    assert (
-        origin["settings"].items()
-        >= {"threshold": 0.3, "margin": 0.05, "max_seconds": None}.items()
-    )
+def test_other_options_replace_the_clips_and_the_lists(tmp_path, command):
+    path = record(tmp_path / "a.wav", SPANS[:3], 25)
+    assert "3 sentences" in command(path)
+    command(path, "--min-seconds", 10, "--speaker", "a")
+    assert [wav.name for wav in tmp_path.glob("out/*.wav")] == ["a-00000.wav"]
+    command(path, "--min-seconds", 10, "--speaker", "Ann Lee")
     assert (tmp_path / "out/utt2spk").read_text() == "Ann_Lee-a-00000 Ann_Lee\n"
 
 
@@ -206,11 +207,11 @@ def test_a_folder_is_cut_despite_bad_files_and_every_file_is_accounted_for(tmp_p
     soundfile.write(books / "ann/nan.wav", [0.1, np.nan] * 999, 8000, "FLOAT")
     for name in "ann/empty.wav", "ann/x y.mp3", "notes.txt":
         (books / name).touch()
-    os.link(books / "bob/=1.wav", books / "bob/\udcff.wav")
+    shutil.copy(books / "bob/=1.wav", books / "bob/\udcff.wav")
     (books / "transcripts.tsv").write_text("path\tspeaker\nbob/2.mp3\t=cy\n")
 
     report = command(books, status=1, out=books / "cut")
-    assert "used: 8 recordings" in report and "3 of 11 recordings could not be cut" in report
+    assert "used: 8 recordings" in report and "3 of 11 recordings failed" in report
     assert "nan.wav: holds NaN" in report and "no audio suffix: 1 file (notes.txt)" in report
     with open(books / "cut/files.tsv", newline="") as table:
         files = list(csv.DictReader(table, delimiter="\t"))
@@ -232,7 +233,7 @@ def test_a_folder_is_cut_despite_bad_files_and_every_file_is_accounted_for(tmp_p
 @pytest.mark.parametrize("threshold", [None, 0.9])
 def test_a_sentence_whose_start_and_end_the_model_misses_is_kept(tmp_path, threshold):
     paths = shared("cases/stop_checkpoint.pt"), shared("cases/joined_sentences.flac")
-    clips = infer.cut_recordings(*paths, tmp_path / "out", CutOptions(), threshold=threshold).clips
+    clips = clips_of(*paths, tmp_path / "out", threshold=threshold)
     assert any(clip.start < 24.8 and clip.end > 29 for clip in clips)
 
 

@@ -20,7 +20,7 @@ SPANS = [(1 + 5.0 * index, 5.5 + 5.0 * index) for index in range(12)]
 
 
 def prepare(*words):
-    return main(["prepare", "stop_prediction", *map(str, words)])
+    return main(["prepare", "stop_prediction", *map(str, words), "--workers", "1"])
 
 
 def bursts(spans, seconds, rate=RATE):
@@ -80,15 +80,38 @@ def test_a_corpus_is_rebuilt_bit_for_bit_from_its_seed(tmp_path):
     source = write_book(tmp_path, [book_row(*span) for span in SPANS], bursts(SPANS, 61))
     for name, seed in (("a", 1), ("b", 1), ("c", 2)):
         assert prepare(*source, "--out", tmp_path / name, f"seed={seed}") == 0
-    assert contents(tmp_path / "a") == contents(tmp_path / "b") != contents(tmp_path / "c")
-    assert prepare(*source, "--out", tmp_path / "a") == 2
+    a, b, c = (contents(tmp_path / name / "train") for name in "abc")
+    assert a == b != c
+
+
+@pytest.mark.parametrize("change", ["seed=2", "max_mel_frames=500", "table", "audio"])
+def test_after_a_change_a_folder_holds_what_a_new_one_would(tmp_path, change):
+    source = write_book(tmp_path, [book_row(*span) for span in SPANS], bursts(SPANS, 61))
+    assert prepare(*source, "--out", tmp_path / "old") == 0
+    before = contents(tmp_path / "old/train")
+    if change == "table":
+        (tmp_path / "books/7/9/7_9.book.tsv").write_text(book_row(*SPANS[0]))
+    if change == "audio":
+        soundfile.write(tmp_path / "chapters/7/9/9.wav", -bursts(SPANS, 61), RATE)
+    for name in ("old", "new"):
+        assert prepare(*source, "--out", tmp_path / name, *[change] * ("=" in change)) == 0
+    assert contents(tmp_path / "old/train") == contents(tmp_path / "new/train") != before
+
+
+def test_clips_without_a_record_stop_the_run_unless_they_may_go(tmp_path):
+    source = write_book(tmp_path, [book_row(1, 2)], bursts([(1, 2)], 3))
+    (tmp_path / "data/train").mkdir(parents=True)
+    (tmp_path / "data/train/000000.wav").write_text("from an earlier release")
+    assert prepare(*source, "--out", tmp_path / "data") == 2
+    assert prepare(*source, "--out", tmp_path / "data", "--overwrite") == 0
+    assert len(load_dataset("stop_prediction", tmp_path / "data", "train")) == 1
 
 
 @pytest.mark.parametrize("row", [(-1, -1, "false"), (6, 10.5, "False"), ("", "", 0), (-1, -1)])
 def test_unaligned_rows_and_their_audio_are_left_out(tmp_path, capsys, row):
     rows = [book_row(*SPANS[0]), book_row(*row), book_row(*SPANS[2])]
     assert prepare(*write_book(tmp_path, rows, bursts(SPANS[:3], 16)), "--out", tmp_path) == 0
-    assert "left out 1 unaligned" in capsys.readouterr().err
+    assert "left out 1 stretches of speech" in capsys.readouterr().out
     origins = read_table(tmp_path / "train/clips.tsv", ["id", "source", "start"])
     first, second = (float(row["start"]) for _, row in origins)
     assert first + len(clips(tmp_path / "train")[0][0]) / RATE < 6 and second > 10.5
@@ -122,13 +145,16 @@ def test_missing_tables_and_chapters_are_named(tmp_path, capsys):
     assert (
         prepare("libritts", tmp_path / "chapters", "--chapters", tmp_path, "--out", tmp_path) == 1
     )
-    assert "holds no READER/CHAPTER" in capsys.readouterr().err
+    assert "holds no *.book.tsv" in capsys.readouterr().err
 
 
 def test_an_empty_table_is_reported(tmp_path, capsys):
     assert prepare(*write_book(tmp_path, [], np.zeros(100)), "--out", tmp_path) == 1
     message = capsys.readouterr().err
-    assert "7_9.book.tsv is empty" in message and "holds no sentence with times" in message
+    assert (
+        "1 chapters give no clip, such as 7/9/7_9" in message
+        and "holds no sentence with times" in message
+    )
 
 
 def test_a_table_saved_on_windows_reads_like_a_clean_one(tmp_path):
@@ -177,6 +203,22 @@ def test_segments_become_clips_channel_by_channel(kaldi):
     assert_labels_follow_the_sound(kaldi / "data/train")
 
 
+@pytest.mark.parametrize("unlisted", [0, 2, 5])
+def test_speech_that_no_segment_lists_is_in_no_clip(kaldi, capsys, unlisted):
+    rows = [f"u{start} rec {start} {end} 0\n" for start, end in SPANS[:6]]
+    (kaldi / "segments").write_text("".join(rows[:unlisted] + rows[unlisted + 1 :]))
+    assert prepare("segments", kaldi, "--out", kaldi / "data") == 0
+    assert "left out 1 stretches of speech" in capsys.readouterr().out
+    assert sum(len(starts) for _, starts, _ in clips(kaldi / "data/train")) == 5
+    assert_labels_follow_the_sound(kaldi / "data/train")
+
+
+def test_a_recording_of_one_split_cannot_join_another(kaldi, capsys):
+    assert prepare("segments", kaldi, "--out", kaldi / "data") == 0
+    assert prepare("segments", kaldi, "--out", kaldi / "data", "--split", "valid") != 0
+    assert "train" in capsys.readouterr().err and not (kaldi / "data/valid").exists()
+
+
 def test_a_segment_past_its_recording_is_cited(kaldi, capsys):
     (kaldi / "segments").write_text("a rec 1 2\nb rec 29 40\n")
     assert prepare("segments", kaldi, "--out", kaldi / "data") == 1
@@ -223,7 +265,7 @@ def test_joined_sentences_have_varied_pauses_of_room_tone(tmp_path, sentences):
 def test_perturbing_repeats_keeps_labels_true_and_spares_held_out_splits(tmp_path, sentences):
     for name, flags in (("a", ["--perturb"]), ("b", ["--perturb"]), ("plain", [])):
         assert prepare(*sentences, *flags, "--out", tmp_path / name) == 0
-    assert contents(tmp_path / "a") == contents(tmp_path / "b")
+    assert contents(tmp_path / "a/train") == contents(tmp_path / "b/train")
     assert contents(tmp_path / "a/train") != contents(tmp_path / "plain/train")
     assert contents(tmp_path / "a/valid") == contents(tmp_path / "plain/valid")
     assert_labels_follow_the_sound(tmp_path / "a/train", level=0.25)
@@ -246,9 +288,9 @@ def test_bad_options_are_misuse(tmp_path, sentences, capsys, flags, problem):
 @pytest.mark.parametrize("samples", [np.zeros(16000), np.linspace(-0.5, 0.5, 220)])
 def test_a_file_without_speech_is_named(tmp_path, sentences, capsys, samples):
     soundfile.write(tmp_path / "in/cy/bad.wav", samples, 16000)
-    assert prepare(*sentences, "--out", tmp_path / "data") == 1
-    assert "bad.wav: holds no speech" in capsys.readouterr().err
-    assert not (tmp_path / "data").exists()
+    assert prepare(*sentences, "--held-out-repeats", 9, "--out", tmp_path / "data") == 1
+    assert capsys.readouterr().err.count("bad.wav: holds no speech") == 1
+    assert not list(tmp_path.glob("data/*/*.wav"))
 
 
 def test_speech_is_found_where_the_synthesiser_put_it(corpus):

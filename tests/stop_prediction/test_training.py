@@ -34,11 +34,12 @@ def recipe(corpus, tmp_path_factory):
 
 def test_the_recipe_learns_the_boundaries_of_a_new_speaker(recipe):
     work, output = recipe
-    assert logged(output, "valid_loss")[-1] < logged(output, "valid_loss")[0]
+    log = (work / "model/train.log").read_text()
+    assert logged(log, "valid_loss")[-1] < logged(log, "valid_loss")[0]
     assert held_out_f1(output) > 0.8
-    assert all(logged(output, f"valid_{score}") for score in ("precision", "recall", "f1"))
-    assert soundfile.info(work / "data/train/000000.wav").frames == 600 * 256
-    assert (work / "sentences/000000/000000-00000.wav").exists()
+    assert all(logged(log, f"valid_{score}") for score in ("precision", "recall", "f1"))
+    assert soundfile.info(min(work.glob("data/train/*.wav"))).frames == 600 * 256
+    assert list(work.glob("sentences/test/*-00000.wav"))
     assert "within 1 to 5 s: " in output
 
 
@@ -68,13 +69,17 @@ def test_a_lone_checkpoint_cuts_a_long_recording(recipe, corpus, tmp_path):
     np.testing.assert_allclose([cut.segment(row)[2:4] for row in range(len(cut))], truth, atol=0.3)
 
 
-def test_the_recipe_keeps_finished_splits_and_builds_the_rest(tmp_path):
+def test_the_recipe_writes_each_split_and_replaces_old_clips_only_when_told(tmp_path):
     (tmp_path / "work/data/train").mkdir(parents=True)
-    (tmp_path / "work/data/train/000000.wav").touch()
-    (tmp_path / "valid").mkdir()
-    soundfile.write(tmp_path / "a.wav", np.zeros(24000), 8000)
-    (tmp_path / "valid/wav.scp").write_text(f"a {tmp_path}/a.wav\n")
-    (tmp_path / "valid/segments").write_text("u a 1 2\n")
-    output = run(RECIPE, tmp_path, tmp_path / "work", "--source", "segments", "--stop-stage", 1)
-    assert "keeping" in output and (tmp_path / "work/data/valid/000000_se.pth").exists()
+    (tmp_path / "work/data/train/000000.wav").write_text("of an earlier release")
+    for seconds, split in enumerate(("train", "valid"), 3):
+        (tmp_path / split).mkdir()
+        soundfile.write(tmp_path / f"{split}.wav", np.zeros(seconds * 8000), 8000)
+        (tmp_path / split / "wav.scp").write_text(f"{split} {tmp_path}/{split}.wav\n")
+        (tmp_path / split / "segments").write_text(f"u {split} 1 2\n")
+    words = RECIPE, tmp_path, tmp_path / "work", "--source", "segments", "--stop-stage", 1
+    assert "--overwrite" in run(*words, status=2)
+    run(*words, "--overwrite", "yes")
+    clips = sorted(tmp_path.glob("work/data/*/*.wav"))
+    assert [path.name.split("-")[0] for path in clips] == ["train", "valid"]
     assert "needs --chapters" in run(RECIPE, "a", "b", "--source", "libritts", status=2)

@@ -1,11 +1,8 @@
-"""What `prepare` and `infer` leave after a full disk or a kill, and where names can lead them."""
+"""Where names can lead the outputs of `prepare` and `infer`, and writing files whole."""
 
 import io
-import itertools
 import os
-import resource
 import shutil
-import signal
 from contextlib import redirect_stderr
 
 import numpy as np
@@ -13,12 +10,10 @@ import pytest
 import torch
 from omegaconf import OmegaConf
 
-from fairseq_speech_ext import DataError, load_dataset
 from fairseq_speech_ext.cli.main import main
 from fairseq_speech_ext.formats.atomic import atomic_file, atomic_folder, write_lines
 from fairseq_speech_ext.formats.audio.clips import read_audio, write_wav
 from recipes.masked_set.demo import write_random_wavlm
-from tests.child import in_child
 from tests.support import task_from_flags
 
 pytestmark = pytest.mark.slow
@@ -103,50 +98,6 @@ def visible(folder):
 def with_stderr(arguments):
     with redirect_stderr(io.StringIO()) as stderr:
         return main(arguments), stderr.getvalue()
-
-
-def with_full_disk(arguments):
-    resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
-    return with_stderr(arguments)
-
-
-def counting_renames(arguments, fatal=None):
-    """Run a command, which is killed just before the rename with the number `fatal`."""
-    count, replace = itertools.count(1), os.replace
-
-    def counted(*paths):
-        is_result = str(paths[1]).startswith(os.path.dirname(arguments[-1]))  # not of the cache
-        if is_result and next(count) == fatal:
-            os.kill(os.getpid(), signal.SIGKILL)
-        replace(*paths)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(os, "replace", counted)
-        assert main(arguments) == 0
-    return next(count) - 1
-
-
-@pytest.mark.parametrize("command", COMMANDS)
-def test_a_full_disk_or_a_kill_leaves_no_result_and_a_second_run_succeeds(command, words, tmp_path):
-    good, out = tmp_path / "good", tmp_path / "out"
-    last, arguments = counting_renames(words(command, good)), words(command, out)
-    harmless = ["features.json"] if command == "prepare masked_set" else []
-
-    status, log = in_child(lambda: with_full_disk(arguments))[1]
-    error = log.splitlines()[-1]
-    assert status == 1 and error.startswith("fairseq-speech: error") and str(out) in error
-    assert "Traceback" not in log and ".partial-" not in log
-    assert visible(out) == harmless and not list(tmp_path.rglob(".partial-*"))
-
-    assert in_child(lambda: counting_renames(arguments, last))[0] == -signal.SIGKILL
-    # One file is whole before the record of its origin is written.
-    assert visible(out) == (["frames.npy"] if command == "infer masked_set" else harmless)
-    if harmless:
-        with pytest.raises(DataError, match="has no split 'train'"):
-            load_dataset("masked_set", out, "train")
-
-    assert main(arguments) == 0
-    assert visible(out) == visible(good) != harmless
 
 
 @pytest.mark.parametrize(

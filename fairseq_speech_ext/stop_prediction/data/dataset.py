@@ -82,12 +82,7 @@ class StopPredictionDataset(SpeechDataset):
         frames = 1 + resampled // config.hop_length
         self.sizes = np.minimum(frames, config.max_mel_frames)
         self.problems.note(f"{self.folder}: {len(frames)} clips", logging.INFO)
-        if (long := np.flatnonzero(frames > _USUAL_EXCESS * config.max_mel_frames)).size:
-            self.problems.warn(
-                f"{self.folder}: only the first {config.max_mel_frames} frames of a clip are used, "
-                f"but {len(long)} are longer ({self._name(long[0])} has {frames[long[0]]}); raise "
-                "max_mel_frames, or cut them with `fairseq-speech prepare stop_prediction`"
-            )
+        self._report_long_clips(frames)
 
     def utt_id(self, index: int) -> str:
         return os.path.splitext(self._name(index))[0]
@@ -155,6 +150,21 @@ class StopPredictionDataset(SpeechDataset):
             key: torch.stack(lazy_values(items, key))[:, :slots].contiguous() for key in _LABELS
         }
         return {"net_input": {"mels": mels, "lengths": integers(lengths)}, **labels}
+
+    def _report_long_clips(self, frames: np.ndarray) -> None:
+        """Refuse whole chapters in place of clips. A window that the user shortened is meant."""
+        window = self.config.max_mel_frames
+        if not (long := np.flatnonzero(frames > _USUAL_EXCESS * window)).size:
+            return
+        problem = (
+            f"only the first {window} frames of a clip are used, but {len(long)} are longer "
+            f"({self._name(long[0])} has {frames[long[0]]})"
+        )
+        fix = "Raise max_mel_frames, or cut them with `fairseq-speech prepare stop_prediction`."
+        is_shortened = window < StopPredictionTaskConfig.max_mel_frames
+        if not is_shortened and self.sizes.sum() < frames.sum() / 2:
+            raise DataError(f"would lose most of its audio: {problem}", path=self.folder, fix=fix)
+        self.problems.warn(f"{self.folder}: {problem}. {fix}")
 
     def _name(self, index: int) -> str:
         return os.fsdecode(self.index["names"][index])

@@ -2,129 +2,115 @@
 
 from __future__ import annotations
 
-import logging
 import math
-from dataclasses import asdict
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Optional
 
-from tqdm import tqdm
-
-from ...formats.atomic import atomic_folder, write_lines
+from ... import api
 from ...formats.audio.clips import audio_info, open_wav
 from ...formats.audio.stream import stream_stored
-from ...formats.kaldi.table import write_table
-from ...formats.kaldi.wav_scp import Segment, write_segments, write_wav_scp
-from ...problems import ConfigError, DataError, PathLike, Problems
-from ...tools.corpus.recordings import Recording
-from ...tools.results import Origin
-from ...training.checkpoint import load_task_and_model
+from ...formats.kaldi.wav_scp import write_wav_scp
 from ..config import StopPredictionTaskConfig
-from .cutting.account import STRAY, TOO_LONG, TOO_SHORT, Account, CutRecording
+from .cutting import report
 from .cutting.inputs import find_inputs
 from .cutting.plan import CutOptions, plan_clips
-from .cutting.scan import scan_recording
+from .cutting.scan import Scan, scan_recording
 from .cutting.sound import is_noisy
 
-logger = logging.getLogger(__name__)
+_LISTS = ("wav.scp", "segments", "utt2spk", "spk2utt", "files.tsv", "left_out.tsv")
+_COPIED_SECONDS = 10  # of a clip are in memory at a time
 
 
-def cut_recordings(
-    checkpoint: PathLike,
-    source: Path,
-    out: Path,
-    options: CutOptions,
-    *,
-    threshold: float | None = None,
-    speaker: str | None = None,
-    device: str = "cpu",
-) -> Account:
-    """Write the clips of a file or a folder, and their lists, into the new folder `out`.
+@dataclass
+class CutRecordings(CutOptions, api.DeviceJob):
+    """cut a recording, or a folder of them, into sentences"""
 
-    A bad recording is left out and is in the account. If all are bad, that is an error.
-    """
-    overrides = {} if threshold is None else {"boundary_threshold": threshold}
-    task, model = load_task_and_model(checkpoint)
-    if not isinstance(task.cfg, StopPredictionTaskConfig):
-        raise DataError("was not trained on the task stop_prediction", path=checkpoint)
-    config, model = task.cfg.resolve({**vars(task.cfg), **overrides}), model.to(device)
-    settings = {key: None if value == math.inf else value for key, value in asdict(options).items()}
-    settings |= {"threshold": config.boundary_threshold, "speaker": speaker, "device": device}
-    origin = Origin.of(checkpoint, recording=source, **settings)
-    with atomic_folder(out) as folder:
-        recordings, passed_over = find_inputs(source, speaker)
-        account = Account([], passed_over, {})
-        for recording in tqdm(recordings, unit="file", disable=len(recordings) == 1 or None):
-            try:
-                account.cut.append(_cut(model, config, recording, options, folder))
-            except ConfigError:
-                raise
-            except DataError as error:
-                account.failed[recording.path] = error.at(recording.path)
-        if not account.cut:
-            problems = Problems("collect")
-            for failure in account.failed.values():
-                problems.reject(failure)
-            problems.raise_findings()
-        _write_kaldi_lists(folder, account)
-        account.write(folder)
-        write_lines(folder / origin.file_name, [origin.as_json()])
-    return account
+    recording: Path = api.flag(
+        api.REQUIRED,
+        "an audio file of any length, or a folder of them",
+        positional=True,
+        affects_work=False,
+    )
+    checkpoint: Path = api.flag(api.REQUIRED, "a trained model")
+    threshold: Optional[float] = api.flag(
+        None, "for a boundary (default: the model's boundary_threshold)", minimum=0
+    )
+    min_seconds: float = api.flag(0.0, "leave out shorter clips", minimum=0)
+    max_seconds: Optional[float] = api.flag(None, "leave out longer clips")
+    speaker: Optional[str] = api.flag(
+        None, "of all clips (default: as the corpus says, or the first folder)", affects_work=False
+    )
 
+    name = "infer stop_prediction"
+    kind = api.OutputKind.CORPUS
+    tolerates_failures = True
+    example = "fairseq-speech infer stop_prediction chapter.mp3 --checkpoint model.pt --out cut"
 
-def _cut(
-    model: Any,
-    config: StopPredictionTaskConfig,
-    recording: Recording,
-    options: CutOptions,
-    folder: Path,
-) -> CutRecording:
-    name, path = recording.name, recording.path
-    write_wav_scp(folder / "wav.scp", [(name, path)])  # a path that it refuses fails alone
-    samples, rate, channels = audio_info(path)
-    scan = scan_recording(model, config, path)
-    if scan.sound.any() and not (scan.scores > config.boundary_threshold).any():
-        logger.warning("%s: found no boundary; a lower --threshold finds more", path)
-    if is_noisy(scan.sound, scan.level):
-        logger.warning("%s: noise may hide soft words; a wider --margin keeps more", path)
-    slot, seconds = scan.slot_seconds, samples / rate
-    left_out = {(each.start * slot, min(each.stop * slot, seconds)): STRAY for each in scan.strays}
-    clips: list[Segment] = []
-    for span in plan_clips(scan, config.boundary_threshold, options):
-        start, end = (min(round(time * rate), samples) / rate for time in span)
-        if start == end:
-            continue
-        if options.min_seconds <= end - start <= options.max_seconds:
-            clips.append(Segment(f"{name}-{len(clips):05d}", name, start, end))
-        else:
-            left_out[start, end] = TOO_SHORT if end - start < options.min_seconds else TOO_LONG
-    try:
-        _copy_clips(path, clips, rate, channels, folder)
-    except DataError:
-        for clip in clips:
-            (folder / f"{clip.utterance}.wav").unlink(missing_ok=True)
-        raise
-    return CutRecording(recording, seconds, clips, left_out)
+    def check(self) -> None:
+        super().check()
+        if self.max_seconds is not None and self.max_seconds < self.min_seconds:
+            raise api.ConfigError("expected --min-seconds <= --max-seconds")
+        if (self.threshold or 0) > 1:
+            raise api.ConfigError(f"--threshold is {self.threshold}, expected at most 1")
 
+    def plan(self) -> api.Plan:
+        recordings, self._passed_over = find_inputs(self.recording, self.out, self.speaker)
+        self._recordings = {each.name: each for each in recordings}
+        units = [api.Unit(each.name, each, [each.path]) for each in recordings]
+        return api.Plan(units, writes=_LISTS, claims=[f"*-{'[0-9]' * 5}.wav"])
 
-def _copy_clips(path: Path, clips: list[Segment], rate: int, channels: int, folder: Path) -> None:
-    """The recording's own samples, with its rate and channels."""
-    with stream_stored(path) as (stream, subtype):
-        for name, _, start, end, _ in clips:
-            first, last = round(start * rate), round(end * rate)
-            with open_wav(folder / f"{name}.wav", rate, channels, subtype) as wav:
-                for begin in range(first, last, 10 * rate):
-                    wav.write(stream[begin : min(begin + 10 * rate, last)])
+    def start(self) -> None:
+        task, model = api.load_task_and_model(self.checkpoint)
+        if not isinstance(task.cfg, StopPredictionTaskConfig):
+            raise api.DataError("was not trained on the task stop_prediction", path=self.checkpoint)
+        self._config, self._model = task.cfg, model.to(self.device)
+        self._threshold = task.cfg.boundary_threshold if self.threshold is None else self.threshold
 
+    def work(self, unit: api.Unit, folder: Path) -> report.Cuts:
+        path = unit.item.path
+        write_wav_scp(folder / "wav.scp", [(unit.name, path)])  # a path that it refuses fails here
+        (folder / "wav.scp").unlink()
+        samples, rate, channels = audio_info(path)
+        cuts = self._choose_cuts(
+            unit.name, scan_recording(self._model, self._config, path), samples, rate
+        )
+        with stream_stored(path) as (stream, subtype):
+            for name, start, end in cuts.clips:
+                first, last, step = round(start * rate), round(end * rate), _COPIED_SECONDS * rate
+                with open_wav(folder / f"{name}.wav", rate, channels, subtype) as wav:
+                    for begin in range(first, last, step):
+                        wav.write(stream[begin : min(begin + step, last)])
+        return cuts
 
-def _write_kaldi_lists(folder: Path, account: Account) -> None:
-    """Kaldi refuses a recording without segments, so only `files.tsv` has those."""
-    used = {each.recording.name: each.recording for each in account.cut if each.clips}
-    speakers = {clip.utterance: used[clip.recording].speaker for clip in account.clips}
-    utterances: dict[str, list[str]] = {}
-    for utterance in sorted(speakers):
-        utterances.setdefault(speakers[utterance], []).append(utterance)
-    write_wav_scp(folder / "wav.scp", [(name, each.path) for name, each in used.items()])
-    write_segments(folder / "segments", account.clips)
-    write_table(folder / "utt2spk", speakers.items())
-    write_table(folder / "spk2utt", [(key, " ".join(keys)) for key, keys in utterances.items()])
+    def join(self, done: Sequence[api.Done], folder: Path) -> str:
+        cut = {each.unit.item: report.Cuts(*each.result) for each in done}
+        failed = {self._recordings[name].path: error for name, error in self.failures.items()}
+        outcome = report.Report(cut, self._passed_over, failed)
+        outcome.write_kaldi_lists(folder)
+        outcome.write_tables(folder)
+        return "\n".join(outcome.summary(self.target_seconds, self.out))
+
+    def _choose_cuts(self, name: str, scan: Scan, samples: int, rate: int) -> report.Cuts:
+        """Return the clips of a recording, with times that fall on its own samples."""
+        slot, seconds = scan.slot_seconds, samples / rate
+        longest = math.inf if self.max_seconds is None else self.max_seconds
+        clips: list[tuple[str, float, float]] = []
+        left_out = [
+            (s.start * slot, min(s.stop * slot, seconds), report.STRAY) for s in scan.strays
+        ]
+        for span in plan_clips(scan, self._threshold, self):
+            start, end = (min(round(time * rate), samples) / rate for time in span)
+            if end - start > longest:
+                left_out.append((start, end, report.TOO_LONG))
+            elif 0 < end - start < self.min_seconds:
+                left_out.append((start, end, report.TOO_SHORT))
+            elif start < end:
+                clips.append((f"{name}-{len(clips):05d}", start, end))
+        remarks = {
+            report.NO_SPEECH: not (clips or left_out),
+            report.NO_BOUNDARY: scan.sound.any() and not (scan.scores > self._threshold).any(),
+            report.NOISY: is_noisy(scan.sound, scan.level),
+        }
+        return report.Cuts(seconds, clips, left_out, [key for key in remarks if remarks[key]])

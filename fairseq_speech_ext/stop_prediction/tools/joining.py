@@ -4,89 +4,87 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import NamedTuple
+from contextlib import contextmanager
+from dataclasses import dataclass
 
 import numpy as np
 import scipy
 import soxr
-from tqdm import tqdm
 
-from ...data.draws import keyed_generator
-from ...formats.atomic import atomic_folder
-from ...problems import ConfigError
-from ...tools.corpus.reader import Corpus
-from ...tools.corpus.recordings import Recording
-from ..config import StopPredictionTaskConfig
+from ... import api
 from ..data.features import within_full_scale
-from .clips import ClipWriter, Passage, write_split
+from .clips import ClipWriter, Passage
 from .pauses import find_speech, join
+from .prepare import PrepareClips, Source
 
 _SENTENCES_PER_PASSAGE = 20
+_LONGEST_PAUSE_SECONDS = 60
 _SPEEDS = (0.85, 1.15)
 _LARGEST_TILT = 0.7
 _SNRS_DB = (20, 60)
 _PEAKS_DB = (-20, 0)
 
 
-class JoinOptions(NamedTuple):
-    min_pause: float = 0.3
-    max_pause: float = 1.2
-    repeats: int = 1
-    held_out_repeats: int = 1
-    perturb: bool = False
+@dataclass
+class PrepareSentences(api.HoldOutOptions, PrepareClips):
+    """all splits, by joining recordings of single sentences"""
 
+    test_speakers: list[str] = api.flag([], "write a split `test` of these", affects_work=False)
+    min_pause: float = api.flag(0.3, "in seconds", minimum=0)
+    max_pause: float = api.flag(1.2, "in seconds")
+    repeats: int = api.flag(1, "uses of a sentence in train", minimum=1, affects_work=False)
+    held_out_repeats: int = api.flag(1, "uses in other splits", minimum=1, affects_work=False)
+    perturb: bool = api.flag(False, "vary speed, tilt, noise and level in train")
 
-def write_joined_corpus(
-    corpus: Corpus,
-    out: Path,
-    config: StopPredictionTaskConfig,
-    options: JoinOptions,
-    *,
-    valid_every: int = 8,
-    valid_speakers: Sequence[str] = (),
-    test_speakers: Sequence[str] = (),
-) -> None:
-    """Write `train`, `valid` and, if there is one, `test` under a new folder `out`."""
-    if not 0 <= options.min_pause <= options.max_pause < np.inf:
-        raise ConfigError(
-            f"pauses cannot last from {options.min_pause} to {options.max_pause} s",
-            fix="Keep 0 <= --min-pause <= --max-pause.",
-        )
-    splits = corpus.split(valid_every, valid_speakers=valid_speakers, test_speakers=test_speakers)
-    held_out = options._replace(repeats=options.held_out_repeats, perturb=False)
-    with atomic_folder(out) as folder:
-        corpus.require_readable()
-        for split, recordings in splits.items():
-            own = options if split == "train" else held_out
-            passages = list(_arrange(recordings, own.repeats, config.seed))
-            with write_split(folder / split, config, corpus.root) as writer:
-                for name, members in tqdm(passages, desc=split, unit="passage", disable=None):
-                    _add_passage(writer, name, members, own)
+    unit_name = "passage"
+    example = (
+        "fairseq-speech prepare stop_prediction sentences corpus --out data "
+        "--valid-speakers anna,ben"
+    )
 
+    def check(self) -> None:
+        super().check()
+        if self.split is not None:
+            self.refuse("with --split", "test_speakers")
+        if not self.min_pause <= self.max_pause <= _LONGEST_PAUSE_SECONDS:
+            raise api.ConfigError(
+                f"pauses cannot last from {self.min_pause} to {self.max_pause} s",
+                fix=f"Keep --min-pause <= --max-pause <= {_LONGEST_PAUSE_SECONDS}.",
+            )
 
-def _add_passage(
-    writer: ClipWriter, name: str, recordings: Sequence[Recording], options: JoinOptions
-) -> None:
-    rate, rng = writer.config.sample_rate, keyed_generator(writer.config.seed, name, "join")
-    found = {}
-    for each in dict.fromkeys(recordings):
-        samples = each.read(rate)
-        with each.citing():
-            found[each] = find_speech(within_full_scale(samples, each.path), rate, each.path)
-    speed = rng.uniform(*_SPEEDS) if options.perturb else 1.0
-    seconds = rng.uniform(options.min_pause, options.max_pause, len(recordings) + 1)
-    pauses = np.rint(seconds * rate * speed).astype(int).tolist()
-    samples, starts, ends = join([found[each] for each in recordings], pauses, rng)
-    if options.perturb:
-        samples = _recoloured(soxr.resample(samples, rate * speed, rate), rng)
-        starts, ends = (starts / speed).astype(int), (ends / speed).astype(int)
-    passage = Passage(starts, ends, 0, len(samples))
-    writer.add(name, passage, samples, recordings[0].path)
+    @contextmanager
+    def plan(self) -> Iterator[api.Plan]:
+        with self.open_corpus() as corpus:
+            splits, units = self.split_corpus(corpus, test_speakers=self.test_speakers), []
+            for split, recordings in splits.items():
+                repeats = self.repeats if split == "train" else self.held_out_repeats
+                for name, members in _arrange(recordings, repeats, self.config.seed):
+                    order = [members.index(each) for each in members]  # a file may come twice
+                    source = Source(split, name, members)
+                    units.append(corpus.unit(members, order, name=f"{split}/{name}", item=source))
+            yield corpus.extend(self.plan_splits(units, self.split))
+
+    def write_clips(self, unit: api.Unit, writer: ClipWriter) -> None:
+        split, name, recordings = unit.item
+        rate, rng = self.config.sample_rate, api.keyed_generator(self.config.seed, name, "join")
+        found = {}
+        for each in dict.fromkeys(recordings):
+            samples = each.read(rate)
+            with each.citing():
+                found[each] = find_speech(within_full_scale(samples, each.path), rate, each.path)
+        is_perturbed = self.perturb and split == "train"
+        speed = rng.uniform(*_SPEEDS) if is_perturbed else 1.0
+        seconds = rng.uniform(self.min_pause, self.max_pause, len(recordings) + 1)
+        pauses = np.rint(seconds * rate * speed).astype(int).tolist()
+        samples, starts, ends = join([found[each] for each in recordings], pauses, rng)
+        if is_perturbed:
+            samples = _recoloured(soxr.resample(samples, rate * speed, rate), rng)
+            starts, ends = (starts / speed).astype(int), (ends / speed).astype(int)
+        writer.add(Passage(starts, ends, 0, len(samples)), samples, recordings[0].path)
 
 
 def _recoloured(samples: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """As if from another microphone in another room: a new tilt, noise floor and level."""
+    """Return the sound with a new tilt, noise floor and level, as if from another room."""
     tilted = scipy.signal.lfilter([1, rng.uniform(-_LARGEST_TILT, _LARGEST_TILT)], 1, samples)
     noise = scipy.signal.lfilter([1], [1, -rng.uniform(0, 0.99)], rng.standard_normal(len(samples)))
     noise *= tilted.std() / noise.std() * 10 ** (-rng.uniform(*_SNRS_DB) / 20)
@@ -95,14 +93,14 @@ def _recoloured(samples: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 def _arrange(
-    recordings: Sequence[Recording], repeats: int, seed: int
-) -> Iterator[tuple[str, list[Recording]]]:
-    """Named passages of one speaker each, which use every recording `repeats` times."""
+    recordings: Sequence[api.Recording], repeats: int, seed: int
+) -> Iterator[tuple[str, list[api.Recording]]]:
+    """Yield named passages of one speaker each, which use every recording `repeats` times."""
     by_speaker = defaultdict(list)
     for recording in recordings:
         by_speaker[recording.speaker].append(recording)
     for speaker, own in sorted(by_speaker.items()):
-        rng = keyed_generator(seed, speaker, "order")
+        rng = api.keyed_generator(seed, speaker, "order")
         order = np.concatenate([rng.permutation(len(own)) for _ in range(repeats)])
         passages = np.array_split(order, -(-len(order) // _SENTENCES_PER_PASSAGE))
         for number, part in enumerate(passages):

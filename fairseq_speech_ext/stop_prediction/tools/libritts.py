@@ -2,37 +2,29 @@
 
 from __future__ import annotations
 
-import logging
 import math
 import posixpath
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from tqdm import tqdm
 
-from ...formats.audio.clips import audio_info
-from ...formats.audio.stream import stream_audio
+from ... import api
+from ...formats.audio.clips import open_clip
+from ...formats.audio.stream import stream_clip
 from ...formats.audio.suffixes import AUDIO_SUFFIXES
 from ...formats.table import split_fields
 from ...formats.text import TextFile
 from ...problems import DataError
-from ...tools.corpus.account import Account
-from ...tools.corpus.folders import Found
-from ...tools.corpus.reader import Corpus
-from ...tools.corpus.recordings import Recording
-from ...tools.corpus.tree import Tree
-from ..config import StopPredictionTaskConfig
-from .clips import MARGIN_SECONDS, OVERSHOOT_SECONDS, Passage, write_split
+from .clips import GUARD_SECONDS, MARGIN_SECONDS, OVERSHOOT_SECONDS, ClipWriter, Passage
+from .prepare import PrepareClips, Source
 
-logger = logging.getLogger(__name__)
-
-_BOOK = ".book.tsv"
 _COLUMNS = ("id", "original text", "normalised text", "aligned", "start", "end", "SNR")
 _FLAGS = {"true": True, "1": True, "false": False, "0": False}
-_GUARD_SECONDS = 0.1  # beside an unaligned sentence, whose speech may begin at any moment
 
 
 class BookRow(NamedTuple):
@@ -43,43 +35,60 @@ class BookRow(NamedTuple):
     end: float = math.nan
 
 
-def find_books(tree: Tree, account: Account) -> Found:
-    """A chapter is a recording, and its `path` is its table."""
-    tree.problems.raise_findings()
-    if not (tables := [name for name in tree.files if name.lower().endswith(_BOOK)]):
-        problem = f"holds no READER/CHAPTER/READER_CHAPTER{_BOOK}"
-        raise DataError(problem, path=tree.root, fix="Name a LibriTTS subset.")
-    tree.unused.difference_update(tables)
-    account.expects_other_media = True  # the sentences, which lack the pauses between them
-    return [(Recording(name[: -len(_BOOK)], "", tree.root / name), {}) for name in tables]
+@dataclass
+class PrepareLibriTTS(PrepareClips):
+    """one split from LibriTTS's book tables and whole chapters"""
 
+    source: Path = api.flag(
+        api.REQUIRED,
+        "a folder with READER/CHAPTER/READER_CHAPTER.book.tsv",
+        positional=True,
+        affects_work=False,
+    )
+    chapters: Path = api.flag(
+        api.REQUIRED, "a folder with READER/CHAPTER/CHAPTER.mp3", affects_work=False
+    )
+    split: str = api.flag("train", "the split to write")
 
-def write_libritts_split(
-    corpus: Corpus, chapters: Path, out: Path, config: StopPredictionTaskConfig
-) -> None:
-    """Every table is checked against its recording's header before any audio is decoded."""
-    rate, books = config.sample_rate, corpus.root
-    plans, unaligned = [], 0
-    for name, table in ((each.name, each.path) for each in corpus.recordings):
+    unit_name = "chapter"
+    example = (
+        "fairseq-speech prepare stop_prediction libritts LibriTTS/test-clean --chapters mp3 "
+        "--out data --split valid"
+    )
+
+    @contextmanager
+    def plan(self) -> Iterator[api.Plan]:
+        with self.open_corpus(find=".book.tsv") as corpus:
+            units = []
+            for table in corpus.as_split(self.split)[self.split]:
+                source = Source(self.split, posixpath.basename(table.name), [table])
+                unit = corpus.unit(table, item=source)
+                units.append(unit._replace(inputs=[table.path, self._audio_of(table.path)]))
+            yield corpus.extend(self.plan_splits(units, self.split))
+
+    def write_clips(self, unit: api.Unit, writer: ClipWriter) -> None:
+        (table, audio), rate = map(Path, unit.inputs), self.config.sample_rate
         rows = read_book_table(table)
-        if not rows:
-            logger.warning("%s is empty; leaving its chapter out", table)
-        unaligned += sum(not row.aligned for row in rows)
-        if any(row.aligned for row in rows):
-            audio = _chapter_audio(chapters, table)
-            passages = list(_passages(rows, audio_info(audio).samples_at(rate), rate, table))
-            plans.append((posixpath.basename(name), audio, passages))
-    if unaligned:
-        logger.warning("%s: left out %d unaligned sentences and their audio", books, unaligned)
-    with write_split(out, config, books) as writer:
-        for name, audio, passages in tqdm(plans, unit="chapter", disable=None):
-            with stream_audio(audio, rate) as stream:
-                for passage in passages:
-                    writer.add(name, passage, stream, audio)
+        writer.left_out = sum(not row.aligned for row in rows)
+        if writer.left_out == len(rows):
+            return
+        if not audio.is_file():
+            fix = "Point --chapters at the folder that holds READER/CHAPTER/CHAPTER.mp3."
+            raise DataError(f"has no recording {audio}", path=table, fix=fix)
+        with stream_clip(open_clip(audio), rate) as (stream, length):
+            for passage in _passages(rows, length, rate, table):
+                writer.add(passage, stream, audio)
+
+    def _audio_of(self, table: Path) -> Path:
+        """Return the recording of a table's chapter, or the usual path if there is none."""
+        reader, chapter = table.parts[-3:-1]
+        folder = self.chapters / reader / chapter
+        candidates = (folder / (chapter + suffix) for suffix in AUDIO_SUFFIXES)
+        return next(filter(Path.is_file, candidates), folder / f"{chapter}.mp3")
 
 
 def read_book_table(path: Path) -> list[BookRow]:
-    """The table has no header and no quoting. Negative times count as unaligned."""
+    """Read a book table, which has no header and no quoting. Negative times mean unaligned."""
     rows: list[BookRow] = []
     latest = 0.0
     for line, text in TextFile(path).numbered():
@@ -120,20 +129,8 @@ def _parse_row(line: int, fields: Sequence[str]) -> BookRow:
     return BookRow(line, fields[0], True, start, end)
 
 
-def _chapter_audio(chapters: Path, table: Path) -> Path:
-    reader, chapter = table.absolute().parts[-3:-1]
-    candidates = [chapters / reader / chapter / (chapter + suffix) for suffix in AUDIO_SUFFIXES]
-    for candidate in filter(Path.is_file, candidates):
-        return candidate
-    raise DataError(
-        f"has no recording {chapters / reader / chapter / chapter}.mp3",
-        path=table,
-        fix="Point --chapters at the folder that holds READER/CHAPTER/CHAPTER.mp3.",
-    )
-
-
 def _passages(rows: Sequence[BookRow], length: int, rate: int, table: Path) -> Iterator[Passage]:
-    """One for each run of aligned rows."""
+    """Yield a passage for each run of aligned rows."""
     latest_start = 0  # the audio is read forwards only
     for aligned, members in groupby(rows, lambda row: row.aligned):
         run = list(members)
@@ -148,8 +145,8 @@ def _passages(rows: Sequence[BookRow], length: int, rate: int, table: Path) -> I
                     item=row.name,
                     fix="Use the original recording of this chapter.",
                 )
-        before = MARGIN_SECONDS if run[0] is rows[0] else _GUARD_SECONDS
-        after = MARGIN_SECONDS if run[-1] is rows[-1] else _GUARD_SECONDS
+        before = MARGIN_SECONDS if run[0] is rows[0] else GUARD_SECONDS
+        after = MARGIN_SECONDS if run[-1] is rows[-1] else GUARD_SECONDS
         times = np.array([(row.start, row.end) for row in run])
         passage = Passage.around(times, before, after, length, rate)
         yield passage._replace(first=max(passage.first, latest_start))

@@ -62,20 +62,21 @@ def find_speech(samples: np.ndarray, rate: int, path: PathLike) -> Sentence:
 def join(
     sentences: Sequence[Sentence], pauses: Sequence[int], rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Samples, starts and ends, with `pauses[i]` samples before sentence i and one pause to close.
+    """Return the joined samples, and the starts and ends of the sentences in them.
 
+    `pauses[i]` samples come before sentence i, and the last pause closes the passage.
     Digital silence would give the boundaries away. So a pause is what the two recordings hold
     beside their speech, breaths included, lengthened with their room tone where that is too short.
     """
-    pieces = [sentences[0].lead_in(pauses[0]), sentences[0].speech]
+    parts = [sentences[0].lead_in(pauses[0]), sentences[0].speech]
     for earlier, later, pause in zip(sentences, sentences[1:], pauses[1:]):
         # The seam falls where both sides still have sound of their own, if there is such a place.
         limits = np.clip([len(earlier.after), pause - len(later.before)], 0.2 * pause, 0.8 * pause)
         seam = int(rng.uniform(*sorted(limits)))
-        pieces += [np.r_[earlier.lead_out(seam), later.lead_in(pause - seam)], later.speech]
-    pieces.append(sentences[-1].lead_out(pauses[-1]))
-    edges = np.cumsum([len(piece) for piece in pieces[:-1]])
-    return np.concatenate(pieces), edges[0::2], edges[1::2]
+        parts += [np.r_[earlier.lead_out(seam), later.lead_in(pause - seam)], later.speech]
+    parts.append(sentences[-1].lead_out(pauses[-1]))
+    edges = np.cumsum([len(part) for part in parts[:-1]])
+    return np.concatenate(parts), edges[0::2], edges[1::2]
 
 
 def _fitted(margin: np.ndarray, tone: np.ndarray, length: int) -> np.ndarray:

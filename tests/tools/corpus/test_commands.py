@@ -139,7 +139,7 @@ def test_the_speakers_of_librispeech_are_its_readers(prepare, out, tmp_path):
     assert lines(out / "speakers.txt") == ["19", "26"]
     assert all("/train-clean-100/" in row for path in out.glob("*_list.txt") for row in lines(path))
     assert "passed over 4 held-out recordings of speakers who have no training clip" in printed
-    assert {each.speaker for each in find_inputs(root, None)[0]} == {"19", "26", "84", "367"}
+    assert {each.speaker for each in find_inputs(root, out, None)[0]} == {"19", "26", "84", "367"}
 
 
 def test_the_summary_ends_a_run_that_fails(prepare, tmp_path):

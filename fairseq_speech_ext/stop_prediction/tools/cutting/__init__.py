@@ -1,1 +1,1 @@
-"""The steps of `infer`: find the `inputs`, `scan` each, `plan` its clips, give an `account`."""
+"""The parts of `infer`: find the `inputs`, `scan` each, `plan` its clips, and `report`."""

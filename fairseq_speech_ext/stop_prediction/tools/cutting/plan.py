@@ -9,18 +9,19 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Optional
 
 import numpy as np
 
-from ....problems import ConfigError
+from .... import api
 from ...model.boundaries import pair_boundaries, peaks_above
 from .scan import Scan
-from .sound import sound_runs
+from .sound import is_noisy, sound_runs
 
 Span = tuple[float, float]
 
 # In seconds:
+_MARGIN, _MARGIN_IN_NOISE = 0.05, 0.75
 _TOLERANCE = 0.2  # how far the model may be from the boundary that it means
 _BREATH = 1.0  # less sound than this between an end and a start is no sentence of its own
 _SYLLABLE = 0.25  # unbroken sound offers one place to cut in each stretch of this length
@@ -28,27 +29,43 @@ _SYLLABLE = 0.25  # unbroken sound offers one place to cut in each stretch of th
 _SHORT_CLIP_COST, _WITHIN_SOUND_COST = 3, 10
 
 
-@dataclass(frozen=True)
-class CutOptions:
-    """The options of `infer`, in seconds."""
+@dataclass
+class CutOptions(api.Options):
+    """The flags of `infer` that decide where a recording is cut."""
 
-    margin: float = 0.05
-    max_pause: float = 1.5
-    target_seconds: Span | None = None
-    min_seconds: float = 0.0
-    max_seconds: float = math.inf
+    margin: Optional[float] = api.flag(
+        None,
+        f"seconds around a clip (default: {_MARGIN}, and up to {_MARGIN_IN_NOISE} in noise)",
+        minimum=0,
+    )
+    max_pause: float = api.flag(1.5, "always cut at a pause of more seconds")
+    target_seconds: Optional[tuple[float, float]] = api.flag(
+        None,
+        "merge and split sentences to reach these lengths; nothing is left out",
+        metavar=("MIN", "MAX"),
+        minimum=0,
+    )
 
-    def __post_init__(self) -> None:
-        if not (0 <= self.margin < math.inf and 0 <= self.min_seconds <= self.max_seconds):
-            raise ConfigError("expected --margin >= 0 and 0 <= --min-seconds <= --max-seconds")
+    def check(self) -> None:
+        super().check()
         if not self.max_pause > 0:
-            raise ConfigError(f"expected --max-pause above 0, found {self.max_pause:g}")
+            raise api.ConfigError(f"expected --max-pause above 0, found {self.max_pause:g}")
         shortest, longest = self.target_seconds or (0, math.inf)
-        if not (0 <= shortest < longest and longest >= 2 * self.margin + _SYLLABLE):
-            raise ConfigError(
-                f"found --target-seconds {shortest:g} {longest:g}, expected 0 <= MIN < MAX, and a "
+        margin = _MARGIN if self.margin is None else self.margin
+        if not (shortest < longest and longest >= 2 * margin + _SYLLABLE):
+            raise api.ConfigError(
+                f"found --target-seconds {shortest:g} {longest:g}, expected MIN < MAX, and a "
                 f"MAX that holds both margins and {_SYLLABLE} s more"
             )
+
+    def margin_for(self, scan: Scan) -> float:
+        """Return the margin. In noise it is wide, since a pause may then hide a soft word."""
+        if self.margin is not None:
+            return self.margin
+        if not is_noisy(scan.sound, scan.level):
+            return _MARGIN
+        _, longest = self.target_seconds or (0, math.inf)
+        return min(max(longest / 8, _MARGIN), _MARGIN_IN_NOISE)
 
 
 class Pause(NamedTuple):
@@ -59,23 +76,23 @@ class Pause(NamedTuple):
 
 
 def plan_clips(scan: Scan, threshold: float, options: CutOptions) -> list[Span]:
-    """Rising spans in seconds, which do not overlap."""
+    """Return the start and end of each clip in seconds, in order and without overlap."""
     if not scan.sound.any():
         return []
-    runs = sound_runs(scan.sound)
+    runs, margin = sound_runs(scan.sound), options.margin_for(scan)
     pauses = np.r_[0, runs.ravel(), len(scan.sound)].reshape(-1, 2)
     must_cut = (pauses[:, 1] - pauses[:, 0]) * scan.slot_seconds > options.max_pause
     must_cut[[0, -1]] = True
     required = {Pause(*pause) for pause in pauses[must_cut].tolist()}
     predicted = set(_predicted_cuts(scan, threshold, pauses))
     if options.target_seconds is None:
-        ends, starts = _clip_edges(scan, sorted(required | predicted), options.margin)
+        ends, starts = _clip_edges(scan, sorted(required | predicted), margin)
         return list(zip(starts[:-1].tolist(), ends[1:].tolist()))
 
     shortest, longest = options.target_seconds
     possible = {*map(Pause._make, pauses.tolist()), *predicted}
-    cuts = sorted({*possible, *_cuts_within_sound(scan, runs, longest - 2 * options.margin)})
-    ends, starts = _clip_edges(scan, cuts, options.margin)
+    cuts = sorted({*possible, *_cuts_within_sound(scan, runs, longest - 2 * margin)})
+    ends, starts = _clip_edges(scan, cuts, margin)
     costs = [_cost(scan, cut, cut in predicted) for cut in cuts]
     chosen = _cheapest_cuts(
         ends, starts, costs, [cut in required for cut in cuts], shortest, longest
@@ -84,7 +101,7 @@ def plan_clips(scan: Scan, threshold: float, options: CutOptions) -> list[Span]:
 
 
 def _predicted_cuts(scan: Scan, threshold: float, pauses: np.ndarray) -> Iterator[Pause]:
-    """The pauses that the model means by each end and the start that follows it."""
+    """Yield the pauses that the model means by each end and the start that follows it."""
     slots = len(scan.sound)
     tolerance, breath = (round(seconds / scan.slot_seconds) for seconds in (_TOLERANCE, _BREATH))
     firsts, lasts = np.ascontiguousarray(pauses.T)
@@ -112,7 +129,7 @@ def _predicted_cuts(scan: Scan, threshold: float, pauses: np.ndarray) -> Iterato
 
 
 def _cuts_within_sound(scan: Scan, runs: np.ndarray, longest: float) -> Iterator[Pause]:
-    """Places to part sound that goes on for more than `longest` seconds."""
+    """Yield places to part sound that goes on for more than `longest` seconds."""
     step = max(1, int(min(_SYLLABLE, longest / 2) / scan.slot_seconds))
     for first, last in runs.tolist():
         if (last - first) * scan.slot_seconds > longest:
@@ -126,12 +143,12 @@ def _best_place(scan: Scan, low: int, high: int) -> Pause:
 
 
 def _merits(scan: Scan, low: int, high: int) -> np.ndarray:
-    """Up to 3 for each slot: how much the model expects a boundary, and how quiet it is."""
+    """Rate each slot from 0 to 3 as a cut, by the scores of the model and by how quiet it is."""
     return scan.scores[:, low:high].mean(axis=0) + np.clip(scan.level[low:high] / -40, 0, 2)
 
 
 def _cost(scan: Scan, cut: Pause, is_predicted: bool) -> float:
-    """Less for a likelier boundary, and a gain for one that passed the threshold."""
+    """Return the cost of a cut: low at a likely boundary, and negative at a predicted one."""
     if cut.first == cut.last and not is_predicted:
         return _WITHIN_SOUND_COST - float(_merits(scan, cut.first, cut.first + 1).sum())
     tolerance = round(_TOLERANCE / scan.slot_seconds)
@@ -141,7 +158,7 @@ def _cost(scan: Scan, cut: Pause, is_predicted: bool) -> float:
 
 
 def _clip_edges(scan: Scan, cuts: list[Pause], margin: float) -> tuple[np.ndarray, np.ndarray]:
-    """Where the clip before each cut ends, and the one after it starts. Margins meet halfway."""
+    """Return where the clip before each cut ends, and the next starts. Margins meet halfway."""
     first, last = np.minimum(np.array(cuts).T * scan.slot_seconds, scan.seconds)
     middle = (first + last) / 2
     middle[[0, -1]] = 0, scan.seconds
@@ -156,7 +173,7 @@ def _cheapest_cuts(
     shortest: float,
     longest: float,
 ) -> list[int]:
-    """The cuts with the least total cost. A short clip adds to it, and a long one is no choice."""
+    """Return the cuts of least total cost. A short clip adds to it; a long one is not allowed."""
     total, previous = np.zeros(len(costs)), np.zeros(len(costs), int)
     barrier = 0
     for cut in range(1, len(costs)):

@@ -32,6 +32,7 @@ class Scan(NamedTuple):
 
 
 def scan_recording(model: Any, config: StopPredictionTaskConfig, path: PathLike) -> Scan:
+    """Score each slot of a recording, and find its sound. This decides no cut."""
     scores: list[np.ndarray] = []
     level: list[np.ndarray] = []
 
@@ -58,7 +59,7 @@ def scan_recording(model: Any, config: StopPredictionTaskConfig, path: PathLike)
 def _windows(
     model: Any, config: StopPredictionTaskConfig, stream: AudioStream, path: PathLike
 ) -> Iterator[np.ndarray]:
-    """Start and end probabilities above `slot_levels`, in pieces that cover the recording.
+    """Yield chunks [values, slots] of start and end probabilities, and then `slot_levels`.
 
     Windows are as long as in training and overlap by half; the last one ends with the recording.
     Each slot gets its values from the window whose middle is nearest.

@@ -27,7 +27,7 @@ _CONTEXT, _CHUNK = 2 * _STEADY, 120.0
 
 
 def slot_levels(samples: np.ndarray, mel: np.ndarray, frames: int, hop: int) -> np.ndarray:
-    """Decibels [1 + bands, slots], with `frames` to a slot: the whole level, then wide bands."""
+    """Return decibels [1 + bands, slots]: the whole level of each slot, then its wide bands."""
     slots = -(-mel.shape[1] // frames)
     padded = np.pad(samples, (0, max(0, slots * frames * hop - len(samples))), mode="reflect")
     power = padded[: slots * frames * hop].reshape(slots, -1).var(axis=1)
@@ -39,7 +39,7 @@ def slot_levels(samples: np.ndarray, mel: np.ndarray, frames: int, hop: int) -> 
 
 
 def find_sound(levels: np.ndarray, slot_seconds: float) -> np.ndarray:
-    """Whether each slot of `slot_levels` may hold speech."""
+    """Return whether each slot of `slot_levels` may hold speech."""
 
     def around(seconds: float) -> int:
         return 2 * round(seconds / slot_seconds) + 1
@@ -58,7 +58,7 @@ def find_sound(levels: np.ndarray, slot_seconds: float) -> np.ndarray:
 
 
 def stream_sound(blocks: Iterable[np.ndarray], slot_seconds: float) -> Iterator[np.ndarray]:
-    """`find_sound` of consecutive blocks, as if they were joined, in pieces of its own."""
+    """Yield `find_sound` of consecutive blocks, as if they were joined, in chunks of any size."""
     context, chunk = round(_CONTEXT / slot_seconds), round(_CHUNK / slot_seconds)
     held, done = None, 0
     for block in blocks:
@@ -71,7 +71,7 @@ def stream_sound(blocks: Iterable[np.ndarray], slot_seconds: float) -> Iterator[
 
 
 def stray_noises(sound: np.ndarray, level: np.ndarray, slot_seconds: float) -> Iterator[slice]:
-    """Creaks and breaths in a long pause: short, alone, near the room's level, far below speech."""
+    """Yield creaks and breaths in long pauses: short, alone, and far quieter than the speech."""
     if not sound.any():
         return
     apart, speech = round(_STRAY_DISTANCE / slot_seconds), np.percentile(level[sound], 95)
@@ -86,12 +86,12 @@ def stray_noises(sound: np.ndarray, level: np.ndarray, slot_seconds: float) -> I
 
 
 def is_noisy(sound: np.ndarray, level: np.ndarray) -> bool:
-    """Whether the pauses are so loud that a soft word may have been taken for one."""
+    """Return whether the pauses are so loud that a soft word may have been taken for one."""
     if sound.all() or not sound.any():
         return False
     return bool(np.percentile(level[sound], 95) - np.median(level[~sound]) < _NOISY_DB)
 
 
 def sound_runs(sound: np.ndarray) -> np.ndarray:
-    """[runs, 2]: the first slot of each run, and the one after its last."""
+    """Return [runs, 2]: the first slot of each run, and the one after its last."""
     return np.flatnonzero(np.diff(sound, prepend=False, append=False)).reshape(-1, 2)
