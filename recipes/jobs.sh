@@ -4,23 +4,30 @@
 # A recipe that submits a job ends, and the job runs the recipe again from the same stage. The
 # variable RECIPE_DONE tells it which job arrays lie behind it.
 
-# fan_out NAME COMMAND...: runs COMMAND --shard I/N for each I, here or as a job array.
+# fan_out NAME COMMAND...: runs the job COMMAND --shard I/N for each I, here or as a job array.
 fan_out() {
-    local jobs=() job shard failed=0
-    if [[ -n $sbatch ]]; then
-        [[ " ${RECIPE_DONE-} " != *" $1 "* ]] || return 0
-        job=$(submit "$1" "$sbatch" "$(printf '%q ' "${@:2}") --shard \$SLURM_ARRAY_TASK_ID/$shards" \
+    local words=("${@:2}" ${overwrite_flag:+"$overwrite_flag"}) parts=() part shard failed=0
+    if [[ " ${RECIPE_DONE-} " == *" $1 "* ]]; then
+        "${words[@]}"  # no work is left, unless the parts could not see each other's files in time
+        return
+    elif [[ -n $sbatch ]]; then
+        part=$(submit "$1" "$sbatch" "$(printf '%q ' "${words[@]}") --shard \$SLURM_ARRAY_TASK_ID/$shards" \
             "--array=1-$shards" "--output=$(log_folder)/$1-%A_%a.log")
         export RECIPE_DONE="${RECIPE_DONE-} $1"
-        continue_in_job "after-$1" "$sbatch" "--dependency=afterok:$job" --kill-on-invalid-dep=yes
+        continue_in_job "after-$1" "$sbatch" "--dependency=afterok:$part" --kill-on-invalid-dep=yes
+    elif ((shards == 1)); then
+        "${words[@]}"  # in the foreground, where Ctrl-C reaches it
+        return
     fi
     for ((shard = 1; shard <= shards; shard++)); do
-        "${@:2}" --shard "$shard/$shards" &
-        jobs+=($!)
+        "${words[@]}" --shard "$shard/$shards" &
+        parts+=($!)
     done
-    for job in "${jobs[@]}"; do
-        wait "$job" || failed=$?
+    trap 'kill "${parts[@]}" 2>/dev/null; exit 130' INT TERM
+    for part in "${parts[@]}"; do
+        wait "$part" || failed=$?
     done
+    trap - INT TERM
     ((failed == 0)) || exit "$failed"
 }
 
@@ -62,11 +69,16 @@ log_folder() {
 
 # launch COMMAND...: once, or as every rank that --processes and --nodes ask for.
 launch() {
-    local ranks=(--nproc-per-node "$processes" --no-python "$@") first address
+    # The ranks' errors join their output, apart from torchrun's report, which only says who ended.
+    local ranks=(--nproc-per-node "$processes" --no-python bash -c 'exec "$@" 2>&1' rank "$@")
+    local first address
     if [[ -z $processes ]]; then
         "$@"
     elif ((nodes == 1)); then
-        torchrun --standalone --local-addr 127.0.0.1 "${ranks[@]}"
+        torchrun --standalone --local-addr 127.0.0.1 "${ranks[@]}" 2>>"$work/torchrun.log" || {
+            printf '%s: training failed; the launcher logs to %s\n' "$0" "$work/torchrun.log" >&2
+            exit 1
+        }
     else
         first=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | sed -n "1,${nodes}p")
         # A node's name need not be a host name, but SLURM knows its address.

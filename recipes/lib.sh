@@ -11,6 +11,10 @@ processes=
 nodes=1
 subsets=
 allow_pipes=no
+allow_test_in_train=no
+overwrite=no
+overwrite_flag=
+resume=no
 pack=no
 shards=1
 sbatch=
@@ -18,7 +22,6 @@ sbatch_training=
 options=()
 positional=()
 overrides=()
-user_dir=
 
 # In a checkout the commands work without activating .venv.
 if ! command -v fairseq-speech >/dev/null; then
@@ -32,15 +35,18 @@ usage() {
   --stage N, --stop-stage N   the first and the last stage to run
   --subsets LIST              use only these parts of the corpus, such as trainval,test (all)
   --allow-pipes yes|no        run the shell commands in Kaldi's or lhotse's lists (no)
+  --allow-test-in-train yes|no  train on recordings that look like a test set (no)
   --processes N|gpu           train under torchrun, with N processes on a machine or one for each GPU
   --nodes N                   and on N machines of the SLURM job that this runs in
   --pack yes|no               pack the data at the end of stage 1, and train from the pack (no)
   --shards N                  split the steps that allow it, such as packing, into N parts at once (1)
   --sbatch OPTIONS            submit those parts as SLURM job arrays, and what follows as jobs that wait
   --sbatch-training OPTIONS   submit training as a SLURM job, of --nodes machines
+  --overwrite yes|no          replace files in WORK that you changed, or that have no record (no)
+  --resume yes|no             go on from the checkpoints, although their data or settings changed (no)
   KEY=VALUE                   a hydra override for training, such as optimization.max_update=100
 
-Running a recipe again resumes its training from the last checkpoint, and leaves a finished one alone.
+Running a recipe again does only what is unfinished, or what changed arguments or inputs affect.
 TEXT
 }
 
@@ -53,7 +59,8 @@ misuse() {
 # `overrides`, the options, and `corpus_flags` for `prepare`.
 parse_arguments() {
     local _count=$1 _name  # named so as to hide no option
-    local _common="stage stop_stage subsets allow_pipes processes nodes pack shards sbatch sbatch_training"
+    local _common="stage stop_stage subsets allow_pipes allow_test_in_train overwrite resume"
+    _common+=" processes nodes pack shards sbatch sbatch_training"
     shift
     arguments=("$@")
     while (($#)); do
@@ -82,10 +89,13 @@ parse_arguments() {
     done
     ((${#positional[@]} == _count)) || misuse "expected $_count paths, found ${#positional[@]}"
     work=${positional[_count - 1]}
-    require_choice pack yes no
-    require_choice allow_pipes yes no
+    for _name in pack allow_pipes allow_test_in_train overwrite resume; do
+        require_choice "$_name" yes no
+    done
     corpus_flags=(--subsets "$subsets")
     [[ $allow_pipes == no ]] || corpus_flags+=(--allow-pipes)
+    [[ $allow_test_in_train == no ]] || corpus_flags+=(--allow-test-in-train)
+    [[ $overwrite == no ]] || overwrite_flag=--overwrite
     [[ $shards =~ ^[1-9][0-9]*$ ]] || misuse "--shards is a positive number"
     [[ -z $sbatch$sbatch_training ]] || type -P sbatch >/dev/null ||
         misuse "--sbatch and --sbatch-training need SLURM, and its command sbatch was not found"
@@ -112,9 +122,9 @@ in_stage() {
     printf '\n== %s stage %s: %s\n' "$(date '+%F %T')" "$1" "$2"
 }
 
-# is_kept FOLDER: true, with a note, if this folder is filled. Ours appear whole or not at all.
-is_kept() {
-    [[ -d $1 && -n $(ls -A -- "$1") ]] && printf 'keeping %s; delete it to make it anew\n' "$1"
+# job COMMAND...: a command that writes files. It does only what is missing or out of date.
+job() {
+    "$@" ${overwrite_flag:+"$overwrite_flag"}
 }
 
 # run_python ARGUMENT...: the Python that has our package.
@@ -141,38 +151,12 @@ pack_data() {
     fan_out pack fairseq-speech pack "$1" "$2" ${keys[@]+"${keys[@]}"} --out "$work/pack"
 }
 
-trains_on_cpu() {
-    [[ " ${overrides[*]-} " =~ \ common\.cpu=[Tt]rue\  ]] ||
-        run_python -c 'import sys, torch; sys.exit(torch.cuda.is_available())'
-}
-
-# explain_failure: reads a log. Our errors say what to fix; any other is shown with its last lines.
-explain_failure() {
-    local log
-    log=$(sed '/torch.distributed.elastic/,$d')  # torchrun's own report only says which rank died
-    sed -n -E 's/^.*problems\.(Data|Config)Error: //p' <<<"$log" | sort -u | grep . ||
-        tail -n 12 <<<"$log"
-}
-
 # train PRESET DATA SAVE_DIR [OVERRIDE...]: the user's overrides come last, so they win.
 train() {
     move_to_training_job
-    user_dir=${user_dir:-$(fairseq-speech user-dir)}
-    local log=$3/train.log earlier
-    local settings=("common.user_dir=$(quoted "$user_dir")" "task.data=$(quoted "$2")")
-    settings+=("checkpoint.save_dir=$(quoted "$3")")
-    [[ $pack == no ]] || settings+=("task.pack_dir=$(quoted "$work/pack")")
-    # The ranks meet before fairseq reads the user dir, so the task cannot choose this.
-    if [[ -n $processes ]] && trains_on_cpu; then
-        settings+=(distributed_training.distributed_backend=gloo)
-    fi
-    mkdir -p "$3" && touch "$log"
-    earlier=$(wc -c <"$log")
-    if ! launch fairseq-hydra-train --config-dir "$user_dir/conf" --config-name "$1" \
-        "${settings[@]}" "${@:4}" ${overrides[@]+"${overrides[@]}"} 2>&1 | tee -a "$log" |
-        grep --line-buffered -E '"(valid_)?loss"|nothing is left|done training|WARNING'; then
-        tail -c "+$((earlier + 1))" "$log" | explain_failure >&2
-        printf '%s: training failed; the whole log is %s\n' "$0" "$log" >&2
-        exit 1
-    fi
+    mkdir -p "$work"
+    local words=("$1" "$2" --out "$3")
+    [[ $resume == no ]] || words+=(--resume)
+    [[ $pack == no ]] || words+=("task.pack_dir=$(quoted "$work/pack")")
+    job launch fairseq-speech train "${words[@]}" "${@:4}" ${overrides[@]+"${overrides[@]}"}
 }

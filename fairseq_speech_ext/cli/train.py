@@ -19,6 +19,7 @@ from torch.multiprocessing import ProcessRaisedException
 from ..problems import ConfigError, DataError
 from ..tools.jobs.options import Command
 from ..tools.presets import compose_preset, find_preset, parse_hydra_overrides
+from ..tools.run_folder import run_folder
 from .progress import TrainingProgress
 
 LOG_FILE = "train.log"
@@ -32,11 +33,14 @@ def _add_arguments(parser: ArgumentParser) -> None:
     add("data", metavar="DATA", type=Path, help="the task's data folder")
     add("overrides", nargs="*", metavar="key=value", help="such as optimization.max_update=200")
     add("--out", type=Path, required=True, help=f"the folder for the checkpoints and {LOG_FILE}")
+    switch: dict[str, Any] = {"action": "store_true"}
+    add("--resume", **switch, help="go on from the checkpoint, although data or settings changed")
+    add("--overwrite", **switch, help="move checkpoints that have no record to OUT/earlier")
 
 
 def _run(args: Namespace) -> None:
     try:
-        call_main(_run_config(args), _train_rank)
+        call_main(_run_config(args), _train_rank, resume=args.resume, overwrite=args.overwrite)
     except ProcessRaisedException as error:  # fairseq's launcher sends a rank's error as text
         _, found, message = str(error).rpartition(f"\n{DataError.__module__}.")
         if not found:
@@ -71,15 +75,23 @@ def _run_config(args: Namespace) -> DictConfig:
     return plain
 
 
-def _train_rank(config: DictConfig) -> None:
+def _train_rank(config: DictConfig, *, resume: bool, overwrite: bool) -> None:
     from fairseq_cli.train import main  # it takes a second, and sets up logging
 
-    if not is_master(config.distributed_training):
+    def train() -> None:
+        if torch.distributed.is_initialized():
+            torch.distributed.barrier()  # until then, the checkpoint may be another run's
         main(config)
+
+    if not is_master(config.distributed_training):
+        train()
         return
     out = Path(config.checkpoint.save_dir)
-    with _logging_to(out / LOG_FILE, config.optimization):
-        main(config)
+    with (
+        run_folder(config, resume=resume, overwrite=overwrite),
+        _logging_to(out / LOG_FILE, config.optimization),
+    ):
+        train()
     print(f"The checkpoints and {LOG_FILE} are in {out}")
 
 

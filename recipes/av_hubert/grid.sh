@@ -23,7 +23,7 @@ run() {
     # Batches of four clips: these models gain more from many updates than from large ones.
     "$(dirname "${BASH_SOURCE[0]}")/run.sh" "$faces" "$work" --video faces --face-models "$face_models" \
         --pack "$pack" --subsets "$subsets" --shards "$shards" --processes "$processes" --nodes "$nodes" \
-        dataset.max_tokens=300 "$@" ${overrides[@]+"${overrides[@]}"}
+        --overwrite "$overwrite" --resume "$resume" dataset.max_tokens=300 "$@" ${overrides[@]+"${overrides[@]}"}
 }
 
 fine_tuning=(--stage 4 "optimization.lr=[0.001]")
@@ -31,9 +31,8 @@ babble=(--noise "$work/noise/babble" --snrs 0)
 
 if in_stage 1 "crops, labels and babble"; then
     run --stop-stage 2
-    is_kept "$work/noise" ||
-        fairseq-speech prepare av_hubert_pretraining noise --babble "$speech" --out "$work/noise" \
-            ${pipes:+--allow-pipes}
+    job fairseq-speech prepare av_hubert_pretraining noise --babble "$speech" --out "$work/noise" \
+        ${pipes:+--allow-pipes}
 fi
 
 if in_stage 2 "pre-training"; then

@@ -14,7 +14,7 @@
 #   --head ctc|seq2seq          the recogniser (ctc)
 #   --modalities LIST           for fine-tuning and decoding: audio, video or audio,video (all there are)
 #   --speakers LIST             keep only these, by the column speaker or by folder (all)
-#   --valid-every N             hold out every Nth clip (8)
+#   --valid-every N             hold out about one clip in N (8)
 #   --subwords N                SentencePiece pieces, at most, for seq2seq (1000)
 #   --rounds N                  of pre-training; each after the first clusters the one before (1)
 #   --clusters LIST             classes in each round; the last number is repeated (100)
@@ -64,17 +64,8 @@ prepare=(fairseq-speech prepare av_hubert_pretraining)
 
 # write_labels ROUND [--checkpoint FILE --layer N]
 write_labels() {
-    local labels=(--label "$(numbered km "$1")" --clusters "$(nth "$clusters" "$1")")
-    local folder=$work/shards$1
-    if ((shards == 1)); then
-        "${prepare[@]}" clusters "$data" "${labels[@]}" "${@:2}"
-        return
-    fi
-    fan_out "features$1" "${prepare[@]}" features "$data" --out "$folder" "${@:2}"
-    # A requeued job finds the labels made and the features gone.
-    [[ -d $folder ]] || return 0
-    "${prepare[@]}" clusters "$data" "${labels[@]}" --features "$folder"
-    rm -r -- "$folder"
+    fan_out "labels$1" "${prepare[@]}" clusters "$data" --label "$(numbered km "$1")" \
+        --clusters "$(nth "$clusters" "$1")" "${@:2}"
 }
 
 encoder=$work/$(numbered pretrain "$rounds")/checkpoint_last.pt
@@ -89,9 +80,9 @@ fi
 
 if in_stage 1 "manifests"; then
     selection=(--speakers "$speakers" "${corpus_flags[@]}" --valid-every "$valid_every")
-    "${prepare[@]}" manifests "$corpus" --out "$data" "${selection[@]}"
+    job "${prepare[@]}" manifests "$corpus" --out "$data" "${selection[@]}"
     [[ $head == ctc ]] ||
-        "${prepare[@]}" manifests "$corpus" --out "$texts" "${selection[@]}" --subwords "$subwords"
+        job "${prepare[@]}" manifests "$corpus" --out "$texts" "${selection[@]}" --subwords "$subwords"
 fi
 
 pack_data av_hubert_pretraining "$data" "modalities=$recorded"
@@ -101,8 +92,6 @@ if in_stage 2 "cluster labels"; then
 fi
 
 for ((round = 1; round <= rounds; round++)); do
-    # The next round's dictionary appears with its labels, so this round is over.
-    ((round == rounds)) || [[ ! -e $data/dict.km$((round + 1)).txt ]] || continue
     in_stage 3 "pre-training, round $round of $rounds" || break
     preset=$size folder=$work/$(numbered pretrain "$round")
     settings=("task.labels=[$(numbered km "$round")]" "task.modalities=[$recorded]")
@@ -123,6 +112,6 @@ if in_stage 5 "decoding"; then
     [[ -e $texts/test.tsv ]] && settings=(--split test) || settings=(--split valid)
     [[ -z $noise || $modalities == video ]] || settings+=("--snrs=$snrs" "noise_wav=$noise")
     # The last checkpoint, because the best one was picked on the validation clips.
-    fairseq-speech infer av_hubert_pretraining "$texts" "${settings[@]}" \
+    job fairseq-speech infer av_hubert_pretraining "$texts" "${settings[@]}" \
         --checkpoint "$recogniser/checkpoint_last.pt" --out "$recogniser/decoded"
 fi

@@ -9,7 +9,7 @@
 #   --size tiny|full            the preset to use (tiny)
 #   --encoder NAME              a Hugging Face speech encoder or its folder (microsoft/wavlm-large)
 #   --layer N                   its transformer layer (6)
-#   --valid-every N             hold out every Nth recording (8)
+#   --valid-every N             hold out about one recording in N (8)
 #   --frames N                  frames to generate (15000)
 
 # shellcheck source=recipes/lib.sh
@@ -26,10 +26,8 @@ preset=set_expander
 [[ $size == full ]] || preset+=_tiny
 
 if in_stage 1 "features"; then
-    prepare=(fairseq-speech prepare masked_set "$corpus" --out "$data" "${corpus_flags[@]}")
-    prepare+=(--encoder "$encoder" --layer "$layer" --valid-every "$valid_every")
-    ((shards == 1)) || fan_out features "${prepare[@]}"
-    "${prepare[@]}"
+    fan_out features fairseq-speech prepare masked_set "$corpus" --out "$data" "${corpus_flags[@]}" \
+        --encoder "$encoder" --layer "$layer" --valid-every "$valid_every"
 fi
 
 pack_data masked_set "$data"
@@ -40,6 +38,6 @@ fi
 
 if in_stage 3 "expansion"; then
     held_out=$(find "$data/valid" -name '[!.]*.npy' | LC_ALL=C sort | sed -n 1p)
-    fairseq-speech infer masked_set "$held_out" --count "$frames" \
+    job fairseq-speech infer masked_set "$held_out" --count "$frames" \
         --checkpoint "$work/$preset/checkpoint_best.pt" --out "$work/$preset/expanded.npy"
 fi

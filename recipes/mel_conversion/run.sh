@@ -8,7 +8,7 @@
 #
 #   --size tiny|full            the preset to use (tiny)
 #   --audio copy|keep           train on 24 kHz copies with a peak of 1, or on CORPUS itself (copy)
-#   --valid-every N             hold out every Nth clip (10)
+#   --valid-every N             hold out about one clip in N (10)
 #   --content REGEX             the part of a file's name that tells what is said, to score that too
 
 # shellcheck source=recipes/lib.sh
@@ -25,10 +25,10 @@ data=$work/data
 # The last checkpoint: a GAN's validation loss does not rank them.
 checkpoint=$work/train/checkpoint_last.pt
 
-if in_stage 1 "lists" && ! is_kept "$data"; then
+if in_stage 1 "lists"; then
     selection=("${corpus_flags[@]}" --valid-every "$valid_every")
     [[ $audio == keep ]] || selection+=(--copy-audio)
-    fairseq-speech prepare mel_conversion "$corpus" --out "$data" "${selection[@]}"
+    job fairseq-speech prepare mel_conversion "$corpus" --out "$data" "${selection[@]}"
 fi
 
 pack_data mel_conversion "$data"
@@ -41,11 +41,11 @@ fi
 
 if in_stage 3 "converting one clip"; then
     line=$(tail -n 1 "$data/valid_list.txt")
-    fairseq-speech infer mel_conversion "${line%|*}" --checkpoint "$checkpoint" \
+    job fairseq-speech infer mel_conversion "${line%|*}" --checkpoint "$checkpoint" \
         --speaker="$(head -n 1 "$data/speakers.txt")" --out "$work/converted"
 fi
 
 if in_stage 4 "scoring"; then
-    run_python "$(dirname "${BASH_SOURCE[0]}")/score.py" "$data" \
+    job run_python "$(dirname "${BASH_SOURCE[0]}")/score.py" "$data" \
         --checkpoint "$checkpoint" --out "$work/scores" --content="$content"
 fi

@@ -17,6 +17,6 @@ def run(demo: Demo) -> list[Result]:
     options = "--out", data, "--valid-speakers", "alto", f"max_mel_frames={_FRAMES}"
     demo.command("prepare", _TASK, "sentences", demo.corpus, *options)
     result = demo.train("stop_predictor_tiny", data, [*_FLAGS.split()], updates=100, score="f1")
-    clip, checkpoint = data / "valid" / "000000.wav", result.folder / "checkpoint_last.pt"
+    clip, checkpoint = min(data.glob("valid/*.wav")), result.folder / "checkpoint_last.pt"
     demo.command("infer", _TASK, clip, "--checkpoint", checkpoint, "--out", result.folder / "cut")
     return [result]

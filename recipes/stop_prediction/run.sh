@@ -11,7 +11,7 @@
 #                                 segments   the Kaldi folders train and valid, and perhaps test
 #                                 libritts   the same three as LibriTTS subsets, or links to them
 #   --chapters FOLDER           for libritts: holds READER/CHAPTER/CHAPTER.mp3
-#   --valid-speakers LIST       for sentences: hold these out (every 8th file)
+#   --valid-speakers LIST       for sentences: hold these out (about one file in 8)
 #   --test-speakers LIST        for sentences: score on these (on valid)
 #   --repeats N                 for sentences: perturbed uses of each in training (30)
 #   --held-out-repeats N        for sentences: uses of each in valid and test (1)
@@ -41,23 +41,22 @@ for override in ${overrides[@]+"${overrides[@]}"}; do
         task_keys+=("${override#task.}")
 done
 
-# prepare_once FOLDER ARGUMENT...
-prepare_once() {
-    is_kept "$1" || fairseq-speech prepare stop_prediction "$source" "${@:2}" --out "$data" \
+# prepare NAME SOURCE ARGUMENT...
+prepare() {
+    fan_out "$1" fairseq-speech prepare stop_prediction "$source" "${@:2}" --out "$data" \
         "${corpus_flags[@]}" ${task_keys[@]+"${task_keys[@]}"}
 }
 
 if in_stage 1 "clips"; then
     if [[ $source == sentences ]]; then
-        prepare_once "$data" "$corpus" --perturb \
-            --repeats "$repeats" --held-out-repeats "$held_out_repeats" \
+        prepare clips "$corpus" --perturb --repeats "$repeats" --held-out-repeats "$held_out_repeats" \
             --valid-speakers "$valid_speakers" --test-speakers "$test_speakers"
     else
         for split in train valid test; do
             [[ $split != test || -d $corpus/test ]] || continue
             flags=(--split "$split")
             [[ $source == segments ]] || flags+=(--chapters "$chapters")
-            prepare_once "$data/$split" "$corpus/$split" "${flags[@]}"
+            prepare "clips-$split" "$corpus/$split" "${flags[@]}"
         done
     fi
 fi
@@ -72,20 +71,20 @@ fi
 
 held_out=valid
 [[ ! -d $data/test ]] || held_out='test'
+[[ $source == sentences || -d $corpus/test || ! -d $corpus/valid ]] || held_out=valid  # test has gone
 
 if in_stage 3 "scoring on $held_out"; then
-    fairseq-validate "$data" --user-dir "${user_dir:-$(fairseq-speech user-dir)}" \
+    fairseq-validate "$data" --user-dir "$(fairseq-speech user-dir)" \
         --task stop_prediction --path "$checkpoint" --valid-subset "$held_out" --batch-size 4 \
         --num-workers 0 --distributed-world-size 1 --log-format json 2>&1 |
         tee -a "$work/scores.log" | tail -n 1
 fi
 
 if in_stage 4 "cutting"; then
-    recording=${recording:-$data/$held_out/000000.wav}
-    name=$(basename "$recording")
+    clips=("$data/$held_out"/*.wav)
+    name=$(basename "${recording:-$held_out}")
     [[ -d $recording ]] || name=${name%.*}
-    sentences=$work/sentences/$name
-    flags=(--checkpoint "$checkpoint" --out "$sentences")
+    flags=(--checkpoint "$checkpoint" --out "$work/sentences/$name")
     [[ -z $target_seconds ]] || flags+=(--target-seconds "${target_seconds%,*}" "${target_seconds#*,}")
-    is_kept "$sentences" || fairseq-speech infer stop_prediction "$recording" "${flags[@]}"
+    job fairseq-speech infer stop_prediction "${recording:-${clips[0]}}" "${flags[@]}"
 fi

@@ -11,7 +11,7 @@
 #   --layer N                   the encoder's layer (6)
 #   --vq-wav2vec FILE           a fairseq checkpoint for the tokens (none: k-means)
 #   --clusters N                k-means centres in each of two groups (320)
-#   --valid-every N             hold out every Nth file (8)
+#   --valid-every N             hold out about one file in N (8)
 #   --reference FILE            the voice to convert to (the last held-out utterance)
 
 # shellcheck source=recipes/lib.sh
@@ -26,12 +26,10 @@ corpus=${positional[0]}
 data=$work/data
 checkpoint=$work/model/checkpoint_last.pt
 
-if in_stage 1 "features" && ! is_kept "$data"; then
-    prepare=(fairseq-speech prepare vec2wav "$corpus" --out "$data" "${corpus_flags[@]}")
-    prepare+=(--encoder "$encoder" --layer "$layer" --vq-wav2vec "$vq_wav2vec")
-    prepare+=(--clusters "$clusters" --valid-every "$valid_every")
-    ((shards == 1)) || fan_out features "${prepare[@]}"
-    "${prepare[@]}"
+if in_stage 1 "features"; then
+    fan_out features fairseq-speech prepare vec2wav "$corpus" --out "$data" "${corpus_flags[@]}" \
+        --encoder "$encoder" --layer "$layer" --vq-wav2vec "$vq_wav2vec" \
+        --clusters "$clusters" --valid-every "$valid_every"
 fi
 
 pack_data vec2wav "$data"
@@ -43,13 +41,13 @@ if in_stage 2 "training"; then
 fi
 
 if in_stage 3 "resynthesis"; then
-    fairseq-speech infer vec2wav resynthesize "$data" --checkpoint "$checkpoint" \
+    job fairseq-speech infer vec2wav resynthesize "$data" --checkpoint "$checkpoint" \
         --out "$work/resynthesized"
 fi
 
 if in_stage 4 "conversion"; then
-    words=$(head -n 1 "$data/valid/wav.scp" | cut -d ' ' -f 2-)
+    speech=$(head -n 1 "$data/valid/wav.scp" | cut -d ' ' -f 2-)
     voice=${reference:-$(tail -n 1 "$data/valid/wav.scp" | cut -d ' ' -f 2-)}
-    fairseq-speech infer vec2wav convert "$words" "$voice" --checkpoint "$checkpoint" \
+    job fairseq-speech infer vec2wav convert "$speech" "$voice" --checkpoint "$checkpoint" \
         --out "$work/converted.wav"
 fi

@@ -1,9 +1,12 @@
 """What recipes/lib.sh gives every recipe."""
 
+import re
 import shutil
 from pathlib import Path
 
 import pytest
+import soundfile
+import torch
 
 from recipes.masked_set.demo import write_random_wavlm
 from tests.support import CHECKOUT, run
@@ -68,8 +71,25 @@ def test_a_recipe_runs_in_shards_and_running_it_again_changes_no_model(name, eig
     assert first and list(work.glob(outputs))
     for log in map(Path.read_text, work.rglob("train.log")):
         assert f"training on {ranks} devices" in log and "/pack" in log
-    assert run(*arguments).count("nothing is left to train") == len(first)
-    assert checkpoints(work) == first
+    again = run(*arguments)
+    assert again.count("nothing is left to train") == len(first)
+    assert not re.search("[1-9][0-9]* done now", again) and checkpoints(work) == first
+
+
+def test_a_stage_whose_arguments_or_inputs_changed_is_done_again(eight_clips, tmp_path):
+    corpus, work = shutil.copytree(eight_clips, tmp_path / "corpus"), tmp_path / "work"
+
+    def updates_of_each_run(*words):
+        options = "--repeats", 1, "--stop-stage", 2, "task.max_mel_frames=400"
+        run(script("stop_prediction"), corpus, work, *options, *words)
+        states = map(torch.load, sorted(checkpoints(work)))  # the current run comes first
+        return [state["optimizer_history"][-1]["num_updates"] for state in states]
+
+    assert updates_of_each_run("optimization.max_update=1") == [1]
+    assert updates_of_each_run("optimization.max_update=2") == [2]
+    samples, rate = soundfile.read(changed := min(corpus.glob("audio/*.wav")))
+    soundfile.write(changed, samples[::-1], rate)
+    assert updates_of_each_run("optimization.max_update=3") == [3, 2]
 
 
 @pytest.mark.parametrize("name", RECIPES)
@@ -83,9 +103,7 @@ def test_the_choice_of_subsets_reaches_prepare(name, eight_clips, tmp_path):
 def test_bad_data_stops_a_recipe_with_the_cause_and_no_traceback(work, ranks):
     (work / "data/train/train03.npy").write_text("not an array")
     output = run(script("masked_set"), "-", work, *TRAINING_ALONE, *ranks, status=1, other=True)
-    assert output.count("train03.npy") == 1 and "train.log" in output
-    assert 'File "' not in output
-    assert "TypeError" not in next(work.rglob("train.log")).read_text()  # hydra's own report
+    assert "error: " in output and "train03.npy" in output and 'File "' not in output
 
 
 @pytest.mark.parametrize("name", RECIPES)
@@ -95,7 +113,7 @@ def test_help_lists_the_stages_and_every_option(name):
     lists = (line for line in source.splitlines() if line.startswith(("options=(", "options+=(")))
     options = [option for line in lists for option in line.partition("(")[2].rstrip(")").split()]
     assert options and "Stages: 1" in text
-    for option in (*options, "stage", "stop_stage", "processes", "nodes", "pack", "sbatch"):
+    for option in (*options, "stage", "stop_stage", "processes", "nodes", "pack", "overwrite"):
         assert f"--{option.replace('_', '-')} " in text
 
 

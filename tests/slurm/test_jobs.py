@@ -85,8 +85,8 @@ def test_a_chain_of_arrays_and_dependent_jobs_goes_from_faces_to_scores(cluster,
     jobs = cluster.wait()
     assert {job["JobState"] for job in jobs} == {"COMPLETED"}, logs(home)
     assert sorted((job["JobName"], job["Partition"], job["NumNodes"]) for job in jobs) == [
-        *((f"after-{name}", "cpu", "1") for name in ("crops", "features1", "pack")),
-        *((name, "cpu", "1") for name in ("crops", "features1", "pack") for _ in range(2)),
+        *((f"after-{name}", "cpu", "1") for name in ("crops", "labels1", "pack")),
+        *((name, "cpu", "1") for name in ("crops", "labels1", "pack") for _ in range(2)),
         ("training", "gpu", "2"),
     ]
     work = home / "exp/lrs3"
