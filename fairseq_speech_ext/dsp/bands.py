@@ -10,7 +10,7 @@ _RUN = 8  # neighbouring bins that are weighed at once
 
 
 class Bands:
-    """The product of sparse filters [bands, bins] with magnitudes (`power` 1) or their squares.
+    """Multiplies sparse filters [bands, bins] with magnitudes (`power` 1) or their squares.
 
     BLAS would round differently with the number of threads or of frames. This does not, so a worker
     gets the same bits as the main process, and a crop the same as the whole.

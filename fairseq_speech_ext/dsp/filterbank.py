@@ -24,7 +24,7 @@ def frame_count(samples: int) -> int:
 
 
 def log_filterbank(samples: np.ndarray) -> np.ndarray:
-    """Log energies, float32 [frames, 26], of 16 kHz samples on the int16 scale."""
+    """Return log energies, float32 [frames, 26], of 16 kHz samples on the int16 scale."""
     count = frame_count(len(samples))
     emphasised = np.zeros((count - 1) * HOP + _WINDOW, np.float32)
     emphasised[: len(samples)] = samples

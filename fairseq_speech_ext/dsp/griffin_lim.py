@@ -16,7 +16,7 @@ _TINY = 1e-20
 
 
 def griffin_lim(energies: np.ndarray, analysis: MelSpectrogram, length: int) -> np.ndarray:
-    """float32 [length], from the centred `analysis` of that many samples. Always the same ones."""
+    """Rebuild float32 [length] from the mel energies of a centred `analysis`, repeatably."""
     spectrum = _unmix(torch.from_numpy(energies).double(), torch.from_numpy(analysis.filters()))
     magnitude = (spectrum ** (1 / analysis.power)).float()
     framing: dict[str, Any] = {
@@ -37,7 +37,7 @@ def griffin_lim(energies: np.ndarray, analysis: MelSpectrogram, length: int) -> 
 
 
 def _unmix(energies: torch.Tensor, filters: torch.Tensor) -> torch.Tensor:
-    """A non-negative spectrum with these band energies, by Richardson-Lucy steps."""
+    """Find a non-negative spectrum with these band energies, by Richardson-Lucy steps."""
     spread = (filters / filters.sum(0).clamp_min(_TINY)).T.to_sparse()
     mix = filters.to_sparse()
     spectrum = torch.ones(filters.shape[1], energies.shape[1], dtype=energies.dtype)

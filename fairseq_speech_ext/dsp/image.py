@@ -17,7 +17,7 @@ class Crop(NamedTuple):
 
 
 def draw_crop(shape: Sequence[int], size: int, rng: np.random.Generator | None = None) -> Crop:
-    """The centre square; with `rng`, one random square for the clip, mirrored half of the time."""
+    """Return the centre square or, with `rng`, a random one that is mirrored half of the time."""
     height, width = shape
     if rng is None:
         return Crop((height - size) // 2, (width - size) // 2, False)

@@ -11,8 +11,8 @@ _STEPS_PER_SECOND, _STEPS_PER_BLOCK = 10, 4
 _ABSOLUTE_GATE, _RELATIVE_GATE = -70, -10
 
 
-def integrated_loudness(pieces: Iterable[np.ndarray], rate: int) -> float | None:
-    """In LUFS, of consecutive mono pieces. None for silence, and for less than 0.4 seconds.
+def integrated_loudness(chunks: Iterable[np.ndarray], rate: int) -> float | None:
+    """Return the LUFS of consecutive mono chunks, or None for silence or less than 0.4 seconds.
 
     pyloudnorm measures the blocks. It can gate only what it holds whole, so that is done here.
     """
@@ -20,8 +20,8 @@ def integrated_loudness(pieces: Iterable[np.ndarray], rate: int) -> float | None
 
     meter, step = pyloudnorm.Meter(rate), rate // _STEPS_PER_SECOND
     levels, held = [], np.zeros(0)
-    for piece in pieces:
-        held = np.concatenate([held, piece])
+    for chunk in chunks:
+        held = np.concatenate([held, chunk])
         if (steps := len(held) // step) >= _STEPS_PER_BLOCK:
             meter.integrated_loudness(held[: steps * step])
             levels += meter.blockwise_loudness

@@ -58,11 +58,11 @@ class MelSpectrogram:
     precision: Literal["float32", "float64"] = "float32"
 
     def window(self) -> np.ndarray:
-        """The periodic Hann window, float64 [window_length]."""
+        """Return the periodic Hann window, float64 [window_length]."""
         return 0.5 - 0.5 * np.cos(2 * np.pi * np.arange(self.window_length) / self.window_length)
 
     def filters(self) -> np.ndarray:
-        """The triangular filters, float64 [bands, fft_size // 2 + 1]."""
+        """Return the triangular filters, float64 [bands, fft_size // 2 + 1]."""
         ends = _to_mel(self.low, self.scale), _to_mel(self.high, self.scale)
         edges = _to_hertz(np.linspace(*ends, self.bands + 2), self.scale)[:, None]
         lower, peak, upper = edges[:-2], edges[1:-1], edges[2:]
@@ -72,13 +72,13 @@ class MelSpectrogram:
         return triangles * 2 / (upper - lower) if self.unit_area else triangles
 
     def frame_count(self, length: int) -> int:
-        """How many frames a signal of `length` samples has."""
+        """Return how many frames a signal of `length` samples has."""
         if self.centred:
             return 1 + length // self.hop if length else 0
         return max(0, 1 + (length - self.window_length) // self.hop)
 
     def __call__(self, samples: np.ndarray, first: int = 0, count: int | None = None) -> np.ndarray:
-        """Up to `count` frames of mono `samples`, from frame `first` on. By default, all."""
+        """Return up to `count` frames of mono `samples`, from frame `first` on; by default, all."""
         return self.read(lambda start, stop: samples[start:stop], len(samples), first, count)
 
     def read(
@@ -88,7 +88,7 @@ class MelSpectrogram:
         first: int = 0,
         count: int | None = None,
     ) -> np.ndarray:
-        """The same for a signal of `length` samples that is not in memory.
+        """Return up to `count` frames of a signal of `length` samples that is not in memory.
 
         `source(start, stop)` is called once, for just the samples that those frames need.
         """
@@ -125,7 +125,7 @@ def _tables(mel: MelSpectrogram) -> tuple[np.ndarray, Bands]:
 def _mirrored(
     source: Callable[[int, int], np.ndarray], length: int, start: int, stop: int
 ) -> np.ndarray:
-    """Samples `start` to `stop` of a signal that is reflected about its first and last sample."""
+    """Read samples [start, stop) of a signal that is reflected about its first and last sample."""
     if start >= 0 and stop <= length:
         return source(start, stop)
     before, after = max(0, -start), max(0, stop - length)

@@ -10,7 +10,7 @@ _LOWEST, _HIGHEST = -32768, 32767
 
 
 def average_noises(noises: Sequence[np.ndarray]) -> np.ndarray:
-    """One recording as it is; several cut to the shortest, averaged and floored."""
+    """Cut the recordings to the shortest, and floor their mean. A single one stays as it is."""
     if len(noises) == 1:
         return noises[0]
     length = min(map(len, noises))

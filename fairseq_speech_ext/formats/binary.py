@@ -18,7 +18,7 @@ OUT_OF_MEMORY = "needs more memory than is free"
 
 @contextmanager
 def reading(path: PathLike, kind: str | None = None, buffering: int = -1) -> Iterator[BinaryIO]:
-    """Failures in the block name the file as well. `kind` is the word for a missing one."""
+    """Open a file, and name it in the block's failures. `kind` is the word for a missing one."""
     try:
         with open_regular(path, buffering) as stream:
             yield stream
@@ -35,7 +35,7 @@ def reading(path: PathLike, kind: str | None = None, buffering: int = -1) -> Ite
 
 
 def open_regular(path: PathLike, buffering: int = -1) -> Any:
-    """As `open(path, "rb")`, but a FIFO or a device is an `OSError` and not an endless wait."""
+    """Open a file for reading. A FIFO or a device is an `OSError`, and not an endless wait."""
     try:
         mode = os.stat(path).st_mode
     except ValueError as error:  # a NUL in the path
@@ -66,6 +66,22 @@ def require_plausible(unpacked: int, stored: int) -> None:
             f"would unpack from {stored} to {unpacked} bytes, and the limit is "
             f"{limits.MAX_EXPANSION} times its size",
             fix="Save it dense and uncompressed, or leave it out.",
+        )
+
+
+def require_sample_rate(rate: int) -> None:
+    if not limits.MIN_SAMPLE_RATE <= rate <= limits.MAX_SAMPLE_RATE:
+        expected = f"{limits.MIN_SAMPLE_RATE} to {limits.MAX_SAMPLE_RATE}"
+        raise DataError(f"has a sample rate of {rate} Hz, expected {expected}", fix=REPLACE)
+
+
+def require_plausible_sound(samples: int, stored: int) -> None:
+    """Refuse days of silence in a few bytes. `samples` counts those of all channels."""
+    if samples > max(limits.FREE_SAMPLES, limits.MAX_SAMPLES_PER_BYTE * stored):
+        raise DataError(
+            f"has {samples} samples in {stored} bytes, and the limit is "
+            f"{limits.MAX_SAMPLES_PER_BYTE} for each byte",
+            fix="Cut its silence out, or leave it out.",
         )
 
 

@@ -48,7 +48,7 @@ class TextColumn:
 
 
 def fixed_width(raw: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    """`raw[start:end]` for each pair, as an array of NumPy's byte strings."""
+    """Return `raw[start:end]` for each pair, as an array of NumPy's byte strings."""
     sizes = ends - starts
     width = sizes.max(initial=1)
     rows = sliding_window_view(np.append(raw, np.zeros(width, np.uint8)), width)[starts]

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 
 from ..problems import DataError, PathLike
+from . import limits
 from .atomic import write_lines
 from .text import TextFile
 
@@ -30,6 +31,9 @@ def read_table(
     columns = [name.lower() for name in split_fields(header)]
     while columns and not columns[-1]:
         columns.pop()
+    if len(columns) > limits.MAX_COLUMNS:
+        problem = f"the header has {len(columns)} columns, and the limit is {limits.MAX_COLUMNS}"
+        raise DataError(problem, path=path, line=number, fix="Check that this is the right file.")
     missing = [name for name in required if name not in columns]
     if missing:
         raise DataError(
@@ -67,7 +71,7 @@ def table_lines(columns: Sequence[str], rows: Iterable[Iterable[object]]) -> Ite
 
 
 def join_fields(fields: Iterable[object]) -> str:
-    """One line for `split_fields`. Tabs and line breaks become spaces.
+    """Return one line that `split_fields` can read. Tabs and line breaks become spaces.
 
     Quotation marks are escaped as in CSV, and what looks like a formula gets an apostrophe.
     """
@@ -79,7 +83,7 @@ def join_fields(fields: Iterable[object]) -> str:
 
 
 def split_fields(line: str) -> list[str]:
-    """The tab-separated fields, without spaces, quotes or a formula's apostrophe around them."""
+    """Split at tabs, and strip each field of spaces, quotes and a formula's apostrophe."""
     fields = list(map(unquote if '"' in line else str.strip, line.split("\t")))
     if "'" in line:
         return [text.removeprefix("'") if _FORMULA.match(text) else text for text in fields]
@@ -87,7 +91,7 @@ def split_fields(line: str) -> list[str]:
 
 
 def unquote(field: str) -> str:
-    """`csv` sees one field at a time, so a quotation that a text opens cannot swallow the next."""
+    """Remove CSV quotes from one field alone, so that an open quotation swallows no other."""
     try:
         (text,) = next(csv.reader([field.strip()], delimiter="\t", strict=True))
     except (csv.Error, ValueError):  # quotation marks in running text
@@ -97,7 +101,10 @@ def unquote(field: str) -> str:
 
 @lru_cache(maxsize=1 << 12)  # a column of a million lengths or speakers has few distinct ones
 def whole_number(field: str) -> int | None:
-    """Also as pandas and NumPy write it, 75.0 or 7.5e+01. 1.000 is none: it may mean a thousand."""
+    """Parse a whole number, also as pandas and NumPy write it (75.0, 7.5e+01), or return None.
+
+    1.000 is refused, because it may mean a thousand.
+    """
     if field.isdecimal() and len(field) <= 15:
         return int(field)
     if _WHOLE_NUMBER.fullmatch(field) and (value := float(field)).is_integer():

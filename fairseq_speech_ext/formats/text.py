@@ -50,11 +50,11 @@ class TextFile:
         return chain.from_iterable(map(split_lines, self.blocks()))
 
     def numbered(self) -> Iterator[tuple[int, str]]:
-        """The lines that are not blank, each with its line number (from 1)."""
+        """Yield the lines that are not blank, each with its line number (from 1)."""
         return ((number, line) for number, line in enumerate(self, 1) if line.strip())
 
     def blocks(self) -> Iterator[str]:
-        """A pass over the file, many whole lines at a time. All but the last line end with LF."""
+        """Yield the whole text, many lines at a time. All but the last line end with LF."""
         with reading(self.path) as stream:
             self._require_unchanged(stream.fileno())
             if self._in_memory:
@@ -86,7 +86,7 @@ class TextFile:
 
 
 def composed(text: str) -> str:
-    """The form in which text is compared, NFC. macOS writes an accent as a character of its own."""
+    """Return text in the form NFC, for comparing: macOS writes an accent apart from its letter."""
     return unicodedata.normalize("NFC", text)
 
 
@@ -98,7 +98,7 @@ def split_lines(block: str) -> list[str]:
 
 
 def line_starts(block: bytes, encoding: str = "utf-8") -> np.ndarray:
-    """The byte offset of each line in an encoded block."""
+    """Return the byte offset of each line in an encoded block."""
     newline = "\n".encode(encoding)
     unit = f"u{len(newline)}"
     ends = np.flatnonzero(np.frombuffer(block, unit)[:-1] == np.frombuffer(newline, unit)[0])
@@ -106,7 +106,7 @@ def line_starts(block: bytes, encoding: str = "utf-8") -> np.ndarray:
 
 
 def _whole_lines(pieces: Iterable[str]) -> Iterator[str]:
-    """The same text, cut behind line ends. A line that is far too long is cut anywhere."""
+    """Yield the text again, cut behind line ends. A line past the limit is cut anywhere."""
     rest = ""
     for piece in pieces:
         text = rest + piece

@@ -6,6 +6,7 @@ import pickle
 import struct
 import sys
 import zipfile
+from fractions import Fraction
 from functools import partial
 
 import numpy as np
@@ -17,15 +18,24 @@ from fairseq_speech_ext.cli.main import main
 from fairseq_speech_ext.formats import limits
 from fairseq_speech_ext.formats.arrays import tfrecord
 from fairseq_speech_ext.formats.arrays.tensors import array_layout, read_array
-from fairseq_speech_ext.formats.audio.clips import read_audio
+from fairseq_speech_ext.formats.audio.clips import audio_info, read_audio, write_wav
 from fairseq_speech_ext.formats.audio.stream import stream_audio
 from fairseq_speech_ext.formats.kaldi.matrix import open_matrix, read_matrix, read_matrix_file
 from fairseq_speech_ext.formats.kaldi.scp import Scp
 from fairseq_speech_ext.formats.kaldi.wav_scp import WavScp
-from fairseq_speech_ext.formats.video.frames import read_grey_video, write_grey_video
+from fairseq_speech_ext.formats.table import read_table
+from fairseq_speech_ext.formats.video.frames import (
+    at_rate,
+    read_grey_video,
+    stream_frames,
+    write_grey_video,
+)
+from fairseq_speech_ext.formats.video.soundtrack import read_soundtrack
 from fairseq_speech_ext.stop_prediction.data.labels import read_offsets
 from tests.child import cap_memory, in_child
+from tests.formats.audio.encoding import encode
 from tests.formats.samples import FRAMES, SPEECH, sound_bytes
+from tests.formats.video.files import flash_and_beep, steady
 from tests.masked_set.files import checksum, field, varint
 
 h5py = pytest.importorskip("h5py", reason="needs the extra 'hdf5'")
@@ -50,10 +60,10 @@ def wav(rate, size, stored=None):
     return holed(head, len(head) + (stored or size))
 
 
-def flac(samples, channels):
+def flac(samples, channels, size=20 << 20):
     content = bytearray(sound_bytes("FLAC", "PCM_16", np.zeros((9000, channels)), 48000))
     content[22:26] = samples.to_bytes(4, "big")
-    return lambda path: path.write_bytes(content)
+    return holed(content, size)
 
 
 def npy(shape, size):
@@ -100,6 +110,11 @@ def mp4(box, at, value):
     return write
 
 
+def paused(seconds, **settings):
+    """A video whose second frame, or second run of sound, comes that late."""
+    return lambda path: flash_and_beep(path, **settings, sound=[(0, 0.1), (seconds, seconds + 0.1)])
+
+
 def shard(length, start=b""):
     size = struct.pack("<Q", length)
     return holed(size + checksum(size) + start, length + 16)
@@ -142,6 +157,19 @@ BOMBS = {
     "long.flac": (flac(2**32 - 1, 1), partial(read_audio, rate=48000), "24.9 hours"),
     "wide.flac": (flac(48000 * 3600, 8), whole, "limit is 2048 MiB"),
     "allowed.flac": (flac(48000 * 10_000, 1), whole, "more memory than is free"),
+    "silent.flac": (flac(2**32 - 1, 1, 1000), audio_info, "1000 for each byte"),
+    "sound.mkv": (paused(30_000), partial(read_soundtrack, rate=16000), "sound jumps from"),
+    "still.mkv": (
+        paused(1, times=[*steady(25, 0.2), Fraction(10**6)], codecs=("ffv1", "flac")),
+        lambda path: sum(1 for _ in at_rate(stream_frames(path), 25)),
+        "has only 6 frames in",
+    ),
+    "wide.tsv": (
+        lambda path: path.write_text("\t" * 10**6 + "id\n" + "a\n" * 10**5),
+        lambda path: list(read_table(path, ["id"], short_rows=True)),
+        "the limit is 1000",
+    ),
+    "slashes.scp": (lambda path: path.write_text("a a.h5:" + "/" * 10**6), entry, "8192 char"),
     "long.mp4": (mp4(b"stsz", 12, 2**31), read_grey_video, "no video frame"),
     "frames.y4m": (
         holed(b"YUV4MPEG2 W9000 H9000 F25:1 Cmono\nFRAME\n", 90 << 20),
@@ -253,6 +281,22 @@ def test_what_states_no_size_stops_at_its_limit(tmp_path, monkeypatch):
     (tmp_path / "wav.scp").write_text("a yes | cat |")
     with pytest.raises(DataError, match="in one read"):
         entry(tmp_path / "wav.scp")
+
+
+def test_silence_that_states_no_length_is_refused_while_it_is_decoded(tmp_path, monkeypatch):
+    path = tmp_path / "a.flac"
+    path.write_bytes(
+        encode(np.zeros(400_000), 16000, "flac", "flac", piped=True, frame_size="32768")
+    )
+    monkeypatch.setattr(limits, "FREE_SAMPLES", 100_000)
+    with pytest.raises(DataError, match="has 131072 samples in"):
+        audio_info(path)
+
+
+def test_nan_is_never_written_as_sound(tmp_path):
+    with pytest.raises(DataError, match="NaN"):
+        write_wav(tmp_path / "a.wav", np.array([0, np.nan]), 16000)
+    assert not list(tmp_path.iterdir())
 
 
 def test_samples_that_would_overflow_are_refused(tmp_path):

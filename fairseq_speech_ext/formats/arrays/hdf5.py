@@ -25,7 +25,7 @@ class Dataset(NamedTuple):
 
 @contextmanager
 def open_datasets(source: Any, names: Sequence[str]) -> Iterator[list[Dataset]]:
-    """`source` is a path or a stream."""
+    """Open the named datasets of an HDF5 file, which `source` gives as a path or a stream."""
     h5py = import_extra("h5py", "hdf5")
     with _damage_named():
         file = h5py.File(source, "r")
@@ -36,7 +36,7 @@ def open_datasets(source: Any, names: Sequence[str]) -> Iterator[list[Dataset]]:
 
 
 def _find(h5py: Any, file: Any, name: str) -> Any:
-    """Step by step, because HDF5 would open the target of an external link on the way."""
+    """Find a dataset step by step, because HDF5 would open an external link on the way."""
     node, steps, followed = file.id, name.encode().split(b"/"), 0
     while steps:
         if (step := steps.pop(0)) in (b"", b"."):

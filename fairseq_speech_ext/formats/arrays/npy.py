@@ -24,12 +24,12 @@ class NpyHeader(NamedTuple):
 
 
 def extent(shape: Iterable[int]) -> int:
-    """The count of values, if no axis were empty: 10**9 empty rows cost time and memory too."""
+    """Count the values as if no axis were empty: 10**9 empty rows cost time and memory too."""
     return math.prod(max(size, 1) for size in shape)
 
 
 def read_npy_header(stream: BinaryIO) -> NpyHeader:
-    """Leaves the stream at the values, all of which are there."""
+    """Read the header, check that all values are there, and leave the stream at the first."""
     npy = np.lib.format
     try:
         old = npy.read_magic(stream) == (1, 0)

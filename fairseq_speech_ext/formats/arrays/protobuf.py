@@ -29,7 +29,7 @@ def read_span(stream: BinaryIO, span: Span) -> bytes:
 
 
 def fields(stream: BinaryIO, message: Span) -> Iterator[tuple[int, Span]]:
-    """The number of each field in a protobuf message, and where its value lies."""
+    """Yield the number of each field in a protobuf message, and where its value lies."""
     position = message.start
     for _ in range(limits.MAX_RECORD_FIELDS + 1):
         if position == message.end:

@@ -17,6 +17,7 @@ import numpy as np
 
 from ...problems import DataError, PathLike
 from ..binary import reading, require_readable, require_size
+from .npy import extent
 from .protobuf import Span, fields, read_span, read_varint
 from .tfrecord import masked_checksum
 
@@ -24,7 +25,7 @@ INDEX_SUFFIX = ".index"
 
 _MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
 _FOOTER_BYTES = 48
-_MAX_NAME_BYTES = 4096
+_MAX_NAME_BYTES = 512
 _DTYPES = {1: "<f4", 2: "<f8", 3: "<i4", 9: "<i8", 19: "<f2"}
 _SHARDS, _BYTE_ORDER = 1, 2  # fields of the header
 _DTYPE, _SHAPE, _OFFSET, _SIZE, _CHECKSUM, _SLICES = 1, 2, 4, 5, 6, 7  # fields of a tensor
@@ -40,7 +41,7 @@ class _Entry(NamedTuple):
 
 
 def read_tf_checkpoint(index: PathLike, wanted: Callable[[str], bool]) -> dict[str, np.ndarray]:
-    """The tensors with the wanted names, each verified by its checksum."""
+    """Read the tensors with the wanted names, and verify their checksums."""
     with reading(index, "index") as stream:
         try:
             entries = dict(_read_entries(stream, wanted))
@@ -70,8 +71,13 @@ def _read_entries(stream: BinaryIO, wanted: Callable[[str], bool]) -> Iterator[t
         raise ValueError("it does not end as one")
     footer = io.BytesIO(table[-_FOOTER_BYTES:])
     _read_handle(footer)  # of a block that TensorFlow leaves empty
+    end = 0
     for _, handle in _read_block(table, _read_handle(footer)):
-        for key, message in _read_block(table, _read_handle(io.BytesIO(handle))):
+        block = _read_handle(io.BytesIO(handle))
+        if block.start < end:  # or one block could be read without end
+            raise ValueError("its blocks overlap")
+        end = block.end
+        for key, message in _read_block(table, block):
             if not key:
                 _require_plain(dict(_values(message)))
             elif wanted(name := key.decode()):
@@ -84,7 +90,7 @@ def _read_handle(stream: BinaryIO) -> Span:
 
 
 def _read_block(table: bytes, place: Span) -> Iterator[tuple[bytes, bytes]]:
-    """Keys and values. A key is stored as what it adds to a start of the one before."""
+    """Yield keys and values. A key is stored as what it adds to a start of the one before."""
     stored, checksum = table[place.start : place.end + 1], table[place.end + 1 : place.end + 5]
     if masked_checksum(stored).to_bytes(4, "little") != checksum:
         raise ValueError("a block fails its checksum")
@@ -124,6 +130,7 @@ def _parse_entry(name: str, values: dict[int, bytes]) -> _Entry:
     axes = [axis for number, axis in _values(values.get(_SHAPE, b"")) if number == _DIMENSION]
     shape = [_number(dict(_values(axis)), _DIMENSION_SIZE) for axis in axes]
     start, size = _number(values, _OFFSET), _number(values, _SIZE)
+    require_readable(extent(shape))
     if size != math.prod(shape) * np.dtype(dtype).itemsize:
         raise ValueError(f"{name} has {size} bytes for the shape {shape}")
     checksum = int.from_bytes(values.get(_CHECKSUM, b""), "little")

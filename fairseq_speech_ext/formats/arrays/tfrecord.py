@@ -49,7 +49,7 @@ def scan_examples(stream: BinaryIO, path: PathLike) -> Iterator[Example]:
 
 
 def read_payload(stream: BinaryIO, path: PathLike, number: int, payload: Span) -> bytes:
-    """A whole record, with its checksum verified."""
+    """Read a whole record, and verify its checksum."""
     content = read_span(stream, payload)
     if stream.read(_CHECKSUM.size) != _CHECKSUM.pack(masked_checksum(content)):
         raise DataError(f"record {number} fails its payload checksum", path=path, fix=_REPLACE)

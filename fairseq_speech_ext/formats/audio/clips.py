@@ -19,7 +19,13 @@ import soxr
 from ...problems import DataError, PathLike
 from .. import limits
 from ..atomic import atomic_file, write_bytes
-from ..binary import REPLACE, reading, require_readable
+from ..binary import (
+    REPLACE,
+    reading,
+    require_plausible_sound,
+    require_readable,
+    require_sample_rate,
+)
 from .compressed import open_compressed
 from .decoder import BLOCK_VALUES, AudioInfo, Decoder, Section
 from .lossless import open_plain_wav, open_with_libsndfile
@@ -39,7 +45,7 @@ class OpenAudio:
         self.subtype = decoder.subtype
 
     def read(self, rate: int, start: int = 0, stop: int | None = None) -> np.ndarray:
-        """Samples [start, stop) at `rate`; a window past the end is cut short.
+        """Return samples [start, stop) at `rate`; a window past the end is cut short.
 
         Channels are averaged and other rates are resampled, which is logged once. Only the window
         is read, and it equals that part of the whole but for rounding.
@@ -52,7 +58,7 @@ class OpenAudio:
         return self._resampled(rate, range(self.info.samples_at(rate))[start:stop])
 
     def read_on_int16_scale(self, rate: int, start: int, stop: int) -> np.ndarray:
-        """The same times 32768. It is int16 if those are the file's own samples."""
+        """Return what `read` gives times 32768, as int16 if those are the file's own samples."""
         if (self.subtype, self.info.rate, self.info.channels) == ("PCM_16", rate, 1):
             return self._stored(self._samples[start:stop])[:, 0]
         samples = self.read(rate, start, stop)
@@ -60,7 +66,7 @@ class OpenAudio:
         return samples
 
     def blocks(self) -> Iterator[np.ndarray]:
-        """All samples as `Decoder.read` gives them, in bounded memory."""
+        """Yield all samples as `Decoder.read` gives them, in bounded memory."""
         step = BLOCK_VALUES // self._decoder.info.channels
         for start in range(0, len(self._samples), step):
             yield self._stored(self._samples[start : start + step])
@@ -102,7 +108,7 @@ class OpenAudio:
 
 @contextmanager
 def open_decoder(stream: BinaryIO, start: int, size: int) -> Iterator[Decoder]:
-    """The audio in the `size` bytes from `start`. Its content picks the decoder, not its name."""
+    """Open the audio in the `size` bytes from `start`. Its content picks the decoder."""
     section = Section(stream, start, size)
     try:
         with ExitStack() as stack:
@@ -120,12 +126,8 @@ def open_decoder(stream: BinaryIO, start: int, size: int) -> Iterator[Decoder]:
             samples, rate, channels = decoder.info
             if not samples:
                 raise DataError(f"holds no samples ({rate} Hz, {channels} channels)", fix=REPLACE)
-            if not limits.MIN_SAMPLE_RATE <= rate <= limits.MAX_SAMPLE_RATE:
-                raise DataError(
-                    f"has a sample rate of {rate} Hz, expected {limits.MIN_SAMPLE_RATE} to "
-                    f"{limits.MAX_SAMPLE_RATE}",
-                    fix=REPLACE,
-                )
+            require_sample_rate(rate)
+            require_plausible_sound(samples * channels, size)
             yield decoder
     finally:
         if section.failure:
@@ -134,7 +136,7 @@ def open_decoder(stream: BinaryIO, start: int, size: int) -> Iterator[Decoder]:
 
 @contextmanager
 def open_clip(path: PathLike) -> Iterator[OpenAudio]:
-    """For the length and the samples from one opening. Failures become `DataError`."""
+    """Open an audio file once for both its length and its samples. Failures are `DataError`s."""
     with (
         reading(path, "audio", buffering=0) as stream,
         open_decoder(stream, 0, stream.seek(0, os.SEEK_END)) as decoder,
@@ -143,20 +145,23 @@ def open_clip(path: PathLike) -> Iterator[OpenAudio]:
 
 
 def audio_info(path: PathLike) -> AudioInfo:
-    """The true length, rate and channels of a file that is not cut short."""
+    """Return the true length, rate and channels of a file that is not cut short."""
     with open_clip(path) as clip:
         clip.require_end()
         return clip.info
 
 
 def read_audio(path: PathLike, rate: int, *, start: int = 0, stop: int | None = None) -> np.ndarray:
-    """See `OpenAudio.read`."""
+    """Return samples [start, stop) of an audio file as mono float32 in [-1, 1], at `rate`.
+
+    Channels are averaged and other rates are resampled. A window past the end is cut short.
+    """
     with open_clip(path) as clip:
         return clip.read(rate, start, stop)
 
 
 def mix_down(block: np.ndarray) -> np.ndarray:
-    """Finite float32 [T] from what `Decoder.read` gives. Integers scale as in libsndfile."""
+    """Average samples [T, C] to finite float32 [T]. Integers are scaled as in libsndfile."""
     if block.dtype.kind == "i":
         samples = _channel_mean(block)
         samples *= np.float32(2.0 ** (1 - 8 * block.itemsize))
@@ -170,7 +175,7 @@ def mix_down(block: np.ndarray) -> np.ndarray:
 
 
 def _channel_mean(block: np.ndarray) -> np.ndarray:
-    """A channel at a time: `mean` is very slow along so short an axis."""
+    """Add one channel at a time, because `mean` is very slow along so short an axis."""
     total = block[:, 0].astype(np.float32)
     for channel in block.T[1:]:
         total += channel.astype(np.float32)
@@ -187,7 +192,7 @@ def write_wav(path: PathLike, samples: np.ndarray, rate: int) -> None:
 
 
 def write_wav_blocks(path: PathLike, blocks: Iterable[np.ndarray], rate: int) -> int:
-    """As `write_wav`, holding one block at a time. Returns the number of samples."""
+    """Write blocks of floats as one 16-bit WAV file, and return the number of samples."""
     with open_wav(path, rate, 1, "PCM_16") as wav:
         for block in blocks:
             wav.write(_as_int16(block))
@@ -195,6 +200,8 @@ def write_wav_blocks(path: PathLike, blocks: Iterable[np.ndarray], rate: int) ->
 
 
 def _as_int16(samples: np.ndarray) -> np.ndarray:
+    if not np.isfinite(samples).all():  # the cast would make silence or clicks of them
+        raise DataError("the result holds NaN or infinite samples", fix="Check the model.")
     return np.clip(np.rint(samples * INT16_SCALE), -INT16_SCALE, INT16_SCALE - 1).astype(np.int16)
 
 
@@ -202,7 +209,7 @@ def _as_int16(samples: np.ndarray) -> np.ndarray:
 def open_wav(
     path: PathLike, rate: int, channels: int, subtype: str
 ) -> Iterator[soundfile.SoundFile]:
-    """A WAV file to write in pieces, which appears whole or not at all."""
+    """Open a WAV file for writing in blocks. It appears whole or not at all."""
     with atomic_file(path) as partial:
         partial.touch()  # libsndfile has no words for what the system refuses
         try:

@@ -6,6 +6,7 @@ import bisect
 import functools
 import itertools
 import os
+import re
 import zlib
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack
@@ -16,8 +17,8 @@ import numpy as np
 
 from ...problems import DataError
 from .. import limits
-from ..binary import REPLACE, require_size
-from ..ffmpeg import open_container
+from ..binary import REPLACE, require_plausible_sound, require_size
+from ..ffmpeg import AUDIO_FAILURES, convert_audio, open_container
 from .decoder import AudioInfo, AudioStream, Decoder, Section
 from .truncation import size_of_compressed
 
@@ -33,7 +34,7 @@ _SUBTYPES = {"s16": "PCM_16", "s32": "PCM_32", "flt": "LOSSY"}  # others are con
 _SEEKABLE_CODECS = ("mp2", "mp3", "vorbis", "opus", "flac", "alac", "pcm_")
 _SEEK_POINT_SECONDS = 5
 _KEPT_VALUES = 1 << 22  # a shorter recording is decoded just once for each opening
-_JOINED_SAMPLES = 1 << 14
+_MP3_TAG = re.compile(rb"ID3[\2-\4]\0|TAG|LYRICSBEGIN")
 _SLACK_SECONDS = 0.6  # the longest usual packet, or an encoder's delay and padding
 
 
@@ -50,7 +51,7 @@ class _Index(NamedTuple):
 
 
 def open_compressed(section: Section, stack: ExitStack) -> Decoder | None:
-    """The first sound track, or None if FFmpeg finds no sample."""
+    """Open the first sound track, or return None if FFmpeg finds no sample."""
     require_size(section.size, size_of_compressed(section))
     remembered = []
     if section.descriptor is not None:
@@ -113,7 +114,7 @@ class _FFmpeg:
                 except (av.FFmpegError, StopIteration):
                     return
                 packets = itertools.chain([packet], packets)
-            yield from _arrays(itertools.chain.from_iterable(map(_frames, packets)), [])
+            yield from _arrays((frame for each in packets for frame in _frames(each) or ()), [])
 
 
 def _open(section: Section) -> Any:
@@ -122,7 +123,7 @@ def _open(section: Section) -> Any:
 
 
 def _scan(section: Section) -> tuple[_Index | None, np.ndarray | None]:
-    """Decode everything in bounded memory. The samples come too, if they are few."""
+    """Decode everything in bounded memory. Return the index, and the samples if they are few."""
     try:
         container = _open(section)
     except (av.FFmpegError, ValueError):
@@ -132,16 +133,24 @@ def _scan(section: Section) -> tuple[_Index | None, np.ndarray | None]:
 
     def frames() -> Iterator[Any]:
         nonlocal last
-        position, decoded, due = None, 0, 0
+        position, decoded, due, stored, has_tags, is_damaged = None, 0, 0, 0, False, False
         for packet in container.demux(track):
             if packet.pts is not None:
                 last = packet.pts
                 if decoded >= due and packet.pos not in (None, position):  # the first in its page
                     points.append(_SeekPoint(decoded, packet.pts, _fingerprint(packet)))
                     due = decoded + _SEEK_POINT_SECONDS * track.codec_context.rate
-            position = packet.pos
-            for frame in _frames(packet):
+            position, stored = packet.pos, stored + packet.size
+            if (found := _frames(packet)) is None and decoded:
+                # Joined files have tags between their frames, and anything may trail the last.
+                has_tags = has_tags or bool(_MP3_TAG.search(bytes(packet)))
+                is_damaged = not has_tags
+            for frame in found or ():
+                if is_damaged:  # all that follows would come too early
+                    problem = f"has a damaged frame at {decoded / frame.rate:.2f} s"
+                    raise DataError(problem, fix=REPLACE)
                 decoded += frame.samples
+                require_plausible_sound(decoded * frame.layout.nb_channels, stored)
                 yield frame
 
     with container:
@@ -151,7 +160,9 @@ def _scan(section: Section) -> tuple[_Index | None, np.ndarray | None]:
         samples, kept, formats = 0, list[np.ndarray](), list[Any]()
         for block in _arrays(frames(), formats):
             samples += len(block)
-            kept = [*kept, block] if samples * block.shape[1] <= _KEPT_VALUES else [block]
+            if samples * block.shape[1] > _KEPT_VALUES:
+                kept.clear()
+            kept.append(block)
         if not samples:
             return None, None
         sample_format, _, rate = formats[0]
@@ -162,48 +173,39 @@ def _scan(section: Section) -> tuple[_Index | None, np.ndarray | None]:
     return index, np.concatenate(kept) if samples * info.channels <= _KEPT_VALUES else None
 
 
-def _frames(packet: Any) -> list[Any]:
+def _frames(packet: Any) -> list[Any] | None:
+    """Decode a packet. Return None for bytes of an MP3 file that are no frame, such as a tag."""
     try:
         return packet.decode()
     except av.InvalidDataError:
         if packet.stream.codec_context.name.startswith("mp"):
-            return []  # tags lie between the frames of many MP3 files
+            return None
         raise
 
 
 def _arrays(frames: Iterable[Any], formats: list[Any]) -> Iterator[np.ndarray]:
-    """[T, C] in the first frame's format. `formats` gets that, and the latest other one.
+    """Yield blocks [T, C] in the first frame's format, which may change where files were joined.
 
-    Rate and channels change where files were joined.
+    `formats` gets the first format and the latest other one.
     """
     runs = itertools.groupby(frames, lambda f: (f.format.name, f.layout.name, f.rate))
     try:
         for found, run in runs:
             formats[1:] = [found]
             name, layout, rate = formats[0]
-            convert = av.AudioResampler(name if name[:3] in _SUBTYPES else "fltp", layout, rate)
-            for frame in itertools.chain(_joined(run), [None]):  # None empties the resampler
-                for each in convert.resample(frame):
-                    values = each.to_ndarray()
-                    yield values.T if each.format.is_planar else values.reshape(each.samples, -1)
-    except (av.FFmpegError, ValueError, IndexError) as error:  # the last: a track starts midway
+            packed = name[:3] if name[:3] in _SUBTYPES else "flt"
+            yield from convert_audio(run, packed, layout, rate)
+    except DataError:
+        raise
+    except AUDIO_FAILURES as error:
         raise DataError(f"is cut short or damaged ({error})", fix=REPLACE) from error
 
 
-def _joined(frames: Iterable[Any]) -> Iterator[Any]:
-    """Fewer and longer frames, since converting a short one costs more than decoding it."""
-    queue = av.AudioFifo()
-    for frame in frames:
-        frame.pts = None
-        queue.write(frame)
-        if queue.samples >= _JOINED_SAMPLES:
-            yield queue.read()
-    if queue.samples:
-        yield queue.read()
-
-
 def _require_duration(container: Any, track: Any, seconds: float, last: float) -> None:
-    """`seconds` were decoded, and the last packet starts at `last`. Other durations are guesses."""
+    """Compare the decoded `seconds` with the length that the container states, if it does.
+
+    `last` is the time of the last packet.
+    """
     kind = container.format.name.partition(",")[0]
     start = float((track.start_time or 0) * track.time_base)
     found, expected = max(start + seconds, last), 0.0  # a recorder may leave gaps
@@ -219,11 +221,11 @@ def _require_duration(container: Any, track: Any, seconds: float, last: float) -
 
 
 def _fingerprint(packet: Any) -> tuple[int, int]:
-    """Timestamps may be rounded or guessed after a seek; a packet's place and bytes are not."""
+    """Identify a packet by place and bytes, since its timestamp may be a guess after a seek."""
     return packet.pos or 0, zlib.crc32(bytes(packet))
 
 
 @functools.lru_cache(maxsize=1024)
 def _remembered(*identity: int) -> list[_Index]:
-    """A place for a long recording's index, so that its segments do not each decode all of it."""
+    """Return a place for a long recording's index, so that not each segment decodes all of it."""
     return []

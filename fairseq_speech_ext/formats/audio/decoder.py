@@ -18,7 +18,7 @@ class AudioInfo(NamedTuple):
     channels: int
 
     def samples_at(self, rate: int) -> int:
-        """The length that `read_audio` gives at this rate."""
+        """Return the length that `read_audio` gives at this rate."""
         return (2 * self.samples * rate + self.rate) // (2 * self.rate)
 
 
@@ -30,7 +30,7 @@ class Decoder(Protocol):
     """Whether only a read shows that the samples which `info` counts are there."""
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        """[T, C] of floats in [-1, 1], or of integers that use their type's whole range."""
+        """Return [T, C] of floats in [-1, 1], or of integers that use their type's whole range."""
 
 
 class Section:
@@ -77,7 +77,7 @@ class AudioStream:
         """How many samples were decoded: the recording's length, once a read has come short."""
 
     def __getitem__(self, window: slice) -> np.ndarray:
-        """`stream[start:stop]`, cut short at the end. `start` may not decrease between reads."""
+        """Return a window, cut short at the end. Its start may not decrease between reads."""
         start, stop = window.start, window.stop
         if start < self.start:
             raise ValueError(f"sample {start} was dropped by a read from {self.start}")

@@ -28,7 +28,7 @@ _UNKNOWN_LENGTH = 1 << 62
 
 
 def open_plain_wav(section: Section) -> Decoder | None:
-    """Mono 16-bit WAV with the 44-byte header: libsndfile takes longer to open than to read it."""
+    """Open a mono 16-bit WAV with the 44-byte header, which is much faster than by libsndfile."""
     header = section.read_at(0, _HEADER.size).ljust(_HEADER.size, b"\0")
     riff, layout, rate, width, size = _HEADER.unpack(header)
     if (riff, layout, width) != _MONO_PCM16 or size < 2 or is_placeholder(size):
@@ -38,7 +38,7 @@ def open_plain_wav(section: Section) -> Decoder | None:
 
 
 def open_with_libsndfile(section: Section, stack: ExitStack, lossy: bool = False) -> Decoder | None:
-    """None leaves the file to FFmpeg, as for WAV and FLAC that a pipe left without a length."""
+    """Open the file, or return None to leave it to FFmpeg, as when a pipe left it no length."""
     head = section.read_at(0, 8)
     if head.startswith(_LOSSY_STARTS) and not lossy:
         return None
@@ -76,7 +76,7 @@ class _SoundFile(soundfile.SoundFile):
         return cls(descriptor)
 
     def seekable(self) -> bool:
-        """Else soundfile seeks after each read, which is slow in FLAC."""
+        """Say no, or soundfile would seek after each read, which is slow in FLAC."""
         return False
 
 

@@ -20,14 +20,14 @@ Opening = AbstractContextManager[OpenAudio]
 
 @contextmanager
 def stream_audio(path: PathLike, rate: int) -> Iterator[AudioStream]:
-    """The samples that `read_audio` gives: mono float32 at `rate`."""
+    """Stream an audio file as mono float32 at `rate`, with the values of `read_audio`."""
     with stream_clip(open_clip(path), rate) as (stream, _):
         yield stream
 
 
 @contextmanager
 def stream_clip(opening: Opening, rate: int) -> Iterator[tuple[AudioStream, int]]:
-    """As `stream_audio` for a file or an entry of a `wav.scp`, with its length at `rate`."""
+    """Stream a file or an entry of a `wav.scp` as mono float32, and give its length at `rate`."""
     with closing(_opened(opening, partial(_resampled, rate=rate))) as blocks:
         clip = next(blocks)
         yield AudioStream(blocks), clip.info.samples_at(rate)
@@ -35,7 +35,7 @@ def stream_clip(opening: Opening, rate: int) -> Iterator[tuple[AudioStream, int]
 
 @contextmanager
 def stream_stored(path: PathLike) -> Iterator[tuple[AudioStream, str]]:
-    """The recording's own channels, rate and precision, and the WAV subtype that keeps them."""
+    """Stream a file with its own channels and precision, and give the WAV subtype for them."""
     with closing(_opened(open_clip(path), OpenAudio.blocks)) as blocks:
         clip = next(blocks)
         yield AudioStream(blocks), clip.subtype if clip.subtype in EXACT_TYPES else "PCM_16"
@@ -44,7 +44,7 @@ def stream_stored(path: PathLike) -> Iterator[tuple[AudioStream, str]]:
 def _opened(
     opening: Opening, read: Callable[[OpenAudio], Iterator[np.ndarray]]
 ) -> Generator[Any, None, None]:
-    """The clip, then its blocks. So a caller's own failure, a full disk say, is not the file's."""
+    """Yield the clip and then its blocks, so that a caller's own failure is not the file's."""
     with opening as clip:
         yield clip
         yield from read(clip)

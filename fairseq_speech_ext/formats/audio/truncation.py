@@ -1,4 +1,7 @@
-"""How many bytes a file should have, or 0. Both libraries read a cut one without an error."""
+"""The size in bytes that an audio file states for itself, or 0 if it states none.
+
+libsndfile and FFmpeg both read a file that is cut short without an error.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +21,7 @@ _OGG_PAGE, _OGG_HEADER_BYTES, _LONGEST_OGG_PAGE = b"OggS\0", 27, 65307
 
 
 def is_placeholder(size: int) -> bool:
-    """A program that writes to a pipe cannot go back to its header, and claims about 2 or 4 GiB."""
+    """Tell whether this is the 2 or 4 GiB that a program claims when it writes to a pipe."""
     return 0x7EFF0000 <= size <= 0x80010000 or 0xFFFF0000 <= size < 1 << 32 or size >= 1 << 60
 
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 import io
 import math
 import os
+import re
 import struct
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, BinaryIO, NamedTuple
 
-import kaldiio
 import numpy as np
 
 from ...kernels import kernels
@@ -36,9 +36,9 @@ class OpenMatrix(NamedTuple):
 
     shape: tuple[int, ...]
     rows: Callable[[int, int], np.ndarray]
-    """Rows [start, stop), within `shape`, as a writable array of the stored type."""
+    """Returns rows [start, stop), within `shape`, as a writable array of the stored type."""
     stored: StoredArray | None = None
-    """For plain rows in a file: a way to read them after the matrix has been closed."""
+    """Reads plain rows of a file after the matrix has been closed. None for any other rows."""
 
 
 @contextmanager
@@ -53,7 +53,7 @@ def read_matrix(scp: Scp, position: int) -> np.ndarray:
 
 
 def read_matrix_file(path: PathLike) -> np.ndarray:
-    """A file that is one object without a key, as global CMVN statistics are."""
+    """Read a file that is one object without a key, as global CMVN statistics are."""
     with reading(path) as stream, ExitStack() as stack:
         matrix = _open(stream, Location(os.fspath(path)), stack)
         return matrix.rows(0, matrix.shape[0])
@@ -154,27 +154,26 @@ def _binary(stream: BinaryIO, head: bytes) -> OpenMatrix:
 
 
 def _text(stream: BinaryIO) -> OpenMatrix:
-    """Text has no windows, so kaldiio decodes it, from a copy that cannot be taken for a pickle."""
-    rows = _text_rows(stream)
-    text = bytearray(next(rows, b"").lstrip())
-    is_vector = not text.startswith(b"[") or b"]" in text
-    for row in () if is_vector else rows:
-        text += row
-        if b"]" in row:
-            break
-    if text.startswith(b"["):
-        if b"]" not in text:
+    """Decode a text object whole: `[ rows ]`, `[ vector ]` on one line, or a bare vector."""
+    lines = _text_rows(stream)
+    rows = [next(lines, b"").lstrip()]
+    has_brackets = rows[0].startswith(b"[")
+    while has_brackets and b"]" not in rows[-1]:
+        if (row := next(lines, None)) is None:
             raise DataError("is a text matrix without its closing ]", fix=_FORMAT_FIX)
-        # On one line, kaldiio would take [ 0 1.5 ] for integers.
-        text = bytearray(b"[\n") + text[1 : text.index(b"]") + 1]
+        rows.append(row)
+    if has_brackets:
+        rows[0] = rows[0][1:]
+        rows[-1] = rows[-1].partition(b"]")[0]
+    is_whole = not has_brackets and re.fullmatch(rb"[-+\d\s]*", rows[0])
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about a matrix without rows
-            _, values = next(kaldiio.load_ark(io.BytesIO(b"key      " + text)))
-    except (ValueError, OverflowError, RuntimeError) as error:
+            values = np.loadtxt(rows, np.int32 if is_whole else np.float32, comments=None, ndmin=2)
+    except (ValueError, OverflowError) as error:
         problem = f"is not a text matrix of numbers in rows of one length ({str(error)[:100]})"
         raise DataError(problem, fix=_FORMAT_FIX) from error
-    return _in_memory(values.ravel() if is_vector or not values.size else values)
+    return _in_memory(values.ravel() if len(rows) == 1 or not values.size else values)
 
 
 def _text_rows(stream: BinaryIO) -> Iterator[bytes]:

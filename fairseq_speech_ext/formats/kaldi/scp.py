@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import BinaryIO, NamedTuple, NoReturn, Optional
 
 from ...problems import STRICT, ConfigError, DataError, PathLike, Problems
+from .. import limits
 from ..binary import OUT_OF_MEMORY, REPLACE, open_regular
 from ..folders import as_stored
 from .command_output import command_output
@@ -27,7 +28,7 @@ _SPARE_ROWS = 3  # as in Kaldi, whose ranges often come from rounded times
 
 
 class Location(NamedTuple):
-    """`path[:offset | :dataset,...][rows,columns]`, or a command."""
+    """Where an object lies: `path[:offset | :dataset,...][rows,columns]`, or a command."""
 
     path: str
     offset: int = 0
@@ -44,7 +45,7 @@ class Location(NamedTuple):
 
 
 class Scp(KaldiTable):
-    """Relative paths start at `base`, by default the working directory; commands run there too."""
+    """An scp file. Relative paths and commands start at `base`, or else the working directory."""
 
     _marks = b"-|"
 
@@ -61,25 +62,23 @@ class Scp(KaldiTable):
 
     @contextmanager
     def open(self, position: int) -> Iterator[tuple[BinaryIO, Location]]:
-        """A stream at the object's first byte. Failures in the block cite the row as well."""
-        try:
+        """Open a stream at the object's first byte. Failures in the block cite the row."""
+        with self.citing(position):
             location = parse_location(self.value(position), self.base)
             is_file = not location.is_command
             with _seek(location) if is_file else command_output(location.path, self.base) as data:
                 yield data, location
-        except READ_FAILURES as error:
-            self.raise_cited(position, error)
 
     @contextmanager
     def citing(self, position: int) -> Iterator[None]:
-        """Failures in the block that name no file are those of this row's entry."""
+        """Cite this row's entry in the block's failures that name no file."""
         try:
             yield
         except READ_FAILURES as error:
             self.raise_cited(position, error)
 
     def raise_cited(self, position: int, error: Exception) -> NoReturn:
-        """The same for one of `READ_FAILURES`, where each item would pay for a `with`."""
+        """Raise one of `READ_FAILURES` as a `DataError` that cites this row's entry."""
         value = self.value(position)
         if isinstance(error, DataError):
             if error.path is not None or isinstance(error, ConfigError):
@@ -107,9 +106,12 @@ class Scp(KaldiTable):
 
 
 def parse_location(value: str, base: str) -> Location:
-    """Range and offset are taken from the right, so a path may hold spaces and colons."""
+    """Parse an entry from the right, so that a path may hold spaces and colons."""
     if value.endswith("|"):
         return Location(value[:-1].strip(), is_command=True)
+    if len(value) > limits.MAX_ENTRY_CHARACTERS:
+        problem = f"is longer than the limit of {limits.MAX_ENTRY_CHARACTERS} characters"
+        raise DataError(problem, fix="Correct the entry.")
     rows = columns = None
     if value.endswith("]") and (ranged := _RANGE.fullmatch(value)):
         value, (rows, columns) = ranged[1], _parse_range(ranged[2])
@@ -123,7 +125,7 @@ def parse_location(value: str, base: str) -> Location:
 
 
 def require_bytes(stream: BinaryIO, count: int) -> int:
-    """Check a size from a header before anything is allocated for it. Returns the file's size."""
+    """Check a size from a header before anything is allocated, and return the file's size."""
     here = stream.tell()
     left = stream.seek(0, os.SEEK_END) - here
     stream.seek(here)

@@ -18,7 +18,7 @@ def open_sound(stream: BinaryIO, location: Location) -> AbstractContextManager[D
 
 
 def _extent(stream: BinaryIO, location: Location) -> tuple[int, int]:
-    """The audio's first byte and its size."""
+    """Return the offset of the audio's first byte, and its size."""
     head = peek(stream, 8)
     if head.startswith(b"PKL"):
         raise DataError("is a pickle, which could run code", fix="Store the audio as WAV or FLAC.")

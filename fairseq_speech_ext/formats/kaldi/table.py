@@ -47,13 +47,13 @@ class KaldiTable:
         return self._values[self.lines.item(position) - 1]
 
     def values(self) -> Iterator[str]:
-        """Of all rows in turn, and much faster than `value`."""
+        """Yield the values of all rows, much faster than `value` would."""
         is_row = np.zeros(len(self._values), bool)
         is_row[self.lines - 1] = True
         return compress(self._values, is_row.tobytes())
 
     def find(self, keys: np.ndarray) -> np.ndarray:
-        """The position of each of another table's `keys`, or -1."""
+        """Return the position of each of another table's `keys`, or -1."""
         if np.array_equal(keys, self.keys):
             self.keys = keys  # tables of the same utterances need only one copy
             return np.arange(len(self))
@@ -64,7 +64,7 @@ class KaldiTable:
         return positions
 
     def require(self, keys: np.ndarray, source: PathLike) -> np.ndarray:
-        """`find`, for keys from the file `source` that must all be here."""
+        """Return the positions of keys from the file `source`, and reject any that are missing."""
         positions = self.find(keys)
         missing = np.unique(keys[positions < 0])
         if len(missing):
@@ -79,12 +79,12 @@ class KaldiTable:
         return positions
 
     def error(self, position: int, problem: str, fix: str | None = None) -> DataError:
-        """An error that cites this row."""
+        """Return an error that cites this row."""
         line = int(self.lines[position])
         return DataError(problem, path=self.path, line=line, item=self.key(position), fix=fix)
 
     def keep(self, good: np.ndarray) -> None:
-        """Leave out the other rows, once they have been reported."""
+        """Keep only the rows where `good` is true. The others must have been reported."""
         if not good.any():
             raise DataError("has no usable line", path=self.path)
         if not good.all():
@@ -131,7 +131,7 @@ class KaldiTable:
 
 
 def _split(block: str) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """The block's bytes, and where each line starts, its key ends, and the line ends.
+    """Return the block's bytes, and where each line starts, its key ends, and the line ends.
 
     Lines are first tidied if they need it, so that only one space stands between key and value.
     """
@@ -148,7 +148,7 @@ def _split(block: str) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
 
 
 def _blanks(lines: str) -> tuple[np.ndarray, np.ndarray]:
-    """The bytes with a final LF, and where the spaces and control characters are."""
+    """Return the bytes with a final LF, and where the spaces and control characters are."""
     raw = np.frombuffer(f"{lines}\n".encode(), np.uint8)
     return raw, np.flatnonzero(raw <= _SPACE)
 
@@ -164,7 +164,7 @@ def _composed(keys: np.ndarray) -> np.ndarray:
 
 
 def read_counts(table: KaldiTable) -> np.ndarray:
-    """The values of a table such as `utt2num_frames`; -1 for one that was reported."""
+    """Return the numbers of a table such as `utt2num_frames`, with -1 for a rejected one."""
     numbers = map(whole_number, table.values())
     counts = np.fromiter((-1 if n is None or n < 0 else n for n in numbers), np.int64, len(table))
     for position in np.flatnonzero(counts < 0).tolist():
@@ -174,7 +174,7 @@ def read_counts(table: KaldiTable) -> np.ndarray:
 
 
 def as_key(name: str) -> str:
-    """A name with `_` for each run of white space, which a key cannot hold."""
+    """Replace each run of white space, which a key cannot hold, by `_`."""
     return "_".join(name.split())
 
 

@@ -58,7 +58,7 @@ class WavScp:
         return len(self.table)
 
     def segment(self, position: int) -> Segment:
-        """Without `segments`, an utterance is its whole recording."""
+        """Return an utterance's segment. Without `segments`, that is its whole recording."""
         key = self.table.key(position)
         if self.table is self.recordings:
             return Segment(key, key, 0.0, -1.0)
@@ -75,7 +75,7 @@ class WavScp:
 
     @contextmanager
     def open(self, position: int) -> Iterator[OpenAudio]:
-        """For the length and the samples from one opening, or one run of a command."""
+        """Open an utterance, or run its command, once for both its length and its samples."""
         with (
             self.recordings.open(self.recording_rows[position]) as (stream, location),
             open_sound(stream, location) as sound,
@@ -98,7 +98,7 @@ class WavScp:
 def cut_segment(
     segment: Segment, samples: range, channels: range, rate: int
 ) -> tuple[range, range]:
-    """The segment's part of a recording's samples and channels."""
+    """Return the segment's part of a recording's samples and channels."""
     _, recording, start, end, channel = segment
     seconds = len(samples) / rate
     cut = samples[int(start * rate + 0.5) : None if end == -1 else int(end * rate + 0.5)]
@@ -123,7 +123,7 @@ def write_wav_scp(path: PathLike, recordings: Iterable[tuple[str, PathLike]]) ->
 
 
 def write_segments(path: PathLike, segments: Iterable[Segment]) -> None:
-    """Times get six decimals, so they round to the same samples at any audio rate."""
+    """Write `segments` with six decimals, which round to the same samples at any audio rate."""
 
     def value(segment: Segment) -> str:
         end = "-1" if segment.end == -1 else f"{segment.end:.6f}"

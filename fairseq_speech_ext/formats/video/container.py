@@ -30,7 +30,7 @@ def is_video(path: PathLike) -> bool:
 
 @contextmanager
 def open_video(path: PathLike, *, sound: bool = False) -> Iterator[InputContainer]:
-    """FFmpeg's errors in the block become a `DataError` that names the file."""
+    """Open a video file. FFmpeg's errors in the block become a `DataError` that names it."""
     with reading(path, "video", buffering=0) as file:
         head, size = file.read(256), file.seek(0, os.SEEK_END)
         require_size(size, _stated_size(file, head, size))
@@ -50,13 +50,13 @@ def open_video(path: PathLike, *, sound: bool = False) -> Iterator[InputContaine
 
 
 def picture_track(container: InputContainer) -> av.VideoStream | None:
-    """The first that is not a cover picture."""
+    """Return the first video track that is not a cover picture."""
     tracks = container.streams.video
     return next((each for each in tracks if not each.disposition & Disposition.attached_pic), None)
 
 
 def _stated_size(file: BinaryIO, head: bytes, size: int) -> int:
-    """FFmpeg takes a cut for the end of the file, and does not pass these lengths on."""
+    """Return the bytes that the container states, or 0. FFmpeg takes a cut for the file's end."""
     if head[8:12] == b"AVI " and head[4:8] != b"\xff" * 4:
         return 8 + int.from_bytes(head[4:8], "little")
     if head.startswith(b"\x1aE\xdf\xa3") and (rest := head.partition(b"\x18S\x80g")[2]):

@@ -48,11 +48,11 @@ class Decoder:
         return itertools.chain([self.first], self._frames)
 
     def close(self) -> None:
-        """Frees the codec's memory now, if frames are left."""
+        """Free the codec's memory now, if frames are left."""
         self._frames.close()
 
     def oriented(self, pictures: np.ndarray) -> np.ndarray:
-        """[T, H, W, ...] as a player turns and mirrors it."""
+        """Turn and mirror pictures [T, H, W, ...] as a player would."""
         if self._matrix is None:
             return pictures
         across, x_to_y, _, y_to_x, down = self._matrix[:5]
@@ -61,7 +61,7 @@ class Decoder:
         return pictures[:, :: -1 if down < 0 else 1, :: -1 if across < 0 else 1].copy()
 
     def listed_times(self) -> list[int]:
-        """Ends the decoding. The packets' `pts`, if this is an MP4 file that shows all it lists."""
+        """End the decoding, and return all `pts` if this is an MP4 file that shows all it lists."""
         if not self._is_mp4:
             return []
         while self._take(_BATCH_FRAMES):
@@ -113,7 +113,7 @@ class Decoder:
         return packets
 
     def _set_times(self, frames: list[av.VideoFrame], previous: int | None) -> int | None:
-        """Returns the last `pts`."""
+        """Give each frame a `pts`, and return the last."""
         # These store only the times of decoding, and FFmpeg cannot guess these codecs' order.
         by_packet = self._format in ("avi", "asf") and self.track.name in ("h264", "hevc")
         for frame in frames:

@@ -10,6 +10,7 @@ import av
 import numpy as np
 
 from ...problems import DataError, PathLike
+from .. import limits
 from ..atomic import atomic_file
 from ..binary import require_readable
 from .container import ENCODE_AGAIN
@@ -33,15 +34,15 @@ class VideoInfo(NamedTuple):
 
 class TimedFrame(NamedTuple):
     seconds: float
-    """From the first frame, where `read_soundtrack` starts too."""
+    """The time since the first frame, where `read_soundtrack` starts too."""
     duration: float
-    """What the file states, or 0."""
+    """The seconds for which the file says to show it, or 0."""
     bgr: np.ndarray
-    """uint8 [H, W, 3]."""
+    """The picture, as uint8 [H, W, 3]."""
 
 
 def video_info(path: PathLike) -> VideoInfo:
-    """What `read_grey_clip` gives. An ordinary MP4 file is not decoded to its end."""
+    """Return a video's size and frame times. An ordinary MP4 file is not decoded to its end."""
     with decoding(path) as decoder:
         if times := decoder.listed_times():
             return _info(decoder, times)
@@ -50,9 +51,10 @@ def video_info(path: PathLike) -> VideoInfo:
 
 
 def read_grey_clip(path: PathLike) -> tuple[np.ndarray, VideoInfo]:
-    """Every frame as uint8 [T, H, W], with OpenCV's RGB-to-grey weights."""
+    """Return every frame as uint8 [T, H, W], with OpenCV's RGB-to-grey weights."""
     with decoding(path) as decoder:
         size, pixels, times = (decoder.height, decoder.width), decoder.height * decoder.width, []
+        require_readable(decoder.track.frames * pixels)  # before any of it is decoded
         grey = np.empty((min(decoder.track.frames, _TRUSTED_BYTES // pixels), *size), np.uint8)
         for number, frame in enumerate(decoder):
             require_readable((number + 1) * pixels)
@@ -68,20 +70,23 @@ def read_grey_video(path: PathLike) -> np.ndarray:
 
 
 def stream_frames(path: PathLike) -> Iterator[TimedFrame]:
-    """The frames of a file of any length, one at a time."""
+    """Yield the frames of a file of any length, one at a time."""
     with decoding(path) as decoder:
         latest = 0.0
-        for frame in decoder:
+        for number, frame in enumerate(decoder):
             seconds = (frame.pts - decoder.first.pts) * decoder.tick
             if seconds < latest - 1:
                 raise DataError(f"its frames jump back in time at {latest:.2f} s", fix=ENCODE_AGAIN)
             latest, duration = max(latest, seconds), (frame.duration or 0) * decoder.tick
+            if latest + duration > number + limits.MAX_GAP_SECONDS:  # `at_rate` would fill it all
+                problem = f"has only {number + 1} frames in {latest + duration:.0f} s"
+                raise DataError(problem, fix=ENCODE_AGAIN)
             picture = decoder.converter.bgr(frame)
             yield TimedFrame(latest, duration, decoder.oriented(picture[None])[0])
 
 
 def at_rate(frames: Iterable[TimedFrame], fps: float) -> Iterator[np.ndarray]:
-    """Picture n is the frame nearest to n / `fps` seconds, as with FFmpeg's filter `fps`.
+    """Yield for each multiple of 1 / `fps` seconds the nearest frame, as FFmpeg's `fps` does.
 
     A frame stays until the next one is due. Repeats are the same array.
     """

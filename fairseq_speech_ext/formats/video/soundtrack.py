@@ -10,7 +10,10 @@ import av
 import numpy as np
 
 from ...problems import DataError, PathLike
-from ..binary import require_readable
+from .. import limits
+from ..audio.clips import mix_down
+from ..binary import require_plausible_sound, require_readable
+from ..ffmpeg import AUDIO_FAILURES, convert_audio
 from .container import ENCODE_AGAIN, open_video, picture_track
 from .decoder import decoding
 
@@ -18,35 +21,37 @@ _JITTER_SECONDS = 0.03  # timestamps are rounded, and recorders stamp by their o
 
 
 def read_soundtrack(path: PathLike, rate: int) -> np.ndarray | None:
-    """The first sound track as mono float32 at `rate`, or None if there is none.
+    """Return the first sound track as mono float32 at `rate`, or None if there is none.
 
     Sample 0 belongs to the first frame. Earlier sound is cut; a late start and gaps are silence.
     """
-    pieces, count = [], 0
-    for piece in stream_soundtrack(path, rate):
-        require_readable(4 * (count := count + len(piece)))
-        pieces.append(piece)
-    return np.concatenate(pieces) if count else None
+    blocks, count = [], 0
+    for block in stream_soundtrack(path, rate):
+        require_readable(4 * (count := count + len(block)))
+        blocks.append(block)
+    return np.concatenate(blocks) if count else None
 
 
 def stream_soundtrack(path: PathLike, rate: int) -> Generator[np.ndarray, None, None]:
-    """What `read_soundtrack` gives, in pieces, for a file of any length."""
+    """Yield what `read_soundtrack` gives in blocks, for a file of any length."""
     with open_video(path, sound=True) as container:
         if not container.streams.audio:
             return
-        origin, count = _first_frame_seconds(path) if picture_track(container) else None, 0
-        for start, piece in _pieces(container.decode(audio=0), origin, rate):
+        origin = _first_frame_seconds(path) if picture_track(container) else None
+        count, decoded, size = 0, 0, container.size
+        for start, block in _timed_blocks(container.decode(audio=0), origin, rate):
+            require_plausible_sound(decoded := decoded + len(block), size)
             if count and start < count - rate:
                 problem = f"its sound jumps back in time at {count / rate:.2f} s"
                 raise DataError(problem, fix=ENCODE_AGAIN)
-            if not np.isfinite(piece).all():
-                raise DataError("its sound holds NaN or infinite samples", fix=ENCODE_AGAIN)
+            if start > 2 * decoded + limits.MAX_GAP_SECONDS * rate:
+                problem = f"its sound jumps from {count / rate:.2f} to {start / rate:.2f} s"
+                raise DataError(problem, fix=ENCODE_AGAIN)
             if start > count:
-                require_readable(4 * (start - count + len(piece)))
                 yield np.broadcast_to(np.float32(0), start - count)
-            if start + len(piece) > count:
-                yield piece[max(count - start, 0) :]
-                count = start + len(piece)
+            if start + len(block) > count:
+                yield block[max(count - start, 0) :]
+                count = start + len(block)
 
 
 def _first_frame_seconds(path: PathLike) -> float:
@@ -54,20 +59,20 @@ def _first_frame_seconds(path: PathLike) -> float:
         return decoder.first.pts * decoder.tick
 
 
-def _pieces(
+def _timed_blocks(
     frames: Iterable[av.AudioFrame], origin: float | None, rate: int
 ) -> Iterator[tuple[int, np.ndarray]]:
-    """Mono samples and the index of the first. Without a picture there is nothing to follow."""
+    """Yield mono blocks, each after its first sample's index. Without `origin`, gaps are closed."""
     at = 0
     try:
         for (_, seconds), run in itertools.groupby(frames, _Runs(origin)):
             at = at if seconds is None else round(seconds * rate)
-            to_float = av.AudioResampler(format="fltp", rate=rate)
-            for frame in itertools.chain(run, [None]):  # None empties the resampler
-                for converted in to_float.resample(frame):
-                    yield at, converted.to_ndarray().mean(axis=0)
-                    at += converted.samples
-    except (av.FFmpegError, ValueError, IndexError) as error:
+            for block in convert_audio(run, "flt", None, rate):
+                yield at, mix_down(block)
+                at += len(block)
+    except DataError:
+        raise
+    except AUDIO_FAILURES as error:
         raise DataError(f"its sound cannot be decoded ({error})", fix=ENCODE_AGAIN) from error
 
 

@@ -18,7 +18,7 @@ def signal(seconds, rate):
 def encode(
     samples, rate, container, codec, *, channels=1, start=0, piped=False, options=None, **settings
 ):
-    out, layout = io.BytesIO(), ("mono", "stereo")[channels - 1]
+    out, layout = io.BytesIO(), {1: "mono", 2: "stereo", 8: "7.1"}[channels]
     target = SimpleNamespace(write=out.write) if piped else out
     with av.open(target, "w", container, container_options=options or {}) as file:
         track = file.add_stream(codec, rate, {"strict": "-2", **settings}, layout=layout)

@@ -8,6 +8,7 @@ from fairseq_speech_ext.formats.audio import compressed
 from fairseq_speech_ext.formats.audio.clips import audio_info, open_clip, read_audio
 from fairseq_speech_ext.formats.audio.stream import stream_audio
 from fairseq_speech_ext.formats.kaldi.wav_scp import WavScp
+from fairseq_speech_ext.formats.video.soundtrack import read_soundtrack
 from tests.formats.audio.encoding import decode, encode, signal
 from tests.formats.samples import SPEECH, sound_bytes
 from tests.support import shared
@@ -122,6 +123,25 @@ def test_files_that_were_joined_are_read_to_the_end(tmp_path, kind, rate):
     second = encode(signal(2, rate), rate, *kind.split(), channels=1 + (rate > 16000))
     (tmp_path / "a.bin").write_bytes(first + second)
     assert len(read_audio(tmp_path / "a.bin", 16000)) / 16000 == pytest.approx(3, abs=0.25)
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize("kind", ["mp4 aac", "matroska libopus", "matroska pcm_s16le"])
+def test_eight_channels_are_averaged(tmp_path, kind):
+    path, expected = tmp_path / "a.bin", signal(0.5, 48000)
+    path.write_bytes(encode(expected, 48000, *kind.split(), channels=8))
+    assert audio_info(path).channels == 8
+    for samples in read_audio(path, 48000), read_soundtrack(path, 48000):
+        assert np.std(samples[: len(expected)] - expected) < 0.15 * np.std(expected)
+
+
+def test_a_damaged_frame_of_an_mp3_is_named_since_the_rest_would_come_early(tmp_path):
+    options = {"id3v2_version": "0", "write_xing": "0"}
+    content = bytearray(encode(SPEECH, 16000, "mp3", "libmp3lame", options=options, b="32000"))
+    content[20 * 144] = 1
+    (tmp_path / "a.mp3").write_bytes(content)
+    with pytest.raises(DataError, match=r"a\.mp3: has a damaged frame at 0\.72 s"):
+        audio_info(tmp_path / "a.mp3")
 
 
 def test_an_mp3_of_a_free_bit_rate_is_read(tmp_path):

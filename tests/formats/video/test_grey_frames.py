@@ -4,13 +4,19 @@ import os
 import struct
 from types import SimpleNamespace
 
+import av
 import cv2
 import numpy as np
 import pytest
 
 from fairseq_speech_ext import DataError
 from fairseq_speech_ext.formats.video import pixels as conversion
-from fairseq_speech_ext.formats.video.frames import read_grey_video, video_info, write_grey_video
+from fairseq_speech_ext.formats.video.frames import (
+    read_grey_video,
+    stream_frames,
+    video_info,
+    write_grey_video,
+)
 from tests.av_hubert.commands import disk_fills_at
 from tests.formats.samples import FRAMES
 from tests.formats.video.files import colours, encode
@@ -54,6 +60,31 @@ def test_grey_levels_are_opencvs(tmp_path, kind):
     suffix, *codec = kind.split()
     path = encode(tmp_path / f"a.{suffix}", colours(width=50), *codec)
     assert_read_as(path, by_opencv(path))
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize("is_full", [False, True])
+@pytest.mark.parametrize("matrix", ["ITU601", "ITU709"])
+@pytest.mark.parametrize("kind", ["mp4 libx264", "mkv ffv1"])
+def test_tagged_colours_come_back_with_every_pyav(tmp_path, kind, matrix, is_full):
+    """The planes are the standards' values for pure red, which the other tags would shift."""
+    planes = {
+        ("ITU601", False): (81, 90, 240),
+        ("ITU601", True): (76, 85, 255),
+        ("ITU709", False): (63, 102, 240),
+        ("ITU709", True): (54, 99, 255),
+    }[matrix, is_full]
+    suffix, codec = kind.split()
+    frame = av.VideoFrame(32, 32, "yuv444p")
+    for plane, value in zip(frame.planes, planes):
+        plane.update(bytes([value]) * plane.buffer_size)
+    with av.open(path := tmp_path / f"a.{suffix}", "w") as container:
+        track = container.add_stream(codec, 25, width=32, height=32, pix_fmt="yuv444p")
+        for tagged in frame, track.codec_context:
+            tagged.colorspace, tagged.color_range = 1 if matrix == "ITU709" else 6, 1 + is_full
+        container.mux([*track.encode(frame), *track.encode()])
+    assert np.abs(next(stream_frames(path)).bgr - np.array([0, 0, 255])).max() <= 2
+    assert np.abs(read_grey_video(path).astype(int) - 76).max() <= 1
 
 
 @pytest.mark.parametrize("pixels", ["yuv420p", "yuv444p"])
