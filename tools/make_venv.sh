@@ -23,6 +23,7 @@ command -v "${compiler%% *}" >/dev/null ||
 [[ -x .venv/bin/pip ]] || "$python" -m venv .venv ||
     missing "Python could not make a virtual environment." "Debian, Ubuntu: apt install python3-venv"
 
+export PIP_DISABLE_PIP_VERSION_CHECK=1
 # Later pips reject the metadata of omegaconf 2.0.6, which fairseq pins.
 .venv/bin/python -m pip install --quiet pip==24.0
 
@@ -33,4 +34,4 @@ trap 'rm -r "$wheels"' EXIT
 grep -v '^fairseq==' requirements.txt >"$wheels/others.txt"
 .venv/bin/python -m pip install --requirement "$wheels/others.txt"
 wait $!
-.venv/bin/python -m pip install --no-deps "$wheels"/*.whl --editable .
+.venv/bin/python -m pip install --no-deps --no-build-isolation "$wheels"/*.whl --editable .
