@@ -6,7 +6,7 @@ GPU ?= real
 STACKS ?= lowest-3.9 conda-3.10 pypi-3.11 pypi-3.12 pypi-3.13
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: setup demo test test-fast test-gpu test-matrix test-offline test-slurm lint bench
+.PHONY: setup demo test test-fast test-gpu test-matrix test-offline test-slurm lint docs bench
 
 setup: $(READY)
 
@@ -45,6 +45,9 @@ $(PEERS): $(READY)
 	$(BIN)/python -m venv .venv/tensorflow
 	.venv/tensorflow/bin/python -m pip install tensorflow-cpu==2.22.0
 	touch $@
+
+docs: $(READY)
+	$(BIN)/python -m tools.write_reference
 
 lint: $(READY)
 	$(BIN)/ruff check .
