@@ -1,21 +1,20 @@
-"""Converting a file, a folder or a list of pairs: what the three voice systems share."""
+"""The job that converts a file, a folder or a list of pairs, for all three voice systems."""
 
 from __future__ import annotations
 
+import difflib
 import logging
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
-from tqdm import tqdm
-
-from ..formats.atomic import stays_inside, write_lines
+from .. import api
+from ..formats.atomic import stays_inside
+from ..formats.audio.clips import audio_info
 from ..formats.folders import listed_path
-from ..formats.table import read_table
 from ..problems import ConfigError, DataError
-from ..tools.corpus.folders import list_recordings
-from ..tools.results import Origin, result_file, result_folder
 
 logger = logging.getLogger(__name__)
 
@@ -24,8 +23,10 @@ _COLUMNS = ("source", "reference", "speaker", "name")
 
 
 class Conversion(NamedTuple):
+    """One source, the voice that it is to get, and the row of a list that asks for it."""
+
     name: str
-    """Of the result, below the output folder and without a suffix."""
+    """The result's path below the output folder, without a suffix."""
     source: Path
     references: tuple[Path, ...]
     speaker: str | None
@@ -36,162 +37,122 @@ class Conversion(NamedTuple):
         return ConfigError(problem, path=self.listing or self.source, line=self.line, fix=fix)
 
 
-class Conversions(list[Conversion]):
-    """What to convert, and where to. Make it before loading a model, so that misuse fails at once.
+class Request(NamedTuple):
+    """The sources that a command names, and the voice for those that name none of their own."""
 
-        conversions = Conversions([args.source], args.out, references=[args.reference])
+    sources: Sequence[Path]
+    references: tuple[Path, ...] = ()
+    speaker: str | None = None
 
-        def convert(conversion: Conversion, wav: Path) -> None:
-            write_wav(wav, model(conversion.source, conversion.references), rate)
 
-        print(conversions.run(convert, Origin.of_command(args)))
+@dataclass
+class ConversionJob(api.DeviceJob):
+    """A job that puts recordings in another voice. A system writes `request`, `load`, `convert`."""
 
-    A source is an audio file, a folder, whose tree the results keep, or a `.tsv` list. The list's
-    header names the column `source`, and any of `reference`, `speaker` and `name`. What a row
-    leaves empty comes from `references` and `speaker`. Each conversion must end up with what
-    `needs` names: "reference" or "speaker".
+    out: Path = api.flag(api.REQUIRED, "a folder, or for one source a .wav file")
 
-    `out` is a folder, or the result itself if `to_file`. By default that holds for one audio file
-    with an `out` that ends in `.wav`.
-    """
+    name = "convert"
+    kind = api.OutputKind.RESULTS
+    tolerates_failures = True
+    voice_column: ClassVar[str] = "reference"
+    """What each conversion must have: a `reference` or a `speaker`."""
 
-    def __init__(
-        self,
-        sources: Sequence[Path],
-        out: Path,
-        *,
-        references: Sequence[Path] = (),
-        speaker: str | None = None,
-        needs: str = "reference",
-        to_file: bool | None = None,
-    ) -> None:
-        self.out = out
-        if to_file is None:
-            to_file = len(sources) == 1 and is_one_recording(sources[0])
-            to_file = to_file and out.suffix.lower() == ".wav"
-        self.to_file = to_file
+    def request(self) -> Request:
+        raise NotImplementedError
+
+    def load(self, conversions: Sequence[Conversion]) -> api.Plan:
+        """Load the networks, and return a plan with the `inputs` and `settings` that they have."""
+        raise NotImplementedError
+
+    def convert(self, conversion: Conversion, wav: Path) -> Any:
+        """Write `wav`. Unless `writes_one_file`, files of other suffixes may go beside it."""
+        raise NotImplementedError
+
+    def is_out_a_file(self) -> bool:
+        """Return whether `out` names the result itself, when there is only one source."""
+        return self.out.suffix.lower() == ".wav"
+
+    def plan(self) -> api.Plan:
+        request = self.request()
+        has_one_source = len(request.sources) == 1 and _is_recording(request.sources[0])
+        self.writes_one_file = has_one_source and self.is_out_a_file() and not self.out.is_dir()
+        conversions = self._list_conversions(request)
+        if len(conversions) == 1:
+            audio_info(conversions[0].source)  # before the networks take their time to load
+        plan, units = self.load(conversions), []
+        voices: dict[tuple[Path, ...], int] = {(): 0}
+        for each in conversions:
+            # The many files of one voice are recorded once, and not again for each source.
+            is_large = len(each.references) > 1 or any(map(Path.is_dir, each.references))
+            shared, own = (each.references, ()) if is_large else ((), each.references)
+            settings = [each.speaker, voices.setdefault(shared, len(voices))]
+            name = self.out.name if self.writes_one_file else f"{each.name}.wav"
+            units.append(api.Unit(name, each, [each.source, *own], settings))
+        return plan._replace(
+            units=units,
+            inputs=[*plan.inputs, *(path for voice in voices for path in voice)],
+            settings={**plan.settings, "files_of_voices": list(map(len, voices))},
+            join_inputs=sorted({each.listing for each in conversions if each.listing}),
+            join_settings=[],
+            writes=[*plan.writes, *(unit.name for unit in units)],
+            file=self.out if self.writes_one_file else None,
+        )
+
+    def work(self, unit: api.Unit, folder: Path) -> Any:
+        conversion = unit.item
+        with api.citing(conversion.listing, conversion.line), api.citing(conversion.source):
+            return self.convert(conversion, folder / unit.name)
+
+    def join(self, done: Sequence[api.Done], folder: Path) -> str:
+        return f"converted {len(done)} recording{'s' * (len(done) != 1)} into {self.out}"
+
+    def _list_conversions(self, request: Request) -> list[Conversion]:
         named: dict[str, Conversion] = {}
-        for source in sources:
-            for new in _expand(source, out, tuple(references), speaker):
-                old = named.setdefault(new.name, new)
-                if old[:4] != new[:4]:
-                    raise new.error(
-                        f"{old.source} and {new.source} would both be written as {new.name}.wav",
-                        "Name the folder above them, or give each a name in a list of pairs.",
-                    )
-                if not (new.references if needs == "reference" else new.speaker):
-                    raise new.error(f"has no {needs}", "Name one in the command or in the list.")
-        super().__init__(named.values())
-        self._require_safe_places()
-        if references and all(each.references != tuple(references) for each in self):
-            logger.warning("the command's reference has no effect, as every row names another")
-        if speaker and all(each.speaker != speaker for each in self):
-            logger.warning("--speaker has no effect, as every row names another")
-
-    def run(
-        self,
-        convert: Callable[[Conversion, Path], None],
-        origin: Origin | None,
-        texts: Mapping[str, str] | None = None,
-    ) -> str:
-        """Call `convert` with each conversion and the wav file to write; return the account.
-
-        In a folder it may write other suffixes of that name too, after all that can fail, and
-        `texts` are further files, by name. Results of another `origin` move to `earlier/`.
-
-        A `DataError` costs only its own conversion. The others are kept, as they are after Ctrl-C,
-        and then one `DataError` gives the account with every cause.
-        """
-        if self.to_file:
-            with result_file(self.out, origin) as wav:
-                convert(self[0], wav)
-            return f"wrote {self.out}"
-        done, failures = 0, []
-        stop: BaseException | None = None
-        with result_folder(self.out, origin) as folder:
-            try:
-                for conversion in tqdm(self, "converting", unit="recording", disable=None):
-                    if failure := _attempt(convert, conversion, folder / f"{conversion.name}.wav"):
-                        failures.append(str(failure))
-                    else:
-                        done += 1
-            except (Exception, KeyboardInterrupt) as error:
-                stop = error
-            if not done:
-                raise stop or DataError("\n".join(["converted nothing:", *failures]))
-            for name, text in (texts or {}).items():
-                write_lines(folder / name, [text])
-        if done == len(self):
-            return f"converted {done} recordings into {self.out}"
-        account = f"converted {done} of {len(self)} recordings into {self.out}"
-        account = "\n".join([f"{account}; {len(failures)} failed", *failures])
-        if stop is not None:
-            tqdm.write(account)
-        raise stop or DataError(account)
-
-    def _require_safe_places(self) -> None:
-        paths = {path for each in self for path in (each.source, *each.references)}
-        inputs = {path.resolve() for path in paths}
-        if self.to_file:
-            if self.out.resolve() in inputs:
-                raise ConfigError(
-                    "is an input too", path=self.out, fix="Name another file with --out."
+        for new in _conversions_of(request, self.out):
+            old = named.setdefault(new.name, new)
+            if old[:4] != new[:4]:
+                raise new.error(
+                    f"{old.source} and {new.source} would both be written as {new.name}.wav",
+                    "Name the folder above them, or give each a name in a list of pairs.",
                 )
-            return
-        root = self.out.resolve()
-        for each in self:
-            wav = f"{each.name}.wav"
-            if not stays_inside(each.name) or not (root / wav).resolve().is_relative_to(root):
-                problem = f"{wav!r} would lie outside {self.out}"
-                raise each.error(problem, "Use a name with no '..' and no link in it.")
-            if (root / wav).resolve() in inputs:
-                raise each.error(f"{wav} would overwrite an input", "Name another --out.")
+            if not (new.references if self.voice_column == "reference" else new.speaker):
+                fix = "Name one in the command or in the list."
+                raise new.error(f"has no {self.voice_column}", fix)
+            if not (self.writes_one_file or stays_inside(new.name)):
+                problem = f"{new.name}.wav would lie outside {self.out}"
+                raise new.error(problem, "Use a name with no '..' in it.")
+        conversions = list(named.values())
+        if request.references and all(c.references != request.references for c in conversions):
+            logger.warning("the command's reference has no effect, as every row names another")
+        if request.speaker and all(each.speaker != request.speaker for each in conversions):
+            logger.warning("--speaker has no effect, as every row names another")
+        return conversions
 
 
-def is_one_recording(source: Path) -> bool:
+def _is_recording(source: Path) -> bool:
     return not source.is_dir() and source.suffix.lower() != ".tsv"
 
 
-def _attempt(
-    convert: Callable[[Conversion, Path], None], conversion: Conversion, wav: Path
-) -> DataError | None:
-    try:
-        if wav.exists():  # on a disk that takes `A` and `a` for one name
-            raise DataError(f"would overwrite the result {wav.name}", fix="Rename it.")
-        convert(conversion, wav)
-    except ConfigError:
-        raise
-    except DataError as error:
-        return error.at(conversion.source).at(conversion.listing, conversion.line)
-    return None
+def _conversions_of(request: Request, out: Path) -> Iterator[Conversion]:
+    voice = request.references, request.speaker
+    for source in request.sources:
+        if _is_recording(source):
+            yield Conversion(source.stem, source, *voice)
+        elif source.is_dir():
+            recordings, unused = api.find_recordings(source, out, unique_names=True)
+            for path, reason in list(unused.items())[:1]:
+                logger.info("passed over %d files, such as %s: %s", len(unused), path, reason)
+            yield from (Conversion(each.name, each.path, *voice) for each in recordings)
+        else:
+            yield from _read_pairs(source, request)
 
 
-def _expand(
-    source: Path, out: Path, references: tuple[Path, ...], speaker: str | None
-) -> Iterator[Conversion]:
-    if is_one_recording(source):
-        yield Conversion(source.stem, source, references, speaker)
-    elif source.is_dir():
-        results = out.resolve()
-        holds_results = source.resolve() in results.parents  # which are no sources the next time
-        for recording in list_recordings(source):
-            if not (holds_results and results in recording.path.parents):
-                yield Conversion(recording.name, recording.path, references, speaker)
-    else:
-        yield from _read_pairs(source, references, speaker)
-
-
-def _read_pairs(
-    listing: Path, references: tuple[Path, ...], speaker: str | None
-) -> Iterator[Conversion]:
+def _read_pairs(listing: Path, request: Request) -> Iterator[Conversion]:
     """A row without a name is called SOURCE_to_TARGET, with the folders that tell files apart."""
-    rows = dict(read_table(listing, ["source"], short_rows=True))
+    rows = dict(api.read_table(listing, ["source"], short_rows=True))
     if not rows:
         raise DataError("has no rows", path=listing, fix="Add a line for each conversion.")
-    for name in next(iter(rows.values())):
-        if name and name not in _COLUMNS:  # misspelt, it would leave every row the command's voice
-            known = ", ".join(_COLUMNS)
-            logger.warning("%s: the column %r has no effect, unlike %s", listing, name, known)
+    _check_columns(listing, list(next(iter(rows.values()))))
 
     def column(name: str) -> tuple[dict[int, Path], dict[int, str]]:
         paths = {
@@ -210,5 +171,17 @@ def _read_pairs(
         target = "_".join(filter(None, [row.get("speaker"), voice_names.get(line)]))
         name = source_names[line] + (f"_to_{target.replace('/', '_')}" if target else "")
         name = row.get("name", "").removesuffix(".wav") or name
-        own = (voices[line],) if line in voices else references
-        yield Conversion(name, sources[line], own, row.get("speaker") or speaker, listing, line)
+        references = (voices[line],) if line in voices else request.references
+        speaker = row.get("speaker") or request.speaker
+        yield Conversion(name, sources[line], references, speaker, listing, line)
+
+
+def _check_columns(listing: Path, columns: Sequence[str]) -> None:
+    """Refuse a column that may be meant to name the voice, as each row would get a wrong one."""
+    absent = [name for name in _COLUMNS if name not in columns]
+    names_no_voice = "reference" in absent and "speaker" in absent
+    for name in (name for name in columns if name and name not in _COLUMNS):
+        if (names_no_voice and name != "text") or difflib.get_close_matches(name, absent, 1, 0.75):
+            fix = f"Rename it to one of {', '.join(absent)}, or remove it."
+            raise DataError(f"has the unknown column {name!r}", path=listing, fix=fix)
+        logger.info("%s: passed over the column %r", listing, name)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
-from argparse import ArgumentParser
+import re
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
@@ -16,17 +16,18 @@ import torch
 from ..formats.audio.clips import read_audio
 from ..formats.origin import digest
 from ..problems import ConfigError, DataError, PathLike, citing, import_extra
-from ..tools.commands import positive_int
 from ..training.precision import without_tf32
 from . import wavlm
 from .chunks import frames_in_chunks
 
 DEFAULT_ENCODER = "microsoft/wavlm-large"
 DEFAULT_LAYER = 6
+ENCODER_HELP = "WavLM-Large.pt, or a Hugging Face encoder by name or folder"
 ENCODER_RATE = 16000
 
 # Attention needs memory by the square of the length. A minute is more than any training utterance.
 _MAX_FRAMES = 3000
+_MODEL_FILE = re.compile(r"[^.].*(\.safetensors|\.bin)|(\w+_)?config\.json")
 _VARIANCE_FLOOR = 1e-7  # as in transformers' feature extractor
 
 
@@ -70,6 +71,15 @@ class SpeechEncoder:
         weights = sorted(self._model.encoder.layers.state_dict().items())
         return digest(*(values.cpu().numpy() for _, values in weights))
 
+    @property
+    def files(self) -> list[Path]:
+        """The files with the weights and settings. For a name on the hub, they are in its cache."""
+        if os.path.isfile(self.name):
+            return [Path(self.name)]
+        find = import_extra("transformers.utils", "encoder").cached_file
+        paths = sorted(Path(find(self.name, "config.json", local_files_only=True)).parent.iterdir())
+        return [path for path in paths if _MODEL_FILE.fullmatch(path.name)]
+
     def encode_file(self, path: PathLike) -> np.ndarray:
         """Encode an audio file of any rate."""
         samples = read_audio(path, ENCODER_RATE)
@@ -101,21 +111,6 @@ class SpeechEncoder:
         with hook, torch.random.fork_rng([]):
             self._model(torch.tensor(samples, device=self._device)[None])
         return outputs[0][0].cpu().numpy()
-
-
-def add_encoder_arguments(parser: ArgumentParser) -> None:
-    """`args.encoder` and `args.layer`."""
-    parser.add_argument(
-        "--encoder",
-        default=DEFAULT_ENCODER,
-        help="WavLM-Large.pt, or a Hugging Face encoder by name or folder (default: %(default)s)",
-    )
-    parser.add_argument(
-        "--layer",
-        type=positive_int,
-        default=DEFAULT_LAYER,
-        help="the encoder's transformer layer, from 1 (default: %(default)s)",
-    )
 
 
 def require_published_features(settings: Mapping[str, Any], weights: PathLike) -> None:

@@ -172,7 +172,3 @@ def _update_saved_config(state: Mapping[str, Any], overrides: Mapping[str, Any])
 
 
 fairseq_patches.wrap_checkpoint_loader(_load_for_fairseq)
-
-
-# STOPGAP: delete with its last importer.
-restore_original: Any = None

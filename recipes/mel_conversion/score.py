@@ -6,6 +6,8 @@ import argparse
 import json
 import re
 from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,12 +18,12 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from fairseq_speech_ext import api
 from fairseq_speech_ext.formats.atomic import write_lines
 from fairseq_speech_ext.mel_conversion.config import SILENCE
 from fairseq_speech_ext.mel_conversion.data.features import with_unit_peak
 from fairseq_speech_ext.mel_conversion.data.lists import ClipList, list_path
-from fairseq_speech_ext.mel_conversion.tools.infer import Converter
-from fairseq_speech_ext.tools.results import Origin, result_folder
+from fairseq_speech_ext.mel_conversion.tools.converter import Converter
 
 _CONTENT_PARTS = 8
 _PLOTTED_SPEAKERS = 6
@@ -116,27 +118,45 @@ def _plot(converter: Converter, clips: list[Clip], path: Path) -> None:
     figure.savefig(path)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="the folder with the lists")
-    parser.add_argument("--checkpoint", type=Path, required=True)
-    parser.add_argument("--out", type=Path, required=True, help="for scores.json and mels.png")
-    parser.add_argument("--content", default="", help="regex: the part of a name that is said")
-    args = parser.parse_args()
+@dataclass
+class Score(api.Job):
+    """A job that writes `scores.json` and `mels.png`."""
 
-    converter = Converter(args.checkpoint)
-    train, valid = (_read(converter, args.data, each, args.content) for each in ("train", "valid"))
-    if len({clip.speaker for clip in train}) < 2:
-        parser.error("scoring needs at least two speakers")
-    judges = Judges(train)
-    groups = {"real, own speaker": valid, **_convert(converter, valid, train)}
-    scores = {name: judges.score(clips) for name, clips in groups.items()}
-    with result_folder(args.out, Origin.of_command(args)) as folder:
+    data: Path = api.flag(
+        api.REQUIRED, "the folder with the lists", positional=True, affects_work=False
+    )
+    checkpoint: Path = api.flag(api.REQUIRED, "the converter")
+    content: str = api.flag("", "regex: the part of a name that is said")
+
+    kind = api.OutputKind.RESULTS
+
+    def plan(self) -> api.Plan:
+        return api.Plan(writes=["scores.json", "mels.png"])
+
+    def join(self, done: Sequence[api.Done], folder: Path) -> str:
+        converter = Converter(self.checkpoint)
+        train, valid = (_read(converter, self.data, s, self.content) for s in ("train", "valid"))
+        if len({clip.speaker for clip in train}) < 2:
+            raise api.DataError("scoring needs at least two speakers", path=self.data)
+        judges = Judges(train)
+        groups = {"real, own speaker": valid, **_convert(converter, valid, train)}
+        scores = {name: judges.score(clips) for name, clips in groups.items()}
         write_lines(folder / "scores.json", [json.dumps(scores, indent=2)])
         _plot(converter, valid, folder / "mels.png")
-    print("Percent named correctly:")
-    for name, score in scores.items():
-        print(f"{name:<28}", *(f"{key} {value:5}" for key, value in score.items()), sep="  ")
+        rows = (
+            "  ".join([f"{name:<28}", *(f"{key} {value:5}" for key, value in score.items())])
+            for name, score in scores.items()
+        )
+        return "\n".join(["Percent named correctly:", *rows])
+
+
+def main() -> None:
+    command, parser = Score.command(), argparse.ArgumentParser(description=__doc__)
+    command.add_arguments(parser)
+    try:
+        command.run(parser.parse_args())
+    except api.DataError as error:
+        parser.error(str(error))
 
 
 if __name__ == "__main__":

@@ -28,8 +28,21 @@ def prepare(corpus, wavlm, tmp_path):
     (tmp_path / "audio").mkdir()
     for name, source in zip("bcde", sorted(corpus.glob("audio/*.wav"))):
         shutil.copy(source, tmp_path / "audio" / f"{name}.wav")
-    fixed = [tmp_path / "audio", "--out", tmp_path / "data", "--encoder", wavlm, "--layer", 2]
-    return lambda *flags: main(["prepare", "masked_set", *map(str, [*fixed, *flags])])
+    fixed = ["--out", tmp_path / "data", "--encoder", wavlm, "--layer", 2]
+
+    def command(*flags, source=tmp_path / "audio"):
+        return main(["prepare", "masked_set", *map(str, [source, *fixed, *flags])])
+
+    return command
+
+
+@pytest.fixture
+def more(corpus, tmp_path):
+    """Four other recordings with the same names."""
+    (tmp_path / "more").mkdir()
+    for name, source in zip("bcde", sorted(corpus.glob("audio/*.wav"))[4:]):
+        shutil.copy(source, tmp_path / "more" / f"{name}.wav")
+    return tmp_path / "more"
 
 
 @pytest.fixture(scope="module")
@@ -43,9 +56,9 @@ def work(corpus, wavlm, tmp_path_factory):
     return folder
 
 
-def written(tmp_path):
-    paths = sorted((tmp_path / "data").rglob("*.npy"))
-    return {f"{path.parent.name}/{path.stem}": path.stat().st_ino for path in paths}
+def features(data):
+    paths = data.glob("[!.]*/*.npy")
+    return {str(path.relative_to(data)): path.read_bytes() for path in paths}
 
 
 def infer(checkpoint, out, *arguments):
@@ -62,11 +75,13 @@ def test_prepare_writes_the_encoders_features(prepare, wavlm, tmp_path):
     assert len(os.listdir(tmp_path / "audio")) == 4
 
 
-def test_a_folder_keeps_the_normalisation_that_it_records(prepare, wavlm, tmp_path):
-    assert prepare("--split", "train", "--normalize") == prepare("--split", "test") == 0
-    expected = SpeechEncoder(wavlm, 2, normalize=True).encode_file(tmp_path / "audio" / "c.wav")
+def test_a_folder_keeps_the_normalisation_of_its_splits(prepare, wavlm, more, tmp_path):
+    assert prepare("--split", "train", "--normalize") == 0
+    assert prepare("--split", "test", "--no-normalize", source=more) == 2
+    assert prepare("--split", "test", source=more) == 0
+    expected = SpeechEncoder(wavlm, 2, normalize=True).encode_file(more / "c.wav")
     assert np.array_equal(np.load(tmp_path / "data/test/c.npy"), expected.astype(np.float16))
-    assert prepare("--split", "valid", "--no-normalize") == 2
+    assert prepare("--split", "train") == 0 and (tmp_path / "data/features.json").exists()
 
 
 def test_an_encoder_other_than_wavlm_is_normalised_if_it_asks(prepare, tmp_path):
@@ -78,59 +93,67 @@ def test_an_encoder_other_than_wavlm_is_normalised_if_it_asks(prepare, tmp_path)
     assert json.loads((tmp_path / "data" / "features.json").read_text())["normalize"] is True
 
 
-def test_prepare_resumes_and_redoes_only_what_is_missing_cut_or_stale(prepare, tmp_path, capsys):
-    prepare("--valid-every", 4)
-    before, train = written(tmp_path), tmp_path / "data" / "train"
-    content = (train / "b.npy").read_bytes()
-    os.truncate(train / "b.npy", 300)
-    os.utime(train / "c.npy", (0, 0))
-    (train / "d.npy").unlink()
-    assert prepare("--valid-every", 4) == 0
-    assert written(tmp_path).keys() == before.keys()
-    assert written(tmp_path)["valid/e"] == before["valid/e"]
-    assert (train / "b.npy").read_bytes() == content
-    log = capsys.readouterr().err
-    assert "1 of 4 recordings are done already" in log and "encoded 3 of 3" in log
+def test_a_second_corpus_with_the_same_names_gets_its_own_features(prepare, more, tmp_path):
+    assert prepare() == prepare(source=more) == 0
+    assert prepare("--out", tmp_path / "fresh", source=more) == 0
+    assert features(tmp_path / "data") == features(tmp_path / "fresh")
 
 
-def test_parts_share_the_work_and_a_last_run_only_finishes_the_folders(prepare, tmp_path, capsys):
-    for part in "2/2", "1/2":
-        assert prepare("--valid-every", 4, "--shard", part) == 0
-        assert "encoded 2 of 2" in capsys.readouterr().err
-        assert not (tmp_path / "data/train").exists()
-    assert prepare("--valid-every", 4) == 0
-    assert "4 of 4 recordings are done already" in capsys.readouterr().err
-    assert list(written(tmp_path)) == ["train/b", "train/c", "train/d", "valid/e"]
+def test_other_weights_under_the_same_name_give_new_features(prepare, wavlm, tmp_path):
+    """The convolutions lie outside the layers by whose digest an encoder is known."""
+    encoder = shutil.copytree(wavlm, tmp_path / "encoder")
+    assert prepare("--encoder", encoder) == 0
+    before = features(tmp_path / "data")
+    model = pytest.importorskip("transformers").AutoModel.from_pretrained(wavlm)
+    model.feature_extractor.conv_layers[1].conv.weight.data += 0.1
+    model.save_pretrained(encoder)
+    assert prepare("--encoder", encoder) == 0
+    assert not before.items() & features(tmp_path / "data").items()
 
 
-def test_an_added_recording_leaves_no_file_in_both_splits(prepare, tmp_path):
-    prepare("--valid-every", 2)
-    shutil.copy(tmp_path / "audio" / "b.wav", tmp_path / "audio" / "a.wav")
-    prepare("--valid-every", 2)
-    assert list(written(tmp_path)) == ["train/a", "train/c", "train/e", "valid/b", "valid/d"]
+@pytest.mark.parametrize("has_record", [True, False])
+def test_a_split_joins_others_unless_it_repeats_a_recording(
+    prepare, more, tmp_path, capsys, has_record
+):
+    data = tmp_path / "data"
+    assert prepare() == 0
+    if not has_record:
+        shutil.rmtree(data / ".fairseq-speech")
+        assert prepare() == 2
+    before = features(data)
+    shutil.copy(tmp_path / "audio/b.wav", more / "copy.wav")
+    assert prepare("--split", "test", source=more) == 2
+    assert "its own recordings" in capsys.readouterr().err and features(data) == before
+    (more / "copy.wav").unlink()
+    assert prepare("--split", "test", source=more) == 0
+    assert len(features(data)) == 8 and before.items() < features(data).items()
 
 
-def test_prepare_does_not_mix_kinds_of_features(prepare, tmp_path, capsys):
-    prepare("--split", "train")
-    assert prepare("--split", "test", "--layer", 1) == 2
-    assert prepare("--split", "test", "--normalize") == 2
-    (tmp_path / "data" / "features.json").write_text("{")
-    assert prepare("--split", "test") == 1
-    (tmp_path / "data" / "features.json").unlink()
-    assert prepare("--split", "test") == 2
-    assert "no features.json" in capsys.readouterr().err and len(written(tmp_path)) == 4
+def test_a_file_that_would_train_with_the_split_stops_prepare(prepare, tmp_path, capsys):
+    (tmp_path / "data/train/deep").mkdir(parents=True)
+    torch.save(torch.ones(9, 32), tmp_path / "data/train/deep/mine.pt")
+    assert prepare() == 2 and "mine.pt: is in the way" in capsys.readouterr().err
 
 
-def test_prepare_reports_every_bad_recording_and_keeps_the_rest(prepare, tmp_path, capsys):
+def test_prepare_names_every_bad_recording(prepare, tmp_path, capsys):
     (tmp_path / "audio" / "a.wav").write_text("not audio")
     write_wav(tmp_path / "audio" / "short.wav", np.zeros(220), 16000)
     assert prepare("--split", "train") == 1
     error = capsys.readouterr().err
     assert "a.wav: cannot be read" in error and "short.wav: has 220 samples" in error
-    assert len(written(tmp_path)) == 4
 
 
-@pytest.mark.parametrize("flags", [("--split", "../up"), ("--valid-every", 5)])
+def test_prepare_does_not_mix_kinds_of_features(prepare, more, tmp_path, capsys):
+    prepare("--split", "train")
+    assert prepare("--split", "test", "--layer", 1, source=more) == 2
+    (tmp_path / "data" / "features.json").write_text("{")
+    assert prepare("--split", "test", source=more) == 1
+    (tmp_path / "data" / "features.json").unlink()
+    assert prepare("--split", "test", source=more) == 2
+    assert "no features.json" in capsys.readouterr().err and len(features(tmp_path / "data")) == 4
+
+
+@pytest.mark.parametrize("flags", [("--split", "../up"), ("--normalize", "--no-normalize")])
 def test_misuse_of_prepare_writes_nothing(prepare, tmp_path, flags):
     assert prepare(*flags) == 2 and os.listdir(tmp_path) == ["audio"]
 
@@ -162,7 +185,7 @@ def test_infer_says_what_is_wrong(work, corpus, tmp_path, capsys):
     for arguments, status, message in [
         ((checkpoint, out, tmp_path / "narrow.npy"), 1, "narrow.npy: gives 4 frames of width 5"),
         ((checkpoint, out, tmp_path / "absent.wav"), 1, "absent.wav: no such file"),
-        ((checkpoint, tmp_path / "narrow.npy", tmp_path), 2, "is one of the inputs"),
+        ((checkpoint, tmp_path / "narrow.npy", tmp_path), 2, "is an input of this command"),
         ((checkpoint, tmp_path / "new.pt", corpus), 2, "is not a .npy file"),
         ((tmp_path / "foreign.pt", out, corpus), 2, "Pass --encoder"),
     ]:

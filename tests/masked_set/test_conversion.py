@@ -1,6 +1,5 @@
 """kNN-VC, from files to files."""
 
-import json
 import os
 import re
 import shutil
@@ -97,8 +96,10 @@ def test_a_checkpoint_adds_frames_and_keeps_its_normalisation(infer, models, cap
     state["task_state"]["extraction"] = {"encoder": "wavlm", "layer": 2, "normalize": normalize}
     torch.save(state, "c.pt")
     options = "--checkpoint c.pt --seed 3 --neighbours 2 --loudness none"
-    assert infer(f"voice.wav --source speech/a.wav --out a.wav {options}") == 0
-    assert ("normalising the audio" in capsys.readouterr().err) == normalize
+    words = f"voice.wav --source speech/a.wav --out a.wav {options}"
+    if normalize:
+        assert infer(words) == 2 and "add --allow-normalized" in capsys.readouterr().err
+    assert infer(words + " --allow-normalized" * normalize) == 0
     encode = SpeechEncoder(models / "wavlm", 2, normalize=normalize).encode_file
     real = encode("voice.wav")
     pool = np.concatenate([real, load_model(STORED).expand(real, 15000, seed=3)])
@@ -110,7 +111,9 @@ def test_prepared_features_stand_in_for_audio_with_their_own_settings(infer, mod
     for out, flag in ("old", "--normalize"), ("new", "--no-normalize"):
         words = f"prepare masked_set speech --split x --layer 2 {flag} --out {out} --encoder"
         assert main([*words.split(), str(models / "wavlm")]) == 0
-    assert infer("old/x/a.npy --source voice.wav --out a.wav --loudness none") == 0
+    assert (
+        infer("old/x/a.npy --source voice.wav --out a.wav --loudness none --allow-normalized") == 0
+    )
     source = SpeechEncoder(models / "wavlm", 2, normalize=True).encode_file("voice.wav")
     expected = by_hand(models, source, np.load("old/x/a.npy").astype(np.float32))
     np.testing.assert_allclose(read("a.wav"), expected, atol=1e-5)
@@ -141,15 +144,13 @@ def test_folders_and_lists_give_what_single_files_give(infer, tmp_path, capsys):
     write_wav("speech/short.wav", np.zeros(399), 16000)
     assert infer("voice.wav --source speech --out all") == 1
     error = capsys.readouterr().err
-    assert "converted 2 of 3" in error and "short.wav: has 399 samples" in error
+    assert "1 of 3 recordings failed" in error and "short.wav: has 399 samples" in error
     for many, single in ("all/deep/b", "b"), ("listed/b", "b"), ("listed/back", "back"):
         assert np.array_equal(read(f"{many}.wav"), read(f"{single}.wav"))
-    settings = json.loads(next(tmp_path.glob("all/origin-*.json")).read_text())["settings"]
-    assert len(settings["vocoder_sha256"]) == 64
 
 
 def test_the_options_of_expansion_say_that_they_need_a_checkpoint(infer, capsys):
-    assert infer("voice.wav --source speech/a.wav --out a.wav --count 100 --seed 1") == 0
+    assert infer("voice.wav --source speech/a.wav --out a.wav --count 100 --seed 2") == 0
     assert re.findall(r"(\S+) has no effect", capsys.readouterr().err) == ["--count", "--seed"]
 
 
@@ -173,7 +174,7 @@ def test_errors_name_their_cause_and_write_nothing(infer, models, capsys):
     for words, status, message in [
         ("voice.wav --out a.wav", 2, "--source and --vocoder go together"),
         ("--source speech --out all", 2, "has no reference"),
-        ("speech --source voice.wav --out speech/a.wav", 2, "is an input too"),
+        ("speech --source voice.wav --out speech/a.wav", 2, "is an input of this command"),
         ("voice.wav --source absent.wav --out a.wav", 1, "absent.wav: no such audio file"),
         ("frame.wav --source speech --out all", 1, "error: frame.wav: gives 1 frames, too few"),
         (f"voice.wav --source speech --out all --vocoder {models}/wide.pt", 2, "wide.pt: takes"),

@@ -2,14 +2,13 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import pytest
 import torch
 
 from fairseq_speech_ext import DataError, load_dataset
 from fairseq_speech_ext.cli.main import main
-from fairseq_speech_ext.masked_set.tools.infer import expand_files
+from fairseq_speech_ext.masked_set.tools.infer import Expand
 from recipes.masked_set.demo import write_random_wavlm
 from tests.continuing import continuing
 from tests.miniature import write_miniature
@@ -50,15 +49,17 @@ def test_a_checkpoint_takes_only_its_own_kind_of_features(checkpoint, tmp_path, 
     with pytest.raises(DataError, match=f"does not have the {next(iter(change))} of"):
         task.load_dataset("train")
     with pytest.raises(DataError, match="does not have the"):
-        expand_files(checkpoint, corpus.media[:1], tmp_path / "new.npy", count=2)
+        Expand(inputs=corpus.media[:1], checkpoint=checkpoint, out=tmp_path / "new.npy").run()
 
 
 def test_an_encoder_is_known_by_its_weights(corpus, checkpoint, tmp_path):
-    (tmp_path / "audio").mkdir()
-    audio = shutil.copy(next(corpus.glob("audio/*.wav")), tmp_path / "audio")
+    for split, source in zip(("train", "valid", "test"), sorted(corpus.glob("audio/*.wav"))):
+        (tmp_path / f"{split}_audio").mkdir()
+        audio = shutil.copy(source, tmp_path / f"{split}_audio")
 
     def prepare(encoder, out, split):
-        words = [tmp_path / "audio", "--out", tmp_path / out, "--encoder", encoder, "--layer", 1]
+        source = tmp_path / f"{split}_audio"
+        words = [source, "--out", tmp_path / out, "--encoder", encoder, "--layer", 1]
         return main(["prepare", "masked_set", *map(str, words), "--split", split])
 
     encoder = write_random_wavlm(tmp_path / "wavlm")
@@ -74,6 +75,5 @@ def test_an_encoder_is_known_by_its_weights(corpus, checkpoint, tmp_path):
         with pytest.raises(DataError, match="does not have the encoder"):
             load_dataset("masked_set", tmp_path / "first", split, set_size=8)
     with pytest.raises(DataError, match=r"1 here, 6 there"):
-        expand_files(
-            checkpoint, [Path(audio)], tmp_path / "a.npy", count=2, encoder=encoder, layer=1
-        )
+        options = {"checkpoint": checkpoint, "encoder": str(encoder), "layer": 1}
+        Expand(inputs=[audio], out=tmp_path / "a.npy", **options).run()

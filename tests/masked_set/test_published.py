@@ -98,13 +98,11 @@ def test_another_models_checkpoint_is_refused(tmp_path):
         load_model(tmp_path)
 
 
-def test_infer_expands_with_a_run_folder_and_names_its_weights(run, tmp_path):
+def test_infer_expands_with_a_run_folder(run, tmp_path):
     np.save(tmp_path / "real.npy", real := np.ones((4, 7), np.float32))
     words = [tmp_path / "real.npy", "--checkpoint", run, "--out", tmp_path / "new.npy"]
     assert main(["infer", "masked_set", *map(str, words)]) == 0
     assert np.array_equal(np.load(tmp_path / "new.npy"), load_model(run).expand(real, 100))
-    origin = json.loads((tmp_path / "new.npy.origin.json").read_text())
-    assert origin["checkpoint"] == str(run / "weights")
 
 
 FLAGS = (

@@ -156,7 +156,7 @@ def test_infer_refuses_what_would_lose_a_file(trained, data, tmp_path, capsys):
     assert infer(trained[0], tmp_path / "out", twin, data, "--speaker", 1) == 2
     assert infer(trained[0], tmp_path / "out", twin, "--speaker", "bobb") == 2
     errors = capsys.readouterr().err
-    assert all(text in errors for text in ("overwrite", "both be written", "Did you mean 'bob'"))
+    assert all(text in errors for text in ("is an input", "both be written", "Did you mean 'bob'"))
     assert [path.name for path in tmp_path.iterdir()] == ["0.wav"]
 
 
@@ -182,11 +182,19 @@ def test_griffin_lim_gives_back_the_mel(corpus):
 
 @pytest.fixture
 def voices(tmp_path):
-    for speaker in ("zoe", "a|b: c"):
+    for seed, speaker in (0, "zoe"), (4, "a|b: c"):
         (tmp_path / "voices" / speaker / "day").mkdir(parents=True)
         for take in range(4):
-            soundfile.write(tmp_path / f"voices/{speaker}/day/{take}.flac", noise(800), 8000)
+            path = tmp_path / f"voices/{speaker}/day/{take}.flac"
+            soundfile.write(path, noise(800, seed + take), 8000)
     return tmp_path / "voices"
+
+
+def listed(data):
+    """The split and the speaker's number of each path."""
+    lists = {split: (data / f"{split}_list.txt").read_text() for split in ("train", "valid")}
+    rows = ((split, *row.rsplit("|", 1)) for split in lists for row in lists[split].splitlines())
+    return {path: (split, int(speaker)) for split, path, speaker in rows}
 
 
 @pytest.mark.parametrize("copy", [(), ("--copy-audio",)])
@@ -194,28 +202,35 @@ def test_prepare_lists_every_clip_under_its_speaker(voices, tmp_path, copy):
     out, files = tmp_path / "data", sorted(voices.rglob("*"))
     assert speech("prepare", TASK, voices, "--out", out, "--valid-every", 4, *copy) == 0
     assert (out / "speakers.txt").read_text() == "a|b: c\nzoe\n"
-    for split, labels in (("train", [0, 0, 0, 1, 1, 1]), ("valid", [0, 1])):
-        dataset = load_dataset(TASK, out, split)
-        assert [dataset[row]["label"] for row in range(len(dataset))] == labels
-    samples, rate = soundfile.read(dataset.utt_id(1))
-    assert "/zoe/" in dataset.utt_id(1) and sorted(voices.rglob("*")) == files
-    assert (rate, round(np.abs(samples).max(), 1)) == ((RATE, 1.0) if copy else (8000, 0.3))
+    assert len(load_dataset(TASK, out, "train,valid")) == 8 and sorted(voices.rglob("*")) == files
+    for path, (_, speaker) in listed(out).items():
+        samples, rate = soundfile.read(path)
+        assert speaker == ("/zoe/" in path) and rate == (RATE if copy else 8000)
+        assert (np.abs(samples).max() > 0.99) == bool(copy)
 
 
-def test_prepare_trains_on_a_speakers_only_clip(voices, tmp_path):
+def test_a_new_speakers_only_clip_trains_and_no_other_changes_sides(voices, tmp_path):
+    words = "prepare", TASK, voices, "--out", tmp_path / "data", "--valid-every", 2
+    assert speech(*words) == 0
+    before = listed(tmp_path / "data")
     (voices / "zz").mkdir()
-    (voices / "zz/0.flac").write_bytes((voices / "zoe/day/0.flac").read_bytes())
-    assert speech("prepare", TASK, voices, "--out", tmp_path / "data", "--valid-every", 3) == 0
-    speakers = [load_dataset(TASK, tmp_path / "data", s).clips.speakers for s in ("train", "valid")]
-    assert (speakers[0].tolist(), speakers[1].tolist()) == ([0, 0, 0, 1, 1, 1, 2], [0, 1])
+    soundfile.write(voices / "zz/0.flac", noise(800, 9), 8000)
+    assert speech(*words) == 0
+    assert listed(tmp_path / "data") == {**before, str(voices / "zz/0.flac"): ("train", 2)}
+
+
+def test_prepare_keeps_the_users_own_list(voices, tmp_path, capsys):
+    (tmp_path / "val_list.txt").write_text("a.wav|0\n")
+    assert speech("prepare", TASK, voices, "--out", tmp_path) == 2
+    assert "val_list.txt: is in the way" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(("name", "message"), [("x.wav", "as audio"), ("x\n.wav", "line break")])
-def test_prepare_writes_nothing_if_a_file_is_bad(voices, tmp_path, capsys, name, message):
-    content = (voices / "zoe/day/0.flac").read_bytes() if "\n" in name else b"text"
+def test_prepare_lists_nothing_if_a_file_is_bad(voices, tmp_path, capsys, name, message):
+    content = (voices / "zoe/day/0.flac").read_bytes() + b" " if "\n" in name else b"text"
     (voices / "zoe" / name).write_bytes(content)
     assert speech("prepare", TASK, voices, "--out", tmp_path / "data", "--valid-every", 4) == 1
-    assert message in capsys.readouterr().err and list(tmp_path.iterdir()) == [voices]
+    assert message in capsys.readouterr().err and not list(tmp_path.glob("data/[!.]*"))
 
 
 def test_the_recipe_runs_from_recordings_to_scores(voices, tmp_path):
@@ -227,8 +242,9 @@ def test_the_recipe_runs_from_recordings_to_scores(voices, tmp_path):
     )
     scores = json.loads((work / "scores/scores.json").read_text())
     assert scores["style from a reference"].keys() == {"clips", "speaker", "content"}
-    assert scores["style from a reference"]["clips"] == 2
-    assert (work / "converted/3.wav").exists() and (work / "scores/mels.png").exists()
+    held_out = (work / "data/valid_list.txt").read_text().splitlines()
+    assert scores["style from a reference"]["clips"] == len(held_out)
+    assert list(work.glob("converted/*.wav")) and (work / "scores/mels.png").exists()
 
 
 def test_fairseq_validate_repeats_the_score_of_training(trained, data):

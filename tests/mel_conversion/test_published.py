@@ -1,7 +1,5 @@
 """Converting with, and fine-tuning from, files that are laid out as the published ones."""
 
-import json
-
 import numpy as np
 import pytest
 import soundfile
@@ -12,7 +10,7 @@ from fairseq_speech_ext.cli.main import main
 from fairseq_speech_ext.formats.audio.clips import read_audio
 from fairseq_speech_ext.mel_conversion.config import MelConversionConfig
 from fairseq_speech_ext.mel_conversion.model.frozen import F0Network
-from fairseq_speech_ext.mel_conversion.tools import infer as inference
+from fairseq_speech_ext.mel_conversion.tools import converter
 from fairseq_speech_ext.mel_conversion.tools.vocoders import load_vocoder
 from fairseq_speech_ext.pretrained.parallel_wavegan import VocoderFiles
 from tests.forked import forked_train
@@ -62,8 +60,6 @@ def test_the_wav_is_the_vocoders_audio_of_the_mel(original, vocoder, data, tmp_p
     for name in ("1.wav", "one/named.wav"):
         written = read_audio(tmp_path / name, RATE)
         np.testing.assert_allclose(written, audio / max(1, np.abs(audio).max()), atol=1e-4)
-    origin = json.loads((tmp_path / "one/named.wav.origin.json").read_text())
-    assert origin["settings"]["vocoder"].endswith("400000steps.pkl")
     assert not (tmp_path / "one/named.npy").exists()
 
 
@@ -73,7 +69,7 @@ def test_a_list_names_speakers_and_references(original, data, tmp_path, capsys):
         "\n".join([*rows, "gone.wav\t2\t\tb", f"{data}/0.wav\t2.0\t\tc"])
     )
     assert infer(original, tmp_path / "out", tmp_path / "pairs.tsv", "--mel-only") == 1
-    assert "converted 2 of 3" in capsys.readouterr().err
+    assert "1 of 3 recordings failed" in capsys.readouterr().err
     model, samples = load_model(original), read_audio(data / "0.wav", RATE)
     source = torch.tensor(plain_mel(samples / np.abs(samples).max()))
     reference = torch.tensor(plain_mel(read_audio(data / "5.wav", RATE)))
@@ -89,8 +85,8 @@ def test_a_list_names_speakers_and_references(original, data, tmp_path, capsys):
 @pytest.mark.parametrize("rate", [RATE, 44100])
 def test_a_file_read_in_blocks_has_the_mel_of_the_whole(original, rate, tmp_path, monkeypatch):
     soundfile.write(tmp_path / "a.wav", np.stack([noise(90001, 0), noise(90001, 1)], 1), rate)
-    monkeypatch.setattr(inference, "_BLOCK_FRAMES", 50)
-    mel, length = inference.Converter(original).read_mel(tmp_path / "a.wav", unit_peak=True)
+    monkeypatch.setattr(converter, "_BLOCK_FRAMES", 50)
+    mel, length = converter.Converter(original).read_mel(tmp_path / "a.wav", unit_peak=True)
     samples = read_audio(tmp_path / "a.wav", RATE)
     assert length == len(samples)
     np.testing.assert_allclose(mel, plain_mel(samples / np.abs(samples).max()), atol=1e-3)

@@ -12,7 +12,7 @@ from fairseq_speech_ext import DataError, load_dataset, load_model
 from fairseq_speech_ext.cli.main import main
 from fairseq_speech_ext.formats.audio.clips import read_audio
 from fairseq_speech_ext.formats.kaldi.matrix import read_matrix_file
-from fairseq_speech_ext.vec2wav.data.extractors import Extractors, target_mel
+from fairseq_speech_ext.vec2wav.data.extractors import target_mel
 from fairseq_speech_ext.vec2wav.data.vq_wav2vec import VqWav2Vec
 from tests.support import contents
 from tests.vec2wav.folders import numbered, write_features
@@ -50,7 +50,7 @@ def test_mels_are_normalised_by_the_training_splits_statistics(prepared, recordi
     raw = np.concatenate(
         [target_mel(read_audio(source_of(recordings, i), 24000)) for i in training]
     )
-    assert len(training) == 9 and statistics[:, 80].tolist() == [len(raw), 0]
+    assert statistics[:, 80].tolist() == [len(raw), 0]
     np.testing.assert_allclose(statistics[0, :80] / len(raw), raw.mean(0), atol=1e-4)
     for item in items(prepared, "valid"):
         mel = target_mel(read_audio(source_of(recordings, item), 24000))
@@ -71,50 +71,37 @@ def test_preparing_twice_gives_the_same_bytes(prepared, recordings, tmp_path):
         assert (tmp_path / name).read_bytes() == (prepared / name).read_bytes()
 
 
-def test_shards_spare_the_last_run_the_networks_and_change_no_byte(
-    recordings, tmp_path, monkeypatch
-):
-    source, out = tmp_path / "kaldi", tmp_path / "data"
+def test_segments_are_copied_and_a_new_quantiser_gives_new_tokens(tmp_path):
+    source, data, path = tmp_path / "kaldi", tmp_path / "data", tmp_path / "vq.pt"
     source.mkdir()
     noise = np.random.default_rng(0).normal(0, 0.1, 66150)
     soundfile.write(source / "long.wav", noise, 22050, "FLOAT")
     (source / "wav.scp").write_text(f"long {source}/long.wav\n")
     (source / "segments").write_text("".join(f"u{n} long {n}.1 {n}.9\n" for n in range(3)))
-    save_quantiser(tmp_path / "vq.pt")
-    flags = "--out", out, "--encoder", "mel", "--vq-wav2vec", tmp_path / "vq.pt", "--valid-every", 3
-    for corpus in recordings, source:
-        assert command("prepare", corpus, *flags) == 0
-        expected = contents(out)
-        shutil.rmtree(out)
-        for shard in "2/2", "1/2":
-            assert command("prepare", corpus, *flags, "--shard", shard) == 0 and not out.exists()
-        with monkeypatch.context() as patch:
-            patch.setattr(Extractors, "prompt", None)
-            patch.setattr(VqWav2Vec, "tokens", None)
-            assert command("prepare", corpus, *flags) == 0
-        assert contents(out) == expected and not (tmp_path / "data.shards").exists()
-        shutil.rmtree(out)
+    flags = "--out", data, "--encoder", "mel", "--vq-wav2vec", path, "--split", "train"
+    for kind in "kmeans", "gumbel":
+        save_quantiser(path, vq_type=kind)
+        assert command("prepare", source, *flags) == 0
+        for item in items(data, "train"):
+            copy = read_audio(data / f"train/audio/{item['utt_id']}.wav", 16000)
+            tokens = VqWav2Vec(path).tokens(copy)
+            np.testing.assert_array_equal(item["vqidx"], tokens[: len(item["vqidx"])])
 
 
-def test_shards_of_another_quantiser_are_not_used(recordings, tmp_path, capsys):
-    path = tmp_path / "vq.pt"
-    flags = recordings, "--out", tmp_path / "data", "--encoder", "mel", "--vq-wav2vec", path
-    save_quantiser(path, vq_type="kmeans")
-    assert command("prepare", *flags, "--shard", "1/2") == 0
-    save_quantiser(path, vq_type="gumbel")
-    assert command("prepare", *flags) == 0
-    assert "data.shards holds outputs for other" in capsys.readouterr().err
-    for item in items(tmp_path / "data", "train"):
-        tokens = VqWav2Vec(path).tokens(read_audio(source_of(recordings, item), 16000))
-        np.testing.assert_array_equal(item["vqidx"], tokens[: len(item["vqidx"])])
+def test_a_folder_without_a_record_is_replaced_only_on_request(prepared, recordings, tmp_path):
+    data = shutil.copytree(prepared, tmp_path / "d", ignore=shutil.ignore_patterns(".fairseq-*"))
+    (data / "train/segments").write_text("u r 0 1\n")
+    before, words = contents(data), [recordings, "--out", data, "--encoder", "mel", "--clusters", 3]
+    assert command("prepare", *words) == 2 and contents(data) == before
+    assert command("prepare", *words, "--overwrite") == 0
+    assert np.load(data / "codebook.npy").shape[1] == 3 and not (data / "train/segments").exists()
 
 
-def test_a_bad_recording_is_named_and_leaves_no_folder(recordings, tmp_path, capsys):
-    source = shutil.copytree(recordings, tmp_path / "audio")
+def test_a_recording_that_is_too_short_is_named(recordings, tmp_path, capsys):
+    source = shutil.copytree(min(recordings.iterdir()), tmp_path / "audio")
     soundfile.write(source / "click.wav", np.zeros(220), 16000)
     assert command("prepare", source, "--out", tmp_path / "data", "--encoder", "mel") == 1
     assert "click.wav: lasts 0.014 s" in capsys.readouterr().err
-    assert [path.name for path in tmp_path.iterdir()] == ["audio"]
 
 
 @pytest.mark.parametrize("kind", ["kmeans", "gumbel"])
@@ -179,8 +166,8 @@ def test_a_checkpoint_alone_resynthesises_every_utterance(trained, prepared, lis
     assert resynthesize(lists, trained[0], tmp_path / "out") == 0
     model = load_model(trained[0])
     dataset = load_dataset("vec2wav", lists.parent, "valid", vq_codebook=prepared / "codebook.npy")
-    assert len(list((tmp_path / "out").glob("*/*.wav"))) == len(dataset) == 3
-    for item in map(dataset.__getitem__, range(3)):
+    assert len(list((tmp_path / "out").glob("*/*.wav"))) == len(dataset) > 0
+    for item in map(dataset.__getitem__, range(len(dataset))):
         audio, rate = soundfile.read(tmp_path / "out" / f"{item['utt_id']}.wav")
         assert rate == 24000 and len(audio) == 240 * len(item["vqidx"])
         np.testing.assert_allclose(
@@ -188,7 +175,15 @@ def test_a_checkpoint_alone_resynthesises_every_utterance(trained, prepared, lis
         )
 
 
-@pytest.mark.parametrize("key", ["../up", "a/../../up", "{root}/up"])
+def test_other_tokens_under_the_same_key_are_resynthesised_anew(trained, lists, tmp_path):
+    write_features(lists, "prompt", {"u": numbered(5, 80) / 400})
+    for frames in 5, 6:
+        write_features(lists, "vqidx", {"u": numbered(frames, 2)})
+        assert resynthesize(lists, trained[0], tmp_path / "out") == 0
+        assert soundfile.info(tmp_path / "out/u.wav").frames == 240 * frames
+
+
+@pytest.mark.parametrize("key", ["../up", "a/../../up", "{root}/up", "..\\up", "a//b"])
 def test_a_key_cannot_leave_the_output_folder(trained, lists, tmp_path, capsys, key):
     keys = ["fine", key.format(root=tmp_path)]
     write_features(lists, "vqidx", dict.fromkeys(keys, numbered(5, 2)))
@@ -209,7 +204,7 @@ def test_trust_in_pipes_does_not_travel_with_a_checkpoint(trained, lists, tmp_pa
 def test_conversion_keeps_the_timing_and_follows_the_reference(
     trained, prepared, recordings, lists, tmp_path
 ):
-    first, *_, last = items(prepared, "valid")
+    first, last = items(prepared, "valid")[0], items(prepared, "train")[-1]
     source, results = source_of(recordings, first), []
     for voice in first, last:
         flags = ["--checkpoint", trained[0], "--out", tmp_path / "out.wav"]

@@ -27,6 +27,14 @@ def few(recordings, tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="module")
+def unseen(recordings, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unseen")
+    for number, path in enumerate(sorted(recordings.rglob("*.wav"))[1:3]):
+        shutil.copy(path, folder / f"{number}.wav")
+    return folder
+
+
 @pytest.fixture(scope="module", params=["recorded", "unrecorded"])
 def other(request, few, tmp_path_factory):
     """A corpus that was prepared on its own; also as the first release left it."""
@@ -115,16 +123,29 @@ def test_like_gives_the_same_recordings_the_same_features(prepared, trained, few
     start_training(data, trained[0], f"train2,{prepared}/train", finetune=True)
 
 
-def test_a_split_joins_only_a_folder_of_its_origin(prepared, other, few, tmp_path, capsys):
-    data = shutil.copytree(prepared, tmp_path / "data")
-    add = ["prepare", few, "--out", data, "--split", "test"]
-    assert command(*add, *MEL) == 2
+@pytest.mark.parametrize("has_record", [True, False])
+def test_a_split_joins_only_a_folder_of_its_origin(
+    other, few, unseen, tmp_path, capsys, has_record
+):
+    data = tmp_path / "data"
+    first = ["prepare", few, "--out", data, "--encoder", "mel", "--clusters", 8]
+    assert command(*first) == 0
+    if not has_record:
+        shutil.rmtree(data / ".fairseq-speech")
+    codebook, into = (data / "codebook.npy").read_bytes(), ["--out", data, "--split", "test"]
+    assert command("prepare", unseen, *into, "--encoder", "mel") == 2
     assert "--like" in capsys.readouterr().err
-    assert command(*add, "--like", other) == 1
-    assert command(*add, "--like", data, "--clusters", 3) == 0
+    assert command("prepare", unseen, *into, "--like", other) == 1
+    assert command("prepare", few, *into, "--like", data) == 2
+    assert "its own recordings" in capsys.readouterr().err and not (data / "test").exists()
+    assert command("prepare", unseen, *into, "--like", data, "--clusters", 3) == 0
     assert "--clusters has no effect" in capsys.readouterr().err
-    assert len(items(data, "test")) == 4 and len(items(data, "train")) == 9
-    assert command(*add, "--like", data) == 2
+    assert len(load_dataset("vec2wav", data, "train,valid,test")) == 6
+    # Neither run may take the codebook away from the splits of the other.
+    assert command("prepare", unseen, *into, "--encoder", "mel", "--clusters", 3) == 1
+    assert command(*first, "--seed", 2, "--overwrite") != 0
+    assert command(*first) == (0 if has_record else 2)
+    assert (data / "codebook.npy").read_bytes() == codebook
 
 
 def test_statistics_matter_only_where_mels_are_read(trained, earlier_checkpoint, few, tmp_path):
@@ -137,7 +158,7 @@ def test_statistics_matter_only_where_mels_are_read(trained, earlier_checkpoint,
     assert resynthesize(data, trained[0], tmp_path / "out") == 0
 
 
-def test_like_follows_moved_extractors_and_refuses_others(few, tmp_path, capsys):
+def test_like_follows_moved_extractors_and_refuses_others(few, unseen, tmp_path, capsys):
     pytest.importorskip("transformers")
     from recipes.masked_set.demo import write_random_wavlm
 
@@ -146,12 +167,11 @@ def test_like_follows_moved_extractors_and_refuses_others(few, tmp_path, capsys)
     flags = ["--encoder", first, "--layer", 1, "--vq-wav2vec", tmp_path / "vq.pt"]
     assert command("prepare", few, "--out", data, "--split", "train", *flags) == 0
     moved = shutil.move(first, tmp_path / "moved")
-    add = ["prepare", few, "--out", data, "--like", data, "--split", "test", "--encoder", moved]
+    add = ["prepare", unseen, "--out", data, "--like", data, "--split", "test", "--encoder", moved]
     assert command(*add, "--layer", 2) == 2
     assert "(2 here, 1 there)" in capsys.readouterr().err
     assert command(*add) == check(data, "--split", "test") == 0
-    assert (data / "test/vqidx.ark").read_bytes() == (data / "train/vqidx.ark").read_bytes()
-    assert len(load_dataset("vec2wav", data, "train,test")) == 8
+    assert len(load_dataset("vec2wav", data, "train,test")) == 6
 
 
 @pytest.mark.parametrize(
@@ -191,6 +211,6 @@ def test_hydra_takes_split_patterns_and_infer_remembers_them(prepared, tmp_path)
     hydra_train("vec2wav_tiny", data, tmp_path / "model", *keys, cwd=tmp_path)
     checkpoint = tmp_path / "model/checkpoint_last.pt"
     assert resynthesize(data, checkpoint, tmp_path / "out") == 0
-    assert len(list((tmp_path / "out").rglob("*.wav"))) == 3
+    assert len(list((tmp_path / "out").rglob("*.wav"))) == len(items(prepared, "valid"))
     # The folder beside it is another corpus, and must not be given the training run's tokens.
     assert resynthesize(shutil.copytree(data, tmp_path / "next"), checkpoint, tmp_path / "o") == 1

@@ -13,6 +13,7 @@ from fairseq_speech_ext.cli.main import main
 from fairseq_speech_ext.formats.audio.clips import read_audio, write_wav
 from fairseq_speech_ext.pretrained.speech_encoder import SpeechEncoder
 from fairseq_speech_ext.problems import ConfigError
+from fairseq_speech_ext.vec2wav.data.extractors import Extractors
 from fairseq_speech_ext.vec2wav.data.vq_wav2vec import VqWav2Vec
 from fairseq_speech_ext.vec2wav.model import vec2wav
 from fairseq_speech_ext.vec2wav.tools import convert
@@ -179,13 +180,18 @@ def test_a_long_recording_keeps_its_length_and_is_read_in_chunks(
     checkpoint = download if published else request.getfixturevalue("trained")[0]
     source = tmp_path / "long.wav"
     write_wav(source, np.random.default_rng(0).normal(0, 0.1, 22050 + extra), 22050)
-    converter, lengths = convert.Converter(checkpoint, {}), []
-    converter.convert(source, source, tmp_path / "whole.wav")
-    tokens = converter._extractors.tokens
-    converter._extractors.tokens = lambda x, **kw: lengths.append(len(x)) or tokens(x, **kw)
+    words = "infer", "convert", source, source, "--checkpoint", checkpoint, "--out"
+    assert command(*words, tmp_path / "whole.wav") == 0
+    tokens, lengths = Extractors.tokens, []
+
+    def counted(self, samples, codebook):
+        lengths.append(len(samples))
+        return tokens(self, samples, codebook)
+
+    monkeypatch.setattr(Extractors, "tokens", counted)
     for name, value in {"WHOLE_FRAMES": 60, "CHUNK_FRAMES": 40, "CONTEXT_FRAMES": 6}.items():
         monkeypatch.setattr(convert, name, value)
-    converter.convert(source, source, tmp_path / "chunks.wav")
+    assert command(*words, tmp_path / "chunks.wav") == 0
     assert len(lengths) == 4 and max(lengths) < 7200
     whole, chunks = (soundfile.read(tmp_path / f"{name}.wav")[0] for name in ("whole", "chunks"))
     assert len(whole) == len(chunks) and np.corrcoef(whole, chunks)[0, 1] > 0.8
@@ -223,13 +229,11 @@ def test_audio_that_is_not_finite_is_blamed_on_the_checkpoint(copied, recordings
 def test_only_the_start_of_a_long_reference_is_used(download, tmp_path, monkeypatch, caplog):
     pytest.importorskip("transformers")
     monkeypatch.setattr(convert, "_PROMPT_SECONDS", 1)
-    samples, converter = (
-        np.random.default_rng(0).normal(0, 0.1, 30000),
-        convert.Converter(download, {}),
-    )
+    samples = np.random.default_rng(0).normal(0, 0.1, 30000)
     for name, length in ("start", 16000), ("long", 30000):
         write_wav(tmp_path / f"{name}.wav", samples[:length], 16000)
-        converter.convert(tmp_path / "start.wav", tmp_path / f"{name}.wav", tmp_path / name)
+        files = {"source": tmp_path / "start.wav", "reference": tmp_path / f"{name}.wav"}
+        convert.Convert(checkpoint=download, out=tmp_path / name, **files).run()
     assert (tmp_path / "start").read_bytes() == (tmp_path / "long").read_bytes()
     assert caplog.text.count("only its first 1 s") == 1
 

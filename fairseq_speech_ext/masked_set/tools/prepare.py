@@ -1,136 +1,125 @@
-"""Feature files from a corpus."""
+"""The job that writes a feature file for each recording of a corpus."""
 
 from __future__ import annotations
 
+import glob
 import json
-import logging
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from tqdm import tqdm
 
-from ...data.origin import ORIGIN_FILE, Origin, encoder_facts, origin_bytes
-from ...formats.arrays.tensors import array_layout, write_npy
+from ... import api
+from ...formats.arrays.tensors import write_npy
 from ...formats.atomic import write_bytes, write_lines
+from ...formats.digests import find_copies
 from ...formats.folders import find_files
-from ...pretrained.speech_encoder import ENCODER_RATE, SpeechEncoder
-from ...problems import ConfigError, DataError
-from ...tools.corpus.recordings import Recording
-from ..data.extraction import SETTINGS_FILE, folder_origin, read_settings, settings_of
+from ...formats.job_record import files_of_job
+from ...formats.origin import ORIGIN_FILE, Origin, encoder_facts, origin_bytes
+from ...pretrained.speech_encoder import DEFAULT_ENCODER, DEFAULT_LAYER, ENCODER_HELP, ENCODER_RATE
+from ...problems import ConfigError
+from ..data.extraction import SETTINGS_FILE, folder_origin, load_encoder, read_settings, settings_of
 from ..data.index import FEATURE_SUFFIXES
 
-logger = logging.getLogger(__name__)
-
-_PROGRESS_LINES = 10
-
-
-def write_features(
-    splits: Mapping[str, Sequence[Recording]],
-    out: Path,
-    encoder: SpeechEncoder,
-    shard: tuple[int, int],
-) -> list[DataError]:
-    """Write `SPLIT/NAME.npy` in float16 for each recording that has none, or only an older one.
-
-    Meanwhile the folders are named `SPLIT.unfinished`, so that a run that is cut off can be
-    resumed, and cannot be trained on. A bad recording does not stop the others; the errors are
-    returned. Part I of N > 1 leaves the folders unfinished, for a last run of the whole.
-    """
-    _record_settings(out, encoder)
-    part, parts = shard
-    members = [(split, each) for split, recordings in splits.items() for each in recordings]
-    folders = {split: out / split for split in splits}
-    if not all(_is_done(each, folders[split] / f"{each.name}.npy") for split, each in members):
-        folders = {split: _mark_unfinished(out / split) for split in splits}
-    _follow_split_changes(splits, folders)
-    targets = {
-        each: folders[split] / f"{each.name}.npy" for split, each in members[part - 1 :: parts]
-    }
-    todo = [recording for recording, path in targets.items() if not _is_done(recording, path)]
-    logger.info("%d of %d recordings are done already", len(targets) - len(todo), len(targets))
-    failures = []
-    progress = tqdm(todo, desc="encoding", unit="file", disable=None)
-    for count, recording in enumerate(progress, 1):
-        try:
-            samples = recording.read(ENCODER_RATE)
-            with recording.citing():
-                features = encoder.encode(samples)
-            write_npy(targets[recording], _narrow(features))
-        except DataError as error:
-            failures.append(error)
-        if progress.disable and count % -(-len(todo) // _PROGRESS_LINES) == 0:  # in a log file
-            logger.info("encoded %d of %d", count, len(todo))
-    if parts > 1:
-        logger.info("when all parts are done, give this command once more without --shard")
-        return failures
-    for folder in folders.values():
-        write_bytes(folder / ORIGIN_FILE, origin_bytes(encoder_facts(settings_of(encoder))))
-    for split, folder in folders.items():
-        folder.rename(out / split)
-        _warn_of_others(out / split, splits[split])
-    if not failures:
-        counts = ", ".join(f"{len(recordings)} in {split}" for split, recordings in splits.items())
-        logger.info("the features are in %s: %s", out, counts)
-    return failures
+# All that training would read as a part of a split.
+_SPLIT_FILES = ("/**/*.[nN][pP][yY]", "/**/*.[pP][tT]", "_[0-9]*_[0-9]*.tfrecords")
 
 
-def _record_settings(out: Path, encoder: SpeechEncoder) -> None:
-    """Record the settings, so that a later run cannot mix in features of another kind."""
-    earlier, settings = read_settings(out), settings_of(encoder)
-    if earlier is None and out.is_dir() and find_files(out, (*FEATURE_SUFFIXES, ".tfrecords")):
-        raise ConfigError(
-            f"holds features, but no {SETTINGS_FILE} to say how they were made",
-            path=out,
-            fix="Name another --out.",
-        )
-    fix = "Use the same settings, or name another --out."
-    asked = Origin("this command", encoder_facts(settings))
-    folder_origin(out).require_same(asked, fix, ConfigError)
-    write_lines(out / SETTINGS_FILE, [json.dumps(settings, indent=2)])
+@dataclass
+class Prepare(api.HoldOutOptions, api.DeviceJob):
+    """write a speech encoder's features for each recording of a corpus"""
 
+    encoder: str = api.flag(DEFAULT_ENCODER, ENCODER_HELP, affects_work=False)
+    layer: int = api.flag(DEFAULT_LAYER, "the encoder's transformer layer, from 1", minimum=1)
+    normalize: bool = api.flag(
+        False,
+        "normalise the audio's level (default: as for the other splits in --out; or else not for "
+        "WavLM, and as other encoders ask)",
+        affects_work=False,
+    )
+    no_normalize: bool = api.flag(False, "never normalise it", affects_work=False)
 
-def _mark_unfinished(folder: Path) -> Path:
-    unfinished = folder.with_name(f"{folder.name}.unfinished")
-    with suppress(FileNotFoundError):  # it is new, or another part was here first
-        folder.rename(unfinished)
-    unfinished.mkdir(exist_ok=True)
-    return unfinished
+    name = "prepare masked_set"
+    example = "fairseq-speech prepare masked_set LibriSpeech/train-clean-100 --out data"
 
+    def check(self) -> None:
+        super().check()
+        if self.normalize:
+            self.refuse("with --normalize", "no_normalize")
 
-def _follow_split_changes(
-    splits: Mapping[str, Sequence[Recording]], folders: Mapping[str, Path]
-) -> None:
-    """Added recordings shift the held-out ones, and no file may end up in both splits."""
-    for split, recordings in splits.items():
-        for other in splits.keys() - {split}:
-            for name in (f"{recording.name}.npy" for recording in recordings):
-                if (folders[other] / name).is_file():
-                    (folders[split] / name).parent.mkdir(parents=True, exist_ok=True)
-                    with suppress(FileNotFoundError):  # another part has moved it
-                        (folders[other] / name).replace(folders[split] / name)
+    @contextmanager
+    def plan(self) -> Iterator[api.Plan]:
+        with self.open_corpus() as corpus:
+            splits = self.split_corpus(corpus)
+            self._sizes = {split: len(members) for split, members in splits.items()}
+            self._load_encoder()
+            units = [
+                corpus.unit(each, name=f"{split}/{each.name}.npy")
+                for split, members in splits.items()
+                for each in members
+            ]
+            records = [f"{split}/{ORIGIN_FILE}" for split in splits]
+            plan = api.Plan(
+                units,
+                inputs=self._encoder.files,
+                settings={"normalize": self._encoder.normalize},
+                join_settings=self._encoder.name,
+                writes=records if self._other_features() else [*records, SETTINGS_FILE],
+                claims=[glob.escape(split) + end for split in splits for end in _SPLIT_FILES],
+                scope=self.split or "",
+            )
+            yield corpus.extend(plan)
 
+    def work(self, unit: api.Unit, folder: Path) -> None:
+        samples = unit.item.read(ENCODER_RATE)
+        with unit.item.citing():
+            features = self._encoder.encode(samples)
+        fits = np.abs(features).max() <= np.finfo(np.float16).max
+        write_npy(folder / unit.name, features.astype(np.float16) if fits else features)
 
-def _warn_of_others(folder: Path, recordings: Sequence[Recording]) -> None:
-    """An earlier run may have put recordings here that this one keeps out."""
-    own = {f"{each.name}.npy" for each in recordings}
-    if others := [name for name in find_files(folder, FEATURE_SUFFIXES) if name not in own]:
-        logger.warning(
-            "%s keeps %d files of an earlier run, such as %s", folder, len(others), others[0]
-        )
+    def join(self, done: Sequence[api.Done], folder: Path) -> str:
+        if others := self._other_features():
+            self._require_same_encoder()  # another split may have arrived in the meantime
+        # The corpus can tell this before the work, but only of splits that have a record.
+        recordings = {each.folder / each.unit.name: each.unit.item for each in done}
+        for ours, theirs in find_copies(recordings, [] if self.allow_test_in_train else others):
+            problem = f"is in another split already, as {theirs}"
+            fix = "Give each split its own recordings, or add --allow-test-in-train."
+            raise recordings[ours].cited(ConfigError(problem, fix=fix))
+        settings = settings_of(self._encoder)
+        for split in self._sizes:
+            facts = encoder_facts(settings)
+            write_bytes(folder / split / ORIGIN_FILE, origin_bytes(facts))
+        if not others or SETTINGS_FILE in self._own_files():
+            write_lines(folder / SETTINGS_FILE, [json.dumps(settings, indent=2)])
+        counts = ", ".join(f"{count} in {split}" for split, count in self._sizes.items())
+        return f"the features are in {self.out}: {counts}"
 
+    def _load_encoder(self) -> None:
+        normalize, others = None, self._other_features()
+        if others:
+            if (settings := read_settings(self.out)) is None:
+                problem = f"holds features, but no {SETTINGS_FILE} to say how they were made"
+                raise ConfigError(problem, path=self.out, fix="Name another --out.")
+            normalize = settings["normalize"]
+        if self.normalize or self.no_normalize:
+            normalize = self.normalize
+        self._encoder = load_encoder(self.encoder, self.layer, normalize, self.device)
+        if others:
+            self._require_same_encoder()
 
-def _is_done(recording: Recording, features: Path) -> bool:
-    try:
-        array_layout(features)
-        sources = [None if recording.is_command else recording.path, recording.listed_in]
-        changed = max(path.stat().st_mtime_ns for path in sources if path)
-        return features.stat().st_mtime_ns >= changed
-    except (DataError, OSError):
-        return False
+    def _require_same_encoder(self) -> None:
+        asked = Origin("this command", encoder_facts(settings_of(self._encoder)))
+        fix = "Use the settings of the folder's other splits, or name another --out."
+        folder_origin(self.out).require_same(asked, fix, ConfigError)
 
+    def _own_files(self) -> set[str]:
+        return files_of_job(self.out, self.name, self.split or "")
 
-def _narrow(features: np.ndarray) -> np.ndarray:
-    fits = np.abs(features).max() <= np.finfo(np.float16).max
-    return features.astype(np.float16) if fits else features
+    def _other_features(self) -> list[Path]:
+        """Return the feature files of those splits in `out` that this run leaves alone."""
+        own, suffixes = self._own_files(), (*FEATURE_SUFFIXES, ".tfrecords")
+        names = find_files(self.out, suffixes) if self.out.is_dir() else []
+        return [self.out / n for n in names if n not in own and n.split("/")[0] not in self._sizes]

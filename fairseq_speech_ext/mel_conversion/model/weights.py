@@ -173,8 +173,3 @@ def _flatten(state: Any, prefix: str = "") -> dict[str, Tensor]:
 
 def _below(weights: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
     return {key[len(prefix) :]: each for key, each in weights.items() if key.startswith(prefix)}
-
-
-# STOPGAP: delete with its last importer.
-is_original: Any = None
-model_from_original: Any = None

@@ -1,152 +1,117 @@
-"""Recordings in another voice, as mels and as wavs."""
+"""The job that converts recordings to a training speaker's voice, as mels and as wavs."""
 
 from __future__ import annotations
 
 import functools
 import json
-from collections.abc import Iterator
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Optional
 
 import numpy as np
 import torch
 
-from ...formats.arrays.tensors import read_torch_file, write_npy
-from ...formats.audio.clips import write_wav_blocks
-from ...formats.audio.stream import stream_audio
-from ...formats.table import whole_number
-from ...formats.text import composed
-from ...pretrained.conversions import Conversion, Conversions
+from ... import api
+from ...formats.arrays.tensors import write_npy
+from ...formats.atomic import write_lines
+from ...formats.audio.clips import audio_info, write_wav_blocks
+from ...pretrained.conversions import SOURCE_HELP, Conversion, ConversionJob, Request
 from ...pretrained.parallel_wavegan import VocoderFiles
-from ...pretrained.vocoder import kept_on_disk
-from ...problems import ConfigError, DataError, PathLike, nearest_hint
-from ...tools.results import Origin
-from ...training.checkpoint import load_task_and_model
+from ...problems import ConfigError, DataError
 from ..config import MelConversionConfig
 from ..data import features
-from ..model.stargan import StarGANv2VC
-from ..model.weights import is_original, model_from_original
-from .vocoders import griffin_lim_in_chunks, load_vocoder
+from .converter import Converter
 
-_BLOCK_FRAMES = 2048
+_SETTINGS_FILE = "features.json"
 _FEATURE_KEYS = ("sr", "filterbank_rate", "n_mels", "n_fft", "win_length", "hop_length")
 
 
-class Converter:
-    """A checkpoint, ours or the original's, with the features that it was trained on."""
+@dataclass
+class Convert(ConversionJob):
+    """convert recordings to a training speaker's voice"""
 
-    def __init__(
-        self,
-        checkpoint: PathLike,
-        *,
-        f0_path: PathLike | None = None,
-        vocoder: VocoderFiles | None = None,
-        device: str = "cpu",
-    ) -> None:
-        if f0_path:
-            if not is_original(state := read_torch_file(checkpoint, mapped=True)):
-                raise ConfigError("--F0-path is only for the original's checkpoints")
-            self.model = model_from_original(StarGANv2VC, state, checkpoint, f0_path)
-            self.config, self.speaker_names = MelConversionConfig(), []
-        else:
-            task, self.model = load_task_and_model(checkpoint)
-            if not isinstance(task.cfg, MelConversionConfig):
-                raise DataError("is not a checkpoint of the task mel_conversion", path=checkpoint)
-            self.config, self.speaker_names = task.cfg, task.speaker_names
-        self.model.to(device)
-        self.vocoder = load_vocoder(vocoder, self.config).to(device) if vocoder else None
+    sources: list[Path] = api.flag(
+        api.REQUIRED, SOURCE_HELP, positional=True, metavar="source", affects_work=False
+    )
+    checkpoint: Path = api.flag(api.REQUIRED, "from fairseq-train, or the original's")
+    speaker: Optional[str] = api.flag(
+        None, "the target, unless a list names it: a name or a number", affects_work=False
+    )
+    vocoder: Optional[Path] = api.flag(
+        None, "a Parallel WaveGAN's file or folder (default: Griffin-Lim)", affects_work=False
+    )
+    reference: Optional[Path] = api.flag(
+        None, "a recording of the target to take the style from", affects_work=False
+    )
+    seed: int = api.flag(1, "of random styles and the vocoder")
+    mel_only: bool = api.flag(False, "write no wav, for a vocoder of your own")
+    F0_path: Optional[Path] = api.flag(
+        None, "the F0 network, bst.t7, for the original's checkpoint"
+    )
 
-    def speaker_index(self, speaker: str) -> int:
-        """By name or, where no speaker has that name, by number."""
-        count = self.model.num_domains
-        known = {str(index): index for index in range(count)}
-        known.update(zip(map(composed, self.speaker_names), range(count)))
-        if (name := composed(speaker)) in known:
-            return known[name]
-        number = whole_number(name)  # pandas writes 3.0 in a column with empty cells
-        if number is None or str(number) not in known:
-            raise ConfigError(f"there is no speaker {name!r}", fix=nearest_hint(name, known))
-        return known[str(number)]
+    example = (
+        "fairseq-speech infer mel_conversion hello.wav --checkpoint checkpoint_last.pt "
+        "--speaker 2 --out converted"
+    )
+    voice_column = "speaker"
 
-    def mel(self, samples: np.ndarray) -> torch.Tensor:
-        return torch.from_numpy(features.normalise(self.config.analysis()(samples)))
+    def is_out_a_file(self) -> bool:
+        return super().is_out_a_file() and not self.mel_only
 
-    def read_mel(self, path: PathLike, *, unit_peak: bool) -> tuple[torch.Tensor, int]:
-        """The mel [80, T] of a file and its number of samples, of which it holds few at a time."""
-        analysis, length, peak = self.config.analysis(), 0, 0.0
-        with stream_audio(path, self.config.sr) as stream:
-            while len(block := stream[length : length + _BLOCK_FRAMES * analysis.hop]):
-                length, peak = length + len(block), max(peak, _peak(block))
-        if not length:
-            raise DataError(f"has no sample at {self.config.sr} Hz", path=path, fix="Leave it out.")
-        divisor = peak if unit_peak and peak else 1.0
-        energies = np.empty((analysis.bands, analysis.frame_count(length)), np.float32)
-        with stream_audio(path, self.config.sr) as stream:
-            for first in range(0, energies.shape[1], _BLOCK_FRAMES):
-                energies[:, first : first + _BLOCK_FRAMES] = analysis.read(
-                    lambda start, stop: stream[start:stop] / divisor, length, first, _BLOCK_FRAMES
-                )
-        return torch.from_numpy(features.normalise(energies)), length
+    def request(self) -> Request:
+        return Request(self.sources, (self.reference,) if self.reference else (), self.speaker)
 
-    def synthesise(self, mel: np.ndarray, length: int, seed: int = 1) -> Iterator[np.ndarray]:
-        """`length` samples in blocks, made quieter if they would clip."""
-        if self.vocoder is None:
-            blocks = griffin_lim_in_chunks(mel, self.config, length)
-        else:
-            blocks = self.vocoder.synthesise(mel, seed)
-        with kept_on_disk(_first_samples(blocks, length)) as kept:
-            peak = max(1.0, *map(_peak, kept()))
-            yield from (block / peak for block in kept())
+    def load(self, conversions: Sequence[Conversion]) -> api.Plan:
+        if self.mel_only:
+            self.warn_of_unused("with --mel-only", "vocoder")
+        vocoder = VocoderFiles.at(self.vocoder) if self.vocoder and not self.mel_only else None
+        if self.reference:
+            audio_info(self.reference)  # so that a bad one is one error, not one for each source
+            if not vocoder:
+                self.warn_of_unused("with --reference", "seed")
+        self._converter = Converter(
+            self.checkpoint, f0_path=self.F0_path, vocoder=vocoder, device=self.device
+        )
+        self._speakers = {each.speaker: self._speaker_index(each) for each in conversions}
+        self._style = functools.cache(self._make_style)
+        beside = [_SETTINGS_FILE, *(f"{each.name}.npy" for each in conversions)]
+        return api.Plan(
+            inputs=[vocoder.weights, vocoder.config_path] if vocoder else [],
+            writes=[] if self.writes_one_file else beside,
+        )
 
-
-def convert_files(
-    converter: Converter,
-    conversions: Conversions,
-    *,
-    seed: int = 1,
-    wav: bool = True,
-    origin: Origin | None = None,
-) -> str:
-    """Write each `NAME.wav`, and in a folder also `NAME.npy` [T, 80] and `features.json`."""
-
-    def speaker_of(conversion: Conversion) -> int:
-        try:
-            return converter.speaker_index(str(conversion.speaker))
-        except ConfigError as error:
-            raise error.at(conversion.listing, conversion.line) from error
-
-    @functools.cache
-    def style_of(speaker: int, path: Path | None = None) -> torch.Tensor:
-        reference = None if path is None else converter.read_mel(path, unit_peak=False)[0]
-        return converter.model.style(speaker, reference=reference, seed=seed)
-
-    def convert(conversion: Conversion, target: Path) -> None:
-        style = style_of(speakers[conversion], *conversion.references)
+    def convert(self, conversion: Conversion, wav: Path) -> None:
+        converter = self._converter
+        style = self._style(self._speakers[conversion.speaker], *conversion.references)
         source, length = converter.read_mel(conversion.source, unit_peak=True)
         mel = converter.model.restyle(source, style).cpu().numpy()
         if not np.isfinite(mel).all():
             fix = "Check the checkpoint and the F0 network."
             raise DataError("its converted mel holds NaN or infinite values", fix=fix)
-        if wav:
-            write_wav_blocks(target, converter.synthesise(mel, length, seed), converter.config.sr)
-        if not conversions.to_file:
-            write_npy(target.with_suffix(".npy"), np.ascontiguousarray(mel.T))
+        if not self.mel_only:
+            write_wav_blocks(wav, converter.synthesise(mel, length, self.seed), converter.config.sr)
+        if not self.writes_one_file:
+            write_npy(wav.with_suffix(".npy"), np.ascontiguousarray(mel.T))
 
-    speakers = {conversion: speaker_of(conversion) for conversion in conversions}
-    settings = json.dumps(_settings(converter.config), indent=2)
-    return conversions.run(convert, origin, {"features.json": settings})
+    def join(self, done: Sequence[api.Done], folder: Path) -> str:
+        if not self.writes_one_file:
+            settings = _feature_settings(self._converter.config)
+            write_lines(folder / _SETTINGS_FILE, [json.dumps(settings, indent=2)])
+        return super().join(done, folder)
+
+    def _speaker_index(self, conversion: Conversion) -> int:
+        try:
+            return self._converter.speaker_index(str(conversion.speaker))
+        except ConfigError as error:
+            raise error.at(conversion.listing, conversion.line) from error
+
+    def _make_style(self, speaker: int, path: Path | None = None) -> torch.Tensor:
+        reference = None if path is None else self._converter.read_mel(path, unit_peak=False)[0]
+        return self._converter.model.style(speaker, reference=reference, seed=self.seed)
 
 
-def _first_samples(blocks: Iterator[np.ndarray], count: int) -> Iterator[np.ndarray]:
-    for block in blocks:
-        yield block[:count]
-        count = max(0, count - len(block))
-
-
-def _peak(samples: np.ndarray) -> float:
-    return float(np.abs(samples).max(initial=0))
-
-
-def _settings(config: MelConversionConfig) -> dict[str, object]:
+def _feature_settings(config: MelConversionConfig) -> dict[str, object]:
     return {
         **{key: getattr(config, key) for key in _FEATURE_KEYS},
         "filters": "HTK scale, peak 1, from 0 to filterbank_rate / 2, on the power spectrum",

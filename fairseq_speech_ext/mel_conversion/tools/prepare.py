@@ -1,17 +1,18 @@
-"""From a corpus to lists of recordings and speakers."""
+"""The job that lists the recordings of a corpus with their speakers."""
 
 from __future__ import annotations
 
 import logging
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
-from tqdm import tqdm
-
-from ...formats.atomic import atomic_folder, write_lines
+from ... import api
+from ...formats.atomic import write_lines
 from ...formats.audio.clips import write_wav
-from ...problems import ConfigError, DataError, PathLike
-from ...tools.corpus.reader import Corpus, Splits
-from ...tools.corpus.recordings import Recording
+from ...problems import DataError
 from ..config import MelConversionConfig
 from ..data.features import with_unit_peak
 from ..data.lists import SPEAKER_NAMES
@@ -19,62 +20,62 @@ from ..data.lists import SPEAKER_NAMES
 logger = logging.getLogger(__name__)
 
 
-def write_lists(
-    corpus: Corpus, out: PathLike, *, valid_every: int = 10, copy_audio: bool = False
-) -> None:
-    """Write `speakers.txt` and a `SPLIT_list.txt` for each split into a new folder.
+@dataclass
+class Prepare(api.CorpusOptions, api.Job):
+    """list the recordings of a corpus, such as one folder for each speaker, with their speakers"""
 
-    With `copy_audio` the lists name copies under `audio/`: mono, 24 kHz, with a peak of 1.
-    Recordings that are not files of their own are always written there.
-    """
-    splits = _split(corpus, valid_every)
-    speakers = sorted({recording.speaker for recording in corpus.recordings})
-    if len(speakers) == 1:
-        logger.warning("found one speaker, %r; put each speaker in a folder", speakers[0])
-    corpus.require_readable()
-    numbers = {name: number for number, name in enumerate(speakers)}
-    with atomic_folder(out) as folder:
-        paths, rate = {}, MelConversionConfig.sr
-        for recording in tqdm(corpus.recordings, desc="reading", unit="clip", disable=None):
-            relative = Path("audio", f"{recording.name}.wav")
-            paths[recording] = Path(out).resolve() / relative
-            if copy_audio:
-                write_wav(folder / relative, with_unit_peak(recording.read(rate)), rate)
-            elif recording.is_file:
-                paths[recording] = recording.path
-            else:
-                recording.write(folder / relative)
-            _check_fits_a_line(recording, paths[recording])
-        for split, members in splits.items():
-            lines = (f"{paths[each]}|{numbers[each.speaker]}" for each in members)
+    valid_every: int = api.flag(
+        10, "hold out about one clip in N", minimum=1, metavar="N", affects_work=False
+    )
+    copy_audio: bool = api.flag(False, "list copies: mono, 24 kHz, with a peak of 1")
+
+    name = "prepare mel_conversion"
+    example = "fairseq-speech prepare mel_conversion corpus --out data"
+
+    @contextmanager
+    def plan(self) -> Iterator[api.Plan]:
+        with self.open_corpus() as corpus:
+            # The model has a part for each speaker, so it can score only those whom it trains on.
+            splits = corpus.split(self.valid_every, every_speaker_trains=True)
+            self._split_of = {each.name: split for split in splits for each in splits[split]}
+            recordings = [each for members in splits.values() for each in members]
+            plan = api.Plan(
+                list(map(corpus.unit, recordings)),
+                join_settings=self.out.resolve(),  # the lists hold absolute paths
+                writes=[SPEAKER_NAMES, *filter(None, map(self._copy_name, recordings))],
+                claims=["*_list.txt"],
+            )
+            yield corpus.extend(plan)
+
+    def work(self, unit: api.Unit, folder: Path) -> None:
+        recording, rate = unit.item, MelConversionConfig.sr
+        if (copy := self._copy_name(recording)) is None:
+            with recording.open() as audio:
+                audio.require_end()
+        elif self.copy_audio:
+            write_wav(folder / copy, with_unit_peak(recording.read(rate)), rate)
+        else:
+            recording.write(folder / copy)
+
+    def join(self, done: Sequence[api.Done], folder: Path) -> str:
+        recordings = [each.unit.item for each in done]
+        speakers = sorted({each.speaker for each in recordings})
+        if len(speakers) == 1:
+            logger.warning("found one speaker, %r; put each speaker in a folder", speakers[0])
+        numbers = {name: number for number, name in enumerate(speakers)}
+        lists, out = defaultdict(list), self.out.resolve()
+        for each in recordings:
+            path = str(out / copy if (copy := self._copy_name(each)) else each.path)
+            if "\n" in path or "\r" in path:
+                problem = f"the path {path!r} has a line break"
+                raise DataError(problem, item=each.name, fix="Rename it.")
+            lists[self._split_of[each.name]].append(f"{path}|{numbers[each.speaker]}")
+        for split, lines in lists.items():
             write_lines(folder / f"{split}_list.txt", lines)
         write_lines(folder / SPEAKER_NAMES, speakers)
-    counts = len(splits["train"]), len(splits["valid"]), len(speakers)
-    logger.info("listed %d training and %d validation clips of %d speakers in %s", *counts, out)
+        counts = ", ".join(f"{len(lines)} in {split}" for split, lines in lists.items())
+        return f"listed the clips of {len(speakers)} speakers in {self.out}: {counts}"
 
-
-def _split(corpus: Corpus, valid_every: int) -> Splits:
-    """The model has a part for each speaker, so it can score only those whom it trains on."""
-    own = corpus.own_splits()
-    trained = {each.speaker for each in corpus.recordings if own[each.name] == "train"}
-    reason = "held-out recordings of speakers who have no training clip"
-    corpus.keep(lambda each: each.speaker in trained, reason, expected=False)
-    splits = corpus.split(valid_every)
-    # A speaker with very few clips gives none to validation.
-    unseen = trained - {each.speaker for each in splits["train"]}
-    moved = {each.name: "train" for each in splits["valid"] if each.speaker in unseen}
-    if len(moved) == len(splits["valid"]):
-        raise ConfigError("no recording is left to validate on", fix="Lower --valid-every.")
-    splits = corpus.use({each.name: name for name in splits for each in splits[name]} | moved)
-    splits["train"].sort(key=lambda each: each.name in moved)  # so that a seed's batches stay
-    return splits
-
-
-def _check_fits_a_line(recording: Recording, listed: Path) -> None:
-    text = str(listed)
-    if "\n" in text or "\r" in text or any("\ud800" <= char <= "\udfff" for char in text):
-        raise DataError(
-            f"the path {text!r} has a line break or is not UTF-8",
-            item=recording.name,
-            fix="Rename it.",
-        )
+    def _copy_name(self, recording: api.Recording) -> str | None:
+        """Return where in `out` the recording is copied, or None if its own file is listed."""
+        return f"audio/{recording.name}.wav" if self.copy_audio or not recording.is_file else None

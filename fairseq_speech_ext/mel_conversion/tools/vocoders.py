@@ -1,4 +1,4 @@
-"""From the converter's mels [80, T] to audio: by a Parallel WaveGAN, or by Griffin-Lim."""
+"""Turning the converter's mels [80, T] into audio, with a Parallel WaveGAN or Griffin-Lim."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _GRIFFIN_LIM = {"longest": 2400, "context": 8, "fade": 4}
 
 
 def load_vocoder(files: VocoderFiles, config: MelConversionConfig) -> ParallelWaveGan:
-    """Refuses one that was made for other mels than those of `config`."""
+    """Load a vocoder, unless it was made for other mels than those of `config`."""
     _require_same_mels(files, config)
     vocoder = files.load()
     if (bands := vocoder.upsample_net.conv_in.in_channels) != config.n_mels:
@@ -37,7 +37,7 @@ def load_vocoder(files: VocoderFiles, config: MelConversionConfig) -> ParallelWa
 
 
 def _require_same_mels(files: VocoderFiles, config: MelConversionConfig) -> None:
-    """Stock vocoders can have the same rate and framing. Their filters give them away."""
+    """Compare the filters too, since stock vocoders can have the same rate and framing."""
     is_published = config.filterbank_rate == MelConversionConfig.filterbank_rate
     # A null stands for the FFT's size, for 0 Hz and for half the rate.
     tops = config.filterbank_rate // 2, *[None] * (config.filterbank_rate == config.sr)
@@ -64,7 +64,7 @@ def _require_same_mels(files: VocoderFiles, config: MelConversionConfig) -> None
 def griffin_lim_in_chunks(
     mel: np.ndarray, config: MelConversionConfig, length: int
 ) -> Iterator[np.ndarray]:
-    """`length` samples, then zeros. Pieces find their own phases, so they fade into each other."""
+    """Yield `length` samples, then zeros. Chunks have their own phases, so they are cross-faded."""
     hop = config.hop_length
 
     def run(part: slice) -> np.ndarray:

@@ -27,12 +27,12 @@ _SHORTEST_SECONDS = 0.05
 
 
 def target_mel(samples: np.ndarray) -> np.ndarray:
-    """float32 [T,80] of 24 kHz audio, before normalisation."""
+    """Return the mel of 24 kHz audio as float32 [T, 80], before normalisation."""
     return np.log10(np.maximum(TARGET_MEL(samples), 1e-10)).T
 
 
 def read_speech(path: PathLike) -> np.ndarray:
-    """The 16 kHz samples that tokens and prompts are made from."""
+    """Read the 16 kHz samples that tokens and prompts are made from."""
     with citing(path):
         return long_enough(read_audio(path, ENCODER_RATE))
 
@@ -47,7 +47,7 @@ def long_enough(samples: np.ndarray) -> np.ndarray:
 
 
 class Extractors:
-    """`settings` has `encoder`, `layer` and `vq_wav2vec`, a checkpoint's path or None."""
+    """Makes prompts and tokens. `settings` has `encoder`, `layer` and perhaps `vq_wav2vec`."""
 
     def __init__(self, settings: Mapping[str, Any], device: str = "cpu") -> None:
         name, quantiser = settings["encoder"], settings.get("vq_wav2vec")
@@ -71,6 +71,12 @@ class Extractors:
                 self._encoder.variance_floor = self.settings["variance_floor"] = floor
 
     @property
+    def files(self) -> list[PathLike]:
+        """The files that the networks were read from."""
+        quantiser = [self.settings["vq_wav2vec"]] if self.quantiser else []
+        return [*quantiser, *(self._encoder.files if self._encoder else [])]
+
+    @property
     def token_window(self) -> tuple[int, int]:
         """The hop and the span, in samples, of the frames that tokens are made from."""
         if self.quantiser is not None:
@@ -78,26 +84,26 @@ class Extractors:
         return _PROMPT_MEL.hop, self._encoder.span if self._encoder else _PROMPT_MEL.window_length
 
     def prompt(self, samples: np.ndarray) -> np.ndarray:
-        """float32 [P,D], 50 frames a second."""
+        """Return the prompt as float32 [frames, width], with 50 frames a second."""
         if self._encoder is not None:
             return self._encoder.encode(samples)
         return np.log10(np.maximum(_PROMPT_MEL(samples), 1e-5)).T + 2.5  # about zero for speech
 
     def tokens(self, samples: np.ndarray, codebook: np.ndarray) -> np.ndarray:
-        """int64 [T,G], 100 frames a second."""
+        """Return the tokens as int64 [frames, groups], with 100 frames a second."""
         if self.quantiser is not None:
             return self.quantiser.tokens(samples)
         return nearest_tokens(self.prompt(samples), codebook)
 
 
 def content(prompt: np.ndarray, groups: int) -> list[np.ndarray]:
-    """What k-means sees, group by group. Without its mean a prompt says less of the speaker."""
+    """Return what k-means sees of each group. Without its mean, it says less of the speaker."""
     usable = prompt[:, : prompt.shape[1] // groups * groups]
     return np.hsplit(usable - usable.mean(axis=0), groups)
 
 
 def nearest_tokens(prompt: np.ndarray, codebook: np.ndarray) -> np.ndarray:
-    """The nearest k-means centres, twice for each of the prompt's frames."""
+    """Return the nearest k-means centres, twice for each of the prompt's frames."""
     groups, _, width = codebook.shape
     if prompt.shape[1] // groups != width:
         raise ConfigError(

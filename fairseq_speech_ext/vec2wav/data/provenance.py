@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...api import launch_directory
 from ...formats.kaldi.matrix import read_matrix_file
 from ...formats.origin import (
     ORIGIN_FILE,
@@ -23,7 +24,6 @@ from ...formats.origin import (
 from ...formats.text import TextFile
 from ...pretrained.speech_encoder import DEFAULT_ENCODER, DEFAULT_LAYER
 from ...problems import ConfigError, DataError
-from ...training import fairseq_patches
 from ..config import Vec2WavTaskConfig
 from .codebook import read_codebook
 from .extractors import MEL_ENCODER, SETTINGS_FILE, Extractors, read_settings
@@ -37,7 +37,7 @@ _DEPENDS_ON = {"vqidx": ("codebook",), "prompt": ("encoder", "layer"), "mel": ("
 
 
 class Provenance(NamedTuple):
-    """A part that is not known is None or empty."""
+    """The codebook, statistics and extractors of some features. Unknown ones are None or empty."""
 
     where: str
     codebook: np.ndarray | None
@@ -68,7 +68,7 @@ class Provenance(NamedTuple):
         return Origin(self.where, facts)
 
     def extractors(self, given: Mapping[str, Any], device: str) -> Extractors:
-        """Those that made these features. `given` settings name ones that are unknown or moved."""
+        """Load the extractors that made these features. `given` names unknown or moved ones."""
         if self.codebook is None:
             fix = "Name a checkpoint, or a data folder that `prepare` wrote."
             raise DataError("holds no codebook", path=self.where, fix=fix)
@@ -111,7 +111,7 @@ def folder_origins(config: Vec2WavTaskConfig) -> list[Origin]:
 
 
 def split_origins(config: Vec2WavTaskConfig, split: str, *, mels: bool = True) -> list[Origin]:
-    """Of the data folder, and of each archive from `prepare` that the split's lists point into.
+    """Return the origins of the data folder, and of each archive that the split's lists name.
 
     So lists keep their origin when they are copied, filtered or joined.
     """
@@ -129,7 +129,7 @@ def _archive_folders(scp: str, kind: str) -> list[str]:
         for block in TextFile(scp).blocks():
             if block.count(name) > sum(block.count(f" {folder}{name}") for folder in found):
                 found.update(re.findall(rf"^[ \t]*\S+[ \t]+(.*){re.escape(name)}", block, re.M))
-    base = fairseq_patches.launch_directory()
+    base = launch_directory()
     return sorted(os.path.normpath(os.path.join(base, folder)) for folder in found)
 
 

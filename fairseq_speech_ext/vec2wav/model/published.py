@@ -166,7 +166,3 @@ def _discriminator_sizes(
         "periods": list(config["discriminator_params.periods"]),
         "period_channels": channels("periods.0"),
     }
-
-
-# STOPGAP: delete with its last importer.
-PublishedFiles: Any = None

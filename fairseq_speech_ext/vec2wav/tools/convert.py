@@ -1,26 +1,29 @@
-"""Recordings of any length in another voice."""
+"""The job that gives the words and the timing of recordings the voice of a reference."""
 
 from __future__ import annotations
 
 import functools
 import logging
-from collections.abc import Mapping
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Optional
 
 import torch
 
-from ...formats.audio.clips import open_clip
+from ... import api
+from ...formats.audio.clips import audio_info, open_clip
 from ...formats.audio.stream import stream_clip
+from ...formats.digests import array_digest
 from ...pretrained.chunks import frames_in_chunks
+from ...pretrained.conversions import SOURCE_HELP, Conversion, ConversionJob, Request
 from ...pretrained.speech_encoder import ENCODER_RATE
 from ...problems import ConfigError
 from ..data.extractors import read_speech
 from ..data.provenance import Provenance
 from ..data.vq_wav2vec import TOKEN_HOP
-from ..model.published import PublishedFiles
 from ..model.vec2wav import CHUNK_FRAMES, CONTEXT_FRAMES, WHOLE_FRAMES
-from .infer import load_ours, load_published, read_vec2wav_checkpoint, write_audio
+from .trained import ExtractorOptions, TrainedModel, read_vec2wav_checkpoint
 
 logger = logging.getLogger(__name__)
 
@@ -29,26 +32,48 @@ _PROMPT_SECONDS = 60
 _KEPT_PROMPTS = 8
 
 
-class Converter:
-    """`settings` replace those of `Extractors` that the checkpoint remembers from `prepare`."""
+@dataclass
+class Convert(ExtractorOptions, ConversionJob):
+    """convert recordings to the voice of a reference"""
 
-    def __init__(self, checkpoint: Path, settings: Mapping[str, Any], device: str = "cpu") -> None:
-        if files := PublishedFiles.find(checkpoint):
-            settings = {**files.extractors(), **settings}
-            codebook = files.codebook(settings.get("vq_wav2vec"))
-            task, self.model = load_published(files, codebook, {}, device)
-        else:
-            state = read_vec2wav_checkpoint(checkpoint)
-            task, self.model = load_ours(state, checkpoint, {}, device)
-        self._checkpoint, self._codebook = checkpoint, task.codebook
-        trained = Provenance(str(checkpoint), task.codebook, None, task.feature_settings)
-        self._extractors = trained.extractors(settings, device)
+    source: Path = api.flag(
+        api.REQUIRED, f"the words: {SOURCE_HELP}", positional=True, affects_work=False
+    )
+    reference: Optional[Path] = api.flag(
+        None, "audio with the voice, unless a list names it", positional=True, affects_work=False
+    )
+    checkpoint: Path = api.flag(
+        api.REQUIRED, "from fairseq-train, or the original's", affects_work=False
+    )
+
+    example = "fairseq-speech infer vec2wav convert a.wav b.wav --checkpoint model.pt --out ab.wav"
+
+    def is_out_a_file(self) -> bool:
+        return True
+
+    def request(self) -> Request:
+        return Request([self.source], (self.reference,) if self.reference else ())
+
+    def load(self, conversions: Sequence[Conversion]) -> api.Plan:
+        if self.reference:
+            audio_info(self.reference)  # so that a bad one is one error, not one for each source
+        state = read_vec2wav_checkpoint(self.checkpoint, vq_wav2vec=self.vq_wav2vec)
+        self._trained = TrainedModel(state, self.checkpoint, {}, self.device)
+        training = Provenance.of_state(state["task_state"], str(self.checkpoint))
+        named = self.named_extractors(state["task_state"])
+        self._extractors = training.extractors(named, self.device)
         self._prompt = functools.lru_cache(_KEPT_PROMPTS)(self._read_prompt)
+        return api.Plan(
+            inputs=[*self._trained.files, *self._extractors.files],
+            settings={
+                **self._extractors.settings,
+                "codebook": array_digest(self._trained.task.codebook),
+            },
+        )
 
-    def convert(self, source: Path, reference: Path, out: Path) -> None:
-        """Write the source's words and timing in the reference's voice."""
-        prompt = self._prompt(reference)
-        write_audio(out, self.model, self._read_tokens(source), prompt, self._checkpoint)
+    def convert(self, conversion: Conversion, wav: Path) -> None:
+        prompt = self._prompt(*conversion.references)
+        self._trained.write(wav, self._read_tokens(conversion.source), prompt)
 
     def _read_prompt(self, path: Path) -> torch.Tensor:
         most = _PROMPT_SECONDS * ENCODER_RATE
@@ -56,7 +81,7 @@ class Converter:
             samples = stream[0:most] if length > most else read_speech(path)
         if length > most:
             logger.warning("%s: only its first %d s give the voice", path, _PROMPT_SECONDS)
-        prompt, width = self._extractors.prompt(samples), self.model.generator.prompt_width
+        prompt, width = self._extractors.prompt(samples), self._trained.model.generator.prompt_width
         if prompt.shape[1] != width:
             raise ConfigError(
                 f"gives {prompt.shape[1]} values a frame, and the model takes {width}",
@@ -66,7 +91,7 @@ class Converter:
         return torch.from_numpy(prompt)
 
     def _read_tokens(self, path: Path) -> torch.Tensor:
-        tokens = functools.partial(self._extractors.tokens, codebook=self._codebook)
+        tokens = functools.partial(self._extractors.tokens, codebook=self._trained.task.codebook)
         hop, span = self._extractors.token_window
         scale = hop // TOKEN_HOP
         with stream_clip(open_clip(path), ENCODER_RATE) as (stream, length):
