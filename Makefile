@@ -4,6 +4,8 @@ READY := .venv/.ready
 PEERS := .venv/.peers
 GPU ?= real
 STACKS ?= lowest-3.9 conda-3.10 pypi-3.11 pypi-3.12 pypi-3.13
+PYTEST := $(BIN)/python -m pytest -q
+ON_TWO_CORES := -n 2 --dist loadfile --no-loadscope-reorder -p tests.slow_first
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 .PHONY: setup demo test test-fast test-gpu test-matrix test-offline test-slurm lint docs bench
@@ -18,16 +20,16 @@ demo: $(READY)
 	$(BIN)/python -m recipes.demo --out exp/demo
 
 test: $(READY)
-	$(BIN)/python -m pytest -q -n 2 --dist loadfile
+	$(PYTEST) $(ON_TWO_CORES)
 
 test-fast: $(READY)
-	$(BIN)/python -m pytest -q -n 2 --dist loadfile -m "not slow"
+	$(PYTEST) $(ON_TWO_CORES) -m "not slow"
 
 test-slurm: $(READY)
-	$(BIN)/python -m pytest -q tests/slurm
+	$(PYTEST) tests/slurm
 
 test-gpu: $(READY)
-	SPEECH_EXT_GPU=$(GPU) $(BIN)/python -m pytest -q -m gpu tests/gpu
+	SPEECH_EXT_GPU=$(GPU) $(PYTEST) -m gpu tests/gpu
 
 # pypi-3.11 is .venv itself.
 test-matrix: $(if $(filter pypi-3.11,$(STACKS)),$(READY))

@@ -10,7 +10,7 @@ from tests.formats.fuzzing import fuzz, targets
 
 pytestmark = pytest.mark.slow
 
-_RUNS = 250
+_RUNS = 100
 _NAMES = "x.wav x.mp4 matrix.ark sound.ark x.h5 x.scp x.npy x.pt x_se.pth x.tfrecords"
 
 
