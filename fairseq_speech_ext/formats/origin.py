@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..problems import ConfigError, DataError, PathLike
-from .binary import reading
+from .settings import read_json_object
 
 ORIGIN_FILE = "origin.json"
 
@@ -79,12 +79,4 @@ def origin_bytes(facts: Facts) -> bytes:
 
 def read_origin(path: PathLike) -> Origin:
     """Read an `origin.json`. If there is no such file, the origin states no facts."""
-    if not os.path.exists(path):
-        return Origin(os.fspath(path), {})
-    with reading(path) as stream:
-        content = stream.read()
-    try:
-        return Origin(os.fspath(path), {**json.loads(content)})
-    except (ValueError, TypeError, RecursionError) as error:
-        fix = "Restore the file, or delete it."
-        raise DataError(f"is not a JSON object ({error})", path=path, fix=fix) from error
+    return Origin(os.fspath(path), read_json_object(path) if os.path.exists(path) else {})

@@ -1,12 +1,14 @@
-"""Settings in YAML, which can neither run code nor grow without end."""
+"""Settings in YAML or JSON, which can neither run code nor grow without end."""
 
 from __future__ import annotations
 
+import json
 from typing import Any
 
 import yaml
 
-from ..problems import DataError
+from ..problems import DataError, PathLike
+from .binary import reading
 
 MAX_SETTINGS_SIZE = 200_000
 """The most characters and entries in one config, with every alias written out."""
@@ -35,6 +37,16 @@ def parse_yaml(text: str) -> Any:
             raise
         mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", error)
         raise DataError(f"is not YAML ({problem})", line=mark and mark.line + 1) from error
+
+
+def read_json_object(path: PathLike) -> dict[str, Any]:
+    with reading(path) as stream:
+        try:
+            return {**json.load(stream)}
+        except (ValueError, TypeError, RecursionError) as error:
+            cause, line = getattr(error, "msg", error), getattr(error, "lineno", None)
+            fix = "Restore the file, or delete it."
+            raise DataError(f"is not a JSON object ({cause})", line=line, fix=fix) from error
 
 
 def require_bounded(settings: Any) -> None:

@@ -23,6 +23,7 @@ from fairseq_speech_ext.formats.audio.stream import stream_audio
 from fairseq_speech_ext.formats.kaldi.matrix import open_matrix, read_matrix, read_matrix_file
 from fairseq_speech_ext.formats.kaldi.scp import Scp
 from fairseq_speech_ext.formats.kaldi.wav_scp import WavScp
+from fairseq_speech_ext.formats.settings import read_json_object
 from fairseq_speech_ext.formats.table import read_table
 from fairseq_speech_ext.formats.video.frames import (
     at_rate,
@@ -169,6 +170,7 @@ BOMBS = {
         lambda path: list(read_table(path, ["id"], short_rows=True)),
         "the limit is 1000",
     ),
+    "nested.json": (lambda path: path.write_text("[" * 10**5), read_json_object, "not a JSON"),
     "slashes.scp": (lambda path: path.write_text("a a.h5:" + "/" * 10**6), entry, "8192 char"),
     "long.mp4": (mp4(b"stsz", 12, 2**31), read_grey_video, "no video frame"),
     "frames.y4m": (

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import os
 from collections.abc import Generator, Iterable, Iterator
 
 import av
@@ -38,7 +39,7 @@ def stream_soundtrack(path: PathLike, rate: int) -> Generator[np.ndarray, None, 
         if not container.streams.audio:
             return
         origin = _first_frame_seconds(path) if picture_track(container) else None
-        count, decoded, size = 0, 0, container.size
+        count, decoded, size = 0, 0, os.path.getsize(path)
         for start, block in _timed_blocks(container.decode(audio=0), origin, rate):
             require_plausible_sound(decoded := decoded + len(block), size)
             if count and start < count - rate:

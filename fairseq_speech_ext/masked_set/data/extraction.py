@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import json
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from ...formats.origin import ORIGIN_FILE, Origin, encoder_facts, read_origin
-from ...formats.text import TextFile
+from ...formats.settings import read_json_object
 from ...pretrained.speech_encoder import SpeechEncoder
 from ...problems import DataError
 
@@ -47,17 +46,12 @@ def file_origin(features: Path) -> Origin:
 
 
 def read_settings(data: Path) -> Settings | None:
-    """None for features that `prepare` did not write."""
+    """Return the folder's settings, or None for features that `prepare` did not write."""
     path = data / SETTINGS_FILE
     if not path.is_file():
         return None
-    fix = "Restore the file, or delete it."
-    try:
-        settings = json.loads("\n".join(TextFile(path)))
-    except json.JSONDecodeError as error:
-        problem = f"is not JSON ({error.msg})"
-        raise DataError(problem, path=path, line=error.lineno, fix=fix) from error
+    settings, fix = read_json_object(path), "Restore the file, or delete it."
     for key, kind in _TYPES.items():
-        if not (isinstance(settings, dict) and isinstance(settings.get(key), kind)):
+        if not isinstance(settings.get(key), kind):
             raise DataError(f"expected {key!r} with a {kind.__name__} value", path=path, fix=fix)
     return encoder_facts(settings)

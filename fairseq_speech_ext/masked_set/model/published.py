@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,7 +13,7 @@ from torch import Tensor
 
 from ...api import Importer
 from ...formats.arrays.tf_checkpoint import INDEX_SUFFIX, read_tf_checkpoint
-from ...formats.text import TextFile
+from ...formats.settings import read_json_object
 from ...pretrained.published import renamed, require_settings
 from ...problems import DataError, citing
 from ..config import SetExpanderConfig
@@ -120,10 +119,7 @@ def read_task_config(index: Path) -> dict[str, Any]:
     path = index.absolute().parent.parent / "params.json"
     if index.absolute().parent.name != "weights" or not path.is_file():
         return {}
-    try:
-        params = json.loads("\n".join(TextFile(path)))
-    except json.JSONDecodeError as error:
-        raise DataError(f"is not JSON ({error.msg})", path=path, line=error.lineno) from error
+    params = read_json_object(path)
     given = {**params, **params.get("trans_params", {}), **params.get("vae_params", {})}
     sets, rows = given.get("latent_encoder_hidden", []), given.get("enc_dense_hids", [])
     rounds = (len(given.get("transform", [])) + 1) // 4

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -12,7 +11,7 @@ import scipy
 
 from ...dsp.mel import MelSpectrogram
 from ...formats.audio.clips import read_audio
-from ...formats.text import TextFile
+from ...formats.settings import read_json_object
 from ...pretrained.speech_encoder import ENCODER_RATE, SpeechEncoder
 from ...problems import ConfigError, DataError, PathLike, citing
 from .vq_wav2vec import TOKEN_HOP, VqWav2Vec
@@ -121,9 +120,8 @@ def read_settings(data: PathLike) -> dict[str, Any]:
     path = os.path.join(data, SETTINGS_FILE)
     if not os.path.exists(path):
         return {}
-    text = "\n".join(TextFile(path))
+    saved = read_json_object(path)
     try:
-        saved = json.loads(text)
         quantiser = saved["vq_wav2vec"] and str(saved["vq_wav2vec"])
         optional = {"encoder_digest": str, "variance_floor": float}
         return {
