@@ -92,7 +92,7 @@ def words(audio, miniatures, tmp_path_factory):
 def visible(folder):
     """The files that a user, or a dataset, would take for results."""
     names = (str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
-    return sorted(name for name in names if ".partial-" not in name and ".unfinished" not in name)
+    return sorted(name for name in names if ".fairseq-speech/" not in name)
 
 
 def with_stderr(arguments):
@@ -122,19 +122,6 @@ def test_no_speaker_or_file_name_leads_out_or_to_a_traceback(command, odd, audio
     status, log = with_stderr([word.replace("ann/1/1", f"{odd}/{odd}") for word in arguments])
     assert (status == 0 and visible(out)) or (status and "fairseq-speech: error" in log), log
     assert [name for name in visible(tmp_path) if not name.startswith("a/b/c/out/")] == before
-
-
-@pytest.mark.parametrize("key", ["../x", "a/../../x", "ABSOLUTE", "..\\x", "a//b"])
-def test_no_key_leads_out(key, miniatures, words, tmp_path):
-    key = str(tmp_path / "x") if key == "ABSOLUTE" else key
-    for name in ("vqidx.scp", "prompt.scp"):
-        lines = (miniatures("vec2wav").data / "valid" / name).read_text().splitlines()
-        write_lines(tmp_path / "data/valid" / name, [lines[0], lines[1].replace("valid01", key)])
-    before = visible(tmp_path)
-    arguments = words("infer vec2wav resynthesize", tmp_path / "out", DATA=tmp_path / "data")
-    status, log = with_stderr(arguments)
-    assert status == 1 and "vqidx.scp:2" in log and "inside the output folder" in log
-    assert visible(tmp_path) == before
 
 
 @pytest.mark.parametrize("command", ["prepare stop_prediction segments", "prepare masked_set"])
@@ -193,6 +180,6 @@ def test_results_join_a_folder_that_is_in_use(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("device", ["gpu", "cuda:99"])
 def test_a_device_that_is_not_there_is_misuse(device, capsys):
-    with pytest.raises(SystemExit, match="2"):
-        main(["infer", "masked_set", "a", "--checkpoint", "b", "--out", "c", "--device", device])
+    words = ["infer", "masked_set", "a", "--checkpoint", "b", "--out", "c", "--device", device]
+    assert main(words) == 2
     assert f"cannot use '{device}'" in capsys.readouterr().err

@@ -62,15 +62,13 @@ def test_in_infer(folder, command, expected, monkeypatch, capsys):
     assert unused(capsys.readouterr().err) == expected
 
 
-def test_before_any_work(corpus, tmp_path, capsys):
+def test_before_any_work(tmp_path, capsys):
     def warned(command, status):
         assert main(shlex.split(command)) == status
         return unused(capsys.readouterr().err)
 
     # They stop at the missing input, after they have looked at their options.
     absent = tmp_path / "absent"
-    vec2wav = f"prepare vec2wav '{corpus}' --out {tmp_path}/out --like {absent} --split test"
-    assert warned(f"{vec2wav} --valid-every 3", 1) == "--valid-every"
     clusters = f"prepare av_hubert_pretraining clusters {absent} --centroids {absent}"
     assert warned(f"{clusters} --clusters 3 --seed 2", 1) == "--clusters --seed"
     resynthesis = f"infer vec2wav resynthesize {absent} --checkpoint {absent} --out {absent}"

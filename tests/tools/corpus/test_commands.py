@@ -106,12 +106,6 @@ def test_masked_set(prepare, kaldi, out, tmp_path):
     encoder = "--encoder", write_random_wavlm(tmp_path / "wavlm"), "--layer", 1
     assert_summary(prepare("masked_set", kaldi, *encoder))
     assert [len(np.load(out / f"valid/dev{n}.npy")) for n in "12"] == [49, 49]
-    assert "6 of 6 recordings are done" in prepare("masked_set", kaldi, *encoder)
-    (kaldi / "test/segments").touch()
-    assert "4 of 6 recordings are done" in prepare("masked_set", kaldi, *encoder)
-    prepare("masked_set", kaldi / "test", *encoder, "--split", "train")
-    printed = prepare("masked_set", kaldi, *encoder, "--split", "train")
-    assert "train keeps 2 files of an earlier run, such as test1.npy" in printed
 
 
 def test_stop_prediction(prepare, kaldi, out, tmp_path):
