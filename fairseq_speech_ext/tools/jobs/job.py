@@ -5,8 +5,8 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, ClassVar, Optional
 
@@ -15,6 +15,7 @@ import torch
 from ...formats.digests import Digests
 from ...formats.job_record import PENDING_MOVES
 from ...problems import ConfigError, DataError
+from ...training.precision import without_tf32
 from ..parallel import available_cores
 from .moves import finish_moves
 from .options import REQUIRED, Options, flag
@@ -114,20 +115,8 @@ class DeviceJob(Job):
         super().__post_init__()
 
     def run(self) -> None:
-        with _full_precision():
+        with without_tf32():
             super().run()
 
     def worker_count(self) -> int:
         return self.workers or 1
-
-
-@contextmanager
-def _full_precision() -> Iterator[None]:
-    """Turn TF32 off, with which features and labels would depend on the kind of GPU."""
-    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
-    earlier = cudnn.allow_tf32, matmul.allow_tf32
-    cudnn.allow_tf32 = matmul.allow_tf32 = False
-    try:
-        yield
-    finally:
-        cudnn.allow_tf32, matmul.allow_tf32 = earlier
