@@ -34,7 +34,7 @@ from benchmarks.workload import Sources, Workload
 from fairseq_speech_ext.data.index_cache import CACHE_VARIABLE
 from fairseq_speech_ext.kernels import kernels
 from fairseq_speech_ext.tools.parallel import available_cores
-from fairseq_speech_ext.tools.sample.corpus import write_sample_corpus
+from fairseq_speech_ext.tools.sample.corpus import Sample
 from fairseq_speech_ext.training.fairseq_patches import silence_repeated_warnings
 
 _RATE_SECONDS = 1.5
@@ -84,7 +84,7 @@ def main() -> None:
 def _sources(args: argparse.Namespace, scratch: Path) -> Sources:
     clips = args.clips or scratch / "sample"
     if args.clips is None and args.parts:
-        write_sample_corpus(clips, utterances=16 if args.quick else 240)
+        Sample(out=clips, utterances=16 if args.quick else 240).run()
     share, rounds = (0.02, 1) if args.quick else (1, 5)
     speech = args.speech or clips / "audio"
     return Sources(clips.resolve(), speech, args.tensorflow_python, share, rounds)

@@ -55,15 +55,16 @@ def rows(task: str, workload: Workload, pack: Path) -> Iterator[dict[str, Any]]:
 
 
 def measure(batches: Any, task: str) -> dict[str, float] | None:
-    """For a loader without workers. None where no disk is read, as on a file system in memory."""
+    """Measure the first pass of a loader without workers. Return None where no disk is read."""
     if not hasattr(os, "posix_fadvise"):
         return None
-    used = sum(map(_USED_BYTES[task], batches))
     close_kept_files()  # the system does not drop pages that are mapped
     for path in Path(batches.dataset.source.pack.folder).iterdir():
         drop_from_cache(path)
     before, started = _bytes_from_disk(), time.perf_counter()
-    items = sum(len(batch["id"]) for batch in batches)
+    items = used = 0
+    for batch in batches:
+        items, used = items + len(batch["id"]), used + _USED_BYTES[task](batch)
     seconds, read = time.perf_counter() - started, _bytes_from_disk() - before
     return {"used": used, "read": read, "rate": items / seconds} if read else None
 

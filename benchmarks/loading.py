@@ -17,9 +17,8 @@ from benchmarks.timing import Loader, compare
 from benchmarks.workload import Batches, Workload
 from fairseq_speech_ext import build_dataloader
 from fairseq_speech_ext.data.dataset import SpeechDataset
-from fairseq_speech_ext.tools.bench import Limits, epochs_of_batches, measure_rate, waiting_share
-from fairseq_speech_ext.tools.pack import write_pack
-from fairseq_speech_ext.tools.parallel import available_cores
+from fairseq_speech_ext.tools.bench import Limits, Loading, epochs_of_batches, waiting_share
+from fairseq_speech_ext.tools.pack.job import PackSplit
 from fairseq_speech_ext.training.registry import task_class
 from fairseq_speech_ext.training.task import SpeechTask
 
@@ -45,7 +44,8 @@ class Route(NamedTuple):
 def open_route(name: str, config: dict[str, Any], limits: Limits) -> Route:
     task = task_class(name)(config)
     dataset = task.open_split("train")
-    return Route(task, dataset, build_dataloader(dataset, **limits._asdict()))
+    loader = build_dataloader(dataset, max_tokens=limits.max_tokens, batch_size=limits.batch_size)
+    return Route(task, dataset, loader)
 
 
 def open_routes(workload: Workload, pack: Path, **config: Any) -> dict[str, Route]:
@@ -54,7 +54,7 @@ def open_routes(workload: Workload, pack: Path, **config: Any) -> dict[str, Rout
         return open_route(workload.task, keys, workload.limits)
 
     routes = {"files": route()}
-    write_pack([routes["files"].dataset], pack, workers=available_cores())
+    PackSplit(routes["files"].dataset, out=pack).run()
     routes["pack"] = route(pack_dir=pack)
     if "video" in getattr(routes["files"].task.cfg, "modalities", ()):
         routes["pack, uint8"] = route(pack_dir=pack, uint8_video=True)
@@ -73,10 +73,8 @@ def rates(workload: Workload, routes: dict[str, Route], seconds: float) -> dict[
     """Items per second for each count of `WORKERS`."""
     found = {}
     for name, (task, dataset, _) in routes.items():
-        found[name] = [
-            measure_rate(task, dataset, workload.limits, workers=count, seconds=seconds)[0]
-            for count in WORKERS
-        ]
+        loading = Loading(task, dataset, workload.limits)
+        found[name] = [loading.rate(count, seconds).items_per_second for count in WORKERS]
         print(f"  {name:<28} {np.round(found[name])} items per second", flush=True)
     return found
 

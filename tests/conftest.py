@@ -6,7 +6,7 @@ import torch
 from hypothesis import settings
 
 from fairseq_speech_ext import problems
-from fairseq_speech_ext.tools.sample.corpus import write_sample_corpus
+from fairseq_speech_ext.tools.sample.corpus import Sample
 from tests import config_copies
 
 pytest_plugins = ["tests.kernels.building", "tests.miniature"]
@@ -31,7 +31,7 @@ def pytest_collection_finish():
 def corpus(tmp_path_factory):
     """32 synthetic utterances, 8 for each voice, under a path with a space and a colon."""
     folder = tmp_path_factory.mktemp("corpus") / "my corpus: one"
-    write_sample_corpus(folder, utterances=32)
+    Sample(out=folder, utterances=32, workers=1).run()
     return folder
 
 

@@ -10,6 +10,7 @@ from fairseq_speech_ext import build_dataloader
 from fairseq_speech_ext.av_hubert.data import media
 from fairseq_speech_ext.problems import ConfigError, DataError, Problems, citing
 from fairseq_speech_ext.tools.check.run import check_data
+from fairseq_speech_ext.tools.run_settings import RunSettings
 from tests.miniature import write_miniature
 from tests.toy import ToyDataset
 
@@ -85,10 +86,10 @@ def test_check_finds_the_same_with_logging_disabled(tmp_path):
     for path in corpus.media[:2]:
         path.write_bytes(b"")
     config = {"data": corpus.data, "max_mel_frames": 30}
-    usual = check_data(corpus.task, config)
+    usual = check_data(RunSettings(corpus.task, config))
     logging.disable(logging.CRITICAL)
     try:
-        silent = check_data(corpus.task, config)
+        silent = check_data(RunSettings(corpus.task, config))
     finally:
         logging.disable(logging.NOTSET)
     assert silent == usual and (silent.count("error"), silent.count("warning")) == (2, 2)

@@ -2,46 +2,42 @@
 
 from __future__ import annotations
 
-import argparse
-import dataclasses
 import json
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Optional
 
 from ..problems import DataError
 from ..tools.check.report import counted
 from ..tools.check.run import check_data
-from ..tools.commands import SHOW_DEFAULT, Command, add_data_arguments, positive_int, task_config
+from ..tools.jobs.options import flag
 from ..tools.parallel import available_cores
-from ..training.config import list_of
+from ..tools.run_settings import DataOptions
 
 
-def _add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_data_arguments(parser)
-    add = parser.add_argument
-    add("--split", type=list_of(str), action="extend", help="comma-separated (default: all)")
-    add("--deep", action="store_true", help="decode every item, and not only its headers")
-    add("--json", action="store_true", help="print the whole report as JSON")
-    add("--clean", type=Path, metavar="DIR", help="write a data folder without the bad rows")
-    add("--workers", type=positive_int, default=available_cores(), help="processes" + SHOW_DEFAULT)
+@dataclass
+class Check(DataOptions):
+    """find every problem of a data folder before training does"""
 
+    split: list[str] = flag([], "comma-separated (default: all)")
+    deep: bool = flag(False, "decode every item, and not only its headers")
+    json: bool = flag(False, "print the whole report as JSON")
+    clean: Optional[Path] = flag(None, "write a data folder without the bad rows", metavar="DIR")
+    workers: Optional[int] = flag(None, "processes (default: all cores)", minimum=1, metavar="N")
 
-def _run(args: argparse.Namespace) -> None:
-    options = {"deep": args.deep, "clean": args.clean, "workers": args.workers}
-    report = check_data(args.task, task_config(args), args.split or (), **options)
-    errors = report.count("error")
-    if args.json:
-        counts = {"errors": errors, "warnings": report.count("warning")}
-        print(json.dumps({**counts, **dataclasses.asdict(report)}, indent=2))
-    else:
-        # A file's name need not be UTF-8.
-        print("\n".join(report.lines()).encode(errors="backslashreplace").decode(), flush=True)
-    if errors:
-        raise DataError(f"found {counted(errors, 'error')}", path=args.data)
+    example = "fairseq-speech check av_hubert_pretraining data --deep --clean data_clean"
 
-
-COMMAND = Command(
-    "find every problem of a data folder before training does",
-    "fairseq-speech check av_hubert_pretraining data --deep --clean data_clean",
-    _add_arguments,
-    _run,
-)
+    def run(self) -> None:
+        workers = self.workers or available_cores()
+        report = check_data(
+            self.settings, self.split, deep=self.deep, clean=self.clean, workers=workers
+        )
+        errors = report.count("error")
+        if self.json:
+            counts = {"errors": errors, "warnings": report.count("warning")}
+            print(json.dumps({**counts, **asdict(report)}, indent=2))
+        else:
+            # A file's name need not be UTF-8.
+            print("\n".join(report.lines()).encode(errors="backslashreplace").decode(), flush=True)
+        if errors:
+            raise DataError(f"found {counted(errors, 'error')}", path=self.data)

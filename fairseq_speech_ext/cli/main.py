@@ -17,9 +17,8 @@ from fairseq.utils import import_user_module
 from _fairseq_speech_ext_command import SUMMARIES, top_parser
 
 from ..problems import ConfigError, DataError, nearest_hint
-from ..tools.commands import Command, positive_int
-from ..tools.jobs.options import add_command
-from ..tools.sample.corpus import write_sample_corpus
+from ..tools.jobs.options import Command, add_command
+from ..tools.sample.corpus import Sample
 from ..training.model import CONFIG_DIR
 from ..training.registry import speech_tasks
 from . import bench, check, pack, show, train
@@ -85,12 +84,12 @@ def build_parser() -> argparse.ArgumentParser:
     """Return the parser of all commands, with those of every task that is registered by now."""
     parser, subparsers = top_parser(_Parser)
     commands = {
-        "sample": _SAMPLE,
+        "sample": Sample.command(),
         "prepare": _by_task("prepare"),
-        "check": check.COMMAND,
-        "show": show.COMMAND,
-        "pack": pack.COMMAND,
-        "bench": bench.COMMAND,
+        "check": check.Check.command(),
+        "show": show.Show.command(),
+        "pack": pack.Pack.command(),
+        "bench": bench.Bench.command(),
         "train": train.COMMAND,
         "infer": _by_task("infer"),
         "user-dir": _USER_DIR,
@@ -114,20 +113,6 @@ def _by_task(name: str) -> Command:
     return Command("", f"fairseq-speech {name} TASK --help", add_arguments, lambda args: None)
 
 
-def _add_sample_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("out", type=Path, help="a new or empty folder")
-    parser.add_argument(
-        "--utterances", type=positive_int, default=240, help="how many (default: %(default)s)"
-    )
-    parser.add_argument("--seed", type=int, default=1, help="(default: %(default)s)")
-
-
-_SAMPLE = Command(
-    "write a small synthetic corpus of speech and mouth video",
-    "fairseq-speech sample corpus",
-    _add_sample_arguments,
-    lambda args: write_sample_corpus(args.out, utterances=args.utterances, seed=args.seed),
-)
 _USER_DIR = Command(
     "",
     'fairseq-train --user-dir "$(fairseq-speech user-dir)" ...',

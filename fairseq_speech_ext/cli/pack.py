@@ -1,54 +1,31 @@
-"""`fairseq-speech pack`."""
+"""`fairseq-speech pack`, which runs one job for each split."""
 
 from __future__ import annotations
 
-import argparse
-from pathlib import Path
+from dataclasses import dataclass
 
-from ..tools.commands import (
-    SHOW_DEFAULT,
-    Command,
-    add_data_arguments,
-    add_shard_argument,
-    positive_int,
-    task_for_reading,
-)
-from ..tools.pack import write_pack
-from ..tools.parallel import available_cores
-from ..training.config import list_of
-from ..training.registry import task_class
+from ..tools.jobs.job import Job
+from ..tools.jobs.options import flag
+from ..tools.pack.job import PackSplit
+from ..tools.run_settings import DataOptions
 from ..training.splits import locate_split, split_names
 
 
-def _add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_data_arguments(parser)
-    add = parser.add_argument
-    add("--out", type=Path, required=True, help="the folder to write, and then pack_dir")
-    add("--split", type=list_of(str), help="comma-separated (default: train and valid)")
-    add_shard_argument(parser)
-    add("--workers", type=positive_int, default=available_cores(), help="processes" + SHOW_DEFAULT)
+@dataclass
+class Pack(DataOptions, Job):
+    """decode and extract once, so that training only reads arrays"""
 
+    split: list[str] = flag([], "comma-separated (default: those to train and validate on)")
 
-def _run(args: argparse.Namespace) -> None:
-    unset = dict.fromkeys(("pack_dir", "mix_weights", "mix_alpha"))
-    task = task_for_reading(args, **unset, **task_class(args.task).config_class.WHEN_PACKING)
-    splits = args.split or sorted({"train", "valid"}.intersection(task.find_splits()))
-    names = split_names(",".join(dict.fromkeys(splits or ["train"])))
-    datasets = [task.open_split(name) for name in names]
-    folders = [locate_split(task.cfg.data, name).pack_folder for name in names]
-    write_pack(
-        datasets,
-        args.out,
-        folders=folders,
-        part=args.shard[0],
-        parts=args.shard[1],
-        workers=args.workers,
-    )
+    example = "fairseq-speech pack av_hubert_pretraining data --out packed"
 
-
-COMMAND = Command(
-    "decode and extract once, so that training reads arrays by memory map",
-    "fairseq-speech pack av_hubert_pretraining data --out packed",
-    _add_arguments,
-    _run,
-)
+    def run(self) -> None:
+        settings = self.settings
+        unset = dict.fromkeys(("pack_dir", "mix_weights", "mix_alpha", "item_transform"))
+        task = settings.set_up(**unset, **settings.task_class.config_class.WHEN_PACKING)
+        splits = self.split or settings.used_splits(task) or ["train"]
+        names = split_names(",".join(dict.fromkeys(splits)))
+        flags = {name: getattr(self, name) for name in ("out", "workers", "shard", "overwrite")}
+        # All are opened first, so that a wrong name stops the command before hours of work.
+        for name, dataset in [(name, task.open_split(name)) for name in names]:
+            PackSplit(dataset, locate_split(task.cfg.data, name).pack_folder, **flags).run()

@@ -18,9 +18,10 @@ from .batching import cut_into_batches
 from .collation import Item, integers, lazy_values
 from .draws import keyed_generator
 from .epoch import SharedEpoch
+from .pack_source import PackSource
 from .packs import PackSpec, find_pack, open_pack
 from .shared_memory import WorkerBatch
-from .sources import FileSource, OpenRecord, PackSource, Source
+from .sources import FileSource, OpenRecord, Source
 from .stand_in import find_stand_in
 from .transforms import Transform, apply_transform, find_transform
 
@@ -85,6 +86,7 @@ class SpeechDataset(FairseqDataset):
         # In a mixture, this sets a corpus's draws, and a repeated item's, apart from the others.
         self.repetition: tuple[int, ...] | None = None
         self._epoch, self._pack_dir = SharedEpoch(1), config.pack_dir
+        self._data_folder: str = getattr(config, "data", ".")
         self._item_transform: Transform | None = None
         if training and (transform := getattr(config, "item_transform", None)) is not None:
             self.use_transform(transform)
@@ -137,15 +139,16 @@ class SpeechDataset(FairseqDataset):
     @cached_property
     def source(self) -> Source:
         """The user's files or a pack, opened at first use."""
+        hooks = self.read_record, self.source_files, self._data_folder
         if self._pack_dir is not None and self.pack_name:
             if folder := find_pack(
                 self._pack_dir, self.split, self.problems, training=self.training
             ):
                 pack = open_pack(folder, self.pack_name, self.pack_spec(), self.problems)
-                return PackSource(pack, FileSource(self.read_record, self.source_files))
+                return PackSource(pack, FileSource(*hooks))
         elif self._pack_dir is not None and self.training:
             raise ConfigError(f"{type(self).__name__} reads no packs", fix="Leave pack_dir out.")
-        return FileSource(self.read_record, self.source_files, self.scan_files())
+        return FileSource(*hooks, self.scan_files())
 
     def record(self, index: int) -> Record:
         """Return the item's whole record, from either source. Do not write to its arrays."""

@@ -1,4 +1,4 @@
-"""Opening the pack in `pack_dir`, and refusing one that would give other batches than the files."""
+"""Opening the pack in `pack_dir`, and refusing one that was made from other lists or settings."""
 
 from __future__ import annotations
 
@@ -6,22 +6,19 @@ import hashlib
 import os
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
-from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..formats.arrays.pack import HEADER_NAME, SOURCES, Header, Pack, read_header
 from ..formats.binary import reading
 from ..formats.digests import file_digest as file_digest
+from ..formats.packs.header import HEADER_NAME, PACK_AGAIN, PACK_FORMAT, Header, read_header
+from ..formats.packs.pack import Pack
 from ..problems import DataError, Problems
 from .index_cache import file_stamp, scan_headers
 
 _HEAD_BYTES = 4096
-_BLOCKS, _BLOCK_BYTES = 16, 1 << 16
-PACK_AGAIN = "Pack again into a new folder, or leave pack_dir out."
 
 
 class PackSpec(NamedTuple):
@@ -38,42 +35,8 @@ class PackSpec(NamedTuple):
     """Fields that are read by windows of their last axis, and so are stored in Fortran's order."""
 
 
-def fingerprint(path: str) -> int:
-    """Of a file's size and content, so that it survives a copy; 0 if it cannot be read.
-
-    Of a large file, such as an archive, blocks at even distances stand for the content.
-    """
-    return _fingerprint(path, file_stamp(path))
-
-
-@lru_cache(256)  # many rows share an archive
-def _fingerprint(path: str, stamp: int) -> int:
-    with suppress(DataError), reading(path, buffering=0) as stream:
-        size = stream.seek(0, os.SEEK_END)
-        digest = hashlib.blake2b(str(size).encode(), digest_size=7)
-        for start in range(0, size, max(_BLOCK_BYTES, size // _BLOCKS)):
-            digest.update(os.pread(stream.fileno(), _BLOCK_BYTES, start))
-        return int.from_bytes(digest.digest(), "little")
-    return 0
-
-
-def describe_sources(files: Mapping[str, str]) -> np.ndarray:
-    """A record's `SOURCES`, from paths by role."""
-    pairs = [(zlib.crc32(role.encode()), fingerprint(path)) for role, path in files.items()]
-    return np.array(pairs, "<i8").reshape(-1, 2)
-
-
-def changed_sources(record: Mapping[str, Any], files: Mapping[str, str]) -> list[str]:
-    """The files that are here, and are not those that the stored record was made from."""
-    if SOURCES not in record:
-        return []
-    then = dict(np.asarray(record[SOURCES]).tolist())
-    now = zip(files.values(), describe_sources(files).tolist())
-    return [path for path, (role, found) in now if found and then.get(role, found) != found]
-
-
 def listing_digest(folder: str, names: Sequence[str]) -> str | None:
-    """Of the files' names, sizes and first bytes, so that it survives a copy of the folder."""
+    """Return a digest of the files' names, sizes and first bytes, which a copy has too."""
 
     def describe(position: int) -> Iterator[tuple[int, int]]:
         with reading(os.path.join(folder, names[position])) as stream:
@@ -93,7 +56,7 @@ def is_packed(pack_dir: str, split: str) -> bool:
 
 
 def find_pack(pack_dir: str, split: str, problems: Problems, *, training: bool) -> Path | None:
-    """The split's folder, or None for a held-out split that was not packed."""
+    """Return the split's folder, or None for a held-out split that was not packed."""
     folder = Path(pack_dir, split)
     if not is_packed(pack_dir, split):
         packed = sorted(path.parent.name for path in Path(pack_dir).glob(f"*/{HEADER_NAME}"))
@@ -110,15 +73,31 @@ def find_pack(pack_dir: str, split: str, problems: Problems, *, training: bool) 
 
 def open_pack(folder: Path, name: str, spec: PackSpec, problems: Problems) -> Pack:
     header = read_header(folder)
-    if reason := why_stale(header, name, spec):
-        raise DataError(f"the pack is stale: {reason}", path=folder, fix=PACK_AGAIN)
-    pack = Pack(folder, header)
+    if error := staleness(folder, header, name, spec):
+        raise error
+    warn_of_old_format(folder, header, problems)
     for problem in header.problems:
         problems.report(DataError(problem))
-    return pack
+    return Pack(folder, header)
 
 
-def why_stale(header: Header, name: str, spec: PackSpec) -> str | None:
+def warn_of_old_format(folder: Path, header: Header, problems: Problems) -> None:
+    if header.format_version < 4:
+        problems.warn(
+            f"{folder} has format {header.format_version}, which shows less damage than format "
+            f"{PACK_FORMAT} does. To upgrade it, run `fairseq-speech pack` with --overwrite."
+        )
+
+
+def staleness(folder: Path, header: Header, name: str, spec: PackSpec) -> DataError | None:
+    """Return the error for a pack that was made from other lists or settings."""
+    reason = _why_stale(header, name, spec)
+    return (
+        DataError(f"the pack is stale: {reason}", path=folder, fix=PACK_AGAIN) if reason else None
+    )
+
+
+def _why_stale(header: Header, name: str, spec: PackSpec) -> str | None:
     if header.dataset != name:
         return f"it was made for {header.dataset}, not {name}"
     if missing := [field for field in spec.fields if field not in header.fields]:

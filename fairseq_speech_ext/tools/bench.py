@@ -20,6 +20,8 @@ from ..data.dataset import Batch, SpeechDataset
 from ..formats.arrays.stored import StoredArray
 from ..training.task import SpeechTask
 from .check.inspector import Inspector
+from .run_settings import Limits as Limits
+from .run_settings import batch_iterator
 
 _FEWEST_ITEMS_IN_AN_EPOCH = 50_000
 _SAMPLE_SECONDS = 0.001
@@ -30,7 +32,7 @@ _STAGES = {
     "formats.audio": "reading audio",
     "formats.kaldi.wav_scp": "reading audio",
     "formats.kaldi.matrix": "reading features",
-    "formats.arrays.pack": "finding records",
+    "formats.packs": "finding and testing records",
     "formats.arrays.stored": "reading arrays",
     "formats.arrays.tensors": "reading features",
     "masked_set.data.store": "reading features",
@@ -44,17 +46,12 @@ _STAGES = {
 
 
 class Rate(NamedTuple):
-    """By the wall clock, once the first batch has come."""
+    """A loader's speed by the wall clock, once the first batch has come."""
 
     items_per_second: float
     hours_per_second: float | None
     padding_share: float
     batch_seconds: float
-
-
-class Limits(NamedTuple):
-    max_tokens: int | None = None
-    batch_size: int | None = None
 
 
 def epochs_of_batches(
@@ -64,19 +61,10 @@ def epochs_of_batches(
     workers: int,
     buffer_size: int = DatasetConfig.data_buffer_size,
 ) -> Generator[Batch, None, None]:
-    """As fairseq-train asks for them, epoch after epoch. Closing it ends the workers."""
+    """Yield batches as fairseq-train gets them, epoch after epoch. Closing it ends the workers."""
     for epoch in range(1, 2**31):
-        iterator = task.get_batch_iterator(
-            dataset,
-            max_tokens=limits.max_tokens,
-            max_sentences=limits.batch_size,
-            max_positions=limits.max_tokens,
-            ignore_invalid_inputs=True,
-            seed=dataset.seed,
-            num_workers=workers,
-            epoch=epoch,
-            data_buffer_size=buffer_size,
-        )
+        loading = {"num_workers": workers, "data_buffer_size": buffer_size}
+        iterator = batch_iterator(task, dataset, limits, epoch=epoch, **loading)
         try:
             _ = iterator.first_batch  # the trainer's dummy
             for batch in iterator.next_epoch_itr():
@@ -87,39 +75,59 @@ def epochs_of_batches(
             raise
 
 
-def _in_long_epochs(dataset: SpeechDataset) -> SpeechDataset:
-    """A small corpus is repeated, so that it stands for a large one of its kind."""
-    repeated: Any = copy.copy(dataset)
-    repeated.repeats_without_epoch = False
-    repeats = -(-_FEWEST_ITEMS_IN_AN_EPOCH // len(dataset))
-    repeated.ordered_indices = partial(np.tile, dataset.ordered_indices(), repeats)
-    return repeated
+class Loading:
+    """Measures a split. A small one is repeated, so that it stands for a large one of its kind."""
 
+    def __init__(self, task: SpeechTask, dataset: SpeechDataset, limits: Limits) -> None:
+        repeated: Any = copy.copy(dataset)
+        repeated.repeats_without_epoch = False
+        repeats = -(-_FEWEST_ITEMS_IN_AN_EPOCH // len(dataset))
+        repeated.ordered_indices = partial(np.tile, dataset.ordered_indices(), repeats)
+        self._batches = partial(epochs_of_batches, task, repeated, limits)
+        self._count_frames = partial((task.inspector or Inspector).count_frames, task.cfg)
+        self._sizes = dataset.sizes
 
-def measure_rate(
-    task: SpeechTask, dataset: SpeechDataset, limits: Limits, *, workers: int, seconds: float
-) -> Rate:
-    inspector = task.inspector or Inspector
-    with closing(epochs_of_batches(task, _in_long_epochs(dataset), limits, workers)) as batches:
-        for _ in range(max(workers, 1)):  # they come together
+    def rate(self, workers: int, seconds: float) -> Rate:
+        with closing(self._batches(workers)) as batches:
+            for _ in range(max(workers, 1)):  # they come together
+                next(batches)
+            started, count, items, speech, real, total = time.perf_counter(), 0, 0, 0.0, 0, 0
+            for batch in batches:
+                count, items = count + 1, items + len(batch["id"])
+                frames = self._count_frames(batch, self._sizes[batch["id"].numpy()])
+                real, total, speech = real + frames[0], total + frames[1], speech + frames[2]
+                if (elapsed := time.perf_counter() - started) >= seconds:
+                    break
+        return Rate(
+            items / elapsed, speech / 3600 / elapsed or None, 1 - real / total, elapsed / count
+        )
+
+    def waiting(self, workers: int, step_seconds: float, seconds: float) -> float:
+        """Return the `waiting_share` of such a step, once the first batch has come."""
+        with closing(self._batches(workers)) as batches:
             next(batches)
-        started, count, items, speech, real, total = time.perf_counter(), 0, 0, 0.0, 0, 0
-        for batch in batches:
-            count, items = count + 1, items + len(batch["id"])
-            frames = inspector.count_frames(task.cfg, batch, dataset.sizes[batch["id"].numpy()])
-            speech, real, total = speech + frames[2], real + frames[0], total + frames[1]
-            if (elapsed := time.perf_counter() - started) >= seconds:
-                break
-    return Rate(items / elapsed, speech / 3600 / elapsed or None, 1 - real / total, elapsed / count)
+            time.sleep(step_seconds)
+            steps = max(math.ceil(seconds / step_seconds), 2 * workers)
+            return waiting_share(batches, step_seconds, steps)
+
+    def stages(self, seconds: float) -> dict[str, float]:
+        """Return the milliseconds of CPU for an item by stage, with the costliest first."""
+        batches = self._batches(workers=0, buffer_size=0)
+        next(batches)
+        items, end = 0, time.perf_counter() + seconds
+        with _sampling() as spent:
+            while time.perf_counter() < end or not spent:
+                items += len(next(batches)["id"])
+        return {stage: 1000 * total / items for stage, total in spent.most_common()}
 
 
 def workers_needed(alone: Rate, step_seconds: float) -> int:
-    """From the rate without workers. At least one: loading in a thread slows the step's Python."""
+    """Estimate from the rate without workers. It is never 0, since a thread slows the step."""
     return math.ceil(_HEADROOM * alone.batch_seconds / step_seconds)
 
 
 def waiting_share(batches: Iterator[Batch], step_seconds: float, steps: int) -> float:
-    """How much of its time a loop spends on getting batches, if its step only sleeps."""
+    """Return how much of its time a loop spends on getting batches, if its step only sleeps."""
     started, waited = time.perf_counter(), 0.0
     for _ in range(steps):
         asked = time.perf_counter()
@@ -129,39 +137,9 @@ def waiting_share(batches: Iterator[Batch], step_seconds: float, steps: int) -> 
     return waited / (time.perf_counter() - started)
 
 
-def measure_waiting(
-    task: SpeechTask,
-    dataset: SpeechDataset,
-    limits: Limits,
-    *,
-    workers: int,
-    step_seconds: float,
-    seconds: float,
-) -> float:
-    """Once the first batch has come."""
-    with closing(epochs_of_batches(task, _in_long_epochs(dataset), limits, workers)) as batches:
-        next(batches)
-        steps = max(math.ceil(seconds / step_seconds), 2 * workers)
-        time.sleep(step_seconds)
-        return waiting_share(batches, step_seconds, steps)
-
-
-def measure_stages(
-    task: SpeechTask, dataset: SpeechDataset, limits: Limits, *, seconds: float
-) -> dict[str, float]:
-    """Milliseconds of CPU for each item, by stage, in this thread. The costliest comes first."""
-    batches = epochs_of_batches(task, _in_long_epochs(dataset), limits, workers=0, buffer_size=0)
-    next(batches)
-    items, end = 0, time.perf_counter() + seconds
-    with _sampling() as spent:
-        while time.perf_counter() < end or not spent:
-            items += len(next(batches)["id"])
-    return {stage: 1000 * total / items for stage, total in spent.most_common()}
-
-
 @contextmanager
 def _sampling() -> Iterator[Counter[str]]:
-    """Unlike a tracing profiler, a timer does not inflate the many small calls."""
+    """Count CPU time by stage with a timer. A tracing profiler would inflate small calls."""
     spent: Counter[str] = Counter()
     last = time.process_time()
 

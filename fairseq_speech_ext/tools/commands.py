@@ -14,29 +14,11 @@ from typing import Any
 import torch
 
 from ..problems import ConfigError
-from ..training.registry import speech_tasks, task_class
-from ..training.task import SpeechTask
 from .jobs.options import Command as Command
 
 logger = logging.getLogger(__name__)
 
 SHOW_DEFAULT = " (default: %(default)s)"
-
-
-def add_data_arguments(parser: argparse.ArgumentParser) -> None:
-    """`TASK DATA [key=value ...]`, which `task_config` turns into a task's keys."""
-    parser.add_argument("task", metavar="TASK", help=", ".join(speech_tasks()))
-    parser.add_argument("data", metavar="DATA", help="the task's data folder")
-    add_override_argument(parser)
-
-
-def task_config(args: argparse.Namespace) -> dict[str, Any]:
-    return {"data": args.data, **parse_overrides(args.overrides)}
-
-
-def task_for_reading(args: argparse.Namespace, **forced: Any) -> SpeechTask:
-    task = task_class(args.task)
-    return task(task.config_class.for_reading({**task_config(args), **forced}))
 
 
 def add_override_argument(parser: argparse.ArgumentParser) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
+from fairseq_speech_ext.tools.run_settings import RunSettings
 from fairseq_speech_ext.tools.show.page import Section, render_page
 from fairseq_speech_ext.tools.show.preview import load_preview
 from fairseq_speech_ext.training.checkpoint import read_checkpoint
@@ -28,9 +29,10 @@ def score_table(results: Sequence[Result]) -> str:
 def write_page(path: Path, results: Sequence[Result]) -> None:
     sections = []
     for result in results:
-        # The checkpoint's keys are the ones that the model was trained with.
-        config = read_checkpoint(result.folder / "checkpoint_last.pt")["cfg"]["task"]
-        preview = load_preview(config["_name"], config, batch_size=_BATCH_SIZE)
+        checkpoint = result.folder / "checkpoint_last.pt"
+        task = read_checkpoint(checkpoint)["cfg"]["task"]
+        settings = RunSettings(task["_name"], {"data": task["data"]}, checkpoint=checkpoint)
+        preview = load_preview(settings, batch_size=_BATCH_SIZE)
         curves = {"training loss": result.losses, f"validation {result.score}": result.scores}
         sections.append(Section(result.model, preview, curves))
     path.write_bytes(render_page("fairseq_speech_ext demo", sections, _NOTE))

@@ -6,14 +6,12 @@ import pickle
 import resource
 import shutil
 
-import numpy as np
 import pytest
 
 from benchmarks import cold
 from fairseq_speech_ext import DataError, build_dataloader, load_dataset
-from fairseq_speech_ext.av_hubert.tools.prepare import write_manifests
-from fairseq_speech_ext.formats.arrays.pack_shard import Shard, write_shard
-from fairseq_speech_ext.tools.pack import write_pack
+from fairseq_speech_ext.cli.main import main
+from fairseq_speech_ext.tools.pack.job import PackSplit
 from tests.data.test_packs import AV, pack, shards
 from tests.support import assert_same
 
@@ -53,7 +51,9 @@ def test_the_items_of_a_pack_that_changed_are_not_skipped(harm, miniatures, tmp_
 def test_descriptors_do_not_grow_with_the_batch_and_go_with_the_dataset(miniatures, tmp_path):
     media, limits = miniatures("mel_conversion").media, resource.getrlimit(resource.RLIMIT_NOFILE)
     (tmp_path / "train_list.txt").write_text("".join(f"{media[n % 20]}|0\n" for n in range(175)))
-    write_pack([load_dataset("mel_conversion", tmp_path, "train")], tmp_path / "pack")
+    PackSplit(
+        load_dataset("mel_conversion", tmp_path, "train"), out=tmp_path / "pack", workers=1
+    ).run()
     gc.collect()
     before = descriptors()
     resource.setrlimit(resource.RLIMIT_NOFILE, (before + 40, limits[1]))  # there are 64 shards
@@ -74,24 +74,14 @@ def test_descriptors_do_not_grow_with_the_batch_and_go_with_the_dataset(miniatur
 
 
 def test_audio_alone_leaves_the_video_on_the_disk(corpus, tmp_path):
-    write_manifests(corpus, tmp_path / "data")
+    assert main(["prepare", AV, "manifests", str(corpus), "--out", str(tmp_path / "data")]) == 0
     config = {"labels": [], "stack_order_audio": 4, "pad_audio": True, "max_sample_size": None}
-    write_pack([load_dataset(AV, tmp_path / "data", "train", **config)], tmp_path / "pack")
+    PackSplit(
+        load_dataset(AV, tmp_path / "data", "train", **config), out=tmp_path / "pack", workers=1
+    ).run()
     config.update(modalities="audio", pack_dir=tmp_path / "pack")
     loader = build_dataloader(load_dataset(AV, tmp_path / "data", "train", **config), batch_size=4)
     if (epoch := cold.measure(loader, "av_hubert")) is None:
         pytest.skip("this system does not count what is read from a disk")
-    pages = 3 * 4096 * len(loader.dataset)  # a record's entries, and both ends of its rows
+    pages = 3 * 4096 * len(loader.dataset)  # both ends of a record's rows, and one to spare
     assert epoch["used"] <= epoch["read"] <= epoch["used"] + pages
-
-
-@pytest.mark.parametrize("by_column", ["", "x"])
-def test_windows_and_rows_of_a_large_array(tmp_path, by_column):
-    table = np.random.default_rng(0).random((300, 1024), np.float32)
-    write_shard(tmp_path / "a.npy", "wx", [{"w": table[0], "x": table}] * 2, by_column=by_column)
-    stored = Shard(tmp_path / "a.npy", 2, "wx").record(1)["x"]
-    assert stored.offset % 4096 == 0
-    np.testing.assert_array_equal(stored.read(range(5, 9)), table[5:9])
-    np.testing.assert_array_equal(stored.read(range(5, 9), axis=-1), table[:, 5:9])
-    with pytest.raises(DataError, match=r"a\.npy: is damaged"):
-        stored.read(range(5, 1025), axis=-1 if by_column else 0)

@@ -5,19 +5,17 @@ import os
 import pickle
 import shutil
 import signal
-import time
 from collections import namedtuple
 
 import numpy as np
 import pytest
-import soundfile
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fairseq_speech_ext import DataError, build_dataloader, load_dataset
+from fairseq_speech_ext import DataError, build_dataloader
 from fairseq_speech_ext.cli.main import main
-from fairseq_speech_ext.formats.arrays.pack_shard import Shard, read_whole, write_shard
+from fairseq_speech_ext.tools.pack.job import PackSplit
 from tests.miniature import write_miniature
 from tests.support import USER_DIR, assert_close, assert_same, contents, fairseq_train, run
 
@@ -113,7 +111,7 @@ def test_other_features_are_refused(task, when_packed, when_loaded, reason, mini
         miniatures(task).load(pack_dir=out, **when_loaded)
 
 
-def test_a_changed_manifest_makes_it_stale(own, capsys):
+def test_a_changed_manifest_makes_it_stale_until_it_is_packed_again(own):
     corpus, out = own
     if corpus.task == "masked_set":
         np.save(corpus.media[5], np.load(corpus.media[5]) + 1)
@@ -125,21 +123,9 @@ def test_a_changed_manifest_makes_it_stale(own, capsys):
         manifest.write_text(manifest.read_text().replace("train05.wav", "train06.wav"))
     with pytest.raises(DataError, match=r"stale: .* changed after it was packed"):
         corpus.load(pack_dir=out)
-    pack(corpus, out, "--split", "train", "on_error=skip", status=2)
-    assert "holds another pack" in capsys.readouterr().err
-
-
-@pytest.mark.parametrize("task", [AV, "mel_conversion", "vec2wav"])
-def test_media_made_anew_under_the_same_manifest_are_noticed(task, tmp_path):
-    corpus = write_miniature(task, tmp_path / "data")
-    out = pack(corpus, tmp_path / "pack", "--split", "train")
-    for path in corpus.media:
-        samples, rate = soundfile.read(path)
-        soundfile.write(path, samples / 2, rate)
-    with pytest.raises(DataError, match=r"stale: the .* of '.*train00.*' changed"):
-        corpus.load(pack_dir=out)
-    pack(corpus, out, "--split", "train")
-    assert_close(batches(corpus.load(pack_dir=out)), batches(corpus.load()))
+    pack(corpus, out, "--split", "train", "on_error=skip")
+    both = [batches(corpus.load(pack_dir=folder, on_error="skip")) for folder in (out, None)]
+    assert_close(*([{**batch, "skipped": {}} for batch in each] for each in both))
 
 
 def test_a_row_that_was_left_out_is_never_served_by_its_neighbour(miniatures, tmp_path):
@@ -176,7 +162,9 @@ def test_packing_again_takes_in_a_mended_file(tmp_path):
     written = [path.stat().st_mtime_ns for path in shards(out)]
     pack(corpus, out, "on_error=skip")
     assert written == [path.stat().st_mtime_ns for path in shards(out)]
+    pack(corpus, out, status=1)
     lost.rename(corpus.media[5])
+    assert_close(batches(corpus.load(pack_dir=out)), batches(corpus.load()))
     assert_close(batches(corpus.load(pack_dir=pack(corpus, out))), batches(corpus.load()))
 
 
@@ -193,97 +181,31 @@ def test_training_on_a_pack_equals_training_on_files_and_binds_no_later_command(
     assert "is no pack" in run(*validate, "--pack-dir", out, status=1)
 
 
-@pytest.mark.parametrize("task", ["masked_set", "stop_prediction"])
-def test_a_copied_folder_still_fits_its_pack(task, miniatures, tmp_path):
-    corpus = miniatures(task)
-    out = pack(corpus, tmp_path / "pack", "--split", "train")
-    copy = shutil.copytree(corpus.data, tmp_path / "copy", copy_function=shutil.copyfile)
-    assert len(load_dataset(task, copy, "train", pack_dir=out, **corpus.config)) == 20
-
-
 def test_parts_and_workers_write_the_same_bytes(miniature, packed, tmp_path):
-    pack(miniature, tmp_path, "--shard", "2/3")
-    with pytest.raises(DataError, match=r"unfinished: 13 of 20 shards"):
+    pack(miniature, tmp_path, "--shard", "2/2", "--workers", 2)
+    with pytest.raises(DataError, match="is no pack"):
         miniature.load(pack_dir=tmp_path)
-    pack(miniature, tmp_path, "--shard", "1/3", "--workers", 2)
-    pack(miniature, tmp_path, "--shard", "3/3")
-    assert contents(tmp_path) == contents(packed)
-    assert all(np.load(path, mmap_mode="r").dtype == np.uint8 for path in shards(tmp_path))
-
-
-def test_packing_resumes_after_a_kill(miniatures, tmp_path, monkeypatch):
-    corpus, out = miniatures("stop_prediction"), tmp_path / "pack"
-    dataset_class = type(corpus.load())
-    if not (child := os.fork()):
-        read = dataset_class.read_record
-
-        def hang_in_the_eighth_shard(dataset, index):
-            if index == 7 and shards(out):
-                (tmp_path / "hanging").touch()
-                time.sleep(60)
-            return read(dataset, index)
-
-        dataset_class.read_record = hang_in_the_eighth_shard
-        try:
-            pack(corpus, out)
-        finally:
-            os._exit(1)
-    while not (tmp_path / "hanging").exists() and not os.waitpid(child, os.WNOHANG)[0]:
-        time.sleep(0.02)
-    os.kill(child, signal.SIGKILL)
-    os.waitpid(child, 0)
+    pack(miniature, tmp_path, "--shard", "1/2")
     for split in ("train", "valid"):
-        with pytest.raises(DataError, match="unfinished"):
-            corpus.load(split, pack_dir=out)
-    done = {path: path.stat().st_mtime_ns for path in shards(out)}
-    assert len(done) == 7 and list(out.glob("train/.partial*"))
-    pack(corpus, out)
-    assert done == {path: path.stat().st_mtime_ns for path in done}
-    assert contents(out) == contents(pack(corpus, tmp_path / "whole"))
+        assert contents(tmp_path / split) == contents(packed / split)
 
 
-def test_two_packers_on_one_folder_both_finish(miniatures, tmp_path, monkeypatch):
-    corpus, out, removed = miniatures("masked_set"), tmp_path / "pack", []
-    dataset_class = type(corpus.load())
-    read = dataset_class.read_record
-
-    def start_another_in_the_eighth_shard(dataset, row):
-        if row == 7 and shards(out) and not removed:
-            removed.extend(out.glob("train/.partial*"))
-            pack(corpus, out)
-        return read(dataset, row)
-
-    monkeypatch.setattr(dataset_class, "read_record", start_another_in_the_eighth_shard)
-    pack(corpus, out)
-    assert len(removed) == 1
-    assert contents(out) == contents(pack(corpus, tmp_path / "alone"))
-
-
-@pytest.mark.parametrize("version", [1, 2])
-def test_an_unfinished_pack_is_finished_in_its_own_format(version, tmp_path):
-    corpus = write_miniature("mel_conversion", tmp_path / "data")
-    folder = pack(corpus, tmp_path / "pack", "--split", "train") / "train"
-    header = json.loads((folder / "pack.json").read_text())
-    header.update(format_version=version, fields=header["fields"][: 2 * version])
-    (folder / "pack.json").write_text(json.dumps(header))
-    for shard in shards(folder.parent):
-        shard.unlink()
-    dataset = corpus.load(pack_dir=pack(corpus, folder.parent, "--split", "train"))
-    assert dataset.source.pack.header.format_version == version
-    assert not dataset.source.pack[0]["energies"].by_column
-    assert_close(batches(dataset), batches(corpus.load()))
+def test_a_killed_worker_gives_a_message(miniatures, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(PackSplit, "work", lambda *_: os.kill(os.getpid(), signal.SIGKILL))
+    pack(miniatures("masked_set"), tmp_path, "--workers", 2, status=1)
+    assert "error: a worker was killed" in capsys.readouterr().err
 
 
 def test_a_cut_shard_is_refused_and_written_again(miniatures, tmp_path):
     corpus = miniatures("masked_set")
     shard = shards(pack(corpus, tmp_path))[4]
     whole, running = shard.read_bytes(), corpus.load(pack_dir=tmp_path)
-    shard.write_bytes(whole[:-200])
+    shard.write_bytes(whole[:200])
     with pytest.raises(DataError, match=f"{shard.name}: is cut short"):
         corpus.load(pack_dir=tmp_path)
     with pytest.raises(DataError, match=f"{shard.name}: is cut short"):
         running[4]
-    pack(corpus, tmp_path)
+    pack(corpus, tmp_path, "--overwrite")
     assert shard.read_bytes() == whole
 
 
@@ -361,33 +283,3 @@ def test_a_later_format_asks_for_an_upgrade(miniatures, tmp_path):
     (tmp_path / "train" / "pack.json").write_text('{"format_version": 99}')
     with pytest.raises(DataError, match=r"format 99.*Upgrade"):
         miniatures("masked_set").load(pack_dir=tmp_path)
-
-
-ARRAYS = st.builds(
-    lambda shape, dtype: np.arange(np.prod(shape, dtype=int)).reshape(shape).astype(dtype),
-    st.lists(st.integers(0, 5), max_size=3),
-    st.sampled_from(["u1", "i2", "i8", "f2", "f4"]),
-)
-
-
-@given(st.lists(st.dictionaries(st.sampled_from("abc"), ARRAYS), min_size=1), st.data())
-def test_records_come_back_and_damage_is_a_data_error(tmp_path_factory, records, data):
-    path = tmp_path_factory.getbasetemp() / "shard.npy"
-
-    def read():
-        shard = Shard(path, len(records), "abc")
-        return [read_whole(shard.record(position)) for position in range(len(records))]
-
-    write_shard(path, "abc", records, by_column="b")
-    for record, expected in zip(read(), records):
-        assert record.keys() == expected.keys()
-        for field in record:
-            np.testing.assert_array_equal(record[field], expected[field], strict=True)
-    content = bytearray(path.read_bytes())
-    for _ in range(4):
-        content[data.draw(st.integers(100, len(content) - 1))] = data.draw(st.integers(0, 255))
-    path.write_bytes(content)
-    try:
-        assert sum(array.nbytes for record in read() for array in record.values()) < len(content)
-    except DataError as error:
-        assert "shard.npy" in str(error)

@@ -12,10 +12,10 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from benchmarks.cold import drop_from_cache
-from fairseq_speech_ext.formats.arrays.pack_shard import Shard, write_shard
 from fairseq_speech_ext.kernels import kernels
 from fairseq_speech_ext.problems import ChangedFileError
 from tests.child import in_child
+from tests.formats.shards import stored_records
 
 pytestmark = pytest.mark.integration
 CLIP = np.random.default_rng(0).integers(256, size=(75, 96, 96), dtype="u1")
@@ -88,8 +88,10 @@ def test_only_a_kernels_own_bus_error_is_caught(native, file):
 
 @pytest.mark.parametrize("cold", [False, True])
 def test_a_clip_is_the_same_from_memory_and_from_the_disk(tmp_path, cold):
-    write_shard(tmp_path / "a.npy", "v", [{"v": CLIP}])
-    stored, out = Shard(tmp_path / "a.npy", 1, "v").record(0)["v"], np.empty_like(CROPPED[5:70])
+    stored, out = (
+        stored_records(tmp_path / "a.npy", [{"v": CLIP}])[0]["v"],
+        np.empty_like(CROPPED[5:70]),
+    )
     if cold:
         drop_from_cache(tmp_path / "a.npy")
     stored.feed(kernels.crop_frames, out, range(5, 70), *CROP)
@@ -100,8 +102,7 @@ def test_a_shard_that_is_emptied_in_mid_crop_gives_a_message(tmp_path):
     def child():
         path, out, endings = tmp_path / "a.npy", np.empty_like(CROPPED), set()
         for number in range(40):
-            write_shard(path, "v", [{"v": CLIP}])
-            stored = Shard(path, 1, "v").record(0)["v"]
+            stored = stored_records(path, [{"v": CLIP}])[0]["v"]
             threading.Timer(number / 10_000, os.truncate, (path, 0)).start()
             with suppress(ChangedFileError):
                 while True:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from fairseq_speech_ext.tools.pack import write_pack
+from fairseq_speech_ext.tools.pack.job import PackSplit
 from tests.resources import have_ended
 from tests.runs.watching import watch
 
@@ -32,7 +32,7 @@ def test_a_lack_of_memory_under_fairseqs_own_launcher(miniatures, tmp_path):
 )
 def test_a_failure_under_torchrun(harm, cause, miniatures, tmp_path):
     corpus = miniatures("masked_set")
-    write_pack([corpus.load(), corpus.load("valid")], tmp_path / "pack", workers=1)
+    PackSplit(corpus.load(), out=tmp_path / "pack", workers=1).run()
     flags = *SCHEDULE, "--pack-dir", tmp_path / "pack"
     run = watch(corpus, tmp_path, *flags, ranks=2, kill=f"{harm}:9", status=1)
     assert cause in run.output and run.by_rank[0][-1]["update"] <= 16

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from fairseq_speech_ext import DataError, load_model
-from fairseq_speech_ext.formats.arrays.pack import PACK_FORMAT
+from fairseq_speech_ext.formats.packs.header import PACK_FORMAT
 from fairseq_speech_ext.training.task import CHECKPOINT_FORMAT
 from tests.stored.write import first_batch, train
 from tests.stored.write_prepared import CONFIGS, first_batches

@@ -77,6 +77,7 @@ def write(out):
             Path("dict.wrd.txt").write_text("a 1\nb 2\n")
             corpus.config["image_crop_size"] = 32
         assert main(["pack", task, ".", "--out", "pack", "--split", "train", *corpus.pairs]) == 0
+        shutil.rmtree("pack/.fairseq-speech")  # its record names our folders
         _keep_only_lists(Path())
         expected = {"config": corpus.config, "models": {}}
         expected["batch"] = first_batch(task, Path(), corpus.config)

@@ -11,7 +11,8 @@ import torch
 from fairseq_speech_ext import load_dataset
 from fairseq_speech_ext.cli.main import main
 from fairseq_speech_ext.formats.video.frames import write_grey_video
-from fairseq_speech_ext.tools.check import run as checking
+from fairseq_speech_ext.tools import run_settings
+from fairseq_speech_ext.tools.check.run import check_data
 from tests.miniature import COUNTS, TASKS, write_miniature
 from tests.support import assert_same
 from tests.toy import ToyDataset, ToyTask
@@ -111,7 +112,7 @@ def test_all_bad_media_are_found_and_the_cleaned_copy_holds_the_rest(task, fresh
 
 
 def test_workers_change_nothing_and_long_lists_are_cut_short(fresh, check, monkeypatch, capsys):
-    monkeypatch.setattr(checking, "_CHUNK_ITEMS", 4)
+    monkeypatch.setattr("fairseq_speech_ext.tools.check.split._CHUNK_ITEMS", 4)
     corpus = fresh("mel_conversion")
     append(corpus.data / "train_list.txt", "\n".join(f"gone{n}.wav|0" for n in range(30)))
     report = check(corpus, "--deep")
@@ -257,9 +258,10 @@ def test_a_task_without_checks_of_its_own_is_opened_and_decoded(monkeypatch, tmp
         def build_dataset(self, split, *, training):
             return ToyDataset([5, 6, 7], broken=1)
 
-    monkeypatch.setattr(checking, "task_class", lambda name: Sixth)
-    assert not checking.check_data("sixth", {"data": "/nowhere"}).count("error")
-    report = checking.check_data("sixth", {"data": "/nowhere"}, deep=True, clean=tmp_path / "out")
+    monkeypatch.setattr(run_settings, "task_class", lambda name: Sixth)
+    settings = run_settings.RunSettings("sixth", {"data": "/nowhere"})
+    assert not check_data(settings).count("error")
+    report = check_data(settings, deep=True, clean=tmp_path / "out")
     text = "\n".join(report.lines())
     assert "list.txt:7: item 'u1': is broken" in text and "train: 2 usable items\n" in text
     assert "has no split 'valid'" in text and "cannot write one" in text and not report.cleaned
@@ -274,8 +276,8 @@ def test_stop_prediction_checks_the_labels_beside_each_clip(fresh, check):
     for name in ("valid00.wav", "valid00_se.pth"):
         shutil.copy(corpus.data / "valid" / name, train)
     report = check(corpus, "--deep")
-    assert_found(report, "has no train00_se.pth", "found the start 0.5", "is in 'valid' too")
-    assert_found(report, "offset 1000000 lies past", severity="warning")
+    missing, shared = "has no train00_se.pth", "is in 'valid' too"
+    assert_found(report, missing, "found the start 0.5", "1000000 lies past", shared)
 
 
 def test_a_split_that_cannot_be_opened_hides_no_other(fresh, check):
@@ -286,6 +288,19 @@ def test_a_split_that_cannot_be_opened_hides_no_other(fresh, check):
     report = check(corpus)
     assert report["errors"] == 22 and "is 7 wide" in messages(report)[-1]
     assert list(report["splits"]) == ["valid"]
+
+
+def test_a_copy_under_another_name_leaves_training_and_the_cleaned_copy_follows(
+    fresh, check, tmp_path
+):
+    corpus, out = fresh("masked_set"), tmp_path / "clean"
+    assert not check(corpus, "--clean", out)["errors"]
+    shutil.copy(corpus.data / "valid/valid02.npy", corpus.media[3])
+    assert_found(check(corpus, "--clean", out), "is in 'valid' too, as 'valid02'")
+    assert len(corpus._replace(data=out).load()) == 19
+    (out / "train/mine.npy").write_bytes(b"mine")
+    assert main(["check", corpus.task, str(corpus.data), *corpus.pairs, "--clean", str(out)]) == 2
+    assert (out / "train/mine.npy").read_bytes() == b"mine"
 
 
 def test_no_folder_is_bad_data_and_a_wrong_key_or_output_is_misuse(miniature, tmp_path, capsys):

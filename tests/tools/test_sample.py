@@ -1,5 +1,6 @@
 import re
 import runpy
+import shutil
 import sys
 
 import numpy as np
@@ -33,11 +34,12 @@ def test_the_mouth_opens_with_the_sound(corpus):
     assert np.corrcoef(loudness, (frames < 40).mean((1, 2)))[0, 1] > 0.5
 
 
-def test_the_corpus_is_repeatable_labelled_and_never_overwritten(tmp_path, capsys):
-    for name in ("a", "b"):
-        assert main(["sample", str(tmp_path / name), "--utterances", "4"]) == 0
-    assert main(["sample", str(tmp_path / "a"), "--seed", "2"]) == 2
-    assert "already exists" in capsys.readouterr().err
+def test_the_corpus_is_repeatable_and_labelled(tmp_path):
+    for name, seed, workers in (("a", 2, 1), ("a", 1, 1), ("b", 1, 2)):
+        words = [tmp_path / name, "--utterances", 4, "--seed", seed, "--workers", workers]
+        assert main(["sample", *map(str, words)]) == 0
+    for name in "ab":
+        shutil.rmtree(tmp_path / name / ".fairseq-speech")
     assert contents(tmp_path / "a") == contents(tmp_path / "b")
     assert "SYNTHETIC" in (tmp_path / "a/README.txt").read_text()
 

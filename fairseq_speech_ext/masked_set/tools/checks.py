@@ -6,9 +6,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+from ...api import DataError, Inspector, Probe
 from ...formats.origin import ORIGIN_FILE
-from ...problems import DataError
-from ...tools.check.inspector import Inspector, Probe, Traits, copy_into, file_identity, link_to
 from ..data.dataset import FRAMES_PER_SECOND
 from ..data.extraction import SETTINGS_FILE
 
@@ -19,10 +18,10 @@ class MaskedSetInspector(Inspector):
         real = int(sizes.sum())
         return real, real, real / FRAMES_PER_SECOND
 
-    def probe(self, index: int, traits: Traits) -> Probe:
+    def probe(self, index: int, traits: Any) -> Probe:
         store, row = self.dataset.store, self.dataset.rows[index]
         traits["width"][str(store.widths[row])] += 1
-        source = "" if self._is_sharded else file_identity(store.path(row))
+        source = "" if self._is_sharded else self.identify(store.path(row))
         return Probe(store.lengths[row] / FRAMES_PER_SECOND, source)
 
     def error(self, index: int, problem: str, fix: str) -> DataError:
@@ -34,9 +33,9 @@ class MaskedSetInspector(Inspector):
         store, data = self.dataset.store, self.dataset.config.data
         for row in self.good_rows(len(store.widths)):
             if store.widths[row] == store.width:
-                link_to(store.path(row), out / os.path.relpath(store.path(row), data))
-        copy_into(out, Path(data, SETTINGS_FILE))
-        copy_into(out / self.dataset.split, Path(data, self.dataset.split, ORIGIN_FILE))
+                self.link_to(store.path(row), out / os.path.relpath(store.path(row), data))
+        self.copy_into(out, Path(data, SETTINGS_FILE))
+        self.copy_into(out / self.dataset.split, Path(data, self.dataset.split, ORIGIN_FILE))
 
     @property
     def _is_sharded(self) -> bool:

@@ -1,12 +1,10 @@
-"""For `show`: a set's observed rows over its hidden ones."""
+"""What `show` draws: a set's observed rows over its hidden ones."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from ...data.dataset import Batch
-from ...tools.show.pictures import Pictures
-from ...tools.show.tracks import Example, Heatmap, Lengths
+from ...api import Batch, Example, Heatmap, Lengths, Pictures
 
 
 class MaskedSetPictures(Pictures):

@@ -7,24 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from ...api import DataError, Inspector, Probe
 from ...formats.atomic import write_lines
 from ...formats.audio.clips import audio_info
-from ...problems import DataError
-from ...tools.check.inspector import (
-    Inspector,
-    Probe,
-    Traits,
-    audio_format,
-    copy_into,
-    file_identity,
-)
 from ..data.lists import SPEAKER_NAMES, ClipList, list_path, read_speaker_names
 
 
 class MelConversionInspector(Inspector):
     @classmethod
     def assume(cls, task: Any, given: frozenset[str], split: str) -> dict[str, Any]:
-        """As many speakers as the training list has, but no more than have names."""
+        """Assume as many speakers as the training list has, but no more than have names."""
         if "num_domains" in given and task.cfg.num_domains:
             return {}
         path = list_path(task.cfg.data, split if split.startswith("train") else "train")
@@ -43,10 +35,8 @@ class MelConversionInspector(Inspector):
                 f"{clips.path}: {len(silent)} of the {config.num_domains} speakers have no clip, "
                 f"such as speaker {silent[0]}"
             )
-        if len(names := read_speaker_names(config.data, self.problems)) not in (
-            0,
-            config.num_domains,
-        ):
+        names = read_speaker_names(config.data, self.problems)
+        if len(names) not in (0, config.num_domains):
             path = Path(config.data, SPEAKER_NAMES)
             self.problems.warn(f"{path}: {len(names)} names for {config.num_domains} speakers")
 
@@ -56,16 +46,16 @@ class MelConversionInspector(Inspector):
         real = sum(int(inputs[f"{key}_lengths"].sum()) for key in keys)
         return real, len(keys) * int(sizes.sum()), real * config.hop_length / config.sr
 
-    def probe(self, index: int, traits: Traits) -> Probe:
+    def probe(self, index: int, traits: Any) -> Probe:
         clips = self.dataset.clips
         with clips.citing(index) as path:
             info = audio_info(path)
-        traits["audio"][audio_format(info)] += 1
-        traits["speakers"][str(self.dataset.clips.speakers[index])] += 1
-        return Probe(info.samples / info.rate, file_identity(path))
+        traits["speakers"][str(clips.speakers[index])] += 1
+        return Probe(self.count_audio(info, traits), self.identify(path))
 
-    def conclude(self, traits: Traits) -> None:
-        self.warn_of_conversions(traits, self.dataset.config.sr)
+    @property
+    def audio_rate(self) -> int:
+        return self.dataset.config.sr
 
     def error(self, index: int, problem: str, fix: str | None = None) -> DataError:
         clips = self.dataset.clips
@@ -77,4 +67,4 @@ class MelConversionInspector(Inspector):
         lines = (f"{clips.audio_path(n)}|{clips.speakers[n]}" for n in self.good_rows(len(clips)))
         write_lines(out / clips.path.name, lines)
         read_speaker_names(data)
-        copy_into(out, Path(data, SPEAKER_NAMES))
+        self.copy_into(out, Path(data, SPEAKER_NAMES))

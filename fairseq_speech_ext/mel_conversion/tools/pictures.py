@@ -1,4 +1,4 @@
-"""For `show`: the source over the target speaker's two references."""
+"""What `show` draws: the source over the target speaker's two references."""
 
 from __future__ import annotations
 
@@ -6,9 +6,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from ...data.dataset import Batch
-from ...tools.show.pictures import Pictures
-from ...tools.show.tracks import Example, Heatmap, Sound
+from ...api import Batch, Example, Heatmap, Pictures, Sound
 from ..data.features import synthesise
 from ..data.lists import read_speaker_names
 
@@ -30,7 +28,7 @@ class MelConversionPictures(Pictures):
         return Example(tracks, {"speaker": f"{source}, to become {target}"})
 
     def sounds(self, batch: Batch, row: int) -> Mapping[str, Sound]:
-        """Made from the batch, so that each has the crop and the gain that the model gets."""
+        """Synthesise the batch's mels, so that each has the model's crop and gain."""
         config, sounds = self.config, {}
         for name, mel, length in _mels(batch, row):
             count = length * config.hop_length - 1  # the most samples with that many frames

@@ -6,9 +6,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+from ...api import DataError, Inspector, Probe
 from ...formats.audio.clips import audio_info
-from ...problems import DataError
-from ...tools.check.inspector import Inspector, Probe, Traits, audio_format, file_identity, link_to
 from ..data.labels import label_path
 
 
@@ -18,16 +17,16 @@ class StopPredictionInspector(Inspector):
         real = int(sizes.sum())
         return real, len(sizes) * int(sizes.max()), real * config.hop_length / config.sample_rate
 
-    def probe(self, index: int, traits: Traits) -> Probe:
+    def probe(self, index: int, traits: Any) -> Probe:
         path = self.dataset.clip_path(index)
-        info = audio_info(path)
-        traits["audio"][audio_format(info)] += 1
+        seconds = self.count_audio(audio_info(path), traits)
         for kind, offsets in zip(("starts", "ends"), self.dataset.offsets(index)):
             traits["boundaries"][kind] += len(offsets)
-        return Probe(info.samples / info.rate, file_identity(path))
+        return Probe(seconds, self.identify(path))
 
-    def conclude(self, traits: Traits) -> None:
-        self.warn_of_conversions(traits, self.dataset.config.sample_rate)
+    @property
+    def audio_rate(self) -> int:
+        return self.dataset.config.sample_rate
 
     def error(self, index: int, problem: str, fix: str) -> DataError:
         return DataError(problem, path=self.dataset.clip_path(index), fix=fix)
@@ -35,4 +34,4 @@ class StopPredictionInspector(Inspector):
     def write_clean(self, out: Path) -> None:
         for clip in map(self.dataset.clip_path, self.good_rows(len(self.dataset))):
             for path in (clip, label_path(clip)):
-                link_to(path, out / self.dataset.split / os.path.basename(path))
+                self.link_to(path, out / self.dataset.split / os.path.basename(path))

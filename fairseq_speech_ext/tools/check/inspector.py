@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
-from collections import Counter, defaultdict
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,16 +14,20 @@ import numpy as np
 
 from ...formats.atomic import write_bytes
 from ...formats.audio.clips import AudioInfo
+from ...formats.binary import reading
 from ...problems import DataError, PathLike, Problems
 from ...training.task import SpeechTask
 
-Traits = defaultdict[str, Counter[str]]
+Traits = Mapping[str, Counter[str]]
+"""Counts for the summary, by heading. A heading that is asked for is there."""
+
+_SAMPLED_BLOCKS, _BLOCK_BYTES = 8, 4096
 
 
 class Probe(NamedTuple):
     seconds: float = np.nan
     source: str = ""
-    """Equal for items that are the same piece of the same file; empty if that is not known."""
+    """A text that is equal for items with the same media, or empty if that is not known."""
 
 
 class Inspector:
@@ -38,9 +45,14 @@ class Inspector:
     def problems(self) -> Problems:
         return self.dataset.problems
 
+    @property
+    def audio_rate(self) -> int | None:
+        """The rate that the dataset reads audio at. Files of another rate then get a warning."""
+        return None
+
     @classmethod
     def assume(cls, task: SpeechTask, given: frozenset[str], split: str) -> dict[str, Any]:
-        """Values for keys that were not given, from a look at the first split."""
+        """Return values for keys that were not given, from a look at the first split."""
         return {}
 
     @staticmethod
@@ -52,7 +64,7 @@ class Inspector:
         return int(sizes.sum()), len(sizes) * int(sizes.max()), 0.0
 
     def check_lists(self) -> None:
-        """What the dataset has not checked and `probe` cannot see. Add to `bad_rows`."""
+        """Check what the dataset has not, and what `probe` cannot see. Add to `bad_rows`."""
 
     def probe(self, index: int, traits: Traits) -> Probe:
         """Check an item by its headers, and count what is worth a line of the summary."""
@@ -63,46 +75,60 @@ class Inspector:
 
     def conclude(self, traits: Traits) -> None:
         """Warn of what only the counts show."""
+        for name, count in traits["audio"].items():
+            if self.audio_rate and name != f"{self.audio_rate} Hz mono":
+                self.problems.warn(
+                    f"{self.dataset.split}: {count} items are {name}, and are converted to "
+                    f"{self.audio_rate} Hz mono whenever they are read"
+                )
 
     def error(self, index: int, problem: str, fix: str) -> DataError:
-        """An error that cites the item."""
+        """Return an error that cites the item."""
         return DataError(problem, path=self.dataset.split, item=self.dataset.utt_id(index), fix=fix)
 
     def write_clean(self, out: Path) -> None:
         """Write the split without its `bad_rows` into a new data folder."""
         raise DataError("this task cannot write one", fix="Train with on_error=skip instead.")
 
+    # What a subclass calls.
+
     def good_rows(self, count: int) -> list[int]:
         return [row for row in range(count) if row not in self.bad_rows]
 
-    def warn_of_conversions(self, traits: Traits, rate: int) -> None:
-        for name, count in traits["audio"].items():
-            if name != audio_format(AudioInfo(0, rate, 1)):
-                self.problems.warn(
-                    f"{self.dataset.split}: {count} items are {name}, and are converted to "
-                    f"{rate} Hz mono whenever they are read"
-                )
+    @staticmethod
+    def count_audio(info: AudioInfo, traits: Traits) -> float:
+        """Count the audio's format, and return its seconds."""
+        channels = "mono" if info.channels == 1 else f"in {info.channels} channels"
+        traits["audio"][f"{info.rate} Hz {channels}"] += 1
+        return info.samples / info.rate
+
+    @staticmethod
+    def identify(path: PathLike) -> str:
+        """Return a `Probe.source` for a file and its copies, from its size and a few blocks."""
+        with suppress(DataError), reading(path, buffering=0) as stream:
+            size, digest = stream.seek(0, os.SEEK_END), hashlib.sha256()
+            for start in range(0, size, max(_BLOCK_BYTES, size // _SAMPLED_BLOCKS)):
+                digest.update(os.pread(stream.fileno(), _BLOCK_BYTES, start))
+            return f"{size} {digest.hexdigest()}"
+        return ""
+
+    @staticmethod
+    def copy_into(out: Path, *paths: PathLike) -> None:
+        """Copy those of these small files that exist."""
+        for path in filter(Path.is_file, map(Path, paths)):
+            write_bytes(out / path.name, path.read_bytes())
+
+    @staticmethod
+    def link_to(target: PathLike, link: Path) -> None:
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(os.path.realpath(target))
+
+    def warn_of_conversions(self, traits: Traits, rate: int) -> None:  # STOPGAP, with all below
+        Inspector.conclude(self, traits)
+
+
+copy_into, file_identity = Inspector.copy_into, Inspector.identify
 
 
 def audio_format(info: AudioInfo) -> str:
     return f"{info.rate} Hz {'mono' if info.channels == 1 else f'in {info.channels} channels'}"
-
-
-def file_identity(path: PathLike) -> str:
-    """The same through any link."""
-    try:
-        status = os.stat(path)
-    except OSError:
-        return ""
-    return f"{status.st_dev} {status.st_ino}"
-
-
-def copy_into(out: Path, *paths: PathLike) -> None:
-    """Copy the small files that exist."""
-    for path in filter(Path.is_file, map(Path, paths)):
-        write_bytes(out / path.name, path.read_bytes())
-
-
-def link_to(target: PathLike, link: Path) -> None:
-    link.parent.mkdir(parents=True, exist_ok=True)
-    link.symlink_to(os.path.abspath(target))

@@ -23,12 +23,12 @@ class Problem:
 @dataclass
 class SplitSummary:
     items: int
-    """Those that pass the filters and have no error. Hours and seconds are theirs."""
+    """How many items pass the filters and have no error. Hours and seconds count only these."""
     hours: float | None
     seconds: dict[str, float]
     """`min`, `median` and `max`; empty where the task gives no durations."""
     dropped: dict[str, int]
-    """Rows by the filter that drops them."""
+    """How many rows each filter drops."""
     traits: dict[str, dict[str, int]]
     """Counts, such as of each audio format or speaker."""
 
@@ -49,7 +49,7 @@ class Report:
         return sum(problem.severity == severity for problem in self.problems)
 
     def lines(self) -> Iterator[str]:
-        """Problems first, so that the summary stays on the screen."""
+        """Yield the report as text. Problems come first, so that the summary stays in view."""
 
         def group(problem: Problem) -> tuple[bool, str, str]:
             return problem.severity == "error", problem.split, problem.kind

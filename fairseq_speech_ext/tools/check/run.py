@@ -3,257 +3,172 @@
 from __future__ import annotations
 
 import os
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from tqdm import tqdm
-
-from ...data.index_cache import text_stamp
 from ...data.mixing import require_mixable, require_weights_fit
-from ...formats.atomic import atomic_folder
-from ...problems import ConfigError, DataError, PathLike, Problems
-from ...training.config import absolute_path
-from ...training.registry import task_class
+from ...problems import ConfigError, DataError, Problems
+from ...training.config import SpeechTaskConfig, absolute_path
 from ...training.splits import is_for_training, locate_split, split_names
 from ...training.task import SpeechTask
-from ..parallel import map_unordered
-from .inspector import Inspector, Traits
+from ..jobs.job import Job
+from ..jobs.plan import Done, Plan
+from ..run_settings import RunSettings
+from .inspector import Inspector
 from .packs import compare_pack
-from .report import Problem, Report, SplitSummary, counted
+from .report import Problem, Report
+from .split import CheckedSplit, Findings
 
-_FORCED = {"on_error": "skip", "max_skipped": 2**53, "pack_dir": None}
-_FORCED |= {"mix_weights": None, "mix_alpha": None}
-_FACTS = np.dtype([("seconds", "f8"), ("id", "u8"), ("source", "u8"), ("failed", "?")])
-_CHUNK_ITEMS = 64
+_FORCED = {"on_error": "skip", "max_skipped": 2**53}
+_FORCED |= dict.fromkeys(("pack_dir", "mix_weights", "mix_alpha", "item_transform"))
 
 
 def check_data(
-    task: str,
-    config: Mapping[str, Any],
+    settings: RunSettings,
     splits: Sequence[str] = (),
     *,
     deep: bool = False,
-    clean: PathLike | None = None,
+    clean: Path | None = None,
     workers: int = 1,
 ) -> Report:
-    """Check these splits of `config["data"]`, or all that it holds. Bad data raises nothing.
+    """Check these splits, or all that the data folder holds. Bad data raises nothing.
 
-    `deep` decodes every item. `clean` is a new folder for a copy without the bad rows. With
-    `pack_dir`, the pack is compared with the files.
+    `deep` decodes every item. `clean` is a folder for a copy without the bad rows. With `pack_dir`
+    among the settings, the pack is compared with the files.
     """
-    cls = task_class(task)
-    inspector = cls.inspector or Inspector
-    sink = Problems("collect")
-
-    def set_up(**assumed: Any) -> SpeechTask:
-        made = cls(cls.config_class.for_reading({**config, **assumed, **_FORCED}))
-        made.problems = sink
-        return made
-
-    as_given = set_up()
-    pack_dir = absolute_path(config.get("pack_dir"))
-    result = Report(task, as_given.cfg.data, deep)
-    if clean is not None and Path(clean).resolve().is_relative_to(Path(result.data).resolve()):
-        raise ConfigError("lies inside the corpus", path=clean, fix="Name a folder outside it.")
-    names = list(dict.fromkeys(splits or as_given.find_splits()))
-    if not names:
-        found = "holds no split of this task" if Path(result.data).is_dir() else "no such folder"
-        fix = f"Name a data folder, as `fairseq-speech prepare {task}` writes."
-        result.problems.append(Problem("error", "train", "list", f"{result.data}: {found}. {fix}"))
-        return result
-    names = sorted(split_names(",".join(names)), key=lambda name: not is_for_training(name))
-    places = {name: locate_split(result.data, name) for name in names}
-    if clean is not None and any(place.pack_folder for place in places.values()):
-        raise ConfigError("--clean copies one data folder", fix="Clean each folder on its own.")
-    if splits:
-        asked = cls.config_class.resolve(cls.config_class.for_reading(config))
-        require_weights_fit(
-            asked.mix_weights, asked.mix_alpha, list(filter(is_for_training, names))
+    check = _Check(settings, splits, deep, workers)
+    if clean is None or not check.names:
+        check.examine()
+        return check.report
+    data, folder = Path(check.report.data).resolve(), Path(clean).resolve()
+    if folder.is_relative_to(data) or data.is_relative_to(folder):
+        raise ConfigError(
+            "lies inside the corpus, or holds it", path=clean, fix="Name another folder."
         )
-    findings = _Findings(names[0], sink)
-    with findings.collecting("list"):
-        if not splits and (absent := [name for name in ("train", "valid") if name not in names]):
-            sink.warn(f"{result.data}: has no split {' or '.join(map(repr, absent))}")
-        first, own = as_given.for_split(names[0])
-        result.assumed = inspector.assume(first, frozenset(config), own)
-    # Its errors are found again below, with the right settings.
-    result.problems = [problem for problem in findings.problems if problem.severity == "warning"]
-    assuming = set_up(**result.assumed)
-    # The folder comes first, so that a bad name for it does not cost the whole check.
-    with suppress(_NoCopy), nullcontext() if clean is None else atomic_folder(clean) as out:
-        checked: dict[str, _Split] = {}
-        by_split = {name: _Findings(name, sink) for name in names}
+    if any(locate_split(check.report.data, name).pack_folder for name in check.names):
+        raise ConfigError("--clean copies one data folder", fix="Clean each folder on its own.")
+    try:
+        _CleanedCopy(check, clean).run()
+        check.report.cleaned = str(clean)
+    except _NoCopy as error:
+        check.report.problems.append(error.args[0])
+    except ConfigError as error:
+        if "--overwrite" not in (error.fix or ""):
+            raise
+        raise ConfigError(error.cause, path=error.path, fix="Name another folder.") from error
+    return check.report
+
+
+class _Check:
+    def __init__(
+        self, settings: RunSettings, splits: Sequence[str], deep: bool, workers: int
+    ) -> None:
+        self._settings, self._workers, self._are_all = settings, workers, not splits
+        self._sink = Problems("collect")
+        self._task = task = self._set_up()
+        self.report = Report(settings.name, task.cfg.data, deep)
+        used = settings.used_splits(task)
+        names = list(dict.fromkeys(splits or [*task.find_splits(), *used]))
+        self.names = split_names(",".join(names)) if names else []
+        self.names.sort(key=lambda name: not is_for_training(name))
+        self.splits: dict[str, CheckedSplit] = {}
+        if splits:
+            keys = {key: settings.keys.get(key) for key in ("data", "mix_weights", "mix_alpha")}
+            mix = SpeechTaskConfig.resolve(keys)
+            require_weights_fit(
+                mix.mix_weights, mix.mix_alpha, list(filter(is_for_training, self.names))
+            )
+
+    def examine(self) -> None:
+        report, splits = self.report, self.splits
+        if not self.names:
+            found = (
+                "holds no split of this task" if Path(report.data).is_dir() else "no such folder"
+            )
+            fix = f"Name a data folder, as `fairseq-speech prepare {report.task}` writes."
+            report.problems.append(
+                Problem("error", "train", "list", f"{report.data}: {found}. {fix}")
+            )
+            return
+        inspector = self._task.inspector or Inspector
+        task, pack_dir = (
+            self._assuming(inspector),
+            absolute_path(self._settings.keys.get("pack_dir")),
+        )
+        by_split = {name: Findings(name, self._sink) for name in self.names}
         for name, findings in by_split.items():
             with findings.collecting("list"):
-                checked[name] = _Split(inspector(*assuming.for_split(name)), findings)
-            if name in checked:
-                checked[name].check(deep, workers)
+                splits[name] = CheckedSplit(inspector(*task.for_split(name)), findings)
+            if name in splits:
+                splits[name].check(report.deep, self._workers)
                 if pack_dir is not None:
+                    packs = os.path.join(pack_dir, locate_split(report.data, name).pack_folder)
                     with findings.collecting("pack"):
-                        packs = os.path.join(pack_dir, places[name].pack_folder)
-                        compare_pack(checked[name].dataset, packs, deep=deep, workers=workers)
-        if mixed := {name: each.dataset for name, each in checked.items() if each.dataset.training}:
-            with by_split[names[0]].collecting("list"):
+                        compare_pack(
+                            splits[name].dataset, packs, deep=report.deep, workers=self._workers
+                        )
+        if mixed := {name: each.dataset for name, each in splits.items() if each.dataset.training}:
+            with by_split[self.names[0]].collecting("list"):
                 require_mixable(list(mixed.values()), list(mixed))
-        for name, split in checked.items():
-            for other in checked.values():
+        for name, split in splits.items():
+            for other in splits.values():
                 if split.dataset.training and not other.dataset.training:
                     split.find_shared(other)
-            result.splits[name] = split.summary()
+            report.splits[name] = split.summary()
         distinct: dict[str, Problem] = {}  # splits share files, such as dictionaries
         for findings in by_split.values():
             for problem in findings.problems:
                 distinct.setdefault(problem.message, problem)
-        result.problems += distinct.values()
-        if out is not None:
-            _write_clean(result, names, checked, out)
-            result.cleaned = str(clean)
-    return result
+        report.problems += distinct.values()
+
+    def _set_up(self, **assumed: Any) -> SpeechTask:
+        task = self._settings.set_up(**{**assumed, **_FORCED})
+        task.problems = self._sink
+        return task
+
+    def _assuming(self, inspector: type[Inspector]) -> SpeechTask:
+        """Return the task with the keys that the first split suggests, where nobody set them."""
+        report, settings, findings = (
+            self.report,
+            self._settings,
+            Findings(self.names[0], self._sink),
+        )
+        given = frozenset(vars(self._task.cfg) if settings.is_of_a_run else settings.given)
+        with findings.collecting("list"):
+            if self._are_all and (absent := sorted({"train", "valid"} - {*self.names})):
+                self._sink.warn(f"{report.data}: has no split {' or '.join(map(repr, absent))}")
+            first, own = self._task.for_split(self.names[0])
+            report.assumed = inspector.assume(first, given, own)
+        # Its errors are found again, with the right settings.
+        report.problems += [each for each in findings.problems if each.severity == "warning"]
+        return self._set_up(**report.assumed) if report.assumed else self._task
 
 
 class _NoCopy(Exception):
-    """Discards the unfinished folder."""
+    """Ends the job of the cleaned copy, with the `Problem` that stands in its way."""
 
 
-def _write_clean(result: Report, names: list[str], checked: dict[str, _Split], out: Path) -> None:
-    for name in names:
-        try:
-            if name not in checked or not result.splits[name].items:
-                raise DataError("it has no usable item")
-            checked[name].inspector.write_clean(out)
-        except DataError as error:
-            message = f"no cleaned copy was written, because of {name!r}: {error}"
-            result.problems.append(Problem("error", name, "clean", message))
-            raise _NoCopy from error
+class _CleanedCopy(Job):
+    """The check runs inside the job, so that a folder which is in use stops it before any work."""
 
+    name = "check"
 
-class _Findings:
-    """The problems of one split."""
+    def __init__(self, check: _Check, out: Path) -> None:
+        super().__init__(out=out)
+        self._check = check
 
-    def __init__(self, split: str, sink: Problems) -> None:
-        self.split, self._sink = split, sink
-        self.problems: list[Problem] = []
+    def plan(self) -> Plan:
+        return Plan(claims=["**/*"])
 
-    @contextmanager
-    def collecting(self, kind: str) -> Iterator[None]:
-        """Take in what the block hands to the sink, or raises about the data."""
-        with self._sink.rejecting():
-            yield
-        for channel, error in self._sink.take():
-            severity = "warning" if channel == "warning" else "error"
-            own_kind = "media" if channel == "item" else kind
-            self.problems.append(Problem(severity, self.split, own_kind, str(error)))
-
-
-class _Split:
-    def __init__(self, inspector: Inspector, findings: _Findings) -> None:
-        self.inspector, self.dataset, self.findings = inspector, inspector.dataset, findings
-        self.facts = np.zeros(len(self.dataset), _FACTS)
-        self.traits: Traits = defaultdict(Counter)
-
-    def check(self, deep: bool, workers: int) -> None:
-        with self.findings.collecting("list"):
-            self.inspector.check_lists()
-        self._examine_items(deep, workers)
-        self.inspector.bad_rows.update(self.dataset.rows[self.facts["failed"]].tolist())
-        with self.findings.collecting("list"):
-            self.inspector.conclude(self.traits)
-        self._find_repeats()
-
-    def find_shared(self, other: _Split) -> None:
-        """The held-out split keeps such an item, so that its scores stay comparable."""
-        name, own, theirs = other.findings.split, self.facts, other.facts
-        same_id = _matches(own["id"], theirs["id"])
-        same_length = (same_id >= 0) & (own["seconds"] == theirs["seconds"][same_id])
-        duplicates = np.where(same_length, same_id, _matches(own["source"], theirs["source"]))
-        with self.findings.collecting("shared"):
-            for index in np.flatnonzero(duplicates >= 0).tolist():
-                problem = f"is in {name!r} too, as {other.dataset.utt_id(duplicates[index])!r}"
-                self._refuse(index, problem, "Keep it out of training.")
-            self._warn((same_id >= 0) & (duplicates < 0), f"an id that {name!r} has too")
-
-    def summary(self) -> SplitSummary:
-        seconds = self.facts["seconds"][self._usable()]
-        hours, spread = None, {}
-        if len(seconds) and np.isfinite(seconds).all():
-            hours = float(seconds.sum()) / 3600
-            spread = dict(zip(("min", "median", "max"), np.quantile(seconds, [0, 0.5, 1]).tolist()))
-        traits = {
-            name: dict(counts.most_common()) for name, counts in self.traits.items() if counts
-        }
-        return SplitSummary(len(seconds), hours, spread, dict(self.dataset.dropped), traits)
-
-    def _examine_items(self, deep: bool, workers: int) -> None:
-        count = len(self.facts)
-        chunks = [range(count)[n : n + _CHUNK_ITEMS] for n in range(0, count, _CHUNK_ITEMS)]
-        examine, results = partial(_examine, self.inspector, deep), {}
-        with tqdm(total=count, desc=self.dataset.split, unit="item", delay=2, leave=False) as bar:
-            for chunk, result in map_unordered(examine, chunks, min(workers, len(chunks))):
-                results[chunk] = result
-                bar.update(len(chunk))
-        for chunk in chunks:  # in this order, so that the report does not depend on timing
-            self.facts[chunk], traits, problems = results.pop(chunk)
-            for name, counts in traits.items():
-                self.traits[name].update(counts)
-            self.findings.problems += problems
-
-    def _find_repeats(self) -> None:
-        usable = self._usable()
-        same_id, same_source = (_repeats(self.facts[key] * usable) for key in ("id", "source"))
-        with self.findings.collecting("repeat"):
-            for index in np.flatnonzero(same_id).tolist():
-                self._refuse(index, "repeats an earlier item's id", "Keep one, or rename one.")
-            self._warn(same_source & ~same_id, "the same media as an earlier item")
-
-    def _usable(self) -> np.ndarray:
-        return ~np.isin(self.dataset.rows, list(self.inspector.bad_rows))
-
-    def _refuse(self, index: int, problem: str, fix: str) -> None:
-        self.inspector.bad_rows.add(int(self.dataset.rows[index]))
-        self.inspector.problems.reject(self.inspector.error(index, problem, fix))
-
-    def _warn(self, marked: np.ndarray, what: str) -> None:
-        if marked.any():
-            items, example = (
-                counted(int(marked.sum()), "item"),
-                self.dataset.utt_id(marked.argmax()),
-            )
-            message = f"{self.dataset.split}: {items} with {what}, such as {example!r}"
-            self.inspector.problems.warn(message)
-
-
-def _examine(
-    inspector: Inspector, deep: bool, indices: range
-) -> tuple[np.ndarray, Traits, list[Problem]]:
-    facts = np.zeros(len(indices), _FACTS)
-    traits: Traits = defaultdict(Counter)
-    findings = _Findings(inspector.dataset.split, inspector.problems)
-    for index, fact in zip(indices, facts):
-        earlier = len(findings.problems)
-        with findings.collecting("media"):
-            fact["id"] = text_stamp(inspector.dataset.utt_id(index))
-            fact["seconds"], source = inspector.probe(index, traits)
-            fact["source"] = text_stamp(source) if source else 0
-            if deep and all(kind == "warning" for kind, _ in inspector.problems.findings):
-                _, errors = inspector.problems.attempt(inspector.decode, [index], known_bad=[index])
-                if errors:
-                    raise errors[index]
-        fact["failed"] = any(each.severity == "error" for each in findings.problems[earlier:])
-    return facts, traits, findings.problems
-
-
-def _matches(stamps: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """Each stamp's first position among the others, or -1. A stamp of 0 matches nothing."""
-    distinct, firsts = np.unique(others, return_index=True)
-    slots = np.minimum(np.searchsorted(distinct, stamps), len(distinct) - 1)
-    return np.where((distinct[slots] == stamps) & (stamps != 0), firsts[slots], -1)
-
-
-def _repeats(stamps: np.ndarray) -> np.ndarray:
-    firsts = _matches(stamps, stamps)
-    return (firsts >= 0) & (firsts < np.arange(len(stamps)))
+    def join(self, done: Sequence[Done], folder: Path) -> None:
+        check = self._check
+        check.examine()
+        for name in check.names:
+            try:
+                if name not in check.splits or not check.report.splits[name].items:
+                    raise DataError("it has no usable item")
+                check.splits[name].inspector.write_clean(folder)
+            except DataError as error:
+                message = f"no cleaned copy was written, because of {name!r}: {error}"
+                raise _NoCopy(Problem("error", name, "clean", message)) from error

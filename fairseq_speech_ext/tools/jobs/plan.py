@@ -69,3 +69,5 @@ class Done(NamedTuple):
     """What `work` returned, after a round trip through JSON."""
     folder: Path
     """The folder that holds the unit's files now."""
+    digests: Mapping[str, str | None] = {}
+    """The digest of each of the unit's inputs, by absolute path."""

@@ -194,8 +194,8 @@ class Runner:
         return self._job.tolerates_failures and (only_adds or self._job.kind is OutputKind.RESULTS)
 
     def _join(self, found: dict[str, Staged]) -> Staged:
-        units = (unit for unit in self._plan.units if unit.name in found)
-        done = [Done(u, found[u.name].work.result, found[u.name].folder) for u in units]
+        pairs = ((unit, *found[unit.name]) for unit in self._plan.units if unit.name in found)
+        done = [Done(unit, work.result, folder, work.inputs) for unit, work, folder in pairs]
         key = self._join_key([staged.work.key for staged in found.values()])
         inputs = {path: self._digests.of(path) for path in self._shared_inputs()}
         with self._space.new_folder() as folder:

@@ -19,7 +19,7 @@ _MOST_MEASURED = 2000
 
 
 class Pictures:
-    """Knows nothing about the task, so it plots each tensor by its shape."""
+    """A task names a subclass as its `pictures`. This class plots each tensor by its shape."""
 
     def __init__(self, task: SpeechTask, dataset: Any) -> None:
         self.task: Any = task
@@ -48,11 +48,11 @@ class Pictures:
         return Example(tracks, facts, "steps of the longest tensor")
 
     def sounds(self, batch: Batch, row: int) -> Mapping[str, Sound]:
-        """What the page can play of that row, by caption."""
+        """Return what the page can play of that row, by caption."""
         return {}
 
     def lengths(self) -> Lengths:
-        """Of the split's items, or of an even sample of them."""
+        """Return the lengths of the split's items, or of an even sample of them."""
         if (seconds := self.dataset.item_seconds(_MOST_MEASURED)) is not None:
             return Lengths(seconds, "seconds")
         return Lengths(self.dataset.sort_keys(), "size")
@@ -89,7 +89,7 @@ class MixturePictures(Pictures):
 
 
 def named_tensors(nested: Any, name: str = "") -> Iterator[tuple[str, torch.Tensor]]:
-    """Every tensor of a batch, under a name such as `net_input.mel` or `target_list[0]`."""
+    """Yield every tensor of a batch, under a name such as `net_input.mel` or `target_list[0]`."""
     if torch.is_tensor(nested):
         yield name, nested
     elif isinstance(nested, Mapping):

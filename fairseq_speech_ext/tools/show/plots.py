@@ -49,7 +49,7 @@ _STYLE = {
 
 
 def plot_batch(heading: Sequence[str], examples: Sequence[tuple[str, Example]]) -> bytes:
-    """All items in one picture, each under its id and its facts."""
+    """Plot all items in one picture, each under its id and its facts."""
     scales = _scales([example for _, example in examples])
     captions = [
         _wrapped([name, *(f"{key}: {text}" for key, text in example.facts.items())])
@@ -68,7 +68,7 @@ def plot_batch(heading: Sequence[str], examples: Sequence[tuple[str, Example]]) 
 
 
 def plot_items(examples: Sequence[Example]) -> Iterator[bytes]:
-    """One picture for each item, of its tracks alone."""
+    """Yield one picture for each item, of its tracks alone."""
     scales = _scales(examples)
     for example in examples:
         with _canvas(_WIDTH, _LINE + _height(example)) as (figure, png):
@@ -93,7 +93,7 @@ def plot_histogram(lengths: Lengths) -> bytes:
 
 
 def plot_curve(name: str, curve: Curve) -> bytes:
-    """`curve` has pairs of update and value."""
+    """Plot pairs of an update and a value."""
     with _canvas(_WIDTH / 2, 2.2) as (figure, png):
         axes = _chart(figure, "update", name)
         axes.plot(*zip(*curve), color=_LINE_COLOUR, marker="o", markersize=3)
@@ -103,13 +103,13 @@ def plot_curve(name: str, curve: Curve) -> bytes:
 
 
 def printable(text: str) -> str:
-    """With control characters, and the stray bytes of a file name, written as escapes."""
+    """Write control characters, and the stray bytes of a file name, as escapes."""
     return re.sub(r"[\x00-\x1f\ud800-\udfff]", lambda found: ascii(found[0])[1:-1], text)
 
 
 @contextmanager
 def _canvas(width: float, height: float) -> Iterator[tuple[Figure, io.BytesIO]]:
-    """A figure in our style, whatever the user's matplotlibrc says. It is saved after the block."""
+    """Yield a figure in our style, whatever the user's matplotlibrc says, and then save it."""
     with matplotlib.style.context(["default", _STYLE]):
         figure, png = Figure((width, height), _DPI), io.BytesIO()
         yield figure, png
@@ -126,7 +126,7 @@ def _wrapped(texts: Sequence[str]) -> list[str]:
 
 
 def _write(figure: Figure, lines: Sequence[str], top: float) -> float:
-    """Returns where the text ends. The first line is bold."""
+    """Write the lines, the first in bold, and return where they end."""
     for number, line in enumerate(lines):
         top += _LINE
         baseline = figure.get_figheight() - top + _GAP
@@ -155,7 +155,7 @@ def _height(example: Example) -> float:
 
 
 def _scales(examples: Sequence[Example]) -> Scales:
-    """The range of each kind of track over the batch. A heatmap's leaves outliers out."""
+    """Return the range of each kind of track over the batch. A heatmap's leaves outliers out."""
     seen: dict[str, list[float]] = {}
     for track in (track for example in examples for track in example.tracks):
         if isinstance(track, (Heatmap, Wave)):
@@ -222,7 +222,7 @@ def _plot_heatmap(axes: Axes, bar: Axes, track: Heatmap, scale: tuple[float, flo
 
 
 def _plot_film(axes: Axes, track: Film, square: float) -> None:
-    """Each frame that there is room for stands over its own moment. `square` is in seconds."""
+    """Draw the frames that fit, each over its moment. A square one spans `square` seconds."""
     frames = np.asarray(track.values)
     width = square * frames.shape[2] / frames.shape[1]
     count = max(1, min(len(frames), int(track.duration / (1.03 * width))))
@@ -235,7 +235,7 @@ def _plot_film(axes: Axes, track: Film, square: float) -> None:
 
 
 def _plot_labels(axes: Axes, track: Labels, letter: float) -> None:
-    """A box is named if its symbol fits. `letter` is a letter's width in seconds."""
+    """Draw a box for each run, with its symbol if that fits. A letter spans `letter` seconds."""
     palette = matplotlib.colormaps["Set3"]
     start, boxes, colours = 0.0, [], []
     for symbol, run in itertools.groupby(map(str, track.values[: track.length])):
@@ -259,7 +259,7 @@ def _plot_wave(axes: Axes, track: Track, scale: tuple[float, float]) -> None:
 
 
 def _mark_padding(axes: Axes, start: float, stop: float, span: float) -> None:
-    """The values stay visible under the hatching."""
+    """Hatch the padding, so that its values stay visible."""
     axes.axvspan(start, stop, fill=False, hatch="///", edgecolor="0.65", linewidth=0.6, zorder=3)
     if stop - start > span / 14:
         box = {"facecolor": "white", "edgecolor": "none", "pad": 1}

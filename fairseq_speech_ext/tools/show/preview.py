@@ -1,19 +1,17 @@
-"""One real batch of a split, with its task's account of it."""
+"""One real batch of a split, with what its task says of it."""
 
 from __future__ import annotations
 
 import logging
 import shlex
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from ...data.dataset import Batch
-from ...data.loaders import build_dataloader
 from ...data.mixing import Mixture
 from ...problems import ConfigError
 from ...training.config import as_dict
-from ...training.registry import task_class
+from ..run_settings import RunSettings, batch_iterator
 from .pictures import MixturePictures, Pictures
 from .tracks import Example
 
@@ -27,7 +25,7 @@ MOST_ITEMS = 16
 class Preview:
     task: str
     data: str
-    """As the user wrote it."""
+    """The data folder, as the user wrote it."""
     split: str
     place: str
     """Which batch this is, in words."""
@@ -35,7 +33,7 @@ class Preview:
     pictures: Pictures
 
     def examples(self) -> list[tuple[str, Example]]:
-        """The id and the picture of each item that is plotted."""
+        """Return the id and the picture of each item that is plotted."""
         names = self.batch["utt_id"][:MOST_ITEMS]
         return [(name, self.pictures.example(self.batch, row)) for row, name in enumerate(names)]
 
@@ -54,34 +52,37 @@ class Preview:
 
 
 def load_preview(
-    name: str,
-    config: Mapping[str, Any],
-    split: str = "train",
+    settings: RunSettings,
+    split: str | None = None,
     *,
     batch_size: int | None = None,
     max_tokens: int | None = None,
     number: int = 1,
     epoch: int = 1,
 ) -> Preview:
-    """The batch that `fairseq-train` would see as the `number`th of that epoch."""
-    cls = task_class(name)
-    keys = cls.config_class.for_reading(config)
-    if assumed := [_pair(key, value) for key, value in keys.items() if key not in config]:
-        logger.info("assuming %s, which are not the defaults of training", shlex.join(assumed))
-    task = cls(keys)
-    if batch_size is None and max_tokens is None:
-        batch_size = BATCH_SIZE
-    loader: Any = build_dataloader(
-        task.open_split(split), batch_size=batch_size, max_tokens=max_tokens, epoch=epoch
-    )
-    if number > len(loader):
-        raise ConfigError(
-            f"there is no batch {number}: split {split!r} has {len(loader)}", fix="Lower --batch."
-        )
-    dataset = loader.dataset
-    batch = dataset.collater(dataset.__getitems__(loader.batch_sampler[number - 1]))
+    """Load the batch that fairseq's trainer gets as the `number`th of that epoch, on one device."""
+    task, split = settings.set_up(), split or settings.train_split
+    if not settings.is_of_a_run:
+        assumed = [
+            _pair(key, settings.keys[key]) for key in settings.keys if key not in settings.given
+        ]
+        keys = f"assuming {shlex.join(assumed)}, and defaults" if assumed else "using the defaults"
+        logger.info("%s; for a run's own batch, give --config-name or --checkpoint", keys)
+    dataset = settings.open_split(task, split)
+    limits = settings.limits(dataset, max_tokens, batch_size)
+    if not (dataset.batch_budget and settings.is_of_a_run):
+        limits = limits.or_size(BATCH_SIZE)
+    epoch = epoch if dataset.training else 1
+    seed = settings.shuffling_seed(dataset, epoch)
+    iterator = batch_iterator(task, dataset, limits, epoch=epoch, seed=seed)
+    is_shuffled = dataset.training and epoch > (settings.dataset.get("curriculum") or 0)
+    batches, dataset = iterator.ordered_batches(epoch, False, is_shuffled), iterator.dataset
+    if number > len(batches):
+        problem = f"there is no batch {number}: split {split!r} has {len(batches)}"
+        raise ConfigError(problem, fix="Lower --batch.")
+    batch = dataset.collater(dataset.__getitems__(batches[number - 1]))
     task.problems.count(batch.get("skipped", {}))
-    place = f"batch {number} of {len(loader)}" + (f" in epoch {epoch}" if dataset.training else "")
+    place = f"batch {number} of {len(batches)}" + (f" in epoch {epoch}" if dataset.training else "")
     if len(batch["id"]) > MOST_ITEMS:
         place += f", the first {MOST_ITEMS} of its {len(batch['id'])} items"
     pictures: Pictures
@@ -89,7 +90,7 @@ def load_preview(
         pictures = MixturePictures(task, dataset)
     else:
         pictures = (task.pictures or Pictures)(task.for_split(split)[0], dataset)
-    return Preview(name, str(config["data"]), split, place, batch, pictures)
+    return Preview(settings.name, str(settings.given["data"]), split, place, batch, pictures)
 
 
 def _pair(key: str, value: Any) -> str:

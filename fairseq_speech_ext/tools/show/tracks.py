@@ -28,24 +28,24 @@ class Track:
 
 @dataclass
 class Heatmap(Track):
-    """`values` is [T, rows]. Masked values stay blank."""
+    """A track of colours. `values` is [T, rows]. Masked values stay blank."""
 
     scale: str | None = None
     """Heatmaps with the same `scale`, or else the same name, share their range of colours."""
     marks: Mapping[str, Sequence[float]] = field(default_factory=dict)
-    """Upright lines: their times, by what they mean."""
+    """The times of upright lines, by what they mean."""
 
 
 class Film(Track):
-    """`values` is [T, height, width], from 0 for black to 1 for white."""
+    """A track of video frames. `values` is [T, height, width], from 0 for black to 1 for white."""
 
 
 class Labels(Track):
-    """`values` is T symbols. Each run of one symbol is a box."""
+    """A track of T symbols, in which each run of one symbol is a box."""
 
 
 class Wave(Track):
-    """`values` is [T]."""
+    """A track that is a curve. `values` is [T]."""
 
 
 @dataclass
@@ -58,7 +58,7 @@ class Example:
 
 class Sound(NamedTuple):
     samples: np.ndarray
-    """Mono, in [-1, 1]."""
+    """Mono samples in [-1, 1]."""
     rate: int
 
 

@@ -7,19 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from ...api import DataError, Inspector, Probe
 from ...formats.arrays.tensors import write_npy
 from ...formats.atomic import write_lines
 from ...formats.kaldi.scp import parse_location
 from ...formats.kaldi.table import KaldiTable
-from ...problems import DataError
-from ...tools.check.inspector import (
-    Inspector,
-    Probe,
-    Traits,
-    audio_format,
-    copy_into,
-    file_identity,
-)
 from ..config import CODEBOOK_FILE
 from ..data.codebook import read_codebook
 from ..data.dataset import AudioMelSCPDataset
@@ -77,7 +69,7 @@ class Vec2WavInspector(Inspector):
         real = int(batch["net_input"]["lengths"].sum())
         return real, batch["mel"].shape[:2].numel(), real * config.hop_size / config.sampling_rate
 
-    def probe(self, index: int, traits: Traits) -> Probe:
+    def probe(self, index: int, traits: Any) -> Probe:
         dataset, config = self.dataset, self.dataset.config
         row, lengths = dataset.rows[index], []
         seconds = dataset.size(index) * config.hop_size / config.sampling_rate
@@ -88,13 +80,14 @@ class Vec2WavInspector(Inspector):
             return Probe(seconds)
         utterance = self._rows[self._audio_name][row]
         info = dataset.audio.info(utterance)
-        traits["audio"][audio_format(info)] += 1
+        self.count_audio(info, traits)
         if len(lengths) == len(self._features):
             dataset.check_lengths(row, *lengths, info.samples_at(config.sampling_rate))
         return Probe(seconds, self._source(utterance))
 
-    def conclude(self, traits: Traits) -> None:
-        self.warn_of_conversions(traits, self.dataset.config.sampling_rate)
+    @property
+    def audio_rate(self) -> int:
+        return self.dataset.config.sampling_rate
 
     def error(self, index: int, problem: str, fix: str) -> DataError:
         return self._primary.error(self.dataset.rows[index], problem, fix)
@@ -112,13 +105,13 @@ class Vec2WavInspector(Inspector):
             write_lines(folder / "utt2num_frames", (f"{key} {count}" for key, count in counts))
         write_npy(out / CODEBOOK_FILE, read_codebook(dataset.config))
         data = Path(dataset.config.data)
-        copy_into(out, data / SETTINGS_FILE, data / STATISTICS_FILE)
+        self.copy_into(out, data / SETTINGS_FILE, data / STATISTICS_FILE)
 
     def _source(self, row: int) -> str:
         audio = self.dataset.audio
         entry = audio.recordings.value(audio.recording_rows[row])
         location = parse_location(entry, audio.recordings.base)
-        file = location.path if location.is_command else file_identity(location.path)
+        file = location.path if location.is_command else self.identify(location.path)
         return f"{file} {location[1:]} {audio.segment(row)[2:]}"
 
 

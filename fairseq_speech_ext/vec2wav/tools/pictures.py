@@ -1,12 +1,10 @@
-"""For `show`: the prompt over the target's tokens, mel and waveform."""
+"""What `show` draws: the prompt over the target's tokens, mel and waveform."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 
-from ...data.dataset import Batch
-from ...tools.show.pictures import Pictures
-from ...tools.show.tracks import Example, Heatmap, Labels, Sound, Track, Wave
+from ...api import Batch, Example, Heatmap, Labels, Pictures, Sound, Wave
 
 
 class Vec2WavPictures(Pictures):
@@ -20,7 +18,9 @@ class Vec2WavPictures(Pictures):
         config, inputs, rate = self.config, batch["net_input"], self._frame_rate
         frames, prompt_frames = int(inputs["lengths"][row]), int(inputs["prompt_lengths"][row])
         prompt_rate = rate / 2 if config.prompt_fold_by_2 else rate
-        tracks: list[Track] = [Heatmap("prompt", inputs["prompt"][row], prompt_rate, prompt_frames)]
+        tracks: list[Heatmap | Labels | Wave] = [
+            Heatmap("prompt", inputs["prompt"][row], prompt_rate, prompt_frames)
+        ]
         for group, tokens in enumerate(inputs["vqidx"][row].T.tolist()):
             tracks.append(Labels(f"tokens {group}", tokens, rate, frames))
         if "mel" in batch:

@@ -1,0 +1,1 @@
+"""Packs on disk. docs/packs.md describes the format."""

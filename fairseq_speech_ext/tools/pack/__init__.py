@@ -1,0 +1,1 @@
+"""Doing once what no random choice affects: `fairseq-speech pack`."""
