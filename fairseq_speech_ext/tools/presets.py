@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -91,7 +92,8 @@ def _import_user_dir(common: DictConfig) -> None:
     common.user_dir = str(package) if is_ours else os.path.abspath(common.user_dir)
     if not os.path.exists(common.user_dir):
         raise ConfigError("no such folder", path=common.user_dir, fix="Correct common.user_dir.")
-    import_user_module(common)
+    if os.path.basename(common.user_dir) not in sys.modules:  # or fairseq would say that it is
+        import_user_module(common)
 
 
 def _require_key(config: Any, key: str) -> None:
