@@ -10,6 +10,7 @@ from ...problems import ConfigError
 from ..config import NO_EFFECT, retired_keys
 
 _RECOMPUTE = "save memory in training: compute activations again in the backward pass"
+_WINDOW = "frames on each side that a frame attends to in a layer; 0 is all"
 _SPAN_LENGTHS = ("static", "uniform", "normal", "poisson")
 
 
@@ -108,6 +109,7 @@ class AVHubertConfig(DecoderConfig, MaskConfig):
     encoder_embed_dim: int = option(768, "encoder width", minimum=1)
     encoder_ffn_embed_dim: int = option(3072, "width of the feed-forward layers", minimum=1)
     encoder_attention_heads: int = option(12, "attention heads of the encoder", minimum=1)
+    attention_window: int = option(0, _WINDOW, minimum=0)
     activation_fn: str = option("gelu", "activation of the feed-forward layers")
     layer_norm_first: bool = option(False, "normalise before each sub-layer, not after")
     conv_pos: int = option(128, "kernel of the positional convolution", minimum=1)
@@ -193,6 +195,7 @@ class FineTuningConfig(MaskConfig):
         "av_hubert_base", "the encoder to train from scratch, without w2v_path"
     )
     no_pretrained_weights: bool = option(False, "take only the architecture from w2v_path")
+    attention_window: Optional[int] = option(None, f"{_WINDOW}; unset keeps the encoder's", minimum=0)
     freeze_finetune_updates: int = option(0, "updates before the encoder learns", minimum=0)
 
     dropout: float = _share(0.0, "dropout in the encoder")

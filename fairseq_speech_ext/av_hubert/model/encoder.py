@@ -144,6 +144,8 @@ def _build_encoder(cfg: FineTuningConfig, task: Any, w2v_args: dict[str, Any]) -
     for key in _REPLACED_KEYS + (MASK_KEYS if cfg.apply_mask else ()):
         setattr(config, key, getattr(cfg, key))
     config.encoder_layerdrop = cfg.layerdrop
+    if cfg.attention_window is not None:
+        config.attention_window = cfg.attention_window
     config.mask_prob_audio = config.mask_prob_image = cfg.mask_prob
     config.mask_length_audio = config.mask_length_image = cfg.mask_length
     config.check()

@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import warnings
+from functools import partial
 from types import SimpleNamespace
+from typing import Any
 
+import torch
 from fairseq.models.wav2vec.wav2vec2 import TransformerEncoder
 from torch import Tensor, nn
 
 from .config import AVHubertConfig
 from .recomputing import recompute_in_backward
 from .resnet import VideoResNet
+
+# Not infinite, or a padded frame with only padding in its window would give NaN.
+_OUTSIDE_THE_WINDOW = -1e4
 
 
 def build_transformer(cfg: AVHubertConfig, layers: int) -> TransformerEncoder:
@@ -24,9 +30,21 @@ def build_transformer(cfg: AVHubertConfig, layers: int) -> TransformerEncoder:
         # The published parameter names are those of torch's older weight norm.
         warnings.filterwarnings("ignore", ".*weight_norm` is deprecated", FutureWarning)
         transformer = TransformerEncoder(settings)
+    if cfg.attention_window:
+        # fairseq's encoder takes no attention mask, and its post-norm layers would drop one.
+        limit = partial(_limit_attention, cfg.attention_window)
+        for layer in transformer.layers:
+            layer.self_attn.register_forward_pre_hook(limit, with_kwargs=True)
     if cfg.checkpoint_activations:
         recompute_in_backward(*transformer.layers)
     return transformer
+
+
+def _limit_attention(window: int, _: nn.Module, args: Any, kwargs: dict[str, Any]) -> Any:
+    query = kwargs["query"]
+    frames = torch.arange(query.shape[0], device=query.device)
+    is_far = (frames[:, None] - frames).abs() > window
+    return args, {**kwargs, "attn_mask": is_far.to(query.dtype) * _OUTSIDE_THE_WINDOW}
 
 
 class Stream(nn.Module):
