@@ -195,7 +195,9 @@ class FineTuningConfig(MaskConfig):
         "av_hubert_base", "the encoder to train from scratch, without w2v_path"
     )
     no_pretrained_weights: bool = option(False, "take only the architecture from w2v_path")
-    attention_window: Optional[int] = option(None, f"{_WINDOW}; unset keeps the encoder's", minimum=0)
+    attention_window: Optional[int] = option(
+        None, f"{_WINDOW}; unset keeps the encoder's", minimum=0
+    )
     freeze_finetune_updates: int = option(0, "updates before the encoder learns", minimum=0)
 
     dropout: float = _share(0.0, "dropout in the encoder")

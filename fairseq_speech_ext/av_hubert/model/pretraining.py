@@ -241,7 +241,7 @@ class AVHubertModel(FileModel):
         shapes = [(tensor.shape[0], tensor.shape[2]) for tensor in given]
         if padding_mask is None:
             padding_mask = given[0].new_zeros(shapes[0], dtype=torch.bool)
-        if set(shapes) != {tuple(padding_mask.shape)}:
+        if any(shape != tuple(padding_mask.shape) for shape in shapes):
             raise DataError(
                 f"(B, T) is {shapes} in the source and {tuple(padding_mask.shape)} in the padding "
                 "mask, expected all equal"

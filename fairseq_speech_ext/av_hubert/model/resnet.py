@@ -61,7 +61,7 @@ class FramePool(nn.Module):
         if x.is_cpu:  # where pooling and narrow convolutions are faster with the channels last
             frames = frames.contiguous(memory_format=torch.channels_last)
         pooled = F.max_pool2d(frames, 3, stride=2, padding=1)
-        return pooled.unflatten(0, (len(x), -1)).transpose(1, 2)
+        return pooled.unflatten(0, (x.shape[0], -1)).transpose(1, 2)
 
 
 class VideoResNet(nn.Module):
