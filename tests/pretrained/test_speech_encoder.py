@@ -1,4 +1,5 @@
 import os
+import shutil
 
 import numpy as np
 import pytest
@@ -72,3 +73,15 @@ def test_errors_say_what_to_change(wavlm, tmp_path):
     transformers.BertConfig().save_pretrained(tmp_path)
     with pytest.raises(ConfigError, match="does not encode raw audio"):
         SpeechEncoder(tmp_path)
+
+
+def test_the_files_of_a_name_on_the_hub_are_those_in_its_cache(wavlm, tmp_path, monkeypatch):
+    constants = pytest.importorskip("huggingface_hub.constants")
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    snapshot = shutil.copytree(wavlm, tmp_path / "models--me--tiny/snapshots" / ("a" * 40))
+    (snapshot / "README.md").touch()
+    (tmp_path / "models--me--tiny/refs").mkdir()
+    (tmp_path / "models--me--tiny/refs/main").write_text(snapshot.name)
+    names = "config.json", "model.safetensors", "preprocessor_config.json"
+    assert SpeechEncoder("me/tiny", 1).files == [snapshot / name for name in names]
