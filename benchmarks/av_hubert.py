@@ -11,7 +11,7 @@ import cv2
 from benchmarks import av_hubert_baseline as baseline
 from benchmarks.timing import Loader
 from benchmarks.workload import Batches, Sources, Workload
-from fairseq_speech_ext.av_hubert.tools.prepare import write_manifests
+from fairseq_speech_ext.av_hubert.tools.manifests import Manifests
 from fairseq_speech_ext.data.dataset import SpeechDataset
 from fairseq_speech_ext.tools.bench import Limits
 
@@ -35,7 +35,7 @@ def workload(sources: Sources, data: Path) -> Iterator[Workload]:
 
         return {"baseline": plain, "floor": decode_alone}
 
-    write_manifests(sources.clips, data)
+    Manifests(source=sources.clips, out=data).run()
     config = {"labels": [], "stack_order_audio": 4, "normalize": True, "pad_audio": True}
     # The baseline cuts the centre. We draw a crop and a flip as well, as training does.
     config["image_aug"] = True

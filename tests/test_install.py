@@ -9,7 +9,7 @@ import zipfile
 import pytest
 import yaml
 
-from fairseq_speech_ext.av_hubert.tools.prepare import write_manifests
+from fairseq_speech_ext.av_hubert.tools.manifests import Manifests
 from tests.support import BIN, CHECKOUT, USER_DIR, logged, run
 
 pytestmark = pytest.mark.integration
@@ -96,7 +96,7 @@ def test_a_wheel_built_without_a_compiler_trains_outside_the_checkout(corpus, tm
     user_dir = run(venv / "bin/fairseq-speech", "user-dir", **outside).splitlines()[-1]
     assert user_dir == str(site_packages / USER_DIR.name)
 
-    write_manifests(corpus, tmp_path / "data")
+    Manifests(source=corpus, out=tmp_path / "data").run()
     output = run(
         *(venv / "bin/python", BIN / "fairseq-hydra-train", "--config-dir", f"{user_dir}/conf"),
         *("--config-name", "av_hubert_ctc_tiny", f"common.user_dir={user_dir}", "task.data=data"),

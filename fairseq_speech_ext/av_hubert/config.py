@@ -81,7 +81,11 @@ class AVHubertTaskConfig(SpeechTaskConfig):
     )
     pad_audio: bool = option(False, "pad a batch to its longest item, not crop to its shortest")
     random_crop: bool = option(True, "start a batch's crops at random, not at 0")
-    skip_verify: bool = option(False, "do not warn of items whose lengths disagree slightly")
+    skip_verify: bool = option(
+        False, "let a clip's audio, video and manifest row differ by a fifth, and not only 0.2 s"
+    )
+    allow_uncropped: bool = option(False, "accept frames over 1.5 times as large as the crop")
+    allow_new_modality: bool = option(False, "decode a modality that the model never trained on")
 
     stack_order_audio: int = option(
         0, "filterbank rows joined into one frame; 0 means 4 with video and 1 without", minimum=0
@@ -213,4 +217,17 @@ _TRAINING_ONLY_KEYS = (*AVHubertTaskConfig.RUN_KEYS, "label_dir", *LENGTH_KEYS, 
 def decoding_config(saved: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """Return the task config for decoding with a checkpoint; the user's keys win."""
     reset = {key: getattr(AVHubertTaskConfig, key) for key in _TRAINING_ONLY_KEYS}
-    return {**known_keys(AVHubertTaskConfig, saved), **reset, **given}
+    keys = {**known_keys(AVHubertTaskConfig, saved), **reset, **given}
+    if "modalities" in given:
+        trained = _parse_modalities(saved.get("modalities"))
+        config = AVHubertTaskConfig.resolve(keys)
+        require_trained_modalities(config.modalities, trained, config.allow_new_modality)
+    return keys
+
+
+def require_trained_modalities(given: list[str], trained: list[str], is_allowed: bool) -> None:
+    for name in [] if is_allowed else sorted(set(given) - set(trained)):
+        raise ConfigError(
+            f"this model was trained without {name}, so it cannot use it",
+            fix=f"Give it only {trained[0]}, or set allow_new_modality=true to try it anyway.",
+        )

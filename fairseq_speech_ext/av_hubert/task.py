@@ -25,6 +25,7 @@ from .config import (
     TRANSCRIPT_RATE,
     AVHubertTaskConfig,
     decoding_config,
+    require_trained_modalities,
 )
 from .data.dataset import AVHubertDataset
 from .data.label_origin import CENTROIDS_FIX, label_origins
@@ -76,8 +77,8 @@ class AVHubertTask(SpeechTask):
                     order = trained.get("stack_order_audio")
                     self.cfg.stack_order_audio = order or self.cfg.stack_order_audio
                 # Saved with the run, so that it holds for any modalities that are decoded.
-                with open_dict(self.run_config.task) as saved:
-                    saved.stack_order_audio = self.cfg.stack_order_audio
+                with open_dict(self.run_config.task):
+                    self.run_config.task.stack_order_audio = self.cfg.stack_order_audio
 
     def _trained_config(self) -> AVHubertTaskConfig:
         assert self.saved_task is not None
@@ -85,7 +86,8 @@ class AVHubertTask(SpeechTask):
 
     def _for_decoding(self, config: AVHubertTaskConfig) -> AVHubertTaskConfig:
         """Drop the length limits and the noise of training, unless a script has set them."""
-        trained = self._trained_config()
+        trained, given = self._trained_config(), config.resolve(config, ignore_unknown=True)
+        require_trained_modalities(given.modalities, trained.modalities, given.allow_new_modality)
         kept = {key for key, value in vars(trained).items() if getattr(config, key) == value}
         reset = [key for key in LENGTH_KEYS if key in kept]
         if kept.issuperset(NOISE_KEYS) and trained.noise_prob:

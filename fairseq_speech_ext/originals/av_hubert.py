@@ -161,7 +161,7 @@ class _LabelLines(LabelFile):
     def __getitem__(self, row: int) -> Any:
         return self.text(row).rstrip()
 
-    def _warn_of_unknown_tokens(self, problems: Problems) -> None:
+    def check_tokens(self, problems: Problems, *, training: bool) -> None:
         pass
 
 

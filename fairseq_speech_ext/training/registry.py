@@ -15,12 +15,6 @@ def speech_tasks() -> dict[str, type[SpeechTask]]:
     return {name: cls for name, cls in TASK_REGISTRY.items() if issubclass(cls, SpeechTask)}
 
 
-def task_takes(name: str, config_class: type) -> bool:
-    """Say whether the task's config is `config_class` or derives from it."""
-    task = speech_tasks().get(name)
-    return task is not None and issubclass(task.config_class, config_class)
-
-
 def task_class(name: str) -> type[SpeechTask]:
     tasks = speech_tasks()
     if name not in tasks:

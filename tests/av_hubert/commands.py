@@ -7,14 +7,20 @@ import numpy as np
 
 from fairseq_speech_ext.cli.main import main
 from tests.av_hubert.clips import TASK
+from tests.support import contents
 
 
 def prepare(step, *arguments):
-    return main(["prepare", TASK, step, *map(str, arguments)])
+    return main(["prepare", TASK, step, "--workers=1", *map(str, arguments)])
 
 
 def infer(source, checkpoint, *arguments):
     return main(["infer", TASK, *map(str, (source, "--checkpoint", checkpoint, *arguments))])
+
+
+def visible(folder):
+    """The files below the folder, without the runner's own."""
+    return {name: data for name, data in contents(folder).items() if name.parts[0][0] != "."}
 
 
 @contextlib.contextmanager

@@ -1,7 +1,7 @@
 import pytest
 
-from fairseq_speech_ext.av_hubert.tools.clusters import write_cluster_labels
-from fairseq_speech_ext.av_hubert.tools.prepare import write_manifests
+from fairseq_speech_ext.av_hubert.tools.clusters import Clusters
+from fairseq_speech_ext.av_hubert.tools.manifests import Manifests
 from tests.av_hubert.clips import Clips
 
 
@@ -14,13 +14,13 @@ def clips(tmp_path):
 def data(corpus, tmp_path_factory):
     """The sample corpus with word, letter and cluster labels."""
     folder = tmp_path_factory.mktemp("av") / "data: words"
-    write_manifests(corpus, folder)
-    write_cluster_labels(folder, clusters=5)
+    Manifests(source=corpus, out=folder, workers=1).run()
+    Clusters(data=folder, clusters=5, workers=1).run()
     return folder
 
 
 @pytest.fixture(scope="session")
 def subword_data(corpus, tmp_path_factory):
     folder = tmp_path_factory.mktemp("av") / "pieces"
-    write_manifests(corpus, folder, subwords=30)
+    Manifests(source=corpus, out=folder, subwords=30, workers=1).run()
     return folder

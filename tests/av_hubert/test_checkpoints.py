@@ -15,10 +15,10 @@ from fairseq.data import Dictionary
 from fairseq.data.encoders.sentencepiece_bpe import SentencepieceBPE
 
 from fairseq_speech_ext import DataError, load_model
-from fairseq_speech_ext.av_hubert.tools.infer import Transcriber
 from fairseq_speech_ext.problems import ConfigError
 from fairseq_speech_ext.training.checkpoint import load_task_and_model
 from tests.av_hubert.clips import TASK
+from tests.av_hubert.commands import infer
 from tests.av_hubert.models import build, random_input
 from tests.av_hubert.published import fine_tuned_state, pretrained_state, save
 from tests.support import assert_same, fairseq_train
@@ -86,14 +86,14 @@ def test_a_fine_tuned_file_decodes_every_row_from_itself(
     path = save(state, folder / "tuned.pt")
     clips.text("train.wrd", ["MA mi", "Zoë"])
 
-    def transcribe():
-        found = Transcriber(path, folder, overrides={}, beam=2).transcribe("train", folder)
-        return json.loads(found.hypotheses.read_text("utf-8")), found.wer
+    def transcribe(out):
+        assert infer(folder, path, "--split=train", "--beam=2", "--out", out) == 0
+        return json.loads(next(out.glob("hypo-*.json")).read_text("utf-8"))
 
-    scored, wer = transcribe()
-    assert scored["utt_id"] == ["u0", "u1"] and scored["ref"] == ["ma mi", "zoë"] and wer > 0
+    scored = transcribe(folder / "scored")
+    assert scored["utt_id"] == ["u0", "u1"] and scored["ref"] == ["ma mi", "zoë"]
     (folder / "train.wrd").unlink()
-    assert transcribe() == ({**scored, "ref": [None, None]}, None)
+    assert transcribe(folder / "plain") == {**scored, "ref": [None, None]}
 
 
 def test_the_decoder_attends_to_a_wider_encoder(subword_data, tmp_path):

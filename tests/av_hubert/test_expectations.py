@@ -10,10 +10,11 @@ import pytest
 from scipy.io import wavfile
 
 from fairseq_speech_ext import DataError, load_model
-from fairseq_speech_ext.av_hubert.data.expectations import examine_video
+from fairseq_speech_ext.av_hubert.config import AVHubertTaskConfig
+from fairseq_speech_ext.av_hubert.data.expectations import require_usable_video
 from fairseq_speech_ext.cli.main import main
 from fairseq_speech_ext.formats.video.frames import video_info
-from tests.av_hubert.clips import TASK, Clips, whole_batch
+from tests.av_hubert.clips import TASK, Clips, random_samples, whole_batch, write_video
 from tests.av_hubert.commands import infer, prepare
 from tests.av_hubert.published import fine_tuned_state, save
 from tests.formats.video.files import flash_and_beep, steady
@@ -40,13 +41,12 @@ def one_clip(folder, times, side=96):
 def commands(folder, checkpoint):
     (corpus := folder / "corpus").mkdir()
     shutil.copy(folder / "0.mp4", corpus / "a.mp4")
-    shutil.copy(folder / "0.mp4", corpus / "b.mp4")
+    write_video(corpus / "b.mp4", 5)
     out, split = f"--out={folder}/out", ("--split", "train")
     yield main(["check", TASK, str(folder), *split])
     yield main(["pack", TASK, str(folder), *split, f"--out={folder}/pack", "--workers=1"])
     yield prepare("manifests", corpus, "--valid-every=2", f"--out={folder}/manifests")
-    yield prepare("features", folder, *split, f"--out={folder}/features")
-    yield prepare("clusters", folder, *split, "--clusters=3")
+    yield prepare("features", folder, *split, out, "--checkpoint", checkpoint, "--layer=1")
     yield infer(folder, checkpoint, *split, out, "--beam=1")
     yield infer(folder / "0.mp4", checkpoint, "--beam=1")
 
@@ -69,14 +69,42 @@ def test_a_wrong_rate_is_an_error_everywhere(tmp_path, checkpoint, capsys, times
 
 
 @pytest.mark.slow
-def test_whole_faces_get_a_warning_everywhere(tmp_path, checkpoint, capsys):
-    clips = one_clip(tmp_path, steady(25), side=144)
+def test_whole_faces_are_an_error_everywhere_unless_allowed(tmp_path, checkpoint, capsys):
+    clips, message = (
+        one_clip(tmp_path, steady(25), side=144),
+        "144x144, so it looks uncropped.*crops'",
+    )
     for status in commands(tmp_path, checkpoint):
         text = "".join(capsys.readouterr())
-        assert status == 0 and "144x144, so it looks uncropped" in text, text
-    dataset = clips.load_transcripts(pack_dir=tmp_path / "pack")
-    assert_same(dataset[0], dataset[0])
-    assert capsys.readouterr().err.count("looks uncropped") == 1
+        assert status == 1 and re.search(message, text), text
+    with pytest.raises(DataError, match=message):
+        clips.load_transcripts()[0]
+    assert len(clips.load_transcripts(allow_uncropped=True)[0]["video_source"]) == 40
+    assert (
+        prepare("manifests", tmp_path / "corpus", "--out", tmp_path / "m", "--allow-uncropped") == 0
+    )
+
+
+def test_a_wav_half_a_second_shorter_than_its_video_is_a_bad_row(clips, tmp_path_factory, capsys):
+    clips.write(75, 9).wav("0.wav", random_samples(640 * 75 - 8000))
+    with pytest.raises(DataError, match=r"train.tsv:2: .*0.wav: lasts 62 frames"):
+        clips.load()[0]
+    assert len(clips.load(skip_verify=True)[0]["audio_source"]) == 75
+    command = "manifests", clips.folder, "--out", tmp_path_factory.mktemp("out")
+    assert prepare(*command) == 1 and "3.00 s and its audio 2.50 s" in capsys.readouterr().err
+    assert prepare(*command, "--skip-verify") == 0
+
+
+def test_labels_at_another_rate_are_an_error_that_names_it(clips):
+    clips.write(*[10] * 8).frame_labels("km", [10] + [20] * 7)
+    with pytest.raises(DataError, match=r"train.km:2: .*7 of 8 lines .* 50 labels a second"):
+        clips.load()
+
+
+def test_labels_of_more_clusters_than_the_dictionary_has_are_an_error(clips):
+    clips.write(5).text("dict.km.txt", ["0 1", "1 1", "2 1"])
+    with pytest.raises(DataError, match=r"train.km:1: '3' is not in the dictionary"):
+        clips.load()
 
 
 @pytest.mark.parametrize(
@@ -92,12 +120,12 @@ def test_whole_faces_get_a_warning_everywhere(tmp_path, checkpoint, capsys):
     ids=["jitter", "one dropped", "two dropped", "short", "slow", "slow and long"],
 )
 def test_frames_may_be_a_little_out_of_step(tmp_path, times, cause):
-    path = flash_and_beep(tmp_path / "it's $a; -b.mp4", times)
+    path = flash_and_beep(tmp_path / "it's $a; -b.mp4", times, side=96)
     if cause is None:
-        assert examine_video(path, video_info(path), 88) == {}
+        require_usable_video(path, video_info(path), AVHubertTaskConfig())
         return
     with pytest.raises(DataError, match=cause) as caught:
-        examine_video(path, video_info(path), 88)
+        require_usable_video(path, video_info(path), AVHubertTaskConfig())
     assert shlex.split(caught.value.fix.split("`")[1])[2] == str(path)
 
 
@@ -107,14 +135,14 @@ def test_frames_may_be_a_little_out_of_step(tmp_path, times, cause):
 def test_real_clips_at_wrong_rates_are_named(name, cause):
     path = shared(f"cases/{name}.mp4")
     with pytest.raises(DataError, match=cause):
-        examine_video(path, video_info(path), 88)
+        require_usable_video(path, video_info(path), AVHubertTaskConfig())
 
 
 def test_late_sound_is_in_step_whether_extracted_or_listed(tmp_path, capsys):
     (corpus := tmp_path / "corpus").mkdir()
-    for name in "ab":
+    for name, side in {"a": 96, "b": 100}.items():
         flash_and_beep(
-            corpus / f"{name}.mkv", codecs=("mpeg4", "pcm_s16le"), sound=[(0.3, 1.6)], side=96
+            corpus / f"{name}.mkv", codecs=("mpeg4", "pcm_s16le"), sound=[(0.3, 1.6)], side=side
         )
     assert prepare("manifests", corpus, "--valid-every=2", "--out", tmp_path) == 0
     samples = wavfile.read(tmp_path / "audio/a.wav")[1]

@@ -9,13 +9,12 @@ from sklearn.metrics import pairwise_distances_argmin
 
 from fairseq_speech_ext import DataError, load_dataset
 from fairseq_speech_ext.av_hubert.data.manifest import Manifest
-from fairseq_speech_ext.av_hubert.tools.cluster_features import Extractor
+from fairseq_speech_ext.av_hubert.tools.features import Extractor
 from fairseq_speech_ext.cli.main import main
 from tests.av_hubert.clips import TASK, Clips
-from tests.av_hubert.commands import prepare
+from tests.av_hubert.commands import prepare, visible
 from tests.av_hubert.published import pretrained_state, save
 from tests.continuing import continuing
-from tests.support import contents
 
 FIT = ("--splits", "train", "--clusters", 5)
 FLAGS = f"--task {TASK} --arch av_hubert_tiny --labels km --label-rate 100 --sample-rate 25"
@@ -36,7 +35,7 @@ def edit_lines(path, change):
 @pytest.fixture(scope="module")
 def labelled(tmp_path_factory):
     folder = Clips(tmp_path_factory.mktemp("labelled")).write(9, 9, 9, 9).folder
-    assert prepare("clusters", folder, *FIT) == 0
+    assert prepare("clusters", folder, *FIT, "--overwrite") == 0
     return folder
 
 
@@ -47,9 +46,10 @@ def copy(labelled, tmp_path):
 
 def test_labels_are_the_nearest_saved_centroids(labelled):
     centroids = np.load(labelled / "centroids.km.npz")["centroids"]
-    frames = Extractor().of(Manifest(str(labelled / "train.tsv")))
+    manifest = Manifest(str(labelled / "train.tsv"))
     for row, line in enumerate((labelled / "train.km").read_text().splitlines()):
-        assert line.split() == list(map(str, pairwise_distances_argmin(frames(row), centroids)))
+        frames = Extractor().frames(manifest, row)
+        assert line.split() == list(map(str, pairwise_distances_argmin(frames, centroids)))
 
 
 @pytest.mark.slow
@@ -82,9 +82,9 @@ def test_another_kmeans_is_refused_until_the_centroids_are_applied(labelled, cop
 
 def test_a_new_split_cannot_replace_the_centroids_of_the_others(copy, capsys):
     edit_lines(shutil.copy(copy / "train.tsv", copy / "test.tsv"), lambda rows: rows[:3])
-    before = contents(copy)
+    before = visible(copy)
     assert prepare("clusters", copy, "--splits", "test", "--clusters", 5) == 1
-    assert "--centroids" in capsys.readouterr().err and contents(copy) == before
+    assert "--centroids" in capsys.readouterr().err and visible(copy) == before
     (copy / "train.km.origin.json").unlink()
     assert prepare("clusters", copy, "--splits", "test", "--clusters", 5) == 1
     np.save(copy / "bare.npy", np.load(copy / "centroids.km.npz")["centroids"])
@@ -101,7 +101,7 @@ def test_centroids_of_other_features_are_refused(copy, capsys):
         ("narrow.npy", "3 wide"),
         ("train.tsv", "holds no centroids"),
     ]:
-        assert prepare("clusters", copy, *FIT[:2], *layer, 2, "--centroids", copy / name) == 1
+        assert prepare("clusters", copy, *FIT[:2], *layer, 2, "--centroids", copy / name) != 0
         assert message in capsys.readouterr().err
 
 

@@ -117,7 +117,8 @@ def test_no_frame_is_lost_or_moved_at_any_length(model):
     lengths = [1, 400, 401, *(16 * 640 + n for n in (240, 241)), *rng.integers(9000, 30000, 9)]
     for count, frames in zip(lengths, itertools.cycle([None, 17, 45])):
         video = frames and rng.integers(0, 256, (frames, 88, 88), np.uint8)
-        given = {"audio": random_samples(count), "video": video, "layer": 0}
+        samples = count if frames is None else 640 * (frames - 3) + count % (6 * 640)
+        given = {"audio": random_samples(samples), "video": video, "layer": 0}
         found, whole = (model.embed(**given, window_seconds=s) for s in (0.64, math.inf))
         torch.testing.assert_close(found, whole, atol=1e-4, rtol=0)
 

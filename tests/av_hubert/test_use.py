@@ -17,7 +17,7 @@ from scipy.io import wavfile
 from fairseq_speech_ext import DataError, load_model
 from fairseq_speech_ext.formats.video.soundtrack import read_soundtrack
 from tests.av_hubert.clips import Clips, random_samples, write_video
-from tests.av_hubert.commands import disk_fills_at, infer, write_video_with_sound
+from tests.av_hubert.commands import infer, visible, write_video_with_sound
 from tests.av_hubert.models import build
 from tests.av_hubert.published import (
     FINE_TUNING,
@@ -26,7 +26,7 @@ from tests.av_hubert.published import (
     pretrained_state,
     save,
 )
-from tests.support import assert_same, contents, run, shared
+from tests.support import assert_same, run, shared
 
 pytestmark = pytest.mark.slow
 
@@ -137,21 +137,19 @@ def test_a_videos_own_sound_serves_as_the_audio(folder, tmp_path):
         model.embed(audio=video)
 
 
-def test_a_real_recording_gives_its_sound_and_a_warning(folder, caplog):
+def test_a_real_recording_gives_its_sound_but_is_no_mouth_crop(folder):
     raw = shared("data/grid/raw/s1_bbaf2n.mpg")
     expected = wavfile.read(shared("data/grid/audio/s1_bbaf2n.wav"))[1] / 32768
     np.testing.assert_allclose(read_soundtrack(raw, 16000), expected, atol=0.01)
-    assert load_model(folder / "base.pt").embed(audio=raw, video=raw).shape == (75, 64)
-    assert "360x288, so it looks uncropped" in caplog.text
+    with pytest.raises(DataError, match=r"360x288, so it looks uncropped.* crops'"):
+        load_model(folder / "base.pt").embed(audio=raw, video=raw)
 
 
-def test_clips_that_the_model_does_not_expect_get_a_warning(folder, tmp_path, caplog):
+def test_clips_that_the_model_does_not_expect_are_refused(folder, tmp_path):
     model = load_model(folder / "base.pt")
-    model.embed(**files_of(folder, 0))
-    assert not caplog.text
     write_video(tmp_path / "face.mp4", 3, side=224)
     lip_reader = load_model(save(pretrained_state(modalities=["video"])[0], tmp_path / "lips.pt"))
-    for reader, files, warning in [
+    for reader, files, cause in [
         (model, {"video": tmp_path / "face.mp4"}, "224x224, so it looks uncropped"),
         (
             model,
@@ -160,9 +158,14 @@ def test_clips_that_the_model_does_not_expect_get_a_warning(folder, tmp_path, ca
         ),
         (lip_reader, files_of(folder, 0), "trained without audio"),
     ]:
-        caplog.clear()
-        reader.embed(**files)
-        assert len(caplog.records) == 1 and warning in caplog.text
+        with pytest.raises(DataError, match=cause):
+            reader.embed(**files)
+    features = ("--features", tmp_path / "a.npy")
+    assert infer(folder / "0.wav", tmp_path / "lips.pt", *features, "allow_new_modality=true") == 0
+    assert (
+        infer(tmp_path / "face.mp4", tmp_path / "lips.pt", *features, "allow_uncropped=true") == 0
+    )
+    assert np.load(tmp_path / "a.npy").shape == (3, 64)
 
 
 @pytest.mark.parametrize(
@@ -170,13 +173,13 @@ def test_clips_that_the_model_does_not_expect_get_a_warning(folder, tmp_path, ca
     [
         ("gone.wav", "", 1, "no such file or folder"),
         ("0.wav", "", 2, "a pre-trained model cannot transcribe"),
-        ("0.wav", "--layer 1", 2, "--layer has no meaning without --features"),
+        ("0.wav", "--layer 1", 2, "--layer has no effect without --features"),
         ("0.wav", "--features a.npy --layer 3", 2, "expected 0 to 2"),
         ("0.wav", "--features 0.wav", 2, "ends in .npy"),
         ("0.mp4", "0.wav", 2, "with --audio"),
         ("train.tsv", "--features a.npy", 1, "cannot be read as audio"),
         (".", "", 2, "needs --out"),
-        (".", "--features a.npy", 2, "no meaning for a data folder"),
+        (".", "--features a.npy", 2, "no effect for a data folder"),
     ],
 )
 def test_misuse_is_explained(folder, monkeypatch, capsys, source, arguments, status, message):
@@ -204,7 +207,7 @@ def test_the_table_has_each_snr_as_a_run_of_its_own_gives_it(folder, tmp_path, c
 @pytest.mark.parametrize("extra", ["noise_wav=null", "modalities=video", "label_dir=/nowhere"])
 def test_a_table_that_would_say_nothing_is_refused(folder, tmp_path, capsys, extra):
     assert decode(folder, tmp_path, "--snrs", 0, f"noise_wav={folder / 'noise'}", extra) == 2
-    assert "--snrs needs" in capsys.readouterr().err and not contents(tmp_path)
+    assert "--snrs needs" in capsys.readouterr().err and not visible(tmp_path)
 
 
 def test_every_row_is_scored_even_if_it_is_empty_or_skipped(folder, clips, capsys):
@@ -229,17 +232,38 @@ def test_every_row_is_scored_even_if_it_is_empty_or_skipped(folder, clips, capsy
     assert hypotheses(out / "short")["utt_id"] == ["u0", "u2"]
 
 
-def test_neither_a_full_disk_nor_other_data_changes_earlier_results(folder, clips, capsys):
-    out = clips.folder / "out"
-    assert decode(folder, out) == 0
-    before = contents(out)
-    with disk_fills_at(max(map(len, before.values())) - 1):
-        assert decode(folder, out) == 1
-    assert contents(out) == before and "File too large" in capsys.readouterr().err
-    clips.text("train.tsv", (folder / "train.tsv").read_text().splitlines())
-    assert decode(folder, out, data=clips.folder) == 0  # other data, without references
-    assert before.items() < contents(out).items()
-    assert sorted(path.name[:4] for path in contents(out).keys() - before) == ["hypo", "orig"]
+def test_a_result_that_the_user_replaced_is_kept(folder, tmp_path):
+    assert decode(folder, tmp_path) == 0
+    (result := next(tmp_path.glob("hypo-*.json"))).write_text("mine")
+    assert decode(folder, tmp_path) == 2 and result.read_text() == "mine"
+
+
+def test_a_split_is_decoded_again_when_a_clip_or_the_noise_changes(folder, clips, capsys):
+    out, noise = clips.folder / "out", clips.write(11).noise(random_samples(9000))
+    for name in (None, "0.wav", "noise0.wav"):
+        if name:
+            clips.wav(name, random_samples(640 * 11, 7))
+        for counts in ("1 done now", "1 done earlier"):
+            assert decode(folder, out, f"noise_wav={noise['noise_wav']}", data=clips.folder) == 0
+            assert counts in capsys.readouterr().err
+
+
+def test_a_modality_that_the_model_never_had_is_refused(folder, tmp_path, capsys):
+    state = torch.load(folder / "ctc.pt")
+    state["cfg"]["task"]["modalities"] = ["video"]
+    command = folder, save(state, tmp_path / "lips.pt"), "--split=train", "--out", tmp_path / "out"
+    assert infer(*command, "modalities=audio") == 2
+    assert "trained without audio" in capsys.readouterr().err
+    assert infer(*command, "modalities=audio", "allow_new_modality=true") == 0
+
+
+def test_a_transform_is_applied(folder, tmp_path):
+    (code := tmp_path / "reverse.py").write_text(
+        "def audio(item, rng):\n    return {**item, 'audio_source': item['audio_source'].flip(0)}"
+    )
+    assert decode(folder, tmp_path / "a", "modalities=audio") == 0
+    assert decode(folder, tmp_path / "b", "modalities=audio", f"item_transform={code}:audio") == 0
+    assert hypotheses(tmp_path / "a")["hypo"] != hypotheses(tmp_path / "b")["hypo"]
 
 
 def test_two_checkpoints_in_one_folder_are_both_kept_and_named(folder, tmp_path):
@@ -248,7 +272,7 @@ def test_two_checkpoints_in_one_folder_are_both_kept_and_named(folder, tmp_path)
         path.write_bytes((folder / f"{head}.pt").read_bytes())
         digests.add(hashlib.sha256(path.read_bytes()).hexdigest())
         assert infer(folder, path, "--split", "train", "--out", out, "--beam", 1) == 0
-    assert len(list(out.iterdir())) == 8
+    assert len(visible(out)) == 8
     for summary in out.glob("wer.*"):
         origin = hypotheses(out, f"origin-{summary.suffix[1:]}.json")
         assert f"{path} (SHA-256 {origin['sha256']})" in summary.read_text()

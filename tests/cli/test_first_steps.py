@@ -18,7 +18,8 @@ def said(capsys, *words, status):
 
 
 @pytest.mark.parametrize(
-    "step", [f"{AV} manifests", "mel_conversion", "stop_prediction sentences", "vec2wav"]
+    "step",
+    [f"{AV} manifests", "mel_conversion", "stop_prediction sentences", "vec2wav --encoder mel"],
 )
 def test_prepare_names_every_bad_file(step, corpus, tmp_path, capsys):
     copy = shutil.copytree(corpus, tmp_path / "corpus")
@@ -43,4 +44,4 @@ def test_a_wrong_split_suggests_the_right_one(miniatures, capsys):
 def test_check_warns_of_uncropped_video(tmp_path, capsys):
     frames = write_miniature(AV, tmp_path).load().size(0)
     write_grey_video(tmp_path / "video/train00.mp4", np.zeros((frames, 288, 360), np.uint8), 25)
-    assert "360x288, so it looks uncropped" in said(capsys, "check", AV, tmp_path, status=0)
+    assert "360x288, so it looks uncropped" in said(capsys, "check", AV, tmp_path, status=1)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from fairseq_speech_ext import DataError
 from fairseq_speech_ext.av_hubert.data.labels import count_tokens
 from fairseq_speech_ext.formats import text
-from fairseq_speech_ext.formats.atomic import atomic_file, atomic_folder
+from fairseq_speech_ext.formats.atomic import atomic_file
 from fairseq_speech_ext.formats.table import read_table
 from fairseq_speech_ext.formats.text import TextFile
 
@@ -85,8 +85,5 @@ def test_a_failed_write_leaves_what_was_there(tmp_path):
     (tmp_path / "old").write_text("kept")
     with pytest.raises(KeyboardInterrupt), atomic_file(tmp_path / "old") as partial:
         partial.write_text("half")
-        raise KeyboardInterrupt
-    with pytest.raises(KeyboardInterrupt), atomic_folder(tmp_path / "new") as partial:
-        (partial / "file").write_text("half")
         raise KeyboardInterrupt
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"old": "kept"}

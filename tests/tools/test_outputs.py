@@ -5,13 +5,12 @@ import os
 import shutil
 from contextlib import redirect_stderr
 
-import numpy as np
 import pytest
 import torch
 from omegaconf import OmegaConf
 
 from fairseq_speech_ext.cli.main import main
-from fairseq_speech_ext.formats.atomic import atomic_file, atomic_folder, write_lines
+from fairseq_speech_ext.formats.atomic import atomic_file, write_lines
 from fairseq_speech_ext.formats.audio.clips import read_audio, write_wav
 from recipes.masked_set.demo import write_random_wavlm
 from tests.support import task_from_flags
@@ -161,21 +160,7 @@ def test_a_failure_that_the_disk_reports_late_keeps_the_old_file(tmp_path, monke
     monkeypatch.setattr(os, "fsync", no_space)
     with pytest.raises(OSError, match=r"No space.*/a'"):
         write_lines(tmp_path / "a", ["new"])
-    with pytest.raises(OSError, match=r"No space.*/b'"), atomic_folder(tmp_path / "b") as folder:
-        write_lines(folder / "c/d", ["new"])
     assert os.listdir(tmp_path) == ["a"] and (tmp_path / "a").read_text() == "old\n"
-
-
-def test_results_join_a_folder_that_is_in_use(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    with atomic_folder(".") as folder:
-        write_lines(folder / "a/kept", ["1"])
-        write_lines(folder / "a/replaced", ["1"])
-    with atomic_folder(".", merge=True) as folder:
-        write_lines(folder / "a/replaced", ["2"])
-        assert (tmp_path / "a/replaced").read_text() == "1\n"
-    assert os.listdir() == ["a"]
-    assert [np.loadtxt(f"a/{name}") for name in ("kept", "replaced")] == [1, 2]
 
 
 @pytest.mark.parametrize("device", ["gpu", "cuda:99"])

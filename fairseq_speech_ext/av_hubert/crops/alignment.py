@@ -26,7 +26,7 @@ class Template(NamedTuple):
     mouth_shift: complex = 0
 
     def reduce(self, landmarks: np.ndarray) -> np.ndarray:
-        """[6]: the stable points, then the mouth's centre."""
+        """Return the five stable points and then the mouth's centre, as complex [6]."""
         return np.append(landmarks[list(self.stable)], landmarks[list(self.lips)].mean())
 
 
@@ -67,8 +67,7 @@ class FaceTrack(NamedTuple):
         return bool(np.isnan(self.points).all())
 
     @property
-    def longest_gap(self) -> int:
-        """In frames."""
+    def longest_gap_frames(self) -> int:
         return int(np.diff(np.flatnonzero(np.r_[True, self.has_face, True])).max()) - 1
 
 
@@ -78,7 +77,7 @@ class Alignment(NamedTuple):
     scale: np.ndarray
     shift: np.ndarray
     mouth: np.ndarray
-    """On the canvas."""
+    """The mouth's centre on the canvas."""
 
     def crop(self, picture: np.ndarray, frame: int) -> np.ndarray:
         half = CROP_SIZE // 2
@@ -89,7 +88,7 @@ class Alignment(NamedTuple):
 
 
 def align(track: FaceTrack) -> Alignment:
-    """The stable points are averaged over the frames ahead. The mouth is not smoothed."""
+    """Fit each frame to the template, by its stable points averaged over the frames ahead."""
     frames, known = np.arange(len(track.points)), np.flatnonzero(~np.isnan(track.points[:, 0]))
     points = np.stack([np.interp(frames, known, each) for each in track.points[known].T], axis=1)
     means = sliding_window_view(points[:, :-1], min(_SMOOTHED_FRAMES, len(frames)), 0).mean(axis=2)

@@ -11,12 +11,13 @@ import zipfile
 from pathlib import Path
 from typing import NamedTuple
 
-from ...data.index_cache import cache_folder
+from ...api import cache_folder
 from ...formats.atomic import write_bytes
 from ...problems import ConfigError, PathLike
 
 logger = logging.getLogger(__name__)
 
+FACE_MODELS_HELP = "has MediaPipe's wheel or its two face models (default: pip fetches them once)"
 _RELEASE = "mediapipe==0.10.21"  # later wheels hold no models
 # Every build holds the same models, so ask for one that exists. A wheel runs no code on download.
 _BUILD = "--only-binary :all: --platform manylinux_2_28_x86_64 --python-version 3.11"
@@ -40,7 +41,7 @@ class FaceModels(NamedTuple):
 
 
 def load_face_models(folder: PathLike | None = None) -> FaceModels:
-    """From a folder with the two files or MediaPipe's wheel; else from the cache, filled by pip."""
+    """Read the models from a folder with their files or wheel, or else from pip's download."""
     if folder is not None:
         return _read(Path(folder))
     cache = cache_folder() / "face_models"

@@ -42,7 +42,7 @@ class FaceVideo:
         self._kept = kept
 
     def frame_numbers(self) -> tuple[int, np.ndarray]:
-        """How many frames the file has, and which of them each picture is."""
+        """Return how many frames the file has, and which of them each picture is."""
         frames = enumerate(stream_frames(self.path))
         numbers = [frame._replace(bgr=np.array(number)) for number, frame in frames]
         return len(numbers), np.array(list(at_rate(numbers, VIDEO_FPS)))
@@ -51,7 +51,7 @@ class FaceVideo:
 def track_face(
     pictures: Iterable[np.ndarray], networks: FaceNetworks, every: int = 1
 ) -> tuple[FaceTrack, bool]:
-    """The track of one face, and whether there were others."""
+    """Return the track of one face, and whether there were others."""
     tracker = FaceTracker(networks)
     return tracker.track(map(_uncropped, pictures), every), tracker.saw_several
 
@@ -69,13 +69,15 @@ def _uncropped(picture: np.ndarray) -> np.ndarray:
 def find_mouths(
     pictures: Iterable[np.ndarray], networks: FaceNetworks, name: PathLike
 ) -> tuple[int, Generator[np.ndarray, None, None]]:
-    """The number of crops, and the crops. It goes through `pictures` twice, and logs warnings."""
+    """Return the number of mouth crops, and the crops. It goes through `pictures` twice."""
     with citing(name):
         track, saw_several = track_face(pictures, networks)
         if track.is_empty:
             raise DataError("no frame shows a face", fix="Check the video, or use its audio alone.")
-    if track.longest_gap > LONG_GAP_FRAMES:
-        logger.warning("%s: no face for %.2f s at a time", name, track.longest_gap / VIDEO_FPS)
+    if track.longest_gap_frames > LONG_GAP_FRAMES:
+        logger.warning(
+            "%s: no face for %.2f s at a time", name, track.longest_gap_frames / VIDEO_FPS
+        )
     if saw_several:
         logger.warning("%s: it shows several faces, and the one taken may not be the speaker", name)
     return len(track.points), crop_mouths(pictures, track)
@@ -84,7 +86,7 @@ def find_mouths(
 def crop_mouths(
     pictures: Iterable[np.ndarray], track: FaceTrack
 ) -> Generator[np.ndarray, None, None]:
-    """Takes one picture for each frame of the track. Without a face, whole pictures are shrunk."""
+    """Yield a crop for each frame of the track. Without a face, whole pictures are shrunk."""
     alignment = None if track.is_empty else align(track)
     for frame, picture in zip(range(len(track.points)), pictures):
         if alignment is None:

@@ -14,7 +14,7 @@ from ...formats.binary import reading
 from ...problems import DataError
 from .alignment import NO_FACE, POINTS_68, FaceTrack
 from .face_video import FaceVideo
-from .talks import Piece
+from .talks import Segment
 
 _TOLERATED_FRAMES = 3
 _EXPECTED = "Store one item for each frame: None, or 68 rows of x and y."
@@ -45,7 +45,7 @@ def _numeric(dtype: np.dtype) -> np.dtype:
 
 
 def landmark_files(folder: Path, utt_id: str) -> list[Path]:
-    """Those that exist of `ID.pkl`, `ID.npy`, and MuAViC's file for the whole talk."""
+    """Return those of `ID.pkl`, `ID.npy` and MuAViC's file for the whole talk that exist."""
     # The original moves LRS3's long talks when it cuts them.
     ids = [utt_id, f"short-{utt_id}"] if utt_id.startswith("pretrain/") else [utt_id]
     names = (f"{each}{suffix}" for each in ids for suffix in (".pkl", ".npy"))
@@ -54,21 +54,21 @@ def landmark_files(folder: Path, utt_id: str) -> list[Path]:
 
 
 def read_landmarks(
-    folder: Path, utt_id: str | None, pieces: Sequence[Piece], video: FaceVideo
+    folder: Path, utt_id: str | None, segments: Sequence[Segment], video: FaceVideo
 ) -> tuple[list[FaceTrack], int]:
-    """A track for each piece, and the video's length at 25 fps.
+    """Return a track for each segment, and the video's length at 25 fps.
 
-    They are those of the video `utt_id`, which follow its own frames, or else each piece's own.
+    The landmarks are those of the whole video `utt_id`, at its own rate, or else each segment's.
     """
     frames, shown = video.frame_numbers()
     whole = None if utt_id is None else _points(folder, utt_id, frames)
     tracks = []
-    for piece in pieces:
-        own = shown[piece.frames]
-        points = _points(folder, piece.utt_id, len(own)) if whole is None else whole[own]
+    for segment in segments:
+        own = shown[segment.frames]
+        points = _points(folder, segment.utt_id, len(own)) if whole is None else whole[own]
         if points is None:
-            fix = f"Add {piece.utt_id}.pkl, or remove {video.path}."
-            raise DataError("has no landmarks", path=folder, item=piece.utt_id, fix=fix)
+            fix = f"Add {segment.utt_id}.pkl, or remove {video.path}."
+            raise DataError("has no landmarks", path=folder, item=segment.utt_id, fix=fix)
         tracks.append(FaceTrack(points, ~np.isnan(points[:, 0]), POINTS_68))
     return tracks, len(shown)
 

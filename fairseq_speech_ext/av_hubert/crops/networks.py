@@ -54,7 +54,7 @@ class FaceNetworks:
         )
 
     def detect(self, picture: np.ndarray) -> list[tuple[float, Region]]:
-        """Logits and regions. One face gives several."""
+        """Return the logit and the region of each hit. One face gives several hits."""
         height, width = picture.shape[:2]
         side = max(height, width)
         top, left = (side - height) // 2, (side - width) // 2
@@ -72,7 +72,7 @@ class FaceNetworks:
         ]
 
     def mesh(self, picture: np.ndarray, region: Region) -> np.ndarray | None:
-        """complex [468], if there is a face in the region."""
+        """Return the 468 points of the face in the region, or None if it holds no face."""
         step = region.side / _MESH_SIZE * np.exp(1j * region.angle)
         origin = region.centre - step * (_MESH_SIZE - 1) / 2 * (1 + 1j)
         square = sample_square(picture, origin, step, _MESH_SIZE, cv2.BORDER_REPLICATE)

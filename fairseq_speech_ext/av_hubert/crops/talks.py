@@ -21,12 +21,12 @@ class Word(NamedTuple):
     end: float
 
 
-class Piece(NamedTuple):
+class Segment(NamedTuple):
     utt_id: str
     text: str | None
     first_frame: int = 0
     end_frame: int | None = None
-    """None is the end of the video."""
+    """The frame after the segment's last, or None for the end of the video."""
 
     @property
     def frames(self) -> slice:
@@ -34,7 +34,7 @@ class Piece(NamedTuple):
 
 
 def read_word_times(path: PathLike) -> list[Word]:
-    """The rows below the line `WORD START END ...`, if the transcript has one."""
+    """Return the rows below the line `WORD START END ...`, if the transcript has one."""
     words: list[Word] = []
     rows = ((line, text.split()) for line, text in TextFile(path).numbered())
     if not any(fields[:3] == _HEADER for _, fields in rows):
@@ -55,8 +55,10 @@ def read_word_times(path: PathLike) -> list[Word]:
     return words
 
 
-def cut_talk(whole: Piece, words: Sequence[Word], max_seconds: float | None = None) -> list[Piece]:
-    """`ID_0`, `ID_1` and so on, or the whole if it is short."""
+def cut_talk(
+    whole: Segment, words: Sequence[Word], max_seconds: float | None = None
+) -> list[Segment]:
+    """Return the segments `ID_0`, `ID_1` and so on, or only the whole talk if it is short."""
     if not words or words[-1].end < min(_WHOLE_UNDER_SECONDS, max_seconds or math.inf):
         return [whole]
     # Cut i lies before word i.
@@ -77,7 +79,7 @@ def cut_talk(whole: Piece, words: Sequence[Word], max_seconds: float | None = No
     cuts = [0, *(i for i, pause in pauses.items() if pause > _PAUSE_SECONDS), len(words)]
     cuts = [*(cut for span in zip(cuts, cuts[1:]) for cut in cuts_between(*span)), len(words)]
     return [
-        Piece(
+        Segment(
             f"{whole.utt_id}_{number}",
             " ".join(word.text for word in words[first:end]).lower(),
             _frame_at(times[first]),

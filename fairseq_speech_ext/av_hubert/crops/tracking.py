@@ -17,7 +17,7 @@ _TILES_EVERY = 12  # searches, while there is no face: tiles are slow
 
 
 class FaceTracker:
-    """For one video."""
+    """Follows one face through one video."""
 
     def __init__(self, networks: FaceNetworks) -> None:
         self._networks = networks
@@ -26,7 +26,7 @@ class FaceTracker:
         self.saw_several = False
 
     def track(self, pictures: Iterable[np.ndarray], every: int = 1) -> FaceTrack:
-        """Looks at every `every`th picture and the last, and at all while there is no face."""
+        """Find the face in every `every`th picture and the last, and in all while it is lost."""
         points, has_face = [], []
         for number, (picture, is_last) in enumerate(_marking_the_last(pictures)):
             is_due = number % every == 0 or is_last or self._misses
@@ -49,7 +49,7 @@ class FaceTracker:
         return mesh
 
     def _search(self, picture: np.ndarray) -> np.ndarray | None:
-        """The face nearest to the last one, or at first the clearest."""
+        """Return the mesh of the face nearest to the last one or, at first, of the clearest."""
         height, width = picture.shape[:2]
         sides = [max(height, width)]
         if self._misses % _TILES_EVERY == 0:  # the detector misses faces under a tenth of its view
@@ -63,7 +63,7 @@ class FaceTracker:
         return None
 
     def _detect(self, picture: np.ndarray, side: int) -> list[Region]:
-        """In square tiles that overlap by half or more. The best comes first."""
+        """Return the hits, best first, in square tiles that overlap by half or more."""
         starts = (
             np.linspace(0, spare, 1 + math.ceil(2 * spare / side)).astype(int)
             for spare in (max(length - side, 0) for length in picture.shape[:2])
@@ -76,7 +76,7 @@ class FaceTracker:
         return [region for _, region in sorted(hits, key=lambda hit: -hit[0])]
 
     def _confirmed(self, picture: np.ndarray, regions: list[Region]) -> Iterator[np.ndarray]:
-        """One mesh for each face."""
+        """Yield one mesh for each distinct face among the regions."""
         faces: list[Region] = []
         for region in regions:
             if any(_move(face, region) < 0.5 for face in faces):

@@ -30,16 +30,16 @@ from ...kernels.reference import grey_level_table
 from ...problems import ConfigError, Problems
 from ..config import MODALITIES, VIDEO_FPS, AVHubertTaskConfig
 from .augmentation import masked_audio, masked_video
+from .expectations import TOLERATED_FRAMES
 from .label_origin import mislabelled_rows
 from .label_processor import LabelProcessor
 from .labels import LabelFile, crop_frame_labels
 from .manifest import Manifest
-from .media import TOLERATED_FRAMES, Media
+from .media import Media
 from .noise import NoiseMixer, noise_list_path
 from .vocabulary import Vocabulary
 
 _ROWS_PER_VIDEO_FRAME = filterbank.RATE // filterbank.HOP // VIDEO_FPS
-_COMPARED_ROWS = 2000  # with the record of their labels; `check` compares all
 
 
 class AVHubertDataset(SpeechDataset):
@@ -97,13 +97,13 @@ class AVHubertDataset(SpeechDataset):
                 rate=rate,
                 append_eos=config.is_s2s,
                 in_memory=config.store_labels,
-                problems=self.problems,
             )
             for path, rate, vocabulary in zip(label_paths, config.label_rates, vocabularies)
         ]
         self.label_processors = [LabelProcessor(each, config.is_s2s) for each in vocabularies]
         for labels in self._labels:
-            for _, error in mislabelled_rows(labels, self.manifest, self.problems, _COMPARED_ROWS):
+            labels.check_tokens(self.problems, training=training)
+            for _, error in mislabelled_rows(labels, self.manifest, self.problems):
                 self.problems.reject(error)
         self._has_transcripts = any(labels.is_transcript for labels in self._labels)
         self._select_rows()
@@ -159,7 +159,7 @@ class AVHubertDataset(SpeechDataset):
         row, name, video, audio = self.rows.item(index), self.utt_id(index), None, None
         with self.source.open(row) as record, self.media.citing(row):
             shapes = {field: values.shape for field, values in record.items()}
-            self.media.check(row, shapes, self.problems)  # a pack was made under other settings
+            self.media.check(row, shapes)  # a pack was made under other settings
             if self._has_video:
                 video = self._lazy_video(index, record["video"])
             if self._has_audio:
@@ -249,6 +249,8 @@ class AVHubertDataset(SpeechDataset):
                 drop[reason] = mismatched
         fix = "Check the limits and rates; sample_rate is that of the frame counts, usually 25."
         self.keep_rows(self.manifest.path, len(frames), drop, fix)
+        for labels in self._labels:
+            labels.require_rate(frames / config.sample_rate)
 
     def _refuse_cropped_transcript(self, index: int, frames: int) -> None:
         limit = self.config.trim_size

@@ -2,78 +2,73 @@
 
 from __future__ import annotations
 
-import logging
 import os
 import shlex
 
 import numpy as np
 
 from ...dsp.filterbank import RATE
-from ...formats.video.frames import VideoInfo, video_info
+from ...formats.video.frames import VideoInfo
 from ...problems import DataError, PathLike
-from ..config import VIDEO_FPS
+from ..config import VIDEO_FPS, AVHubertTaskConfig
 
-logger = logging.getLogger(__name__)
-
+TOLERATED_FRAMES = 3
+"""Two lengths of one clip may always differ by this much, as codecs pad the sound."""
+_MOST_FRAMES_APART = 5
+_MOST_SHARE_APART = 0.2
 # The published mouth crops are 96 pixels for a model that sees 88; LRS3's face tracks are 224.
 _WIDEST_MARGIN = 1.5
-_TOLERATED_SECONDS = 0.2
 _TOLERATED_DRIFT = 1.5 / VIDEO_FPS  # one dropped frame passes
 _TOLERATED_FPS = 0.5
 _STEADY_SECONDS = 0.002
 _CROP_IT = (
-    "Crop the mouth: for one clip with --crop-mouth (in Python, crop_mouth=True), and for a corpus "
-    "with 'fairseq-speech prepare av_hubert_pretraining crops'."
+    "Crop the mouth, which also converts the frame rate: for a corpus with 'fairseq-speech prepare "
+    "av_hubert_pretraining crops', and for one clip with --crop-mouth (in Python, "
+    "crop_mouth=True). If the mouth is at the centre, set allow_uncropped=true (for `manifests`, "
+    "--allow-uncropped)."
 )
 
 
-def examine_video(path: PathLike, info: VideoInfo, crop: int, samples: int = 0) -> dict[str, str]:
-    """Raise for a wrong frame rate, and return warnings by kind. `samples` is 0 without audio."""
-    warnings = {"size": warning} if (warning := size_warning(info.height, info.width, crop)) else {}
-    _require_frame_rate(path, info.seconds, is_uncropped="size" in warnings)
-    if samples and abs(info.frames / VIDEO_FPS - samples / RATE) > _TOLERATED_SECONDS:
-        warnings["length"] = (
-            f"it lasts {info.frames / VIDEO_FPS:.2f} s and its audio {samples / RATE:.2f} s. Check "
-            "that they belong together."
+def require_usable_video(path: PathLike, info: VideoInfo, config: AVHubertTaskConfig) -> None:
+    """Raise unless the video has the size of a mouth crop, and 25 frames a second."""
+    if problem := size_problem(info.height, info.width, config):
+        raise problem.at(path)
+    _require_frame_rate(path, info.seconds)
+
+
+def size_problem(height: int, width: int, config: AVHubertTaskConfig) -> DataError | None:
+    """Return the error of frames that are too small for the crop, or large enough to be a face."""
+    size, found = config.image_crop_size, f"its frames are {width}x{height}"
+    if min(height, width) < size:
+        fix = "Use larger mouth crops, or lower image_crop_size."
+        return DataError(f"{found}, smaller than the {size}x{size} crop", fix=fix)
+    if max(height, width) > _WIDEST_MARGIN * size and not config.allow_uncropped:
+        seen = f"The model sees only the central {size}x{size} pixels"
+        return DataError(f"{found}, so it looks uncropped. {seen}", fix=_CROP_IT)
+    return None
+
+
+def lengths_agree(found: int, expected: int, config: AVHubertTaskConfig) -> bool:
+    """Return whether two lengths, in video frames, can be those of one clip."""
+    gap = abs(found - expected)
+    is_small = gap <= _MOST_FRAMES_APART or config.skip_verify
+    return gap <= TOLERATED_FRAMES or (is_small and gap <= _MOST_SHARE_APART * expected)
+
+
+def require_same_length(
+    path: PathLike, frames: int, samples: int, config: AVHubertTaskConfig
+) -> None:
+    """Raise unless the video at `path` lasts as long as its audio."""
+    if not lengths_agree(round(samples * VIDEO_FPS / RATE), frames, config):
+        raise DataError(
+            f"lasts {frames / VIDEO_FPS:.2f} s and its audio {samples / RATE:.2f} s",
+            path=path,
+            fix="Check that they belong together. If they start together, skip_verify=true (for "
+            "`manifests`, --skip-verify) allows a difference of up to a fifth.",
         )
-    return {kind: f"{path}: {warning}" for kind, warning in warnings.items()}
 
 
-def size_warning(height: int, width: int, crop: int) -> str | None:
-    if max(height, width) <= _WIDEST_MARGIN * crop:
-        return None
-    return (
-        f"its frames are {width}x{height}, so it looks uncropped. The model sees only the "
-        f"central {crop}x{crop} pixels, and expects a mouth there. {_CROP_IT}"
-    )
-
-
-class SizeWarning:
-    """Logs `size_warning` for the first of many clips."""
-
-    def __init__(self, crop: int) -> None:
-        self.crop, self.was_given = crop, False
-
-    def is_due(self, height: int, width: int) -> bool:
-        return not self.was_given and size_warning(height, width, self.crop) is not None
-
-    def give(self, path: PathLike, height: int, width: int) -> None:
-        self.was_given, warning = True, size_warning(height, width, self.crop)
-        logger.warning("%s: %s `check` counts such clips.", path, warning)
-
-
-def examine_if_readable(path: PathLike, warning: SizeWarning) -> None:
-    """For work on a clip's audio, which needs no video but is later paired with it."""
-    try:
-        info = video_info(path)
-    except DataError:
-        return
-    examine_video(path, info, warning.crop)
-    if warning.is_due(info.height, info.width):
-        warning.give(path, info.height, info.width)
-
-
-def _require_frame_rate(path: PathLike, seconds: np.ndarray, *, is_uncropped: bool) -> None:
+def _require_frame_rate(path: PathLike, seconds: np.ndarray) -> None:
     """Frame n must be shown at n / 25 s, since that is the sound that it is paired with."""
     if len(seconds) < 2:
         return
@@ -91,12 +86,6 @@ def _require_frame_rate(path: PathLike, seconds: np.ndarray, *, is_uncropped: bo
         problem = (
             f"has a variable frame rate{mean}, expected a steady {VIDEO_FPS}: frames are up to "
             f"{drift:.2f} s out of step"
-        )
-    if is_uncropped:
-        raise DataError(
-            f"{problem}, and it looks uncropped",
-            path=path,
-            fix=f"{_CROP_IT} Both convert the rate.",
         )
     source = os.path.abspath(path)  # so that ffmpeg takes it for no option or protocol
     target = f"{os.path.splitext(source)[0]}.{VIDEO_FPS}fps.mp4"

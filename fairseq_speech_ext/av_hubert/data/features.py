@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -17,12 +15,12 @@ from ..config import AVHubertTaskConfig
 
 
 def read_samples(path: PathLike) -> np.ndarray:
-    """float32 at 16 kHz, on the int16 scale."""
+    """Return float32 samples at 16 kHz, on the int16 scale."""
     return read_sound(path) * INT16_SCALE
 
 
 def read_sound(path: PathLike) -> np.ndarray:
-    """float32 at 16 kHz. The sound of a video file starts with its first frame."""
+    """Return float32 samples at 16 kHz. The sound of a video file starts with its first frame."""
     if not is_video(path):
         return read_audio(path, filterbank.RATE)
     samples = read_soundtrack(path, filterbank.RATE)
@@ -32,31 +30,21 @@ def read_sound(path: PathLike) -> np.ndarray:
 
 
 def count_samples(path: PathLike) -> int:
-    """The length of `read_sound`, from the header where there is one to trust."""
+    """Return the length of `read_sound`, from the header where there is one to trust."""
     return len(read_sound(path)) if is_video(path) else audio_info(path).samples_at(filterbank.RATE)
 
 
 def audio_frames(
     log_energies: np.ndarray, config: AVHubertTaskConfig, video_frames: int | None
 ) -> np.ndarray:
-    """The rows of `log_filterbank` as [T, F]: stacked, fitted to the video, and normalised."""
+    """Stack the rows of `log_filterbank` to [T, F], fit them to the video, and normalise them."""
     rows = filterbank.stack_frames(log_energies, config.stack_order_audio)
     if video_frames is not None:
         rows = filterbank.fit_length(rows, video_frames)
     return filterbank.normalize_rows(rows) if config.normalize else rows.copy()
 
 
-def require_crop_fits(shape: Sequence[int], size: int, path: PathLike) -> None:
-    _, height, width = shape
-    if min(height, width) < size:
-        raise DataError(
-            f"its frames are {width}x{height}, smaller than the {size}x{size} crop",
-            path=path,
-            fix="Use larger mouth crops, or lower image_crop_size.",
-        )
-
-
 def scale_on_device(video: Tensor, grey_levels: Tensor, padding_mask: Tensor) -> Tensor:
-    """The video of a batch made with `uint8_video`, as it would be without: bit for bit."""
+    """Return the video of a batch made with `uint8_video` as it would be without, bit for bit."""
     scaled = torch.index_select(grey_levels, 0, video.reshape(-1).int()).view(video.shape)
     return scaled.masked_fill_(padding_mask[:, None, :, None, None], 0)

@@ -3,6 +3,7 @@
 `centroids.{label}.npz` holds `centroids` [clusters, width] and `features`, which says in words what
 was clustered. `{split}.{label}.origin.json` holds the centroids' digest and, as `rows`, a stamp of
 each row's id and one of its labels. So rows may be removed from both files, or moved in both.
+While both files still have the digests in `files`, the rows need no comparing.
 """
 
 from __future__ import annotations
@@ -14,10 +15,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...data.index_cache import text_stamp
-from ...data.origin import ORIGIN_FILE, Origin, digest, origin_bytes, read_origin
+from ...api import text_stamp
 from ...formats.arrays.tensors import read_array
 from ...formats.binary import reading
+from ...formats.digests import file_digest
+from ...formats.origin import ORIGIN_FILE, Origin, digest, origin_bytes, read_origin
 from ...problems import DataError, PathLike, Problems
 from ..config import AVHubertTaskConfig
 from .labels import LabelFile
@@ -32,11 +34,11 @@ CENTROIDS_FIX = (
 class Centroids(NamedTuple):
     values: np.ndarray
     features: str = ""
-    """Empty if it is not known."""
+    """What was clustered, in words. It is empty if that is not known."""
 
     @classmethod
     def read(cls, path: PathLike) -> Centroids:
-        """Ours, or a bare `.npy` array."""
+        """Read a file that `clusters` wrote, or a bare `.npy` array."""
         fix = "Name a centroids.LABEL.npz that `clusters` wrote, or a .npy array."
         if os.fspath(path).endswith(".npy"):
             values, features = read_array(path), ""
@@ -54,6 +56,10 @@ class Centroids(NamedTuple):
                 f"{found}, expected finite floats [clusters, width]", path=path, fix=fix
             )
         return cls(values.astype(np.float32), features)
+
+    @property
+    def digest(self) -> str:
+        return digest(self.values)
 
     def to_bytes(self) -> bytes:
         content = io.BytesIO()
@@ -73,40 +79,47 @@ def row_stamps(utt_id: str, labels: str) -> tuple[int, int]:
     return text_stamp(utt_id), text_stamp(" ".join(labels.split()))
 
 
-def record_bytes(centroids: Centroids, stamps: np.ndarray) -> bytes:
-    rows = stamps.astype("<u8").tobytes().hex()
-    return origin_bytes({"centroids": digest(centroids.values), "rows": rows})
+def record_bytes(
+    centroids: Centroids, stamps: np.ndarray, labels: PathLike, manifest: Manifest
+) -> bytes:
+    rows, files = stamps.astype("<u8").tobytes().hex(), _file_digests(labels, manifest)
+    return origin_bytes({"centroids": centroids.digest, "files": files, "rows": rows})
+
+
+def recorded_centroids(labels: PathLike) -> str | None:
+    """Return the digest of the centroids that made a label file, if it has a record."""
+    return read_origin(record_path(labels)).facts.get("centroids")
 
 
 def label_origins(config: AVHubertTaskConfig, split: str | None = None) -> Iterator[Origin]:
-    """Of the folder, and of the split. A model knows label files by their place in `labels`."""
+    """Yield the origins of the folder and the split. A label file is known by its place."""
     for place, name in enumerate(config.labels):
         key = f"centroids of label file {place + 1}" if place else "centroids"
         if os.path.exists(path := os.path.join(config.label_folder, centroids_name(name))):
-            yield Origin(path, {key: digest(Centroids.read(path).values)})
+            yield Origin(path, {key: Centroids.read(path).digest})
         if split is not None:
             path = os.path.join(config.label_folder, f"{split}.{name}")
-            if recorded := read_origin(record_path(path)).facts.get("centroids"):
+            if recorded := recorded_centroids(path):
                 yield Origin(path, {key: recorded})
 
 
 def mislabelled_rows(
-    labels: LabelFile, manifest: Manifest, problems: Problems, most: int | None = None
+    labels: LabelFile, manifest: Manifest, problems: Problems
 ) -> Iterator[tuple[int, DataError]]:
-    """The rows whose line is not the one that `clusters` wrote for them, among `most` rows."""
+    """Yield the rows whose line is not the one that `clusters` wrote for them."""
     record = read_origin(record_path(labels.path))
-    if "rows" not in record.facts:
+    facts = record.facts
+    if "rows" not in facts or facts.get("files") == _file_digests(labels.path, manifest):
         return
     fix = (
         "Label the split again, with `clusters --centroids`. If you changed the ids or the labels "
         f"on purpose, delete {record.where}."
     )
     try:
-        then = np.frombuffer(bytes.fromhex(record.facts["rows"]), "<u8").reshape(-1, 2)
+        then = np.frombuffer(bytes.fromhex(facts["rows"]), "<u8").reshape(-1, 2)
     except (TypeError, ValueError) as error:
         raise DataError("is damaged", path=record.where, fix=fix) from error
     rows = np.flatnonzero(labels.counts)
-    rows = rows[:: len(rows) // most + 1 if most else 1]
     stamps = [row_stamps(manifest[row].utt_id, labels.text(row)) for row in rows.tolist()]
     now = np.array(stamps, "<u8").reshape(-1, 2)
     known = _among(now[:, 0], then[:, 0]) | _among(now[:, 1], then[:, 1])
@@ -126,6 +139,10 @@ def mislabelled_rows(
         )
         line = labels.line(row)
         yield row, DataError(problem, path=labels.path, line=line, item=listed.utt_id, fix=fix)
+
+
+def _file_digests(labels: PathLike, manifest: Manifest) -> list[str]:
+    return [file_digest(labels), file_digest(manifest.path, skipped_lines=1)]  # the root may move
 
 
 def _among(stamps: np.ndarray, others: np.ndarray) -> np.ndarray:

@@ -8,13 +8,15 @@ import numpy as np
 import torch
 
 from ...formats.text import TextFile, line_starts, split_lines
-from ...problems import STRICT, DataError, Problems
+from ...problems import DataError, Problems
 from ..config import TRANSCRIPT_RATE
 from .manifest import Manifest
 from .vocabulary import Vocabulary
 
 _ROWS_CHECKED_FOR_UNKNOWNS = 200
 _TOLERANCE_SECONDS = 0.1
+_OTHER_RATE_FACTOR = 1.5
+_MOST_AT_OTHER_RATE = 0.01  # of the rows; large corpora have a few clips whose sound is cut short
 
 
 class LabelFile:
@@ -29,7 +31,6 @@ class LabelFile:
         rate: float,
         append_eos: bool = False,
         in_memory: bool = False,
-        problems: Problems = STRICT,
     ) -> None:
         self._text = TextFile(path, in_memory=in_memory)
         self.path = self._text.path
@@ -43,7 +44,6 @@ class LabelFile:
             rows = np.searchsorted(manifest.lines, manifest.bad_lines)
             self._positions = np.delete(self._positions, rows + np.arange(len(rows)))
         self.counts = counts[self._positions]
-        self._warn_of_unknown_tokens(problems)
 
     @property
     def is_transcript(self) -> bool:
@@ -58,6 +58,47 @@ class LabelFile:
     def mismatched_rows(self, seconds: np.ndarray) -> np.ndarray:
         """Return which rows' frame labels do not cover their durations."""
         return np.abs(seconds - self.counts / self.rate) >= _TOLERANCE_SECONDS
+
+    def require_rate(self, seconds: np.ndarray) -> None:
+        """Raise if so many rows miss their durations that the cause must be a rate."""
+        if self.is_transcript:
+            return
+        rows = np.flatnonzero(self.mismatched_rows(seconds) & (seconds > 0))
+        factors = self.counts[rows] / seconds[rows] / self.rate
+        far = rows[(factors >= _OTHER_RATE_FACTOR) | (factors <= 1 / _OTHER_RATE_FACTOR)]
+        if len(far) > _MOST_AT_OTHER_RATE * len(seconds) or len(rows) > len(seconds) / 2:
+            rows = far if len(far) else rows
+            raise DataError(
+                f"{len(rows)} of {len(seconds)} lines have about "
+                f"{np.median(self.counts[rows] / seconds[rows]):.3g} labels a second, but "
+                f"label_rate is {self.rate:g}",
+                path=self.path,
+                line=self.line(rows[0]),
+                fix="Correct label_rate, or label all rows in one way.",
+            )
+
+    def check_tokens(self, problems: Problems, *, training: bool) -> None:
+        """Look for tokens that the dictionary lacks, in a sample of the lines."""
+        rows = range(0, len(self.counts), -(-len(self.counts) // _ROWS_CHECKED_FOR_UNKNOWNS) or 1)
+        tokens = [
+            (row, token) for row in rows for token in self.vocabulary.tokenize(self.text(row))
+        ]
+        if not (unknown := [pair for pair in tokens if pair[1] not in self.vocabulary]):
+            return
+        (row, token), share = unknown[0], len(unknown) / len(tokens)
+        error = DataError(
+            f"{token!r} is not in the dictionary; {share:.1%} of the tokens in {len(rows)} "
+            "sampled lines become <unk>",
+            path=self.path,
+            line=self.line(row),
+            fix="Check that dictionary, labels and tokenizer belong together.",
+        )
+        # One missing cluster, as in the original's dictionaries, is still a class of its own.
+        merges_clusters = not self.is_transcript and len({token for _, token in unknown}) > 1
+        if merges_clusters or (self.is_transcript and training and share > 0.5):
+            problems.reject(error)
+        else:
+            problems.note(str(error))
 
     def __getitem__(self, row: int) -> torch.Tensor:
         indices = self.vocabulary.encode(self.text(row))
@@ -90,20 +131,6 @@ class LabelFile:
             line=line,
             fix=fix,
         )
-
-    def _warn_of_unknown_tokens(self, problems: Problems) -> None:
-        rows = range(0, len(self.counts), -(-len(self.counts) // _ROWS_CHECKED_FOR_UNKNOWNS) or 1)
-        tokens = [
-            (row, token) for row in rows for token in self.vocabulary.tokenize(self.text(row))
-        ]
-        unknown = [pair for pair in tokens if pair[1] not in self.vocabulary]
-        if unknown:
-            row, token = unknown[0]
-            problems.note(
-                f"{self.path}:{self.line(row)}: {token!r} is not in the dictionary; "
-                f"{len(unknown) / len(tokens):.1%} of the tokens in {len(rows)} sampled lines "
-                "become <unk>. Check that dictionary, labels and tokenizer belong together."
-            )
 
 
 def count_tokens(block: str) -> np.ndarray:

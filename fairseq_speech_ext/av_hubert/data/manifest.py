@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...api import launch_directory
 from ...formats.folders import as_stored, base_folder, where_paths_start
 from ...formats.table import split_fields, whole_number
 from ...formats.text import TextFile
 from ...problems import STRICT, DataError, Problems
-from ...training.fairseq_patches import launch_directory
 
 _FIELDS = 5
 _LAYOUT = "Give each row: id, video path, audio path, video frames, audio samples."

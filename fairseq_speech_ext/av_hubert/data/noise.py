@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ...api import launch_directory
 from ...dsp.filterbank import RATE
 from ...dsp.noise import add_noise, average_noises
 from ...formats.audio.clips import INT16_SCALE, audio_info, log_once, read_audio
@@ -18,7 +19,6 @@ from ...formats.folders import listed_path, where_paths_start
 from ...formats.table import split_fields
 from ...formats.text import TextFile
 from ...problems import DataError, Problems, citing
-from ...training.fairseq_patches import launch_directory
 from ..config import AVHubertTaskConfig
 
 _FILES_CHECKED_AT_START = 10_000
@@ -27,6 +27,12 @@ _REPLACEMENTS = 100
 
 def noise_list_path(config: AVHubertTaskConfig, split: str) -> str:
     return os.path.join(config.noise_wav or "", f"{split}.tsv")
+
+
+def noise_files(path: str) -> list[str]:
+    """Return the noise list and each distinct file that it names."""
+    names = dict.fromkeys(split_fields(line.strip())[0] for _, line in TextFile(path).numbered())
+    return [path, *(listed_path(name, launch_directory(), path) for name in names)]
 
 
 class NoiseMixer:
@@ -50,7 +56,7 @@ class NoiseMixer:
         self._lines = np.array(lines, np.int64)
 
     def __call__(self, speech: Any, rng: np.random.Generator, problems: Problems) -> Any:
-        """Samples on the int16 scale, with noise for a share `noise_prob` of the draws.
+        """Return the samples, on the int16 scale, with noise in a share `noise_prob` of draws.
 
         Otherwise they are returned as they came, unread.
         """

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import logging
-import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -12,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...api import SpeechModel, load_model, without_tf32
+from ...api import SpeechModel, load_task_and_model, without_tf32
 from ...dsp.filterbank import RATE
 from ...problems import ConfigError, DataError, PathLike
 from ..config import MODALITIES, AVHubertTaskConfig
@@ -24,11 +22,10 @@ from .decoding import BeamSearch, as_words
 from .recordings import Clip, Media, Recording
 from .windows import Features, Text, Window, cut_windows, join_paths, join_texts
 
-logger = logging.getLogger(__name__)
-
 _USUAL_SECONDS = 20  # the published recognisers' limit, for a model that names none
 _LEAST_DEFAULT_SECONDS = 2
 _LEAST_FRAMES = 8
+_CLUSTERED_SECONDS = 100  # as the original's chunks; attention's memory grows with its square
 _ALL_FRAMES = 1 << 40
 
 
@@ -131,7 +128,7 @@ class FileModel(SpeechModel):
     def _pretrained_encoder(self) -> Any:
         raise NotImplementedError
 
-    def _windows(self, clip: Clip, seconds: float | None, warn: bool = True) -> Iterator[Window]:
+    def _windows(self, clip: Clip, seconds: float | None) -> Iterator[Window]:
         with ExitStack() as stack:
             recording = Recording(clip, self.task_config, stack)
             rate = recording.frame_rate
@@ -144,8 +141,7 @@ class FileModel(SpeechModel):
                 )
             device = next(self.parameters()).device
             yield from cut_windows(recording, round(min(size, _ALL_FRAMES)), device)
-            for warning in recording.finish() if warn else ():
-                logger.warning("%s", warning)
+            recording.finish()
 
     def _embed(self, windows: Iterator[Window], layer: Any) -> Iterator[Features]:
         several = np.ndim(layer) > 0
@@ -222,16 +218,15 @@ def _for_each(work: Callable[[Clip], Any], given: Clip) -> Any:
     return results
 
 
-def load_file_model(checkpoint: PathLike) -> FileModel:
-    model = load_model(checkpoint)
+def load_file_model(checkpoint: PathLike, task_keys: Mapping[str, Any] | None = None) -> FileModel:
+    _, model = load_task_and_model(checkpoint, task_keys)
     if not isinstance(model, FileModel):
         raise ConfigError("is not an AV-HuBERT checkpoint", path=checkpoint)
     return model
 
 
 def embed_row(model: FileModel, row: Row, layer: int | None) -> Tensor:
-    """Embed a whole clip from the modalities of training. The caller gives any warnings."""
+    """Embed a manifest's clip from the modalities of training, whole unless it is very long."""
     trained = model.task_config.modalities
     audio, video = (getattr(row, name) if name in trained else None for name in MODALITIES)
-    (whole,) = model._embed(model._windows(Clip(audio, video), math.inf, warn=False), layer)
-    return whole.features
+    return model.embed(audio=audio, video=video, layer=layer, window_seconds=_CLUSTERED_SECONDS)

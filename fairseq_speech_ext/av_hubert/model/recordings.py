@@ -23,12 +23,12 @@ from ...formats.video.frames import VideoInfo, stream_frames, video_info
 from ...formats.video.soundtrack import stream_soundtrack
 from ...kernels.reference import grey_level_table
 from ...problems import ConfigError, DataError, PathLike
-from ..config import VIDEO_FPS, AVHubertTaskConfig
+from ..config import MODALITIES, VIDEO_FPS, AVHubertTaskConfig, require_trained_modalities
 from ..crops.alignment import CROP_SIZE
 from ..crops.face_video import FaceVideo, find_mouths
 from ..crops.networks import FaceNetworks
-from ..data.expectations import examine_video
-from ..data.features import audio_frames, require_crop_fits
+from ..data.expectations import require_same_length, require_usable_video
+from ..data.features import audio_frames
 
 Media = Union[PathLike, np.ndarray, torch.Tensor]
 
@@ -43,7 +43,7 @@ class Clip(NamedTuple):
     audio: Media | None
     video: Media | None
     sample_rate: int = RATE
-    """Of an audio array."""
+    """The rate of `audio`, if that is an array."""
     face_networks: FaceNetworks | None = None
     """With them, `video` shows a whole face."""
 
@@ -54,6 +54,10 @@ class Recording:
     def __init__(self, clip: Clip, config: AVHubertTaskConfig, stack: ExitStack) -> None:
         if clip.audio is None and clip.video is None:
             raise ConfigError("give audio, video or both")
+        given = [name for name in MODALITIES if getattr(clip, name) is not None]
+        require_trained_modalities(given, config.modalities, config.allow_new_modality)
+        # A sound track keeps time with its own pictures, however early it ends.
+        self._has_own_sound = _is_path(clip.audio) and str(clip.audio) == str(clip.video)
         self._config, self._pictures, self._samples = config, None, None
         self.frame_rate = RATE / HOP / config.stack_order_audio
         if clip.audio is not None:
@@ -65,14 +69,15 @@ class Recording:
                 self._info, pictures = _open_face_video(video, clip.face_networks, stack)
             else:
                 self._info, pictures = _open_video(video, stack)
-            self._examine(samples=0)
-            require_crop_fits(self._info.shape, config.image_crop_size, self._name)
+            require_usable_video(self._name, self._info, config)
             crops = (centre_crop(picture[None], config.image_crop_size) for picture in pictures)
             self._pictures, self.frame_rate = AudioStream(crops), VIDEO_FPS
 
     def read(self, start: int, stop: int) -> dict[str, np.ndarray]:
-        """These frames of the dataset's `audio` [F, T] and `video` [1, T, S, S], or all up to the
-        end. `start` may not decrease between reads."""
+        """Return these frames, or all up to the end, as `audio` [F, T] and `video` [1, T, S, S].
+
+        `start` may not decrease between reads.
+        """
         config, source, frames = self._config, {}, None
         if self._pictures is not None:
             crops = self._pictures[start:stop]
@@ -87,23 +92,11 @@ class Recording:
             source["audio"] = audio_frames(rows, config, frames).T
         return source
 
-    def finish(self) -> list[str]:
-        """Ends the reading, and gives the signs that this is not what the model expects."""
-        warnings, samples = list[str](), 0
-        if self._pictures is not None:
-            if self._samples is not None:
-                self._samples[_NEVER:_NEVER]  # only the end shows the length
-                samples = self._samples.decoded
-            warnings += self._examine(samples).values()
-        for name, stream in (("audio", self._samples), ("video", self._pictures)):
-            if stream is not None and name not in self._config.modalities:
-                warnings.append(
-                    f"this model was trained without {name}, and may do better without it"
-                )
-        return warnings
-
-    def _examine(self, samples: int) -> dict[str, str]:
-        return examine_video(self._name, self._info, self._config.image_crop_size, samples)
+    def finish(self) -> None:
+        """Read the audio to its end, and raise if it is not as long as the video."""
+        if self._pictures is not None and self._samples is not None and not self._has_own_sound:
+            self._samples[_NEVER:_NEVER]  # only the end shows the length
+            require_same_length(self._name, self._info.frames, self._samples.decoded, self._config)
 
 
 def _is_path(media: Any) -> bool:
@@ -121,7 +114,7 @@ def _as_array(media: Any, modality: str) -> np.ndarray:
 
 
 def _open_audio(audio: Any, rate: int, stack: ExitStack) -> AudioStream:
-    """Mono float32 at 16 kHz."""
+    """Open the audio as a stream of mono float32 samples at 16 kHz."""
     if not _is_path(audio):
         samples = _samples_of(_as_array(audio, "audio"), rate)
         blocks = (samples[start : start + RATE] for start in range(0, len(samples), RATE))
@@ -160,7 +153,7 @@ def _samples_of(array: np.ndarray, rate: int) -> np.ndarray:
 
 
 def _open_video(video: Any, stack: ExitStack) -> tuple[VideoInfo, Iterator[np.ndarray]]:
-    """Grey uint8 [H, W] pictures."""
+    """Return the video's size and times, and its pictures as grey uint8 [H, W]."""
     if _is_path(video):
         frames: Any = stream_frames(video)
         stack.callback(frames.close)
@@ -176,7 +169,7 @@ def _open_video(video: Any, stack: ExitStack) -> tuple[VideoInfo, Iterator[np.nd
 def _open_face_video(
     video: Any, networks: FaceNetworks, stack: ExitStack
 ) -> tuple[VideoInfo, Iterator[np.ndarray]]:
-    """The same for the mouth in it, at 25 frames a second."""
+    """Return the size, times and grey pictures of the face's mouth, at 25 frames a second."""
     if _is_path(video):
         frames, crops = find_mouths(FaceVideo(video), networks, video)
     else:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ...api import Inspector, Probe
 from ...dsp.filterbank import RATE
 from ...formats.atomic import write_lines
 from ...formats.audio.clips import audio_info
@@ -17,30 +18,24 @@ from ...formats.text import TextFile
 from ...formats.video.container import is_video
 from ...formats.video.frames import video_info
 from ...problems import STRICT, DataError, Problems
-from ...tools.check.inspector import (
-    Inspector,
-    Probe,
-    Traits,
-    audio_format,
-    copy_into,
-    file_identity,
-)
 from ..config import MODALITIES, TRANSCRIPT_RATE, VIDEO_FPS, AVHubertTaskConfig
 from ..data.dataset import AVHubertDataset
-from ..data.expectations import examine_video, size_warning
+from ..data.expectations import require_usable_video
 from ..data.features import count_samples
 from ..data.label_origin import centroids_name, mislabelled_rows, record_path
 from ..data.labels import LabelFile
 from ..data.manifest import Manifest
 from ..data.noise import NoiseMixer, noise_list_path
 from ..data.vocabulary import Vocabulary, read_symbols, read_tokenizer
-from .prepare import TOKENIZER_FILE
+from .manifests import TOKENIZER_FILE
 
 _SAMPLED_ROWS = 100
 
 
 class AVHubertInspector(Inspector):
     """Media and each label file are checked apart, so that one bad file hides no other problem."""
+
+    audio_rate = RATE
 
     def __init__(self, task: Any, split: str) -> None:
         self.config: AVHubertTaskConfig = task.cfg
@@ -53,14 +48,13 @@ class AVHubertInspector(Inspector):
             unlabelled, split, [], training=split.startswith("train"), problems=task.problems
         )
         self.manifest: Manifest = self.dataset.manifest
-        self.dataset.media.size_warning.was_given = True  # `conclude` gives it, with a count
         self.bad_rows = set()
         self._labels: dict[str, LabelFile] = {}
         self._rates = dict(zip(self.config.labels, self.config.label_rates))
 
     @classmethod
     def assume(cls, task: Any, given: frozenset[str], split: str) -> dict[str, Any]:
-        """The label files that have dictionaries, their rates, and the modalities that exist."""
+        """Assume the labels that have dictionaries, their rates, and the modalities on disk."""
         config, problems = task.cfg, task.problems
         assumed: dict[str, Any] = {}
         folder, manifest = (
@@ -100,9 +94,7 @@ class AVHubertInspector(Inspector):
                 continue
             with self.problems.rejecting():
                 vocabulary = _read_vocabulary(config, name, self.problems)
-                self._labels[name] = LabelFile(
-                    path, self.manifest, vocabulary, rate=rate, problems=self.problems
-                )
+                self._labels[name] = LabelFile(path, self.manifest, vocabulary, rate=rate)
                 self._check_lengths(self._labels[name])
                 for row, error in mislabelled_rows(
                     self._labels[name], self.manifest, self.problems
@@ -119,7 +111,7 @@ class AVHubertInspector(Inspector):
         real = int((~mask).sum())
         return real, mask.numel(), real / config.frame_rate
 
-    def probe(self, index: int, traits: Traits) -> Probe:
+    def probe(self, index: int, traits: Any) -> Probe:
         position = int(self.dataset.rows[index])
         row = self.manifest[position]
         for name, labels in self._labels.items():
@@ -130,28 +122,24 @@ class AVHubertInspector(Inspector):
                 if modality == "video":
                     video = video_info(row.video)
                     traits["video"][f"{video.width}x{video.height}"] += 1
-                    examine_video(row.video, video, self.config.image_crop_size)
+                    require_usable_video(row.video, video, self.config)
                     shapes["video"] = video.shape
                 else:
                     info = audio_info(row.audio)
-                    traits["audio"][audio_format(info)] += 1
+                    self.count_audio(info, traits)
                     is_track = is_video(row.audio)
                     count = count_samples(row.audio) if is_track else info.samples_at(RATE)
                     shapes["samples"] = (count,)
         if len(shapes) < len(set(self.config.modalities)):
             return Probe()
         with self.dataset.media.citing(position):
-            self.dataset.media.check(position, shapes, self.problems)
+            self.dataset.media.check(position, shapes)
         if "video" in shapes:
-            return Probe(shapes["video"][0] / VIDEO_FPS, file_identity(row.video))
-        return Probe(shapes["samples"][0] / RATE, file_identity(row.audio))
+            return Probe(shapes["video"][0] / VIDEO_FPS, self.identify(row.video))
+        return Probe(shapes["samples"][0] / RATE, self.identify(row.audio))
 
-    def conclude(self, traits: Traits) -> None:
-        for size, count in traits["video"].items():
-            width, height = map(int, size.split("x"))
-            if warning := size_warning(height, width, self.config.image_crop_size):
-                self.problems.warn(f"{self.dataset.split}: {count} clips are alike: {warning}")
-        self.warn_of_conversions(traits, RATE)
+    def conclude(self, traits: Any) -> None:
+        super().conclude(traits)
         for name, labels in self._labels.items():
             counts = traits[f"{name} tokens"]
             if counts["unknown"]:
@@ -174,9 +162,9 @@ class AVHubertInspector(Inspector):
                 raise DataError(f"its labels {name!r} cannot be matched with the manifest")
             _read_vocabulary(config, name)  # raises now: leaving a line out would renumber the rest
             write_lines(out / f"{split}.{name}", map(self._labels[name].text, rows))
-            copy_into(out, _dictionary_path(config, name), config.tokenizer_bpe_model or "")
+            self.copy_into(out, _dictionary_path(config, name), config.tokenizer_bpe_model or "")
             centroids = os.path.join(config.label_folder, centroids_name(name))
-            copy_into(out, centroids, record_path(self._labels[name].path))
+            self.copy_into(out, centroids, record_path(self._labels[name].path))
 
     def _check_lengths(self, labels: LabelFile) -> None:
         config, frames = self.config, self.manifest.frames
@@ -237,7 +225,7 @@ def _read_vocabulary(
 def _guess_rate(
     config: AVHubertTaskConfig, manifest: Manifest, split: str, name: str, problems: Problems
 ) -> int:
-    """Numbers are frame labels, at the rate that most lines have; all else is a transcript."""
+    """Return the rate that most lines of numbers have, and take all else for transcripts."""
     rates = []
     with problems.rejecting():
         lines = TextFile(os.path.join(config.label_folder, f"{split}.{name}")).numbered()

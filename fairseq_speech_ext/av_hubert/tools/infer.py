@@ -1,229 +1,194 @@
-"""Transcribing and scoring a split, clean or at several noise levels."""
+"""The command `infer`: scores for a split, or the text or the features of one file."""
 
 from __future__ import annotations
 
-import json
-import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Optional
 
-import numpy as np
-from fairseq.utils import apply_to_sample
-from tqdm import tqdm
+from ... import api
+from ...api import ConfigError, DataError, flag
+from ...formats.arrays.tensors import write_npy_rows
+from ...formats.atomic import write_lines
+from ...formats.video.container import is_video
+from ..config import NOISE_KEYS
+from ..crops.face_models import FACE_MODELS_HELP
+from ..model.files import FileModel, load_file_model
+from ..model.scoring import BLEU_TOKENIZERS
+from .transcriber import Scores, Transcriber, snr_table
 
-from ...data.devices import to_device
-from ...data.loaders import build_dataloader
-from ...data.packs import file_digest
-from ...formats.file_set import write_file_set
-from ...formats.table import table_lines
-from ...problems import ConfigError
-from ...tools.results import Origin
-from ...training.checkpoint import read_checkpoint, restore
-from ...training.config import warn_of_unused
-from ...training.registry import task_takes
-from ..config import NOISE_KEYS, AVHubertTaskConfig, decoding_config
-from ..data.dataset import AVHubertDataset
-from ..data.labels import LabelFile
-from ..data.manifest import Manifest
-from ..model.decoding import LENGTH_LIMIT
-from ..model.scoring import corpus_bleu, count_character_errors, count_word_errors
-
-logger = logging.getLogger(__name__)
-
-_ROW_COLUMNS = ("utt_id", "wer", "errors", "words", "ref", "hypo", "cer")
-_SNR_COLUMNS = ("snr", "wer", "errors", "words", "hypotheses", "cer")
+_GREEDY = "on CTC, which is decoded greedily"
+_FILE_FLAGS = ("audio", "features", "layer", "times", "window_seconds")
+_KEYS_FOR_A_FILE = ("allow_uncropped", "allow_new_modality", "skip_verify")
 
 
-class Transcription(NamedTuple):
-    hypotheses: Path
-    errors: int = 0
-    words: int | None = None
-    """None without references, like the scores."""
-    cer: float | None = None
-    bleu: float | None = None
-
-    @property
-    def wer(self) -> float | None:
-        return None if self.words is None else _percent(self.errors, self.words)
+def _flag(default: Any, help: str, **keywords: Any) -> Any:
+    """Declare an option that each unit states for itself, so that runs can share their units."""
+    return flag(default, help, affects_work=False, **keywords)
 
 
-class Transcriber:
-    """A checkpoint with its search. `overrides` are task keys, `bleu` a sacreBLEU tokenizer."""
+@dataclass
+class Infer(api.DeviceJob):
+    """transcribe and score a split, or turn one clip into text or features"""
 
-    def __init__(
-        self,
-        checkpoint: Path,
-        data: Path,
-        *,
-        overrides: Mapping[str, Any],
-        beam: int = 50,
-        lenpen: float = 1.0,
-        max_tokens: int = 1000,
-        device: str = "cpu",
-        bleu: str | None = None,
-    ) -> None:
-        state = read_checkpoint(checkpoint)
-        if not task_takes(state["cfg"]["task"]["_name"], AVHubertTaskConfig):
-            raise ConfigError("is not an AV-HuBERT checkpoint", path=checkpoint)
-        self._saved, self._data, self._overrides = state["cfg"]["task"], data, dict(overrides)
-        self._task: Any
-        self._task, self._model = restore(state, checkpoint, self._config(overrides))
-        self._task.labels_are_optional = True
-        unused = self._task.cfg.unused_keys(training=False)
-        unused.update(data="beside the data folder", tokenizer_bpe_model="beside the checkpoint's")
-        warn_of_unused(unused, overrides)
-        self.is_greedy = not hasattr(self._model, "decoder")
-        self._search: dict[str, Any] = {"beam": 1}
-        if not self.is_greedy:
-            self._search = {"beam": beam, "lenpen": lenpen, **LENGTH_LIMIT}
-        self._generator = self._task.build_generator([self._model.to(device)], self._search)
-        self._max_tokens, self._device, self._bleu = max_tokens, device, bleu
-        self._checkpoint = Origin.of(checkpoint)
+    data: Path = _flag(api.REQUIRED, "a data folder, or one audio or video file", positional=True)
+    overrides: list[str] = _flag([], "task config keys", positional=True, metavar="key=value")
+    checkpoint: Path = flag(api.REQUIRED, "ours or the original's")
+    beam: int = _flag(50, "beam width; CTC is greedy", minimum=1)
+    lenpen: float = _flag(1.0, "above 1 favours longer text")
 
-    def transcribe(self, split: str, out: Path) -> Transcription:
-        """Write `hypo-ID.json`, `origin-ID.json` and, with references, `rows-ID.tsv` and `wer.ID`.
+    out: Path = flag(None, "for a data folder: where the hypotheses and scores go")
+    split: str = _flag("valid", "the split to transcribe")
+    snrs: list[float] = _flag([], "with noise_wav=DIR, a table of WER: --snrs=-5,0,5")
+    max_tokens: int = _flag(1000, "frames in a batch", minimum=1)
+    bleu: bool = _flag(False, "report sacreBLEU as well as WER and CER")
+    bleu_tokenizer: str = _flag("13a", "sacreBLEU's", choices=BLEU_TOKENIZERS)
 
-        ID is a hash of the origin: the checkpoint, the settings, and the lists that were read.
-        """
-        dataset = self._dataset(split, self._overrides)
-        if self._bleu and dataset.transcript(0) is None:
-            logger.warning("--bleu has no effect without references")
-        return self._write(dataset, out, self._overrides)
+    audio: Optional[Path] = flag(None, "for a video file: its sound; may be the video itself")
+    crop_mouth: bool = flag(False, "the video file shows a whole face")
+    face_models: Optional[Path] = _flag(None, FACE_MODELS_HELP, metavar="DIR")
+    features: Optional[str] = _flag(None, "write float32 [T, D] to this .npy file; print no text")
+    layer: Optional[int] = flag(None, "of the features, from 0 (default: the encoder's output)")
+    times: bool = flag(False, "print lines of start, end and text")
+    window_seconds: Optional[float] = flag(
+        None, "for a long file (default: the longest of training)"
+    )
 
-    def tabulate(self, split: str, out: Path, snrs: Sequence[float]) -> Path:
-        """Transcribe clean audio and then each SNR, with the same noise, and write `snr-ID.tsv`."""
-        config, overrides = self._task.cfg, self._overrides
-        if "noise_snr" in overrides or not (config.noise_prob and "audio" in config.modalities):
-            raise ConfigError(
-                "--snrs needs audio, and noise to add to it",
-                fix="Give noise_wav=DIR and no noise_snr, and keep audio in modalities.",
-            )
-        runs = {"clean": {key: each for key, each in overrides.items() if key not in NOISE_KEYS}}
-        runs.update({f"{snr:g}": {**overrides, "noise_snr": f"{snr:g}"} for snr in snrs})
-        datasets = [self._dataset(split, keys) for keys in runs.values()]
-        if datasets[0].transcript(0) is None:
-            raise ConfigError(f"--snrs needs the transcripts of {split!r}", fix="Set label_dir.")
-        origin = self._origin(datasets[0], {**overrides, "snrs": list(snrs)})
-        table = f"snr-{origin.run_id}.tsv"
-        (out / table).unlink(missing_ok=True)
-        rows = []
-        for (name, keys), dataset in zip(runs.items(), datasets):
-            found = self._write(dataset, out, keys)
-            words = f"{found.wer:.2f}", found.errors, found.words
-            others = [f"{score:.2f}" for score in (found.cer, found.bleu) if score is not None]
-            rows.append((name, *words, found.hypotheses.name, *others, origin.checkpoint))
-        columns = (*_SNR_COLUMNS, *["bleu"] * bool(self._bleu), "checkpoint")
-        write_file_set(
-            out, {origin.file_name: [origin.as_json()], table: table_lines(columns, rows)}
+    name = "infer av_hubert_pretraining"
+    example = "\n  fairseq-speech infer av_hubert_pretraining ".join(
+        [
+            f"fairseq-speech {name} data --checkpoint tuned.pt --out decoded modalities=video",
+            "data --checkpoint tuned.pt --out decoded --snrs=-5,0,5 noise_wav=noise",
+            "mouth.mp4 --audio speech.wav --checkpoint tuned.pt",
+            "face.mp4 --crop-mouth --audio face.mp4 --checkpoint tuned.pt",
+            "speech.wav --checkpoint base.pt --layer 9 --features speech.npy",
+        ]
+    )
+    kind = api.OutputKind.RESULTS
+
+    def run(self) -> None:
+        if not self.data.exists():
+            raise DataError("no such file or folder", path=self.data, fix="Correct the path.")
+        job = _Split if self.data.is_dir() else _File
+        job(**{field.name: getattr(self, field.name) for field in fields(self)}).run()
+
+
+class _Split(Infer):
+    """Decodes a split once, or with `snrs` once clean and once at each SNR with the same noise."""
+
+    unit_name = "decoding"
+
+    def check(self) -> None:
+        self.refuse("for a data folder", *_FILE_FLAGS)
+        self.refuse("for a data folder; see the step `crops`", "crop_mouth", "face_models")
+        if self.out is None:
+            raise ConfigError("a data folder needs --out")
+        if not self.bleu:
+            self.warn_of_unused("without --bleu", "bleu_tokenizer")
+
+    def run(self) -> None:
+        api.DeviceJob.run(self)
+
+    def plan(self) -> api.Plan:
+        keys = api.parse_overrides(self.overrides)
+        self._transcriber = transcriber = Transcriber(
+            self.checkpoint,
+            self.data,
+            self.split,
+            keys,
+            search={"beam": self.beam, "lenpen": self.lenpen},
+            max_tokens=self.max_tokens,
+            bleu=self.bleu_tokenizer if self.bleu else None,
         )
-        return out / table
+        if transcriber.is_greedy:
+            self.warn_of_unused(_GREEDY, "beam", "lenpen")
+        if keys.get("item_transform"):
+            self.refuse("with item_transform", "shard")
+        clean = {key: value for key, value in keys.items() if key not in NOISE_KEYS}
+        self._conditions = {"": keys}
+        if self.snrs:
+            if "noise_snr" in keys or not transcriber.adds_noise:
+                fix = "Give noise_wav=DIR and no noise_snr, and keep audio in modalities."
+                raise ConfigError("--snrs needs audio, and noise to add to it", fix=fix)
+            noisy = {f"{snr:g}": {**keys, "noise_snr": f"{snr:g}"} for snr in self.snrs}
+            self._conditions = {"clean": clean, **noisy}
+            self._table = transcriber.origin({**keys, "snrs": self.snrs})
+        units = list(map(transcriber.unit, self._conditions.values()))
+        if self.snrs and not transcriber.references:
+            raise ConfigError(
+                f"--snrs needs the transcripts of {self.split!r}", fix="Set label_dir."
+            )
+        if not transcriber.references:
+            self.warn_of_unused("without references", "bleu")
+        writes = [name for unit in units for name in transcriber.file_names(unit.name)]
+        return api.Plan(units, writes=writes, scope=transcriber.origin(clean).id)
 
-    def _config(self, overrides: Mapping[str, Any]) -> dict[str, Any]:
-        # One seed, so that all checkpoints meet the same noise. To name noise is to ask for it.
-        usual = {"seed": 1, "noise_prob": float(bool(overrides.get("noise_wav")))}
-        return decoding_config(self._saved, {**usual, **overrides, "data": self._data})
+    def work(self, unit: api.Unit, folder: Path) -> Scores:
+        return self._transcriber.transcribe(unit.item, folder, self.device)
 
-    def _origin(self, dataset: AVHubertDataset, overrides: Mapping[str, Any]) -> Origin:
-        lists = dataset.manifest.path, _references_path(dataset)
-        settings = {
-            "split": dataset.split,
-            "lists": {path: file_digest(path) for path in lists if path},
-            "search": self._search,
-            "overrides": overrides,
-            "max_tokens": self._max_tokens,
-            "device": self._device,
-            "bleu": self._bleu,
-        }
-        return self._checkpoint._replace(settings=settings)
-
-    def _dataset(self, split: str, overrides: Mapping[str, Any]) -> AVHubertDataset:
-        self._task.cfg = self._task.config_class.resolve(self._config(overrides))
-        return self._task.open_dataset(split, training=False)
-
-    def _decode(self, dataset: AVHubertDataset) -> dict[int, str]:
-        """Hypotheses by manifest row."""
-        found: dict[int, str] = {}
-        loader = build_dataloader(dataset, max_tokens=self._max_tokens)
-        for batch in tqdm(loader, "decoding", disable=None):
-            rows = dataset.rows[batch["id"].numpy()].tolist()
-            batch = apply_to_sample(lambda tensor: to_device(tensor, self._device), batch)
-            found.update(zip(rows, self._task.transcribe(self._generator, [self._model], batch)))
-        return found
-
-    def _write(
-        self, dataset: AVHubertDataset, out: Path, overrides: Mapping[str, Any]
-    ) -> Transcription:
-        origin = self._origin(dataset, overrides)
-        manifest, references = self._rows_of(dataset)
-        decoded, kept = self._decode(dataset), _rows_to_score(manifest, dataset.config)
-        result: dict[str, list[Any]] = {
-            "utt_id": [manifest[row].utt_id for row in kept],
-            "ref": [references[row] for row in kept],
-            "hypo": [decoded.get(row, "") for row in kept],
-        }
-        notes = []
-        if lost := len(kept) - len(decoded):
-            notes.append(f"{lost} rows are empty or unreadable; their words count as deleted")
-        if left_out := len(manifest) - len(kept):
-            notes.append(f"{left_out} rows are outside the length limits, and are not scored")
-        for note in notes:
-            logger.warning("%s: %s", manifest.path, note)
-        run_id = origin.run_id
-        found = Transcription(out / f"hypo-{run_id}.json")
-        files: dict[str, Any] = {
-            origin.file_name: [origin.as_json()],
-            found.hypotheses.name: [json.dumps(result, indent=1, ensure_ascii=False)],
-        }
-        if references[0] is not None:
-            found, scores = self._score(found.hypotheses, result["ref"], result["hypo"])
-            totals = f"{found.errors} errors in {found.words} words"
-            settings = json.dumps([dataset.split, self._search, overrides], default=str)
-            made_by = f"checkpoint: {origin.checkpoint} (SHA-256 {origin.sha256})"
-            files[f"rows-{run_id}.tsv"] = table_lines(_ROW_COLUMNS, map(_row, *result.values()))
-            summary = f"WER: {found.wer:.2f}", totals, settings, made_by, *scores, *notes
-            files[f"wer.{run_id}"] = summary
-        write_file_set(out, files)
-        return found
-
-    def _score(
-        self, path: Path, references: Sequence[str], hypotheses: Sequence[str]
-    ) -> tuple[Transcription, list[str]]:
-        """Also the lines of the summary for the scores other than WER."""
-        errors, characters = count_character_errors(references, hypotheses)
-        cer, bleu = _percent(errors, characters), None
-        lines = [f"CER: {cer:.2f} ({errors} errors in {characters} characters)"]
-        if self._bleu:
-            bleu, signature = corpus_bleu(references, hypotheses, self._bleu)
-            lines.append(f"BLEU: {bleu:.2f} ({signature})")
-        return Transcription(path, *count_word_errors(references, hypotheses), cer, bleu), lines
-
-    def _rows_of(self, dataset: AVHubertDataset) -> tuple[Manifest, Sequence[str | None]]:
-        """With the rows that the dataset drops."""
-        manifest, vocabulary = Manifest(dataset.manifest.path), self._model.vocabulary
-        if (path := _references_path(dataset)) is None:
-            return manifest, [None] * len(manifest)
-        labels = LabelFile(path, manifest, vocabulary, rate=dataset.config.label_rates[0])
-        return manifest, [vocabulary.reference(labels.text(row)) for row in range(len(manifest))]
+    def join(self, done: Sequence[api.Done], folder: Path) -> str:
+        scores = [Scores(*each.result) for each in done]
+        if not self.snrs:
+            return f"{scores[0].summary()}; hypotheses are in {self.out / scores[0].hypotheses}"
+        lines = snr_table(dict(zip(self._conditions, scores)), self._table.checkpoint)
+        write_lines(folder / (name := f"snr-{self._table.id}.tsv"), lines)
+        self._table.write(folder)
+        return "\n".join([*lines, f"this table is in {self.out / name}"])
 
 
-def _references_path(dataset: AVHubertDataset) -> str | None:
-    if dataset.transcript(0) is None:
-        return None
-    return f"{dataset.config.label_folder}/{dataset.split}.{dataset.config.labels[0]}"
+class _File(Infer):
+    """Prints the text of one recording, or writes its features."""
 
+    def check(self) -> None:
+        self._keys = api.parse_overrides(pair for pair in self.overrides if "=" in pair)
+        if others := [pair for pair in self.overrides if not pair.startswith(_KEYS_FOR_A_FILE)]:
+            raise ConfigError(
+                f"found {others[0]!r}, but one file takes its settings from the checkpoint",
+                fix="Name a video's sound with --audio. For task keys, decode a data folder.",
+            )
+        self.refuse("for one file", "out", "snrs", "shard")
+        self.warn_of_unused("for one file", "split", "max_tokens", "bleu", "bleu_tokenizer")
+        if not is_video(self.data):
+            self.refuse("for an audio file", "audio", "crop_mouth")
+        if not self.crop_mouth:
+            self.refuse("without --crop-mouth", "face_models")
+        if self.features is None:
+            return self.refuse("without --features", "layer")
+        self.refuse("with --features", "times")
+        self.warn_of_unused("with --features", "beam", "lenpen")
+        if Path(self.features).suffix != ".npy":
+            raise ConfigError(f"--features is {self.features}, expected a name that ends in .npy")
+        self.out = Path(self.features).parent
 
-def _rows_to_score(manifest: Manifest, config: AVHubertTaskConfig) -> list[int]:
-    """All but those that the user chose to leave out."""
-    least, most = config.min_sample_size or 0, config.max_sample_size or np.inf
-    return np.flatnonzero((least <= manifest.frames) & (manifest.frames <= most)).tolist()
+    def run(self) -> None:
+        if self.features:
+            return api.DeviceJob.run(self)
+        model = self._model()
+        given = {**self._recording(), "beam": self.beam, "lenpen": self.lenpen}
+        if not hasattr(model, "decoder"):
+            self.warn_of_unused(_GREEDY, "beam", "lenpen")
+        if not self.times:
+            return print(model.transcribe(**given))
+        for part in model.transcribe_segments(**given):
+            print(f"{part.start:.2f}\t{part.end:.2f}\t{part.text}", flush=True)
 
+    def plan(self) -> api.Plan:
+        file = Path(self.features or "")
+        return api.Plan([api.Unit(file.name, None, [self.data], self._keys)], file=file)
 
-def _row(utt_id: str, reference: str, hypothesis: str) -> tuple[object, ...]:
-    errors, words = count_word_errors([reference], [hypothesis])
-    wer, cer = _percent(errors, words), _percent(*count_character_errors([reference], [hypothesis]))
-    return utt_id, f"{wer:.2f}", errors, words, reference, hypothesis, f"{cer:.2f}"
+    def work(self, unit: api.Unit, folder: Path) -> tuple[int, int]:
+        parts = self._model().embed_segments(**self._recording(), layer=self.layer)
+        return write_npy_rows(folder / unit.name, (part.features.cpu().numpy() for part in parts))
 
+    def join(self, done: Sequence[api.Done], folder: Path) -> str:
+        return f"wrote {done[0].result} to {self.features}"
 
-def _percent(errors: int, total: int) -> float:
-    return 100 * errors / max(total, 1)
+    def _model(self) -> FileModel:
+        return load_file_model(self.checkpoint, self._keys).to(self.device)
+
+    def _recording(self) -> dict[str, Any]:
+        """Return the keywords that name the recording in the model's calls."""
+        video, audio = (self.data, self.audio) if is_video(self.data) else (None, self.data)
+        names = ("crop_mouth", "face_models", "window_seconds")
+        return {"video": video, "audio": audio, **{name: getattr(self, name) for name in names}}

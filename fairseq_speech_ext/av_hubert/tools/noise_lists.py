@@ -1,142 +1,174 @@
-"""Noise lists from corpora, with no recording in two splits."""
+"""The step `noise`: noise lists from corpora, with no recording in two splits."""
 
 from __future__ import annotations
 
-import logging
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, NamedTuple, Optional
 
 import numpy as np
-from tqdm import tqdm
 
-from ...data.draws import keyed_generator
+from ... import api
+from ...api import ConfigError, DataError, Recording, flag, keyed_generator
 from ...dsp.filterbank import RATE
-from ...formats.atomic import atomic_folder, write_lines
+from ...formats.atomic import write_lines
 from ...formats.audio.clips import write_wav
-from ...problems import ConfigError, DataError
-from ...tools.corpus.reader import Corpus, Splits, open_corpus
-from ...tools.corpus.recordings import Recording
+from ...formats.digests import value_digest
 
-logger = logging.getLogger(__name__)
-
-BABBLE = "babble"
+_BABBLE = "babble"
 _SPLITS = ("train", "valid", "test")
-_HELD_OUT_SHARE = 0.1
+_HELD_OUT_EVERY = 10
 _CLIP_SAMPLES = 10 * RATE
 _LINES_OF_A_KIND = 20_000
 _BABBLE_VOICES = 30
 _MOST_BABBLE_CLIPS = 1000
 
 
-def write_noise_lists(
-    folders: Sequence[Path],
-    out: Path,
-    *,
-    babble: Path | None = None,
-    seed: int = 1,
-    allow_pipes: bool = False,
-) -> None:
-    """Each folder is a kind of noise, and the speech in `babble` makes one more.
+class _Source(NamedTuple):
+    """One recording of noise, or the voices of one clip of babble."""
+
+    kind: str
+    split: str
+    recordings: Sequence[Recording]
+
+
+@dataclass
+class NoiseLists(api.Job):
+    """write noise lists
 
     `KIND/SPLIT.tsv` lists one kind, and `SPLIT.tsv` all of them with the same number of lines each.
     """
-    kinds = _by_name(folders, babble)
-    final = out.resolve()
-    mixed: dict[str, list[Path]] = {split: [] for split in _SPLITS}
-    with atomic_folder(out) as partial:
-        for kind, folder in kinds.items():
-            rng = keyed_generator(seed, "noise lists", kind)
-            with open_corpus(folder, allow_pipes=allow_pipes) as corpus:
-                for split, recordings in _split(corpus, rng).items():
-                    babbles = babble is not None and kind == BABBLE
-                    clips = _babble(recordings, rng) if babbles else _short_clips(recordings)
-                    if not (paths := _write_clips(clips, Path(kind, split), partial, final)):
-                        raise DataError(f"all that it has for {split} is silent", path=folder)
-                    write_lines(partial / kind / f"{split}.tsv", map(_as_line, paths))
-                    order = np.resize(rng.permutation(len(paths)), _LINES_OF_A_KIND)
-                    mixed[split] += [paths[position] for position in order]
-        for split, paths in mixed.items():
-            write_lines(partial / f"{split}.tsv", map(str, paths))
-    logger.info("wrote lists of %s; set noise_wav to %s or to a kind in it", ", ".join(kinds), out)
 
+    folders: list[Path] = flag(
+        [], "recordings of one kind of noise", positional=True, metavar="folder", affects_work=False
+    )
+    babble: Optional[Path] = flag(
+        None, "a corpus of speech to make 30-voice babble from", affects_work=False
+    )
+    allow_pipes: bool = flag(
+        False, "run the shell commands in Kaldi's or lhotse's lists", affects_work=False
+    )
+    allow_test_in_train: bool = flag(
+        False, "train on recordings that are, or may be, meant for testing", affects_work=False
+    )
+    seed: int = flag(1, "of the splits and the babble")
 
-def _by_name(folders: Sequence[Path], babble: Path | None) -> dict[str, Path]:
-    kinds = {} if babble is None else {BABBLE: babble}
-    for folder in folders:
-        if (name := folder.resolve().name) in kinds:
-            raise ConfigError(
-                f"{kinds[name]} and {folder} would both be called {name!r}", fix="Rename one."
+    name = "prepare av_hubert_pretraining noise"
+    example = f"fairseq-speech {name} musan/music musan/noise --babble musan/speech --out noise"
+    unit_name = "noise"
+
+    def check(self) -> None:
+        self._kinds = {_BABBLE: self.babble} if self.babble else {}
+        for folder in self.folders:
+            if (kind := folder.resolve().name) in self._kinds:
+                problem = f"{self._kinds[kind]} and {folder} would both be called {kind!r}"
+                raise ConfigError(problem, fix="Rename one.")
+            self._kinds[kind] = folder
+        if not self._kinds:
+            raise ConfigError("name a folder of noise, or one of speech with --babble")
+
+    @contextmanager
+    def plan(self) -> Iterator[api.Plan]:
+        lists = [f"{split}.tsv" for split in _SPLITS]
+        lists += [f"{kind}/{name}" for kind in self._kinds for name in lists]
+        plan = api.Plan(join_settings=[self.out.resolve()], writes=lists)
+        shared: Any = {
+            "job": self.name,
+            "allow_pipes": self.allow_pipes,
+            "allow_test_in_train": self.allow_test_in_train,
+        }
+        corpora: list[api.Corpus] = []
+        with ExitStack() as stack:
+            for kind, folder in self._kinds.items():
+                corpus = stack.enter_context(api.Corpus(folder, out=self.out, part=kind, **shared))
+                units = list(self._units(corpus, kind, corpora))
+                corpora.append(corpus)
+                plan = corpus.extend(plan._replace(units=[*plan.units, *units]))
+            yield plan
+
+    def work(self, unit: api.Unit, folder: Path) -> list[str] | None:
+        """Return the names of the wavs, or None for a recording that is listed as it is."""
+        kind, split, recordings = unit.item
+        if self._is_babble(kind):
+            clips = _babble(recordings, keyed_generator(self.seed, unit.name))
+        elif (short := _short_clips(recordings[0])) is None:
+            return None
+        else:
+            clips = short
+        stem = f"{kind}/{split}/{value_digest(unit.name)[:12]}"
+        names = [f"{stem}-{number}.wav" for number in range(len(clips))]
+        for name, clip in zip(names, clips):
+            write_wav(folder / name, clip, RATE)
+        return names
+
+    def join(self, done: Sequence[api.Done], folder: Path) -> str:
+        paths: dict[tuple[str, str], list[Path]] = defaultdict(list)
+        out = self.out.resolve()
+        for each in done:
+            (kind, split, recordings), names = each.unit.item, each.result
+            paths[kind, split] += (
+                [recordings[0].path] if names is None else map(out.joinpath, names)
             )
-        kinds[name] = folder
-    if not kinds:
-        raise ConfigError("name a folder of noise, or one of speech with --babble")
-    return kinds
+        for split in _SPLITS:
+            mixed = []
+            for kind, source in self._kinds.items():
+                if not (lines := list(map(_as_line, paths[kind, split]))):
+                    raise DataError(f"all that it has for {split} is silent", path=source)
+                write_lines(folder / kind / f"{split}.tsv", lines)
+                order = keyed_generator(self.seed, kind, split).permutation(len(lines))
+                mixed += [lines[position] for position in np.resize(order, _LINES_OF_A_KIND)]
+            write_lines(folder / f"{split}.tsv", mixed)
+        return f"lists of {', '.join(self._kinds)}: set noise_wav to {self.out} or to a kind in it"
 
+    def _is_babble(self, kind: str) -> bool:
+        return bool(self.babble) and kind == _BABBLE
 
-def _split(corpus: Corpus, rng: np.random.Generator) -> Splits:
-    """The corpus's own splits, in random order. One that it lacks gets a tenth of `train`."""
-    own = corpus.own_splits()
-    shuffled = [corpus.recordings[position] for position in rng.permutation(len(own))]
-    pool = [each.name for each in shuffled if own[each.name] == "train"]
-    lacking = [split for split in ("test", "valid") if split not in own.values()]
-    if len(pool) <= len(lacking):
-        raise DataError(
-            f"holds {len(own)} recordings, too few for {', '.join(_SPLITS)}",
-            path=corpus.root,
-            fix="Add more, or cut one into several files.",
+    def _units(self, corpus: api.Corpus, kind: str, others: list[api.Corpus]) -> Iterator[api.Unit]:
+        if len(corpus.recordings) < len(_SPLITS):
+            problem = f"holds {len(corpus.recordings)} recordings, too few for {', '.join(_SPLITS)}"
+            raise DataError(problem, path=corpus.root, fix="Add more, or cut one into several.")
+        splits = corpus.split(
+            _HELD_OUT_EVERY, test_every=_HELD_OUT_EVERY, seed=self.seed, beside=others
         )
-    count = max(1, round(_HELD_OUT_SHARE * len(pool)))
-    for number, split in enumerate(lacking):
-        own |= dict.fromkeys(pool[number * count : (number + 1) * count], split)
-    parts = {
-        split: [each for each in shuffled if own[each.name] == split][:_LINES_OF_A_KIND]
-        for split in _SPLITS
-    }
-    kept = {each.name for part in parts.values() for each in part}
-    reason = f"recordings beyond the {_LINES_OF_A_KIND} that a split takes"
-    corpus.keep(lambda each: each.name in kept, reason, expected=True)
-    corpus.use(own)
-    return parts
+        for split, pool in splits.items():
+            rng = keyed_generator(self.seed, "noise lists", kind, split)
+            if self._is_babble(kind):
+                groups = {
+                    str(number): rng.choice(len(pool), _BABBLE_VOICES, len(pool) < _BABBLE_VOICES)
+                    for number in range(min(len(pool), _MOST_BABBLE_CLIPS))
+                }
+            else:
+                chosen = np.sort(rng.permutation(len(pool))[:_LINES_OF_A_KIND])
+                groups = {pool[position].name: np.array([position]) for position in chosen}
+            for name, positions in groups.items():
+                members = [pool[position] for position in positions]
+                settings = [self._is_babble(kind), [each.name for each in members]]
+                source = _Source(kind, split, members)
+                yield corpus.unit(members, settings, name=f"{kind}/{split}/{name}", item=source)
 
 
-def _write_clips(
-    clips: Iterator[Path | np.ndarray], folder: Path, partial: Path, final: Path
-) -> list[Path]:
-    """Where each clip will be, once `partial` has become `final`."""
-    paths: list[Path] = []
-    for clip in tqdm(clips, " ".join(folder.parts), unit="clip", disable=None):
-        if isinstance(clip, np.ndarray):
-            write_wav(partial / (name := folder / f"{len(paths):06d}.wav"), clip, RATE)
-        paths.append(final / name if isinstance(clip, np.ndarray) else clip)
-    return paths
+def _short_clips(recording: Recording) -> list[np.ndarray] | None:
+    """Cut a long recording up, as mixing takes only the start. Return None for a short file."""
+    with recording.open() as audio:
+        audio.require_end()
+        if audio.info.samples_at(RATE) < 2 * _CLIP_SAMPLES:
+            return None if recording.is_file else [audio.read(RATE)]
+        samples = audio.read(RATE)
+    whole = samples[: len(samples) // _CLIP_SAMPLES * _CLIP_SAMPLES]
+    return [clip for clip in whole.reshape(-1, _CLIP_SAMPLES) if clip.any()]
 
 
-def _short_clips(recordings: Sequence[Recording]) -> Iterator[Path | np.ndarray]:
-    """Mixing takes the start of a file, so a long one is cut up. Others are listed as they are."""
+def _babble(recordings: Sequence[Recording], rng: np.random.Generator) -> list[np.ndarray]:
+    """Return the sum of equally loud voices, each looped from a random start, unless silent."""
+    total = np.zeros(_CLIP_SAMPLES, np.float32)
     for recording in recordings:
-        with recording.open() as audio:
-            audio.require_end()
-            is_short = audio.info.samples_at(RATE) < 2 * _CLIP_SAMPLES
-            samples = None if is_short and recording.is_file else audio.read(RATE)
-        if samples is None or is_short:
-            yield recording.path if samples is None else samples
-            continue
-        whole = samples[: len(samples) // _CLIP_SAMPLES * _CLIP_SAMPLES]
-        yield from (clip for clip in whole.reshape(-1, _CLIP_SAMPLES) if clip.any())
-
-
-def _babble(recordings: Sequence[Recording], rng: np.random.Generator) -> Iterator[np.ndarray]:
-    """Sums of equally loud recordings, each looped from a random start."""
-    for _ in range(min(len(recordings), _MOST_BABBLE_CLIPS)):
-        total = np.zeros(_CLIP_SAMPLES, np.float32)
-        few = len(recordings) < _BABBLE_VOICES
-        for position in rng.choice(len(recordings), _BABBLE_VOICES, replace=few):
-            voice = recordings[position].read(RATE)
-            if voice.any():
-                looped = np.resize(np.roll(voice, rng.integers(len(voice))), _CLIP_SAMPLES)
-                total += looped / np.sqrt(np.square(voice).mean())
-        if total.any():
-            yield 0.9 * total / np.abs(total).max()
+        if (voice := recording.read(RATE)).any():
+            looped = np.resize(np.roll(voice, rng.integers(len(voice))), _CLIP_SAMPLES)
+            total += looped / np.sqrt(np.square(voice).mean())
+    return [0.9 * total / np.abs(total).max()] if total.any() else []
 
 
 def _as_line(path: Path) -> str:

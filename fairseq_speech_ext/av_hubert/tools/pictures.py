@@ -6,11 +6,9 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from ...data.dataset import Batch
+from ...api import Batch, Example, Film, Heatmap, Labels, Pictures, Sound
 from ...dsp import filterbank
 from ...formats.audio.clips import INT16_SCALE
-from ...tools.show.pictures import Pictures
-from ...tools.show.tracks import Example, Film, Heatmap, Labels, Sound, Track
 from ..config import TRANSCRIPT_RATE
 
 
@@ -18,7 +16,7 @@ class AVHubertPictures(Pictures):
     def example(self, batch: Batch, row: int) -> Example:
         config, rate, frames = self.config, self.config.frame_rate, _frames(batch, row)
         source = batch["net_input"]["source"]
-        tracks: list[Track] = []
+        tracks: list[Film | Heatmap | Labels] = []
         if source["video"] is not None:
             clip = source["video"][row, 0]
             grey = clip / 255 if config.uint8_video else clip * config.image_std + config.image_mean
@@ -38,7 +36,7 @@ class AVHubertPictures(Pictures):
         return Example(tracks, facts)
 
     def sounds(self, batch: Batch, row: int) -> Mapping[str, Sound]:
-        """The samples that the filterbanks were made of, noise included."""
+        """Return the samples that the filterbanks were made of, noise included."""
         if "audio" not in self.config.modalities:
             return {}
         dataset, index, frames = self.dataset, int(batch["id"][row]), _frames(batch, row)
@@ -51,7 +49,7 @@ class AVHubertPictures(Pictures):
         return {"audio": Sound(waveform, filterbank.RATE)}
 
     def _targets(self, batch: Batch, row: int) -> Iterator[tuple[str, float, list[str], int]]:
-        """For each label file in the batch: name, rate, symbols, and how many are not padding."""
+        """Yield each label file's name, rate and symbols, and how many are not padding."""
         config = self.config
         if not config.labels:
             return

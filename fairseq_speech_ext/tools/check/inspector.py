@@ -122,13 +122,3 @@ class Inspector:
     def link_to(target: PathLike, link: Path) -> None:
         link.parent.mkdir(parents=True, exist_ok=True)
         link.symlink_to(os.path.realpath(target))
-
-    def warn_of_conversions(self, traits: Traits, rate: int) -> None:  # STOPGAP, with all below
-        Inspector.conclude(self, traits)
-
-
-copy_into, file_identity = Inspector.copy_into, Inspector.identify
-
-
-def audio_format(info: AudioInfo) -> str:
-    return f"{info.rate} Hz {'mono' if info.channels == 1 else f'in {info.channels} channels'}"

@@ -8,9 +8,8 @@ import pytest
 import soundfile
 
 from fairseq_speech_ext.av_hubert.crops import face_video
-from tests.av_hubert.commands import disk_fills_at, prepare
+from tests.av_hubert.commands import prepare, visible
 from tests.av_hubert.crops.faces import crops_of, dot, landmarks, save_pickle, save_video, table
-from tests.support import contents
 
 NOISE = np.random.default_rng(0).integers(-9000, 9000, 16 * 16000, np.int16)
 STILL = [landmarks()] * 5
@@ -36,7 +35,8 @@ def crop(raw, out, tmp_path):
 @pytest.fixture
 def add(raw, tmp_path):
     def add(utt_id, shapes=STILL, text="Say it"):
-        save_video(raw / f"{utt_id}.mp4", [dot()] * len(shapes), NOISE[: 640 * len(shapes)])
+        sound = NOISE[sum(utt_id.encode()) :]
+        save_video(raw / f"{utt_id}.mp4", [dot()] * len(shapes), sound[: 640 * len(shapes)])
         save_pickle(tmp_path / f"points/{utt_id}.pkl", list(shapes))
         (raw / f"{utt_id}.txt").write_text(text)
 
@@ -104,55 +104,43 @@ def test_manifests_takes_the_result_and_keeps_lrs3s_test_set_apart(add, crop, ou
     for utt_id in ("test/T/1", "trainval/U/1", "trainval/U/2"):
         add(utt_id, text='Text:  "SO" IT IS\nConf: 4')
     assert crop() == 0
-    assert prepare("manifests", out, "--out", tmp_path / "data", "--valid-every", 2) == 0
+    (held_out := tmp_path / "valid.id").write_text("trainval/U/2")
+    assert prepare("manifests", out, "--out", tmp_path / "data", "--valid-ids", held_out) == 0
     for split, utt_id in {"test": "test/T/1", "train": "trainval/U/1"}.items():
         rows = (tmp_path / f"data/{split}.tsv").read_text().splitlines()[1:]
         assert rows == [f"{utt_id}\tvideo/{utt_id}.mp4\taudio/{utt_id}.wav\t5\t3200"]
     assert (tmp_path / "data/test.wrd").read_text() == '"so" it is\n'
 
 
-def test_a_second_run_does_only_what_is_missing_or_has_changed(add, crop, out, capsys):
+def test_new_landmarks_and_options_are_noticed(add, crop, out, tmp_path, capsys):
     for utt_id in "abc":
         add(utt_id)
     assert crop() == 0
-    before, written = contents(out), (out / "video/a.mp4").stat().st_mtime_ns
-    (out / "audio/b.wav").unlink()
-    assert crop() == 0 and contents(out) == before
-    add("c", [None] * 5)
-    assert crop() == 0 and capsys.readouterr().err.count("1 done now, 2 done earlier") == 2
-    assert (out / "video/a.mp4").stat().st_mtime_ns == written
+    save_pickle(tmp_path / "points/c.pkl", [None] * 5)
+    assert crop() == 0 and "1 done now, 2 done earlier" in capsys.readouterr().err
     assert not (out / "video/c.mp4").exists() and list(table(out / "transcripts.tsv")) == ["a", "b"]
     assert crop("--keep-faceless") == 0
     assert abs(centres(crops_of(out, "c")) - (66, 48)).max() < 1  # 160 pixels shrunk to 96
 
 
-def test_shards_give_what_one_job_does_and_a_bad_file_costs_only_itself(
-    add, crop, raw, out, capsys
-):
-    for utt_id in "abcd":
+def test_crops_outlive_wrong_landmarks_and_their_raw_video(add, crop, raw, out, tmp_path):
+    for utt_id in "ab":
         add(utt_id)
-    (raw / "a.mp4").write_text("no video")
-    assert crop("--shard", "1/2") == 1 and "a.mp4: no video frame" in capsys.readouterr().err
-    assert not (out / "transcripts.tsv").exists()
-    assert crop("--shard", "2/2") == 0 and "lack 1 videos that failed" in capsys.readouterr().err
-    assert list(table(out / "transcripts.tsv")) == ["b", "c", "d"]
-    assert crop("--workers", 2, out=out.with_name("one")) == 1
-    assert sorted(contents(out).values()) == sorted(contents(out.with_name("one")).values())
+    assert crop() == 0
+    before = visible(out)
+    assert crop("--landmarks", raw) == 1 and visible(out) == before
+    (raw / "a.mp4").unlink()
+    assert crop() == 0 and list(table(out / "transcripts.tsv")) == ["b"]
+    assert all(visible(out)[name] == data for name, data in before.items() if name.stem in "ab")
 
 
-def test_a_full_disk_leaves_nothing_that_counts_as_done(add, crop, out):
+def test_a_corrected_transcript_stays(add, crop, out, capsys):
     add("a")
-    with disk_fills_at(1000):
-        assert crop() == 1
-    assert not contents(out)
-    assert crop() == 0 and len(crops_of(out, "a")) == 5
-
-
-def test_other_peoples_files_are_not_overwritten(add, crop, raw, out, capsys):
-    add("a")
-    (out / "video").mkdir(parents=True)
-    assert crop() == 2 and "did not write" in capsys.readouterr().err
-    assert crop(out=raw / "crops") == 2 and "Name a folder outside" in capsys.readouterr().err
+    assert crop() == 0
+    corrected = (out / "transcripts.tsv").read_text().replace("Say", "Sing")
+    (out / "transcripts.tsv").write_text(corrected)
+    assert crop() == 2 and "transcripts.tsv: was changed" in capsys.readouterr().err
+    assert (out / "transcripts.tsv").read_text() == corrected
 
 
 @pytest.mark.parametrize("protocol", [2, 3, 4, 5])

@@ -7,7 +7,7 @@ import pytest
 from fairseq_speech_ext.av_hubert.crops.alignment import align
 from fairseq_speech_ext.av_hubert.crops.face_video import FaceVideo, crop_mouths, track_face
 from fairseq_speech_ext.av_hubert.crops.landmarks import read_landmarks
-from fairseq_speech_ext.av_hubert.crops.talks import Piece
+from fairseq_speech_ext.av_hubert.crops.talks import Segment
 from tests.support import shared
 
 
@@ -16,7 +16,7 @@ def golden(request, tmp_path):
     name, folder = request.param, shared("golden/mouth_crops")
     video = FaceVideo(shared(f"data/grid/raw/{name}.mpg"))
     (tmp_path / "clip.npy").symlink_to(folder / f"{name}.landmarks.npy")
-    (track,), _ = read_landmarks(tmp_path, "clip", [Piece("clip", None)], video)
+    (track,), _ = read_landmarks(tmp_path, "clip", [Segment("clip", None)], video)
     return video, track, np.load(folder / f"{name}.crops.npz")
 
 

@@ -49,8 +49,8 @@ def test_arrays_are_cropped_too_and_doubts_are_named(checkpoint, tmp_path, caplo
         video=np.concatenate([rgb, np.zeros((11, 240, 320, 3), "u1")])[..., 1], crop_mouth=True
     )
     assert "no face for 0.44 s" in caplog.text and "crop_mouth=True" not in caplog.text
-    model.embed(video=face)
-    assert "crop_mouth=True" in caplog.text
+    with pytest.raises(DataError, match="crop_mouth=True"):
+        model.embed(video=face)
     with pytest.raises(DataError, match="the video array: no frame shows a face"):
         model.embed(video=0 * rgb, crop_mouth=True)
     with pytest.raises(DataError, match=r"face_detection_short_range\.tflite: cannot be read"):

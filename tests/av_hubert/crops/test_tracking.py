@@ -36,7 +36,7 @@ def test_a_moved_turned_and_enlarged_face_gives_the_same_crop(networks):
 def test_the_face_is_found_again_after_a_cut_and_after_a_gap(networks):
     mouths = [160 + 150j, 160 + 150j, 195 + 165j, 0, 0, 90 + 140j]
     track = follow(networks, [scene(mouth) * bool(mouth) for mouth in mouths])
-    assert track.has_face.tolist() == list(map(bool, mouths)) and track.longest_gap == 2
+    assert track.has_face.tolist() == list(map(bool, mouths)) and track.longest_gap_frames == 2
     assert abs(track.points[:, -1] - mouths)[track.has_face].max() < 4
 
 
@@ -59,7 +59,7 @@ def test_of_two_faces_the_one_seen_before_is_kept(networks, side):
 def test_frames_that_are_skipped_are_no_gap(networks):
     track = follow(networks, [scene()] * 6, every=4)
     assert np.isfinite(track.points[:, 0]).tolist() == [True, False, False, False, True, True]
-    assert track.longest_gap == 0
+    assert track.longest_gap_frames == 0
 
 
 def test_the_command_reports_what_has_no_face_and_refuses_a_crop(networks, tmp_path, capsys):
