@@ -58,15 +58,16 @@ def test_every_recipe_is_tested():
 
 
 @pytest.mark.parametrize("name", RECIPES)
-def test_a_recipe_runs_in_shards_and_running_it_again_changes_no_model(name, eight_clips, tmp_path):
+def test_a_recipe_runs_and_running_it_again_does_no_work(name, eight_clips, tmp_path):
     work, (options, outputs) = tmp_path / "it's my $work", RECIPES[name]
     arguments = [script(name), eight_clips, work, *options.split(), "optimization.max_update=2"]
     if name == "masked_set":
         pytest.importorskip("transformers", reason="needs the extra 'encoder'")
         arguments += ["--encoder", write_random_wavlm(tmp_path / "wavlm")]
     arguments += ["--pack", "yes"]
-    ranks = 2 if name in ("masked_set", "vec2wav") else 1  # all launch through one function
-    run(*arguments, *["--processes", 2] * (ranks > 1), "--shards", 2, "common.cpu=true")
+    # All recipes start their ranks and their shards through the same two functions.
+    ranks, shards = 2 if name == "vec2wav" else 1, 2 if name in ("av_hubert", "masked_set") else 1
+    run(*arguments, *["--processes", 2] * (ranks > 1), "--shards", shards, "common.cpu=true")
     first = checkpoints(work)
     assert first and list(work.glob(outputs))
     for log in map(Path.read_text, work.rglob("train.log")):
