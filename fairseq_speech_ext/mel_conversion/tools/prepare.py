@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Optional
 
 from ... import api
 from ...formats.atomic import write_lines
@@ -24,8 +25,12 @@ logger = logging.getLogger(__name__)
 class Prepare(api.CorpusOptions, api.Job):
     """list the recordings of a corpus, such as one folder for each speaker, with their speakers"""
 
-    valid_every: int = api.flag(
-        10, "hold out about one clip in N", minimum=1, metavar="N", affects_work=False
+    valid_every: Optional[int] = api.flag(
+        None,
+        "hold out about one clip in N (default: 10)",
+        minimum=1,
+        metavar="N",
+        affects_work=False,
     )
     copy_audio: bool = api.flag(False, "list copies: mono, 24 kHz, with a peak of 1")
 
@@ -36,7 +41,7 @@ class Prepare(api.CorpusOptions, api.Job):
     def plan(self) -> Iterator[api.Plan]:
         with self.open_corpus() as corpus:
             # The model has a part for each speaker, so it can score only those whom it trains on.
-            splits = corpus.split(self.valid_every, every_speaker_trains=True)
+            splits = corpus.split(self.valid_every, usual_valid_every=10, every_speaker_trains=True)
             self._split_of = {each.name: split for split in splits for each in splits[split]}
             recordings = [each for members in splits.values() for each in members]
             plan = api.Plan(

@@ -202,10 +202,3 @@ def _media(tree: Tree, subfolder: str, suffixes: tuple[str, ...]) -> dict[str, s
     # Of several files with one id, the last wins, and that is the one with the usual suffix.
     names.sort(key=lambda name: name.endswith(suffixes[0]))
     return {composed(name[len(prefix) :].rpartition(".")[0]): name for name in names}
-
-
-describe = _describe  # these two serve `infer stop_prediction` until it is a job
-
-
-def sounds_among(files: list[str], tree: Tree, summary: Summary) -> Found:
-    return _sounds(tree, summary)

@@ -142,10 +142,3 @@ class CorpusReader:
 
 def _first_folder(name: str) -> str:
     return composed(name.partition("/")[0]) if "/" in name else ""
-
-
-def __getattr__(name: str) -> Any:
-    """Serve the commands that are not jobs yet."""
-    if name not in ("Corpus", "Splits", "open_corpus"):
-        raise AttributeError(name)
-    return getattr(__import__(f"{__package__}.account", fromlist=[name]), name)
