@@ -18,10 +18,12 @@ dependencies:
   - pip:
       - av>=15
       - editdistance
+      - flashlight-text
       - google-crc32c
       - kaldiio>=2.18
       - opencv-python-headless>=4.8
       - pyloudnorm>=0.2
+      - pysubs2>=1.8
       - python_speech_features
       - sacrebleu>=2
       - scipy

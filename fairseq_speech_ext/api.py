@@ -23,6 +23,7 @@ from .tools.jobs.options import REQUIRED, Command, Options, flag, with_steps
 from .tools.jobs.plan import Done, OutputKind, Plan, Unit
 from .tools.show.pictures import Pictures
 from .tools.show.tracks import Example, Film, Heatmap, Labels, Lengths, Sound, Wave
+from .training.averaging import read_average
 from .training.checkpoint import load_model, load_task_and_model, restore
 from .training.config import (
     SpeechConfig,
@@ -117,6 +118,7 @@ __all__ = [
     "pad_batch",
     "parse_overrides",
     "read_audio",
+    "read_average",
     "read_checkpoint",
     "read_table",
     "real_frames",

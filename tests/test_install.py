@@ -51,6 +51,7 @@ def test_importing_and_loading_as_a_user_dir_register_once():
     names = python(script).split()
     assert {"av_hubert", "av_hubert_ctc", "av_hubert_seq2seq"} <= set(names)
     slow_to_import = {"torchaudio", "sklearn", "transformers", "scipy.signal", "scipy.cluster"}
+    slow_to_import.add("kaldiio")
     assert not slow_to_import & set(names)
 
 

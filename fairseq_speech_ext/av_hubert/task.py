@@ -30,9 +30,12 @@ from .config import (
 from .data.dataset import AVHubertDataset
 from .data.label_origin import CENTROIDS_FIX, label_origins
 from .data.vocabulary import Vocabulary, read_symbols, read_tokenizer
+from .decoding.ctc import CtcDecoder, CtcGenerator
+from .decoding.search import Search
+from .decoding.seq2seq import LENGTH_LIMIT, BeamSearch
+from .decoding.spelling import as_words
 from .model import scoring
 from .model.config import warn_of_unused_model_keys
-from .model.decoding import LENGTH_LIMIT, BeamSearch, GreedyCtcSearch, as_words
 from .model.files import FileModel
 from .model.published import fairseq_tokenizer, pickled_vocabularies
 from .tools.checks import AVHubertInspector
@@ -230,11 +233,11 @@ class AVHubertTask(SpeechTask):
             )
         if self.target_dictionary is None:
             raise ConfigError("a pre-trained model cannot transcribe", fix="Fine-tune it first.")
-        if isinstance(args, DictConfig):  # from fairseq-generate
-            if unused := GreedyCtcSearch.unused_flags(as_dict(args)):
-                logger.warning("no effect, as CTC is decoded greedily: %s", ", ".join(unused))
-            args.beam = 1  # which it prints beside the score
-        return GreedyCtcSearch(self.target_dictionary)
+        flags = as_dict(args or {})
+        if isinstance(args, DictConfig) and (unused := CtcGenerator.unused_flags(flags)):
+            logger.warning("no effect on CTC: %s", ", ".join(unused))
+        search = Search(beam=flags.get("beam", 1), nbest=flags.get("nbest", 1))
+        return CtcGenerator(CtcDecoder(models[0], self.vocabularies[0], search))
 
     def build_bpe(self, args: Any) -> Any:
         """Let fairseq-generate print and score words, unless the user chose how to join tokens."""

@@ -19,8 +19,8 @@ from ..formats.digests import Digests, value_digest
 from ..formats.job_record import STATE_FOLDER, read_records, require_finished
 from ..formats.text import TextFile
 from ..problems import ConfigError
-from ..training.checkpoint import read_checkpoint
 from ..training.config import absolute_path, as_dict, list_of
+from ..training.importers import read_checkpoint
 from ..training.splits import locate_split, split_names
 from .jobs.moves import Move, finish_moves, make_moves, stamp_at
 from .jobs.workspace import Workspace

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -15,12 +15,12 @@ from torch import nn
 
 from ..problems import ConfigError, DataError, PathLike
 from . import fairseq_patches
+from .averaging import read_average
 from .config import known_keys
 from .importers import (
     citing_checkpoint,
     import_original,
     load_weights,
-    read_checkpoint,
     resolve_references,
 )
 from .registry import speech_tasks
@@ -32,22 +32,25 @@ _EXTRA_VALUES = 1 << 23
 _LEAST_PARAMETER_COST = 1 << 10
 
 
-def load_model(path: PathLike) -> Any:
+def load_model(path: PathLike | Sequence[PathLike]) -> Any:
     """Return the model in a checkpoint, on the CPU and in evaluation mode.
 
-    It may be ours, which needs no other file, or the file or folder that an original wrote.
+    It may be ours, which needs no other file, or the file or folder that an original wrote. A list
+    of checkpoints from one run gives the mean of their weights.
     """
     return load_task_and_model(path)[1]
 
 
 def load_task_and_model(
-    path: PathLike, task_overrides: Mapping[str, Any] | None = None, **files: Any
+    path: PathLike | Sequence[PathLike],
+    task_overrides: Mapping[str, Any] | None = None,
+    **files: Any,
 ) -> tuple[Any, Any]:
     """Return a checkpoint's task, with some keys replaced, and its model in evaluation mode.
 
     `files` go to an original's importer: `F0_path`, `vq_wav2vec` or `codebook_path`.
     """
-    return restore(read_checkpoint(path, **files), path, task_overrides)
+    return restore(*read_average(path, **files), task_overrides)
 
 
 def restore(

@@ -8,7 +8,7 @@ from pathlib import Path
 from fairseq_speech_ext.tools.run_settings import RunSettings
 from fairseq_speech_ext.tools.show.page import Section, render_page
 from fairseq_speech_ext.tools.show.preview import load_preview
-from fairseq_speech_ext.training.checkpoint import read_checkpoint
+from fairseq_speech_ext.training.importers import read_checkpoint
 from recipes.demo.runner import Result
 
 _BATCH_SIZE = 2

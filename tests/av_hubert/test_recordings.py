@@ -11,7 +11,11 @@ from scipy.io import wavfile
 
 from fairseq_speech_ext import DataError, load_model
 from fairseq_speech_ext.av_hubert.data.vocabulary import Vocabulary
-from fairseq_speech_ext.av_hubert.model.windows import Window, find_seam, join_paths, join_texts
+from fairseq_speech_ext.av_hubert.decoding.ctc import CtcDecoder
+from fairseq_speech_ext.av_hubert.decoding.search import Search
+from fairseq_speech_ext.av_hubert.decoding.word_times import timed_words
+from fairseq_speech_ext.av_hubert.model.transcription import join_frames
+from fairseq_speech_ext.av_hubert.model.windows import Window, find_seam, join_texts
 from tests.av_hubert.clips import Clips, random_samples
 from tests.av_hubert.commands import infer, write_video_with_sound
 from tests.av_hubert.models import build
@@ -144,12 +148,15 @@ def test_ctc_words_stay_whole_wherever_the_windows_meet(symbols, spoken):
     vocabulary = Vocabulary(symbols.split())
     tokens = vocabulary.encode(spoken).tolist()
     path = torch.tensor([0] * 5 + [each for token in tokens for each in (token, token, token, 0)])
+    log_probs = (20 * torch.eye(len(vocabulary.dictionary))[path]).log_softmax(-1)
+    decoder = CtcDecoder(None, vocabulary, Search(beam=3))
+    whole = timed_words(decoder.search_frames(log_probs)[0], 25)
+    assert [word.text for word in whole] == ["ab", "bba", "a"] and whole[0].start == 0.2
     for size in range(8, 50):
         windows = windows_over(len(path), size, size // 8)
-        parts = list(join_paths(((w, path[w.frames.start :]) for w in windows), vocabulary))
-        assert " ".join(part.text for part in parts) == "ab bba a"
-        times = [time for part in parts for time in part[:2]]
-        assert times == sorted(times) and times[0] == 0.2
+        passages = list(join_frames(((w, log_probs[w.frames.start :]) for w in windows), decoder))
+        assert [word for each in passages for word in timed_words(each.hypotheses[0], 25)] == whole
+        assert len(passages) > 1 or size > 8
 
 
 def test_ctc_in_windows_says_what_its_features_say(folder):
@@ -157,9 +164,10 @@ def test_ctc_in_windows_says_what_its_features_say(folder):
     given, projection = {"audio": folder / "1.wav", "window_seconds": 1}, model.w2v_encoder.proj
     features = model.embed(**given)
     projection.bias.data = -projection.weight.data @ features.mean(0)
+    projection.bias.data[1:3] = -100  # <pad> and </s> would count as blanks
     tokens = projection(features).argmax(-1).unique_consecutive()
-    expected = task.target_dictionary.string(tokens, extra_symbols_to_ignore=[1])
-    assert model.transcribe(**given) == expected and len(expected.split()) > 20
+    expected = task.target_dictionary.string(tokens)
+    assert model.transcribe(**given, beam=1) == expected and len(expected.split()) > 20
 
 
 def test_texts_are_joined_although_each_window_spoils_the_words_at_its_edges():

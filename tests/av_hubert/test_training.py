@@ -157,10 +157,10 @@ def test_ctc_learns_words_and_validation_counts_them_as_words(recogniser):
 def test_generate_needs_no_feature_flags_and_agrees_with_infer(data, recogniser, tmp_path):
     output = run(
         *("fairseq-generate", data, "--user-dir", USER_DIR, "--task", TASK, "--num-workers", 0),
-        *("--path", recogniser[0], "--gen-subset", "train", "--beam", 20, "--nbest", 2),
+        *("--path", recogniser[0], "--gen-subset", "train", "--beam", 50, "--lenpen", 2),
         fresh=True,
     )
-    assert "decoded greedily: --beam, --nbest\n" in output and "with beam=1:" in output
+    assert "no effect on CTC: --lenpen\n" in output and "with beam=50:" in output
     assert "has no effect" not in output + recogniser[1]
     command = ["infer", TASK, data, "--checkpoint", recogniser[0], "--out", tmp_path]
     assert main([*map(str, command), "--split", "train"]) == 0

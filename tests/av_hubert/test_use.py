@@ -310,9 +310,9 @@ def test_options_without_effect_say_so(folder, tmp_path, capsys):
     assert decode(folder, tmp_path) == 0
     assert "no effect" not in capsys.readouterr().err
     keys = "modalities=video", f"noise_wav={folder / 'noise'}", "image_aug=true", "pdb=true"
-    assert decode(folder, tmp_path, "--beam", 7, "--bleu-tokenizer", "zh", *keys) == 0
+    assert decode(folder, tmp_path, "--lenpen", 7, "--bleu-tokenizer", "zh", *keys) == 0
     unused = re.findall(r"(\S+) has no effect", capsys.readouterr().err)
-    assert sorted(unused) == ["--beam", "--bleu-tokenizer", "image_aug", "noise_wav", "pdb"]
+    assert sorted(unused) == ["--bleu-tokenizer", "--lenpen", "image_aug", "noise_wav", "pdb"]
 
 
 def test_model_keys_without_effect_say_so_in_training_only(folder, caplog):

@@ -7,7 +7,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from fairseq_speech_ext.av_hubert.data.vocabulary import Vocabulary
-from fairseq_speech_ext.av_hubert.model.decoding import as_words
+from fairseq_speech_ext.av_hubert.decoding.spelling import as_words
 
 CLUSTERS = Vocabulary(["10", "0", "1", "7", "100"])
 

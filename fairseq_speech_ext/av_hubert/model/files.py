@@ -3,24 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ...api import SpeechModel, load_task_and_model, without_tf32
+from ...api import SpeechModel, load_task_and_model
 from ...dsp.filterbank import RATE
+from ...formats.subtitles import write_subtitles
 from ...problems import ConfigError, DataError, PathLike
 from ..config import MODALITIES, AVHubertTaskConfig
 from ..crops.face_models import load_face_models
 from ..crops.networks import FaceNetworks
 from ..data.manifest import Row
 from ..data.vocabulary import Vocabulary
-from .decoding import BeamSearch, as_words
+from ..decoding.search import Search
+from ..decoding.word_times import Word
 from .recordings import Clip, Media, Recording
-from .windows import Features, Text, Window, cut_windows, join_paths, join_texts
+from .transcription import build_decoder, read_nbest, read_segments, read_text, read_words
+from .windows import Features, Text, Window, cut_windows, evaluating
 
 _USUAL_SECONDS = 20  # the published recognisers' limit, for a model that names none
 _LEAST_DEFAULT_SECONDS = 2
@@ -98,12 +102,19 @@ class FileModel(SpeechModel):
         window_seconds: float | None = None,
         crop_mouth: bool = False,
         face_models: PathLike | None = None,
+        nbest: int | None = None,
+        **search: Any,
     ) -> Any:
-        """Return the words, or a list for several clips. CTC is decoded greedily."""
+        """Return the words, or a list for several clips.
 
-        def of(clip: Clip) -> str:
-            parts = self._transcribe(self._windows(clip, window_seconds), beam, lenpen)
-            return " ".join(part.text for part in parts)
+        With `nbest`, a clip gives a list of up to that many (text, score, confidences), the best
+        first. `search` may hold `lm`, `lm_order`, `lm_weight`, `word_score` and `mirror`.
+        """
+        decoder = build_decoder(self, Search(beam, lenpen, 1 if nbest is None else nbest, **search))
+        read = read_text if nbest is None else read_nbest
+
+        def of(clip: Clip) -> Any:
+            return read(self._windows(clip, window_seconds), decoder)
 
         return _for_each(of, _clip(audio, video, sample_rate, crop_mouth, face_models))
 
@@ -118,12 +129,35 @@ class FileModel(SpeechModel):
         window_seconds: float | None = None,
         crop_mouth: bool = False,
         face_models: PathLike | None = None,
+        **search: Any,
     ) -> Iterator[Text]:
         """Yield (start, end, text) for each window of one recording that has words."""
-        windows = self._windows(
-            _clip(audio, video, sample_rate, crop_mouth, face_models), window_seconds
-        )
-        return self._transcribe(windows, beam, lenpen)
+        clip = _clip(audio, video, sample_rate, crop_mouth, face_models)
+        decoder = build_decoder(self, Search(beam, lenpen, **search))
+        return read_segments(self._windows(clip, window_seconds), decoder)
+
+    def transcribe_words(
+        self,
+        *,
+        audio: Media | None = None,
+        video: Media | None = None,
+        sample_rate: int = RATE,
+        window_seconds: float | None = None,
+        crop_mouth: bool = False,
+        face_models: PathLike | None = None,
+        **search: Any,
+    ) -> Iterator[Word]:
+        """Yield (start, end, text, confidence) for each word of one recording.
+
+        It raises `ConfigError` if the model does not write its words where they are spoken.
+        """
+        clip = _clip(audio, video, sample_rate, crop_mouth, face_models)
+        decoder = build_decoder(self, Search(**search))
+        return read_words(self._windows(clip, window_seconds), decoder)
+
+    def write_subtitles(self, path: PathLike, **keywords: Any) -> int:
+        """Write what `transcribe_words` gives to a .srt or .vtt file, and count its cues."""
+        return write_subtitles(path, self.transcribe_words(**keywords))
 
     def _pretrained_encoder(self) -> Any:
         raise NotImplementedError
@@ -148,42 +182,10 @@ class FileModel(SpeechModel):
         if not (layers := list(layer) if several else [layer]):
             raise ConfigError("the list of layers is empty")
         for window in windows:
-            with self._evaluating():
+            with evaluating(self):
                 found = self._pretrained_encoder().extract_layers(**window.net_input, layers=layers)
             features = torch.stack([each[0, window.own] for each in found])
             yield Features(*window.seconds, features if several else features[0])
-
-    def _transcribe(self, windows: Iterator[Window], beam: int, lenpen: float) -> Iterator[Text]:
-        if (vocabulary := self.vocabulary) is None:
-            raise ConfigError("a pre-trained model cannot transcribe", fix="Fine-tune it first.")
-        if beam < 1:
-            raise ConfigError(f"beam is {beam}, expected at least 1")
-
-        def best_path(window: Window) -> tuple[Window, Tensor]:
-            with self._evaluating():
-                return window, self(**window.net_input)["encoder_out"][:, 0].argmax(-1)
-
-        def best_text(window: Window) -> tuple[Window, str]:
-            settings = {"len_penalty": lenpen, "max_len_a": 1, "max_len_b": 0}
-            with self._evaluating():
-                search = BeamSearch([self], vocabulary.dictionary, beam, **settings)
-                best = search.generate([self], {"net_input": window.net_input})[0][0]
-            return window, as_words(vocabulary, best["tokens"])
-
-        if hasattr(self, "decoder"):
-            return join_texts(map(best_text, windows))
-        return join_paths(map(best_path, windows), vocabulary)
-
-    @contextmanager
-    def _evaluating(self) -> Iterator[None]:
-        modes = [(module, module.training) for module in self.modules()]
-        try:
-            with torch.no_grad(), without_tf32():
-                self.eval()
-                yield
-        finally:
-            for module, training in modes:
-                module.training = training
 
 
 def _clip(
@@ -218,10 +220,13 @@ def _for_each(work: Callable[[Clip], Any], given: Clip) -> Any:
     return results
 
 
-def load_file_model(checkpoint: PathLike, task_keys: Mapping[str, Any] | None = None) -> FileModel:
+def load_file_model(
+    checkpoint: PathLike | list[Path], task_keys: Mapping[str, Any] | None = None
+) -> FileModel:
     _, model = load_task_and_model(checkpoint, task_keys)
     if not isinstance(model, FileModel):
-        raise ConfigError("is not an AV-HuBERT checkpoint", path=checkpoint)
+        named = checkpoint[-1] if isinstance(checkpoint, list) else checkpoint
+        raise ConfigError("is not an AV-HuBERT checkpoint", path=named)
     return model
 
 

@@ -9,14 +9,14 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from ..data.vocabulary import Vocabulary
-from .decoding import as_words
+from ...api import without_tf32
 from .recordings import Recording
 
 _MARGINS_IN_A_WINDOW = 8
@@ -76,34 +76,21 @@ def cut_windows(recording: Recording, size: int, device: torch.device) -> Iterat
             return
 
 
-def join_paths(paths: Iterable[tuple[Window, Tensor]], vocabulary: Vocabulary) -> Iterator[Text]:
-    """CTC's text from the likeliest token of each window's frames. No word is cut in two."""
-    dictionary, blank = vocabulary.dictionary, vocabulary.dictionary.bos()
-    previous, tokens, frames = blank, list[int](), list[int]()
-    for window, path in paths:
-        for frame, token in zip(window.kept, path[window.own].tolist()):
-            if token not in (blank, previous):
-                tokens.append(token)
-                frames.append(frame)
-            previous = token
-        count = len(tokens)
-        if window.kept.stop < window.frames.stop:  # the last word may go on
-            starts = (n for n in reversed(range(count)) if starts_word(vocabulary, tokens[n]))
-            count = next(starts, 0)
-        if text := as_words(vocabulary, torch.tensor(tokens[:count], dtype=torch.int64)):
-            spoken = [n for n in range(count) if vocabulary.decode(dictionary[tokens[n]])]
-            yield Text(
-                frames[spoken[0]] / window.rate, (frames[spoken[-1]] + 1) / window.rate, text
-            )
-        del tokens[:count], frames[:count]
-
-
-def starts_word(vocabulary: Vocabulary, token: int) -> bool:
-    return vocabulary.decode(f"x {vocabulary.dictionary[token]} x").startswith("x ")
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """Run the model as for a test, and then put each of its parts back into its own mode."""
+    modes = [(module, module.training) for module in model.modules()]
+    try:
+        with torch.no_grad(), without_tf32():
+            model.eval()
+            yield
+    finally:
+        for module, training in modes:
+            module.training = training
 
 
 def join_texts(texts: Iterable[tuple[Window, str]]) -> Iterator[Text]:
-    """Each window's text, without the words that the one before has given."""
+    """Yield each window's text, without the words that the one before has given."""
     earlier, words, earlier_count = None, list[str](), 0
     for window, text in texts:
         following = text.split()
@@ -121,7 +108,7 @@ def join_texts(texts: Iterable[tuple[Window, str]]) -> Iterator[Text]:
 
 
 def find_seam(before: Sequence[str], after: Sequence[str], expected: float) -> tuple[int, int]:
-    """(i, j) for `before[:i] + after[j:]`, where the two texts share about `expected` words.
+    """Return (i, j) for `before[:i] + after[j:]`, where the texts share about `expected` words.
 
     The seam is in the middle of their longest common run. Without one, no word is dropped.
     """

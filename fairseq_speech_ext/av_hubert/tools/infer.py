@@ -1,4 +1,4 @@
-"""The command `infer`: scores for a split, or the text or the features of one file."""
+"""The command `infer`: scores for a split, or the text, subtitles or features of one file."""
 
 from __future__ import annotations
 
@@ -11,14 +11,16 @@ from ... import api
 from ...api import ConfigError, DataError, flag
 from ...formats.arrays.tensors import write_npy_rows
 from ...formats.atomic import write_lines
+from ...formats.subtitles import SUFFIXES
 from ...formats.video.container import is_video
 from ..config import NOISE_KEYS
 from ..crops.face_models import FACE_MODELS_HELP
+from ..decoding.search import Search
 from ..model.files import FileModel, load_file_model
 from ..model.scoring import BLEU_TOKENIZERS
 from .transcriber import Scores, Transcriber, snr_table
 
-_GREEDY = "on CTC, which is decoded greedily"
+_SEARCH_FLAGS = tuple(field.name for field in fields(Search))
 _FILE_FLAGS = ("audio", "features", "layer", "times", "window_seconds")
 _KEYS_FOR_A_FILE = ("allow_uncropped", "allow_new_modality", "skip_verify")
 
@@ -30,15 +32,22 @@ def _flag(default: Any, help: str, **keywords: Any) -> Any:
 
 @dataclass
 class Infer(api.DeviceJob):
-    """transcribe and score a split, or turn one clip into text or features"""
+    """transcribe and score a split, or turn one clip into text, subtitles or features"""
 
     data: Path = _flag(api.REQUIRED, "a data folder, or one audio or video file", positional=True)
     overrides: list[str] = _flag([], "task config keys", positional=True, metavar="key=value")
-    checkpoint: Path = flag(api.REQUIRED, "ours or the original's")
-    beam: int = _flag(50, "beam width; CTC is greedy", minimum=1)
-    lenpen: float = _flag(1.0, "above 1 favours longer text")
+    checkpoint: list[Path] = flag(api.REQUIRED, "ours or the original's; repeat it to average")
+    beam: int = _flag(Search.beam, "beam width; 1 is greedy", minimum=1)
+    lenpen: float = _flag(Search.lenpen, "for sequence-to-sequence: above 1 favours longer text")
+    nbest: int = _flag(Search.nbest, "list this many hypotheses", minimum=1, metavar="N")
+    lm: Optional[Path] = _flag(None, "a language model: ARPA, KenLM or plain text", metavar="FILE")
+    lm_order: int = _flag(Search.lm_order, "of the n-gram model made from plain text")
+    lm_weight: float = _flag(Search.lm_weight, "factor on the language model's log probability")
+    word_score: float = _flag(Search.word_score, "with --lm: added for each word")
+    mirror: bool = _flag(False, "for CTC: average with the output for the mirrored video")
+    words: bool = _flag(False, "for CTC: give each word's start, end and confidence")
 
-    out: Path = flag(None, "for a data folder: where the hypotheses and scores go")
+    out: Path = flag(None, "for a data folder: the folder of results; for a file: X.srt or X.vtt")
     split: str = _flag("valid", "the split to transcribe")
     snrs: list[float] = _flag([], "with noise_wav=DIR, a table of WER: --snrs=-5,0,5")
     max_tokens: int = _flag(1000, "frames in a batch", minimum=1)
@@ -61,7 +70,7 @@ class Infer(api.DeviceJob):
             f"fairseq-speech {name} data --checkpoint tuned.pt --out decoded modalities=video",
             "data --checkpoint tuned.pt --out decoded --snrs=-5,0,5 noise_wav=noise",
             "mouth.mp4 --audio speech.wav --checkpoint tuned.pt",
-            "face.mp4 --crop-mouth --audio face.mp4 --checkpoint tuned.pt",
+            "face.mp4 --crop-mouth --checkpoint ctc.pt --lm sentences.txt --out face.srt",
             "speech.wav --checkpoint base.pt --layer 9 --features speech.npy",
         ]
     )
@@ -72,6 +81,13 @@ class Infer(api.DeviceJob):
             raise DataError("no such file or folder", path=self.data, fix="Correct the path.")
         job = _Split if self.data.is_dir() else _File
         job(**{field.name: getattr(self, field.name) for field in fields(self)}).run()
+
+    def _search(self) -> Search:
+        return Search(**{name: getattr(self, name) for name in _SEARCH_FLAGS})
+
+    def _warn_of_lenpen(self, model: FileModel) -> None:
+        if not hasattr(model, "decoder"):
+            self.warn_of_unused("on CTC", "lenpen")
 
 
 class _Split(Infer):
@@ -84,6 +100,8 @@ class _Split(Infer):
         self.refuse("for a data folder; see the step `crops`", "crop_mouth", "face_models")
         if self.out is None:
             raise ConfigError("a data folder needs --out")
+        if self.out.suffix.lower() in SUFFIXES:
+            raise ConfigError("subtitles are for one file", fix="For a split's times, use --words.")
         if not self.bleu:
             self.warn_of_unused("without --bleu", "bleu_tokenizer")
 
@@ -97,12 +115,12 @@ class _Split(Infer):
             self.data,
             self.split,
             keys,
-            search={"beam": self.beam, "lenpen": self.lenpen},
+            search=self._search(),
+            word_times=self.words,
             max_tokens=self.max_tokens,
             bleu=self.bleu_tokenizer if self.bleu else None,
         )
-        if transcriber.is_greedy:
-            self.warn_of_unused(_GREEDY, "beam", "lenpen")
+        self._warn_of_lenpen(transcriber.decoder.model)
         if keys.get("item_transform"):
             self.refuse("with item_transform", "shard")
         clean = {key: value for key, value in keys.items() if key not in NOISE_KEYS}
@@ -138,7 +156,7 @@ class _Split(Infer):
 
 
 class _File(Infer):
-    """Prints the text of one recording, or writes its features."""
+    """Prints the text of one recording, or writes its subtitles or its features."""
 
     def check(self) -> None:
         self._keys = api.parse_overrides(pair for pair in self.overrides if "=" in pair)
@@ -147,42 +165,61 @@ class _File(Infer):
                 f"found {others[0]!r}, but one file takes its settings from the checkpoint",
                 fix="Name a video's sound with --audio. For task keys, decode a data folder.",
             )
-        self.refuse("for one file", "out", "snrs", "shard")
+        self.refuse("for one file", "snrs", "shard")
         self.warn_of_unused("for one file", "split", "max_tokens", "bleu", "bleu_tokenizer")
         if not is_video(self.data):
             self.refuse("for an audio file", "audio", "crop_mouth")
         if not self.crop_mouth:
             self.refuse("without --crop-mouth", "face_models")
+        forms = [self.features, self.out, self.times, self.words, self.nbest > 1]
+        if sum(map(bool, forms)) > 1:
+            fix = "Give one of --features, --out, --times, --words and --nbest."
+            raise ConfigError("one file gives one kind of result", fix=fix)
         if self.features is None:
-            return self.refuse("without --features", "layer")
-        self.refuse("with --features", "times")
-        self.warn_of_unused("with --features", "beam", "lenpen")
-        if Path(self.features).suffix != ".npy":
-            raise ConfigError(f"--features is {self.features}, expected a name that ends in .npy")
-        self.out = Path(self.features).parent
+            self.refuse("without --features", "layer")
+            if self.out is not None and self.out.suffix.lower() not in SUFFIXES:
+                raise ConfigError(f"--out is {self.out}, but one file gives only .srt or .vtt")
+        else:
+            self.warn_of_unused("with --features", *_SEARCH_FLAGS)
+            if Path(self.features).suffix != ".npy":
+                raise ConfigError(f"--features is {self.features}, expected one that ends in .npy")
+        self._file = Path(self.features) if self.features else self.out
+        self.out = self._file and self._file.parent
 
     def run(self) -> None:
-        if self.features:
+        if self._file:
             return api.DeviceJob.run(self)
-        model = self._model()
-        given = {**self._recording(), "beam": self.beam, "lenpen": self.lenpen}
-        if not hasattr(model, "decoder"):
-            self.warn_of_unused(_GREEDY, "beam", "lenpen")
-        if not self.times:
-            return print(model.transcribe(**given))
-        for part in model.transcribe_segments(**given):
-            print(f"{part.start:.2f}\t{part.end:.2f}\t{part.text}", flush=True)
+        model, given = self._model(), {**self._recording(), **vars(self._search())}
+        self._warn_of_lenpen(model)
+        if self.words:
+            for word in model.transcribe_words(**given):
+                print(*word.cells(), sep="\t", flush=True)
+        elif self.times:
+            for part in model.transcribe_segments(**given):
+                print(f"{part.start:.2f}\t{part.end:.2f}\t{part.text}", flush=True)
+        elif self.nbest > 1:
+            for transcript in model.transcribe(**given):
+                print(*transcript.cells(), sep="\t")
+        else:
+            print(model.transcribe(**given | {"nbest": None}))
 
     def plan(self) -> api.Plan:
-        file = Path(self.features or "")
-        return api.Plan([api.Unit(file.name, None, [self.data], self._keys)], file=file)
+        search = {} if self.features else {**vars(self._search()), "lm": bool(self.lm)}
+        inputs = [self.data, *([self.lm] if search.get("lm") else [])]
+        unit = api.Unit(self._file.name, None, inputs, [self._keys, search])
+        return api.Plan([unit], file=self._file)
 
-    def work(self, unit: api.Unit, folder: Path) -> tuple[int, int]:
-        parts = self._model().embed_segments(**self._recording(), layer=self.layer)
-        return write_npy_rows(folder / unit.name, (part.features.cpu().numpy() for part in parts))
+    def work(self, unit: api.Unit, folder: Path) -> str:
+        model, path = self._model(), folder / unit.name
+        if not self.features:
+            self._warn_of_lenpen(model)
+            cues = model.write_subtitles(path, **self._recording(), **vars(self._search()))
+            return f"{cues} subtitles"
+        parts = model.embed_segments(**self._recording(), layer=self.layer)
+        return str(list(write_npy_rows(path, (part.features.cpu().numpy() for part in parts))))
 
     def join(self, done: Sequence[api.Done], folder: Path) -> str:
-        return f"wrote {done[0].result} to {self.features}"
+        return f"wrote {done[0].result} to {self._file}"
 
     def _model(self) -> FileModel:
         return load_file_model(self.checkpoint, self._keys).to(self.device)

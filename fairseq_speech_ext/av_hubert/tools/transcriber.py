@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,12 +24,18 @@ from ..data.dataset import AVHubertDataset
 from ..data.labels import LabelFile
 from ..data.manifest import Manifest
 from ..data.noise import noise_files, noise_list_path
-from ..model.decoding import LENGTH_LIMIT
+from ..decoding.search import Search
+from ..decoding.spelling import Hypothesis, Transcript
+from ..decoding.word_times import AlignmentTest, timed_words
 from ..model.scoring import corpus_bleu, count_character_errors, count_word_errors
+from ..model.transcription import build_decoder
+from ..model.windows import evaluating
 
 logger = logging.getLogger(__name__)
 
 _ROW_COLUMNS = ("utt_id", "wer", "errors", "words", "ref", "hypo", "cer")
+_NBEST_COLUMNS = ("utt_id", "rank", "score", "text", "confidences")
+_WORD_COLUMNS = ("utt_id", "start", "end", "word", "confidence")
 _SNR_COLUMNS = ("snr", "wer", "errors", "words", "hypotheses", "cer")
 
 
@@ -69,16 +76,17 @@ class Transcriber:
 
     def __init__(
         self,
-        checkpoint: Path,
+        checkpoints: Sequence[Path],
         data: Path,
         split: str,
         overrides: Mapping[str, Any],
         *,
-        search: Mapping[str, Any],
+        search: Search,
+        word_times: bool,
         max_tokens: int,
         bleu: str | None,
     ) -> None:
-        state = api.read_checkpoint(checkpoint)
+        state, checkpoint = api.read_average(checkpoints)
         self._saved, self._data, self._split = state["cfg"]["task"], data, split
         if not issubclass(
             TASK_DATACLASS_REGISTRY.get(self._saved["_name"], object), AVHubertTaskConfig
@@ -91,9 +99,11 @@ class Transcriber:
         unused.update(data="beside the data folder", tokenizer_bpe_model="beside the checkpoint's")
         api.warn_of_unused(unused, overrides)
         self.adds_noise = bool(config.noise_prob) and "audio" in config.modalities
-        self.is_greedy = not hasattr(self._model, "decoder")
-        self._search = {"beam": 1} if self.is_greedy else {**search, **LENGTH_LIMIT}
-        self._generator = self._task.build_generator([self._model], self._search)
+        self.decoder, self._word_times = build_decoder(self._model, search), word_times
+        self._search = dataclasses.asdict(search)
+        if search.lm is not None:
+            self._search.update(lm=os.path.abspath(search.lm), lm_sha256=api.file_digest(search.lm))
+        self._averaged = {os.path.abspath(path): api.file_digest(path) for path in checkpoints[:-1]}
         self._max_tokens, self._bleu = max_tokens, bleu
         self._checkpoint = os.path.abspath(checkpoint), api.file_digest(checkpoint)
 
@@ -113,7 +123,9 @@ class Transcriber:
         settings = {
             "split": self._split,
             "lists": self._lists,
+            "averaged_with": self._averaged,
             "search": self._search,
+            "word_times": self._word_times,
             "overrides": dict(sorted(overrides.items())),
             "max_tokens": self._max_tokens,
             "bleu": self._bleu,
@@ -134,16 +146,19 @@ class Transcriber:
         return api.Unit(self.origin(overrides).id, overrides, files, settings)
 
     def file_names(self, run_id: str) -> list[str]:
-        """Return the names of a decoding's origin, hypotheses and, with references, scores."""
+        """Return the names of a decoding's origin, hypotheses, scores and further tables."""
         names = [f"origin-{run_id}.json", f"hypo-{run_id}.json"]
-        return names + [f"rows-{run_id}.tsv", f"wer.{run_id}"] * bool(self.references)
+        names += [f"rows-{run_id}.tsv", f"wer.{run_id}"] * bool(self.references)
+        names += [f"nbest-{run_id}.tsv"] * (self.decoder.search.nbest > 1)
+        return names + [f"words-{run_id}.tsv"] * self._word_times
 
     def transcribe(self, overrides: Mapping[str, Any], folder: Path, device: str) -> Scores:
         """Decode the split under these task keys, and write its `file_names` into the folder."""
         origin, dataset, manifest = self.origin(overrides), self._dataset(overrides), self._manifest
         _, hypotheses_name, *score_names = self.file_names(origin.id)
         decoded, kept = self._decode(dataset, device), _rows_to_score(manifest, dataset.config)
-        ids, hypotheses = list(map(manifest.utt_id, kept)), [decoded.get(row, "") for row in kept]
+        ids = list(map(manifest.utt_id, kept))
+        hypotheses = [decoded[row][0].text if row in decoded else "" for row in kept]
         references: Any = [self.references[row] if self.references else None for row in kept]
         notes = []
         if lost := len(kept) - len(decoded):
@@ -153,6 +168,7 @@ class Transcriber:
         for note in notes:
             logger.warning("%s: %s", manifest.path, note)
         origin.write(folder)
+        self._write_details(decoded, origin.id, folder)
         result = {"utt_id": ids, "ref": references, "hypo": hypotheses}
         write_lines(folder / hypotheses_name, [json.dumps(result, indent=1, ensure_ascii=False)])
         if not self.references:
@@ -168,6 +184,7 @@ class Transcriber:
             f"checkpoint: {origin.checkpoint} (SHA-256 {origin.sha256})",
             f"CER: {cer:.2f} ({wrong} errors in {characters} characters)",
         ]
+        summary += [f"averaged with: {path}" for path in self._averaged]
         if self._bleu:
             bleu, signature = corpus_bleu(references, hypotheses, self._bleu)
             summary.append(f"BLEU: {bleu:.2f} ({signature})")
@@ -187,16 +204,44 @@ class Transcriber:
             dataset.use_transform(transform)
         return dataset
 
-    def _decode(self, dataset: AVHubertDataset, device: str) -> dict[int, str]:
-        """Return the hypothesis of each manifest row that can be read."""
-        found: dict[int, str] = {}
-        models = [self._model.to(device)]
+    def _decode(self, dataset: AVHubertDataset, device: str) -> dict[int, list[Hypothesis]]:
+        """Return the hypotheses of each manifest row that can be read."""
+        found: dict[int, list[Hypothesis]] = {}
+        test = AlignmentTest(self.decoder) if self._word_times else None
         loader = api.build_dataloader(dataset, max_tokens=self._max_tokens)
-        for batch in tqdm(loader, "decoding", disable=None):
-            rows = dataset.rows[batch["id"].numpy()].tolist()
-            batch = apply_to_sample(lambda tensor: api.to_device(tensor, device), batch)
-            found.update(zip(rows, self._task.transcribe(self._generator, models, batch)))
+        with evaluating(self._model.to(device)):
+            for batch in tqdm(loader, "decoding", disable=None):
+                rows = dataset.rows[batch["id"].numpy()].tolist()
+                net_input = apply_to_sample(lambda x: api.to_device(x, device), batch["net_input"])
+                if test is None:
+                    found.update(zip(rows, self.decoder.decode(net_input)))
+                    continue
+                for place, log_probs in enumerate(test.decoder.log_probs(net_input)):
+                    test.add(net_input, place, log_probs, dataset.config.frame_rate)
+                    found[rows[place]] = test.decoder.search_frames(log_probs)
+        if test is not None:
+            test.require_passed()
         return found
+
+    def _write_details(
+        self, decoded: Mapping[int, list[Hypothesis]], run_id: str, folder: Path
+    ) -> None:
+        """Write the n-best lists and the word times, if they are wanted."""
+        clips = [(self._manifest.utt_id(row), decoded[row]) for row in sorted(decoded)]
+        if self.decoder.search.nbest > 1:
+            rows = (
+                (utt_id, rank, *Transcript.of(hypothesis).cells())
+                for utt_id, ranked in clips
+                for rank, hypothesis in enumerate(ranked, 1)
+            )
+            write_table(folder / f"nbest-{run_id}.tsv", _NBEST_COLUMNS, rows)
+        if self._word_times:
+            words = (
+                (utt_id, *word.cells())
+                for utt_id, ranked in clips
+                for word in timed_words(ranked[0], self._task.cfg.frame_rate)
+            )
+            write_table(folder / f"words-{run_id}.tsv", _WORD_COLUMNS, words)
 
 
 def snr_table(scores: Mapping[str, Scores], checkpoint: str) -> list[str]:

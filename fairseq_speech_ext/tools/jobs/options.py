@@ -178,7 +178,8 @@ def _argument(field: dataclasses.Field, kind: Any) -> dict[str, Any]:
         counts = ("+", "*") if container is list else (None, "?")
         keywords["nargs"] = counts[not is_required]
     elif container is list and not about["parse"]:
-        keywords |= {"type": list_of(element), "choices": None, "action": _Extend}
+        parse = _one_path if element is Path else list_of(element)
+        keywords |= {"type": parse, "choices": None, "action": _Extend}
     elif container is tuple and not about["parse"]:
         keywords["nargs"] = len(get_args(kind))
     if not about["positional"]:
@@ -192,6 +193,11 @@ def _argument(field: dataclasses.Field, kind: Any) -> dict[str, Any]:
         "metavar": about["metavar"],
         "help": help.replace("%", "%%"),
     }
+
+
+def _one_path(text: str) -> list[Path]:
+    """Paths may hold commas, so a flag is repeated to list several."""
+    return [Path(text)]
 
 
 class _Extend(argparse.Action):

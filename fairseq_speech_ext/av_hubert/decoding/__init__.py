@@ -1,0 +1,1 @@
+"""From a recogniser's output to words: searches, language models and word times."""
