@@ -32,8 +32,11 @@ dependencies:
       - soxr
       - webencodings
       # The extras; `encoder` is transformers.
+      - dtaidistance
       - h5py
       - jinja2
       - kaldi-native-fbank
       - matplotlib>=3.6
+      - praat-parselmouth
       - scikit-learn
+      - whisper-normalizer>=0.1.15

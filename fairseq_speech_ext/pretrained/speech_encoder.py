@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import logging
 import os
-import re
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
@@ -15,10 +13,11 @@ import torch
 
 from ..formats.audio.clips import read_audio
 from ..formats.origin import digest
-from ..problems import ConfigError, DataError, PathLike, citing, import_extra
+from ..problems import ConfigError, DataError, PathLike, citing
 from ..training.precision import without_tf32
 from . import wavlm
 from .chunks import frames_in_chunks
+from .hub import HubModel
 
 DEFAULT_ENCODER = "microsoft/wavlm-large"
 DEFAULT_LAYER = 6
@@ -27,7 +26,6 @@ ENCODER_RATE = 16000
 
 # Attention needs memory by the square of the length. A minute is more than any training utterance.
 _MAX_FRAMES = 3000
-_MODEL_FILE = re.compile(r"[^.].*(\.safetensors|\.bin)|(\w+_)?config\.json")
 _VARIANCE_FLOOR = 1e-7  # as in transformers' feature extractor
 
 
@@ -74,11 +72,8 @@ class SpeechEncoder:
     @property
     def files(self) -> list[Path]:
         """The files with the weights and settings. For a name on the hub, they are in its cache."""
-        if os.path.isfile(self.name):
-            return [Path(self.name)]
-        find = import_extra("transformers.utils", "encoder").cached_file
-        paths = sorted(Path(find(self.name, "config.json", local_files_only=True)).parent.iterdir())
-        return [path for path in paths if _MODEL_FILE.fullmatch(path.name)]
+        is_file = os.path.isfile(self.name)
+        return [Path(self.name)] if is_file else HubModel(self.name, "speech encoder").files
 
     def encode_file(self, path: PathLike) -> np.ndarray:
         """Encode an audio file of any rate."""
@@ -134,30 +129,16 @@ def require_published_features(settings: Mapping[str, Any], weights: PathLike) -
 
 def _load(name: str, layer: int) -> tuple[Any, bool]:
     """Return the model, and whether it wants normalised audio."""
-    transformers = import_extra("transformers", "encoder")
-    for client in "httpx", "httpx2":  # they log every request of a download
-        logging.getLogger(client).setLevel(logging.WARNING)
-
-    def fetch(kind: Any, **options: Any) -> Any:
-        try:
-            return kind.from_pretrained(name, trust_remote_code=False, **options)
-        except Exception as error:  # the hub, its HTTP client and safetensors each have their own
-            reason = str(error).strip().partition("\n")[0]
-            raise ConfigError(
-                f"cannot load the speech encoder {name!r} ({reason})",
-                fix="Name a model on the Hugging Face hub, or a folder that holds config.json, "
-                "preprocessor_config.json and the weights.",
-            ) from error
-
-    config = fetch(transformers.AutoConfig)
+    hub = HubModel(name, "speech encoder")
+    config = hub.load("AutoConfig")
     if not hasattr(config, "conv_stride"):
         raise ConfigError(
             f"{name!r} is a {config.model_type} model, which does not encode raw audio",
             fix="Use WavLM, wav2vec 2.0, HuBERT or a model built like them.",
         )
     _require_layer(name, layer, config.num_hidden_layers)
-    normalize = fetch(transformers.AutoFeatureExtractor).do_normalize
-    return fetch(transformers.AutoModel).float(), bool(normalize)
+    normalize = hub.load("AutoFeatureExtractor").do_normalize
+    return hub.load("AutoModel").float(), bool(normalize)
 
 
 def _load_file(path: str, layer: int) -> tuple[Any, bool]:

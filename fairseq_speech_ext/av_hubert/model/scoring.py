@@ -1,13 +1,14 @@
-"""Error rates, 100 x total edit distance / total reference length, and BLEU."""
+"""BLEU, and the word error rate in the training log."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
 
-import editdistance
 from fairseq.logging import metrics
 from sacrebleu.metrics import BLEU
+
+from ...scoring.text import count_word_errors
 
 BLEU_TOKENIZERS = ("13a", "intl", "zh", "char", "none")  # the others need packages or downloads
 
@@ -15,21 +16,10 @@ BLEU_TOKENIZERS = ("13a", "intl", "zh", "char", "none")  # the others need packa
 _CTC_WORD_COUNTS = ("w_errors", "wv_errors", "w_total")
 
 
-def count_word_errors(references: Sequence[str], hypotheses: Sequence[str]) -> tuple[int, int]:
-    """The edit distance and the number of reference words."""
-    pairs = [(ref.split(), hypo.split()) for ref, hypo in zip(references, hypotheses)]
-    return sum(editdistance.eval(*pair) for pair in pairs), sum(len(ref) for ref, _ in pairs)
-
-
-def count_character_errors(references: Sequence[str], hypotheses: Sequence[str]) -> tuple[int, int]:
-    """The edit distance and the number of reference characters, with the spaces between words."""
-    return sum(map(editdistance.eval, references, hypotheses)), sum(map(len, references))
-
-
 def corpus_bleu(
     references: Sequence[str], hypotheses: Sequence[str], tokenizer: str
 ) -> tuple[float, str]:
-    """The score, and sacreBLEU's signature of its settings."""
+    """Return the score, and sacreBLEU's signature of its settings."""
     metric = BLEU(tokenize=tokenizer)
     return metric.corpus_score(hypotheses, [references]).score, str(metric.get_signature())
 

@@ -19,6 +19,7 @@ from ... import api
 from ...formats.atomic import write_lines
 from ...formats.digests import value_digest
 from ...formats.table import table_lines, write_table
+from ...scoring.text import count_character_errors, count_word_errors
 from ..config import AVHubertTaskConfig, decoding_config
 from ..data.dataset import AVHubertDataset
 from ..data.labels import LabelFile
@@ -27,7 +28,7 @@ from ..data.noise import noise_files, noise_list_path
 from ..decoding.search import Search
 from ..decoding.spelling import Hypothesis, Transcript
 from ..decoding.word_times import AlignmentTest, timed_words
-from ..model.scoring import corpus_bleu, count_character_errors, count_word_errors
+from ..model.scoring import corpus_bleu
 from ..model.transcription import build_decoder
 from ..model.windows import evaluating
 

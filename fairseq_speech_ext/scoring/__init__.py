@@ -1,0 +1,1 @@
+"""Measures of speech and of transcripts, and the command `score`."""
