@@ -42,7 +42,8 @@ def size_problem(height: int, width: int, config: AVHubertTaskConfig) -> DataErr
     if min(height, width) < size:
         fix = "Use larger mouth crops, or lower image_crop_size."
         return DataError(f"{found}, smaller than the {size}x{size} crop", fix=fix)
-    if max(height, width) > _WIDEST_MARGIN * size and not config.allow_uncropped:
+    widest = _WIDEST_MARGIN * max(size, AVHubertTaskConfig.image_crop_size)
+    if max(height, width) > widest and not config.allow_uncropped:
         seen = f"The model sees only the central {size}x{size} pixels"
         return DataError(f"{found}, so it looks uncropped. {seen}", fix=_CROP_IT)
     return None
