@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..formats.binary import reading
-from ..formats.digests import file_digest as file_digest
 from ..formats.packs.header import HEADER_NAME, PACK_AGAIN, PACK_FORMAT, Header, read_header
 from ..formats.packs.pack import Pack
 from ..problems import DataError, Problems
