@@ -50,7 +50,7 @@ def test_a_model_of_ones_own_learns_one_of_our_tasks(work, miniatures):
 def test_a_sixth_dataset_packs_trains_and_shows(work, corpus):
     clips = write_clips(corpus, work / "clips")
     assert logged(shell(work, SIXTH_DATASET), "valid_loss")[-1] < 1  # chance is 2 bits
-    assert {path.name for path in (work / "pack").iterdir()} == {"train", "valid"}
+    assert {path.name for path in (work / "pack").glob("[!.]*")} == {"train", "valid"}
     page = Page(work / "batch.html")
     shown = [clip for clip in clips if clip.name in page.texts]
     assert len(shown) == len(page.sounds) == 4
