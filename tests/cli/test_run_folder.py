@@ -6,11 +6,14 @@ import shutil
 from argparse import Namespace
 from pathlib import Path
 
+import numpy as np
 import pytest
+import soundfile
 import torch
 from omegaconf import OmegaConf
 
 from fairseq_speech_ext import api
+from fairseq_speech_ext.cli.main import main
 from fairseq_speech_ext.cli.train import _run_config
 from fairseq_speech_ext.tools.run_folder import run_folder
 
@@ -85,6 +88,26 @@ def test_changed_data_begins_a_new_run_unless_the_user_resumes(train, data, name
     assert train() == 2
     (data / name).write_text("3")
     assert train(resume=True) == train() == 2
+
+
+def test_listed_media_count_as_prepare_saw_them(train, tmp_path):
+    def prepare():
+        words = "manifests", tmp_path / "corpus", "--out", tmp_path / "lists", "--workers", 1
+        assert main(["prepare", "av_hubert_pretraining", *map(str, words)]) == 0
+        return train(data=tmp_path / "lists")
+
+    def record(split, seed):
+        (folder := tmp_path / "corpus" / split).mkdir(parents=True, exist_ok=True)
+        samples = np.random.default_rng(seed).uniform(-0.5, 0.5, 16000)
+        soundfile.write(folder / "clip.wav", samples, 16000)
+
+    for seed, split in enumerate(("train", "valid", "test")):
+        record(split, seed)
+    assert prepare() == 1
+    record("test", 3)
+    assert prepare() == 1
+    record("train", 4)
+    assert prepare() == 2
 
 
 def test_the_model_to_start_from_counts_by_its_content(train, tmp_path):
