@@ -17,13 +17,14 @@ pack=yes face_models=''
 options=(face_models)
 parse_arguments 3 "$@"
 [[ -z $sbatch$sbatch_training ]] || misuse "for SLURM, call run.sh beside this script"
-faces=${positional[0]} speech=${positional[1]} pipes=${allow_pipes#no}
+faces=${positional[0]} speech=${positional[1]} pipes=${allow_pipes#no} tests=${allow_test_in_train#no}
 
 run() {
     # Batches of four clips: these models gain more from many updates than from large ones.
     "$(dirname "${BASH_SOURCE[0]}")/run.sh" "$faces" "$work" --video faces --face-models "$face_models" \
         --pack "$pack" --subsets "$subsets" --shards "$shards" --processes "$processes" --nodes "$nodes" \
-        --overwrite "$overwrite" --resume "$resume" dataset.max_tokens=300 "$@" ${overrides[@]+"${overrides[@]}"}
+        --overwrite "$overwrite" --resume "$resume" --allow-test-in-train "$allow_test_in_train" \
+        dataset.max_tokens=300 "$@" ${overrides[@]+"${overrides[@]}"}
 }
 
 fine_tuning=(--stage 4 "optimization.lr=[0.001]")
@@ -32,7 +33,7 @@ babble=(--noise "$work/noise/babble" --snrs 0)
 if in_stage 1 "crops, labels and babble"; then
     run --stop-stage 2
     job fairseq-speech prepare av_hubert_pretraining noise --babble "$speech" --out "$work/noise" \
-        ${pipes:+--allow-pipes}
+        ${pipes:+--allow-pipes} ${tests:+--allow-test-in-train}
 fi
 
 if in_stage 2 "pre-training"; then
