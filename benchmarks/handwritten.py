@@ -25,7 +25,7 @@ from torch.utils.data import DataLoader
 
 from benchmarks.cold import drop_from_cache
 from benchmarks.timing import TimedElsewhere, compare
-from fairseq_speech_ext.data.shared_memory import WorkerBatch
+from fairseq_speech_ext.data.shared_memory import WorkerBatch, empty_array
 from fairseq_speech_ext.dsp import filterbank
 from fairseq_speech_ext.dsp.bands import Bands
 from fairseq_speech_ext.dsp.mel import MelSpectrogram
@@ -167,6 +167,12 @@ def _transfer(megabytes: int, count: int, _: Path) -> Ways:
 
 case("A batch of 2 MB from a worker", "torch's transfer")(partial(_transfer, 2, 200))
 case("A batch of 40 MB from a worker", "torch's transfer")(partial(_transfer, 40, 30))
+
+
+@case("Filling a batch of 40 MB in reused memory", "`np.empty`")
+def _batch_memory(_: Path) -> Ways:
+    kind = (50, 200, 1024), np.dtype("f4")
+    return lambda: empty_array(*kind).fill(1), lambda: np.empty(*kind).fill(1)
 
 
 @case("Widening 200 rows of float16", "NumPy's assignment")

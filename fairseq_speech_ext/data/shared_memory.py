@@ -18,6 +18,7 @@ import tempfile
 import threading
 import uuid
 import weakref
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from multiprocessing.reduction import DupFd, ForkingPickler
 from typing import Any, NamedTuple
@@ -31,6 +32,10 @@ _SMALL_BYTES = 1 << 13  # a pipe holds eight of them
 _HEADER = 64  # its first byte is the slab's state
 _FREE, _IN_USE, _GIVEN_UP = range(3)
 _MOST_OF_A_SIZE = 128  # for a reader who keeps more batches, further slabs serve only once
+
+# The allocator gives larger blocks back to the kernel, which must zero them again for each batch.
+_REUSED_BYTES = 1 << 23
+_spare: dict[int, deque[np.ndarray]] = defaultdict(lambda: deque(maxlen=3))
 
 _Loan = tuple[memoryview, Any]  # a slab, and the finalizer that gives it back
 
@@ -57,7 +62,17 @@ def empty_array(shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
     size = math.prod(shape) * dtype.itemsize
     if size > _SMALL_BYTES and get_worker_info():
         return _slabs.lend(size).view(dtype).reshape(shape)
-    return np.empty(shape, dtype)
+    if size < _REUSED_BYTES:
+        return np.empty(shape, dtype)
+    spare = _spare[(power := (size - 1).bit_length())]
+    try:
+        memory = spare.pop()
+    except IndexError:
+        memory = np.empty(1 << power, np.uint8)  # only the pages that are written take memory
+    # It lives as long as any tensor that shares its storage, since its own base is no array.
+    lent = np.frombuffer(memory.data, dtype, math.prod(shape))
+    weakref.finalize(lent, spare.append, memory)
+    return lent.reshape(shape)
 
 
 def for_sending(batch: Any) -> Any:

@@ -99,3 +99,14 @@ def test_a_batch_that_cannot_be_sent_is_an_error_and_no_hang():
     dataset = Unsendable([5])
     with pytest.raises(RuntimeError, match=r"could not send its batch.*lambda"):
         list(DataLoader(dataset, collate_fn=dataset.collater, num_workers=1, timeout=60))
+
+
+def test_a_large_array_takes_the_memory_of_one_that_is_freed_and_of_no_other():
+    def large():
+        return torch.from_numpy(empty_array([5 << 20], np.dtype("f4")))
+
+    view = large()[1:]
+    address, other = view.untyped_storage().data_ptr(), large()
+    assert other.data_ptr() != address
+    del view
+    assert large().data_ptr() == address
