@@ -33,7 +33,6 @@ class Show(DataOptions, Job):
 
     def check(self) -> None:
         super().check()
-        self.refuse("on one picture", "workers", "shard")
         if self.out.suffix.lower() not in (".png", ".html"):
             raise ConfigError("is neither a .png nor an .html", path=self.out, fix="Change --out.")
         for package in ("matplotlib", "jinja2"):

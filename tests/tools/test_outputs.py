@@ -6,14 +6,10 @@ import shutil
 from contextlib import redirect_stderr
 
 import pytest
-import torch
-from omegaconf import OmegaConf
 
 from fairseq_speech_ext.cli.main import main
 from fairseq_speech_ext.formats.atomic import atomic_file, write_lines
 from fairseq_speech_ext.formats.audio.clips import read_audio, write_wav
-from recipes.masked_set.demo import write_random_wavlm
-from tests.support import task_from_flags
 
 pytestmark = pytest.mark.slow
 
@@ -47,43 +43,11 @@ def audio(corpus, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def words(audio, miniatures, tmp_path_factory):
-    """A command's arguments, with an untrained model where it needs one."""
-    work = tmp_path_factory.mktemp("models")
-
-    def checkpoint(name):
-        if not (work / name).exists():
-            task, config = task_from_flags(miniatures(name).data, *miniatures(name).flags)
-            weights = task.build_model(config.model).state_dict()
-            sections = {
-                key: OmegaConf.to_container(config[key], enum_to_str=True)
-                for key in ("task", "model")
-            }
-            torch.save(
-                {"cfg": sections, "model": weights, "task_state": task.state_dict()}, work / name
-            )
-        return work / name
-
-    def encoder():
-        pytest.importorskip("transformers", reason="needs the extra 'encoder'")
-        return work / "wavlm" if (work / "wavlm").exists() else write_random_wavlm(work / "wavlm")
-
+def words(audio, fill_command):
     def fill(command, out, **own):
-        task = command.split()[1]
-        values = {
-            "AUDIO": lambda: audio,
-            "DATA": lambda: miniatures(task).data,
-            "MODEL": lambda: checkpoint(task),
-            "ENCODER": encoder,
-        }
-        filled = []
-        for word in COMMANDS[command].split():
-            key, slash, rest = word.partition("/")
-            filled.append(
-                f"{own.get(key) or values[key]()}{slash}{rest}" if key in values else word
-            )
         target = out / "frames.npy" if command == "infer masked_set" else out
-        return [*command.split(), *filled, "--out", str(target)]
+        words = fill_command(f"{command} {COMMANDS[command]}", **{"AUDIO": audio, **own})
+        return [*words, "--out", str(target)]
 
     return fill
 

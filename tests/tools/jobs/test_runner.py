@@ -51,7 +51,7 @@ def test_a_second_run_does_nothing_and_prints_the_same(run, out, capsys):
 
 def test_only_what_depends_on_a_change_is_done_again(run, source, out):
     run()
-    untouched = (out / "train/a.txt").stat()
+    untouched = (out / "train/a.txt").stat().st_ctime_ns
     dates = (source / "b.txt").stat()
     (source / "b.txt").write_text("xx")
     os.utime(source / "b.txt", ns=(dates.st_atime_ns, dates.st_mtime_ns))
@@ -60,7 +60,7 @@ def test_only_what_depends_on_a_change_is_done_again(run, source, out):
     (out / "train/c.txt").unlink()
     assert run() == ["c", "join"]
     assert run(source=shutil.copytree(source, source.with_name("copy"))) == ["join"]
-    assert (out / "train/a.txt").stat() == untouched
+    assert (out / "train/a.txt").stat().st_ctime_ns == untouched
     assert run(mark="?") == ["a", "b", "c", "join"]
     assert texts(out)["train/b.txt"] == "XX?"
 
