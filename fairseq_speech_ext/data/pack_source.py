@@ -13,6 +13,7 @@ import numpy as np
 
 from ..formats.arrays.fields import as_field
 from ..formats.digests import file_digest
+from ..formats.members import stored_file
 from ..formats.packs.guard import stamp_number
 from ..formats.packs.header import PACK_AGAIN
 from ..formats.packs.old_shard import FINGERPRINT_BYTES, OldShard, UnreadableItem, fingerprint
@@ -139,7 +140,7 @@ class PackSource(Source):
         is_doubtful = False
         for path, role, then, stamp in self._touched_files(row):
             if isinstance(shard, OldShard):
-                then, status = shard.fingerprints(position).get(role, 0), os.stat(path)
+                then, status = shard.fingerprints(position).get(role, 0), os.stat(stored_file(path))
                 is_conclusive = then and status.st_size <= FINGERPRINT_BYTES
                 is_doubtful |= not is_conclusive and status.st_ctime_ns > shard.written_ns
             now = then
@@ -166,7 +167,7 @@ def digest_number(digest: str | None) -> int:
 def source_stamp(path: str) -> int:
     """Return a number that changes with the file, or 0 if it is not here."""
     try:
-        return stamp_number(os.stat(path))
+        return stamp_number(os.stat(stored_file(path)))
     except (OSError, ValueError):
         return 0
 

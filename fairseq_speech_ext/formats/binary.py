@@ -11,6 +11,7 @@ from typing import Any, BinaryIO
 
 from ..problems import ConfigError, DataError, PathLike
 from . import limits
+from .members import MemberFile, member_at
 
 REPLACE = "Replace the file or leave it out."
 OUT_OF_MEMORY = "needs more memory than is free"
@@ -35,14 +36,18 @@ def reading(path: PathLike, kind: str | None = None, buffering: int = -1) -> Ite
 
 
 def open_regular(path: PathLike, buffering: int = -1) -> Any:
-    """Open a file for reading. A FIFO or a device is an `OSError`, and not an endless wait."""
+    """Open a file or an archive's member. A FIFO or a device is an `OSError`, and not a wait."""
+    member = member_at(path)
     try:
-        mode = os.stat(path).st_mode
+        status = os.stat(member.archive if member else path)
     except ValueError as error:  # a NUL in the path
         raise OSError(errno.EINVAL, str(error)) from error
-    if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):  # `open` itself names a folder
+    if stat.S_IFMT(status.st_mode) not in (stat.S_IFREG, stat.S_IFDIR):  # `open` names a folder
         raise OSError(errno.EINVAL, "a pipe or a device, not a file")
-    return open(path, "rb", buffering)
+    if member is None:
+        return open(path, "rb", buffering)
+    require_size(status.st_size, member.offset + member.size)
+    return MemberFile(open(member.archive, "rb", 0), member)
 
 
 def peek(stream: BinaryIO, count: int) -> bytes:

@@ -18,6 +18,7 @@ from ..problems import DataError, PathLike
 from .binary import reading
 from .folders import find_files
 from .limits import MAX_LINE_BYTES
+from .members import is_stored, stored_file, stored_size
 
 TICK_SECONDS = 0.02
 """Two writes to a file that lie closer together than this may leave the same change time."""
@@ -53,8 +54,8 @@ def find_copies(files: Iterable[Path], among: Iterable[Path]) -> list[tuple[Path
         with reading(path) as stream:
             return hashlib.sha256(stream.read(4096)).digest()
 
-    others, pairs = list(filter(os.path.isfile, among)), []
-    for key in (os.path.getsize, start, file_digest):  # each leaves fewer files for the next
+    others, pairs = list(filter(is_stored, among)), []
+    for key in (stored_size, start, file_digest):  # each leaves fewer files for the next
         by_key: dict[Any, list[Path]] = {}
         for other in others:
             by_key.setdefault(key(other), []).append(other)
@@ -78,7 +79,10 @@ def is_settled(status: os.stat_result) -> bool:
 
 
 class Digests:
-    """Digests of files and folders. A file is read again only when its stamp has changed."""
+    """Digests of files and folders. A file is read again only when its stamp has changed.
+
+    An archive's member has the digest of its own bytes, and the stamp of the archive.
+    """
 
     def __init__(self) -> None:
         self.known: dict[str, list[str]] = {}
@@ -89,7 +93,7 @@ class Digests:
         """Return the digest of a file, or of all files in a folder; None if it cannot be read."""
         path = os.path.abspath(path)
         try:
-            status = os.stat(path)
+            status = os.stat(stored_file(path))
             if os.path.isdir(path):
                 return value_digest({n: self.of(Path(path, n)) for n in find_files(path, ("",))})
             stamp = stamp_of(status)

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from ..problems import STRICT, DataError, PathLike, Problems
 from .limits import MAX_FOLDER_DEPTH, MAX_PATHS_TO_FOLDER
+from .members import stored_file
 
 
 def find_files(
@@ -23,7 +24,7 @@ def find_files(
 
 def base_folder(names: Sequence[str], working: str, listing: PathLike) -> str:
     """Return where a list's paths start: `working` if any is there, else beside the list."""
-    if any(os.path.exists(as_stored(os.path.join(working, name))) for name in names):
+    if any(exists(os.path.join(working, name)) for name in names):
         return working
     return os.path.dirname(listing)
 
@@ -41,6 +42,11 @@ def where_paths_start(working: str, listing: PathLike) -> str:
         f"Relative paths start at the working directory, {working}, or else at the list's folder, "
         f"{os.path.abspath(os.path.dirname(listing))}. Run from the right folder, or correct them."
     )
+
+
+def exists(path: PathLike) -> bool:
+    """Return whether a listed path leads to something, or to a member of an archive that exists."""
+    return os.path.exists(as_stored(stored_file(path)))
 
 
 def as_stored(path: str) -> str:

@@ -16,6 +16,7 @@ from ...dsp.filterbank import RATE
 from ...dsp.noise import add_noise, average_noises
 from ...formats.audio.clips import INT16_SCALE, audio_info, log_once, read_audio
 from ...formats.folders import listed_path, where_paths_start
+from ...formats.members import is_stored
 from ...formats.table import split_fields
 from ...formats.text import TextFile
 from ...problems import DataError, Problems, citing
@@ -104,7 +105,7 @@ class NoiseMixer:
     def _locate(self, line: str, number: int) -> str:
         name, *others = split_fields(line.strip())
         path = listed_path(name, self._working, self._text.path)
-        if os.path.isfile(path) and not any(others):
+        if is_stored(path) and not any(others):
             return path
         fix = "Put one path on each line, with no root line and no other fields."
         if not (os.path.isabs(name) or any(others)):

@@ -14,6 +14,7 @@ from ...api import Inspector, Probe
 from ...dsp.filterbank import RATE
 from ...formats.atomic import write_lines
 from ...formats.audio.clips import audio_info
+from ...formats.members import is_stored
 from ...formats.text import TextFile
 from ...formats.video.container import is_video
 from ...formats.video.frames import video_info
@@ -76,7 +77,7 @@ class AVHubertInspector(Inspector):
             rows = [
                 manifest[n] for n in range(0, len(manifest), len(manifest) // _SAMPLED_ROWS + 1)
             ]
-            found = [m for m in MODALITIES if any(os.path.isfile(getattr(r, m)) for r in rows)]
+            found = [m for m in MODALITIES if any(is_stored(getattr(r, m)) for r in rows)]
             if len(found) == 1:
                 assumed["modalities"] = found
                 (absent,) = set(MODALITIES) - set(found)

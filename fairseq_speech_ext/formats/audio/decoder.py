@@ -9,6 +9,8 @@ from typing import BinaryIO, NamedTuple, Protocol
 
 import numpy as np
 
+from ..members import MemberFile
+
 BLOCK_VALUES = 1 << 16
 
 
@@ -36,7 +38,9 @@ class Decoder(Protocol):
 class Section:
     """`size` bytes of a stream as a file of their own, for C callbacks, which must not raise."""
 
-    def __init__(self, stream: BinaryIO, start: int, size: int) -> None:
+    def __init__(self, stream: BinaryIO | MemberFile, start: int, size: int) -> None:
+        if isinstance(stream, MemberFile):
+            stream, start = stream.archive, stream.offset + start
         self._stream, self.start, self.size = stream, start, size
         self.descriptor = None if isinstance(stream, io.BytesIO) else stream.fileno()
         self.failure: OSError | None = None

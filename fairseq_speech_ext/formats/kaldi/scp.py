@@ -12,6 +12,7 @@ from ...problems import STRICT, ConfigError, DataError, PathLike, Problems
 from .. import limits
 from ..binary import OUT_OF_MEMORY, REPLACE, open_regular
 from ..folders import as_stored
+from ..members import member_at
 from .command_output import command_output
 from .table import KaldiTable
 
@@ -117,7 +118,7 @@ def parse_location(value: str, base: str) -> Location:
         value, (rows, columns) = ranged[1], _parse_range(ranged[2])
     whole = value if value.startswith("/") else os.path.join(base, value)
     path, colon, tail = whole.rpartition(":")
-    if not colon or _is_file(as_stored(whole)):
+    if not colon or _is_file(as_stored(whole)) or (member_at(whole) and not _is_file(path)):
         return Location(whole, rows=rows, columns=columns)
     if tail.isdecimal() and len(tail) < 19 and not path.lower().endswith(_HDF5_SUFFIXES):
         return Location(path, int(tail), rows=rows, columns=columns)

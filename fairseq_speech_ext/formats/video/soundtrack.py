@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import os
 from collections.abc import Generator, Iterable, Iterator
 
 import av
@@ -15,6 +14,7 @@ from .. import limits
 from ..audio.clips import mix_down
 from ..binary import require_plausible_sound, require_readable
 from ..ffmpeg import AUDIO_FAILURES, convert_audio
+from ..members import stored_size
 from .container import ENCODE_AGAIN, open_video, picture_track
 from .decoder import decoding
 
@@ -39,7 +39,7 @@ def stream_soundtrack(path: PathLike, rate: int) -> Generator[np.ndarray, None, 
         if not container.streams.audio:
             return
         origin = _first_frame_seconds(path) if picture_track(container) else None
-        count, decoded, size = 0, 0, os.path.getsize(path)
+        count, decoded, size = 0, 0, stored_size(path)
         for start, block in _timed_blocks(container.decode(audio=0), origin, rate):
             require_plausible_sound(decoded := decoded + len(block), size)
             if count and start < count - rate:

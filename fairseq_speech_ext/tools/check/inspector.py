@@ -108,7 +108,8 @@ class Inspector:
         with suppress(DataError), reading(path, buffering=0) as stream:
             size, digest = stream.seek(0, os.SEEK_END), hashlib.sha256()
             for start in range(0, size, max(_BLOCK_BYTES, size // _SAMPLED_BLOCKS)):
-                digest.update(os.pread(stream.fileno(), _BLOCK_BYTES, start))
+                stream.seek(start)
+                digest.update(stream.read(_BLOCK_BYTES))
             return f"{size} {digest.hexdigest()}"
         return ""
 

@@ -11,6 +11,7 @@ from itertools import count
 from pathlib import Path
 
 from ...formats.job_record import STATE_FOLDER, JobRecord, Work, read_records
+from ...formats.members import stored_file
 from ...problems import ConfigError, PathLike
 from .moves import Move, finish_moves, make_moves, stamp_at
 from .plan import OutputKind, Plan
@@ -193,5 +194,5 @@ def merged_record(earlier: JobRecord, new: JobRecord) -> JobRecord:
 
 def _identity(path: PathLike) -> tuple[int, int] | None:
     with suppress(OSError, ValueError):
-        return (status := os.stat(path)).st_dev, status.st_ino
+        return (status := os.stat(stored_file(path))).st_dev, status.st_ino
     return None

@@ -18,6 +18,7 @@ from tqdm import tqdm
 from ...formats.digests import TICK_SECONDS, Digests, stamp_of, value_digest
 from ...formats.folders import find_files
 from ...formats.job_record import JobRecord, Work
+from ...formats.members import is_stored
 from ...problems import ConfigError, DataError
 from ..parallel import map_unordered
 from .output import Output, merged_record
@@ -227,7 +228,7 @@ class Runner:
 
     def _remember_stamps(self, everything: Sequence[Staged]) -> None:
         """Spare the next run from reading the inputs and the outputs again."""
-        stamps = {path: seen for path, seen in self._digests.known.items() if os.path.exists(path)}
+        stamps = {path: seen for path, seen in self._digests.known.items() if is_stored(path)}
         for name, digest in (pair for each in everything for pair in each.work.files.items()):
             stamps[str(self._out / name)] = [stamp_of((self._out / name).lstat()), digest]
         self._space.clear(stamps)
