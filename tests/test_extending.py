@@ -10,7 +10,7 @@ from tests.support import CHECKOUT, logged, run
 from tests.tools.test_show import Page
 
 TEXT = (CHECKOUT / "docs/extending.md").read_text(encoding="utf-8")
-OWN_MODEL, SIXTH_DATASET = re.findall(r"```bash\n(.*?)```", TEXT, re.DOTALL)
+OWN_MODEL, SIXTH_DATASET, OWN_JOB = re.findall(r"```bash\n(.*?)```", TEXT, re.DOTALL)
 ON_ONE_CPU = (
     'fairseq-train() { command fairseq-train "$@" --cpu --log-format json --num-workers 0; }'
 )
@@ -64,3 +64,12 @@ def test_a_sixth_dataset_packs_trains_and_shows(work, corpus):
     assert [clip for clip in clips if clip.name in page.texts] == shown[1:]
     assert [attrs["alt"] for tag, attrs in page.tags if tag == "img"][1:] == ["net_input.mels"] * 3
     assert page.texts.count("target:") == 3
+
+
+def test_a_job_of_ones_own_prepares_once_what_the_dataset_reads(work, corpus):
+    (work / "corpus").symlink_to(corpus)
+    check = SIXTH_DATASET.splitlines()[0]
+    log = shell(work, OWN_JOB + OWN_JOB + check)
+    assert log.count("train with classes=4") == 2
+    assert re.findall(r"(\d+) done now", log) == ["32", "0"]
+    assert max(soundfile.info(wav).duration for wav in (work / "clips").rglob("*.wav")) == 1.5
