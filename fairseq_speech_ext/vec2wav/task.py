@@ -20,9 +20,16 @@ from ..problems import ConfigError, DataError
 from .config import PATH_KEYS, Vec2WavTaskConfig
 from .data.codebook import read_codebook
 from .data.dataset import AudioMelSCPDataset
-from .data.extractors import read_settings
+from .data.extractors import at_frame_rate, nearest_tokens, read_settings
 from .data.features import FeatureScp
-from .data.provenance import LIKE_FIX, Provenance, folder_origins, read_statistics, split_origins
+from .data.provenance import (
+    FOREIGN_TOKENS,
+    LIKE_FIX,
+    Provenance,
+    folder_origins,
+    read_statistics,
+    split_origins,
+)
 from .data.scp_dataset import MelSCPDataset
 from .model.published import QUANTISER_FILE, require_codebook_fits
 from .tools.checks import Vec2WavInspector
@@ -32,6 +39,7 @@ from .tools.pictures import Vec2WavPictures
 logger = logging.getLogger(__name__)
 
 _MILESTONES = (200_000, 400_000, 600_000, 800_000)
+_LEAST_SAME_TOKENS = 0.8  # an item is trimmed, which moves the mean that its tokens depend on
 
 
 @register_task("vec2wav", dataclass=Vec2WavTaskConfig)
@@ -64,7 +72,27 @@ class Vec2WavTask(GanTask):
     @cached_property
     def feature_settings(self) -> dict[str, Any]:
         """How `prepare` made the tokens and prompts; empty for a folder from elsewhere."""
-        return read_settings(self.cfg.data)
+        settings = read_settings(self.cfg.data)
+        if settings and not settings["vq_wav2vec"]:  # a quantiser is known by its codebook
+            parts = self.open_split(self.train_split).parts
+            if any(map(self._has_foreign_tokens, parts)):
+                settings[FOREIGN_TOKENS] = True
+        return settings
+
+    def _has_foreign_tokens(self, dataset: Any) -> bool:
+        """Return whether `prepare`'s k-means gives other tokens for the longest utterance."""
+        for index in np.argsort(-dataset.sizes, kind="stable").tolist():
+            try:
+                item = dataset.load_item(index)
+                stored = item["vqidx"].numpy()
+                made = nearest_tokens(item["prompt"].numpy(), self.codebook)
+            except ConfigError:  # the codebook does not fit the prompts
+                return True
+            except DataError:  # training reports it
+                continue
+            made = at_frame_rate(made, self.cfg.sampling_rate, self.cfg.hop_size)[: len(stored)]
+            return bool(np.mean(made == stored[: len(made)]) < _LEAST_SAME_TOKENS)
+        return False
 
     @cached_property
     def statistics(self) -> np.ndarray | None:

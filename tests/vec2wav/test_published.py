@@ -13,7 +13,6 @@ from fairseq_speech_ext.cli.main import main
 from fairseq_speech_ext.formats.audio.clips import read_audio, write_wav
 from fairseq_speech_ext.pretrained.speech_encoder import SpeechEncoder
 from fairseq_speech_ext.problems import ConfigError
-from fairseq_speech_ext.vec2wav.data.extractors import Extractors
 from fairseq_speech_ext.vec2wav.data.vq_wav2vec import VqWav2Vec
 from fairseq_speech_ext.vec2wav.model import vec2wav
 from fairseq_speech_ext.vec2wav.tools import convert
@@ -169,32 +168,6 @@ def test_extractors_that_lie_elsewhere_are_named_and_must_fit(copied, recordings
     assert command("infer", *words, "--vq-wav2vec", quantiser, "--encoder", "mel") == 2
     assert "gives 80 values a frame, and the model takes 32" in capsys.readouterr().err
     assert command("infer", *words, "--vq-wav2vec", quantiser) == 0
-
-
-@pytest.mark.parametrize("extra", [0, 333])
-@pytest.mark.parametrize("published", [True, False])
-def test_a_long_recording_keeps_its_length_and_is_read_in_chunks(
-    download, tmp_path, monkeypatch, request, published, extra
-):
-    pytest.importorskip("transformers")
-    checkpoint = download if published else request.getfixturevalue("trained")[0]
-    source = tmp_path / "long.wav"
-    write_wav(source, np.random.default_rng(0).normal(0, 0.1, 22050 + extra), 22050)
-    words = "infer", "convert", source, source, "--checkpoint", checkpoint, "--out"
-    assert command(*words, tmp_path / "whole.wav") == 0
-    tokens, lengths = Extractors.tokens, []
-
-    def counted(self, samples, codebook):
-        lengths.append(len(samples))
-        return tokens(self, samples, codebook)
-
-    monkeypatch.setattr(Extractors, "tokens", counted)
-    for name, value in {"WHOLE_FRAMES": 60, "CHUNK_FRAMES": 40, "CONTEXT_FRAMES": 6}.items():
-        monkeypatch.setattr(convert, name, value)
-    assert command(*words, tmp_path / "chunks.wav") == 0
-    assert len(lengths) == 4 and max(lengths) < 7200
-    whole, chunks = (soundfile.read(tmp_path / f"{name}.wav")[0] for name in ("whole", "chunks"))
-    assert len(whole) == len(chunks) and np.corrcoef(whole, chunks)[0, 1] > 0.8
 
 
 @torch.no_grad()

@@ -75,13 +75,6 @@ class Extractors:
         quantiser = [self.settings["vq_wav2vec"]] if self.quantiser else []
         return [*quantiser, *(self._encoder.files if self._encoder else [])]
 
-    @property
-    def token_window(self) -> tuple[int, int]:
-        """The hop and the span, in samples, of the frames that tokens are made from."""
-        if self.quantiser is not None:
-            return TOKEN_HOP, self.quantiser.span
-        return _PROMPT_MEL.hop, self._encoder.span if self._encoder else _PROMPT_MEL.window_length
-
     def prompt(self, samples: np.ndarray) -> np.ndarray:
         """Return the prompt as float32 [frames, width], with 50 frames a second."""
         if self._encoder is not None:
@@ -114,6 +107,13 @@ def nearest_tokens(prompt: np.ndarray, codebook: np.ndarray) -> np.ndarray:
         [scipy.cluster.vq.vq(part, table)[0] for part, table in zip(parts, codebook)]
     )
     return nearest.repeat(2, axis=0).astype(np.int64)
+
+
+def at_frame_rate(tokens: np.ndarray, sampling_rate: int, hop_size: int) -> np.ndarray:
+    """Drop or repeat tokens of 100 a second, so that a model with this hop keeps their timing."""
+    # Both lengths of a frame count 1 / (16000 * sampling_rate) seconds, which keeps them whole.
+    theirs, ours = hop_size * ENCODER_RATE, TOKEN_HOP * sampling_rate
+    return tokens[np.arange(0, len(tokens) * ours, theirs) // ours]
 
 
 def read_settings(data: PathLike) -> dict[str, Any]:

@@ -29,6 +29,8 @@ from .codebook import read_codebook
 from .extractors import MEL_ENCODER, SETTINGS_FILE, Extractors, read_settings
 
 STATISTICS_FILE = "cmvn.ark"
+FOREIGN_TOKENS = "foreign_tokens"
+"""A key in a checkpoint's feature settings: its tokens are not those that the settings give."""
 LIKE_FIX = (
     "Prepare the corpus again with `fairseq-speech prepare vec2wav CORPUS --out NEW --like X`, "
     "where X is the checkpoint or the data folder that it must fit."
@@ -72,11 +74,13 @@ class Provenance(NamedTuple):
         if self.codebook is None:
             fix = "Name a checkpoint, or a data folder that `prepare` wrote."
             raise DataError("holds no codebook", path=self.where, fix=fix)
-        if not (self.settings or given.get("vq_wav2vec")):
+        if (not self.settings or self.settings.get(FOREIGN_TOKENS)) and not given.get("vq_wav2vec"):
             raise ConfigError(
-                "does not say how its tokens were made, as its data did not come from `prepare`",
+                "does not say how its tokens were made, as they did not come from `prepare`",
                 path=self.where,
-                fix="Pass --vq-wav2vec, and --encoder and --layer unless they are the defaults.",
+                fix="Make the tokens with your own tool, and use `infer vec2wav resynthesize`. If "
+                "they are vq-wav2vec's, pass --vq-wav2vec, and --encoder and --layer unless they "
+                "are the defaults.",
             )
         defaults = {"encoder": DEFAULT_ENCODER, "layer": DEFAULT_LAYER}
         made = Extractors({**defaults, **self.settings, **given}, device)

@@ -4,19 +4,25 @@ from __future__ import annotations
 
 import os
 from argparse import Namespace
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from fairseq.logging import meters
 from fairseq.models.wav2vec.wav2vec import Wav2VecConfig, Wav2VecModel
+from torch import Tensor, nn
 
 from ...api import known_keys, without_tf32
 from ...formats.arrays.tensors import read_torch_file
+from ...pretrained.chunks import plan_chunks
 from ...pretrained.conv_layers import parse_conv_layers
 from ...problems import DataError, PathLike
 
 TOKEN_HOP = 160
+_WHOLE_SAMPLES, _CHUNK_SAMPLES = 30 * 16000, 10 * 16000
 _USED = ("feature_extractor.", "vector_quantizer.")
 _FIX = "Use a checkpoint of fairseq's wav2vec model with a k-means or Gumbel quantiser."
 # Checkpoints of 2019 and 2020 keep their flags and their timers as objects.
@@ -43,19 +49,70 @@ class VqWav2Vec:
             raise DataError(f"is not vq-wav2vec ({error})", path=path, fix=_FIX) from error
         except RuntimeError as error:
             raise DataError(f"the weights do not fit ({error})", path=path, fix=_FIX) from error
-        self.span, hop = 1, 1  # a token covers `span` samples
-        for conv, *_ in model.feature_extractor.conv_layers:
-            self.span += (conv.kernel_size[0] - 1) * hop
-            hop *= conv.stride[0]
+        self._norms: list[tuple[nn.GroupNorm, int, int]] = []  # with their frames' hop and span
+        hop = span = 1
+        for module in (*model.feature_extractor.modules(), *model.vector_quantizer.modules()):
+            if isinstance(module, nn.Conv1d):
+                hop, span = hop * module.stride[0], span + (module.kernel_size[0] - 1) * hop
+            elif isinstance(module, nn.GroupNorm):
+                self._norms.append((module, hop, span))
+        self._span = span
         self.codebook = _codebook(model.vector_quantizer)
         self._model, self._device = model.to(device).eval(), device
 
     @torch.inference_mode()
     @without_tf32()
     def tokens(self, samples: np.ndarray) -> np.ndarray:
-        """int64 [T,G] of 16 kHz samples."""
+        """Return int64 [frames, groups] for 16 kHz samples, at any length as from one run.
+
+        The norms span the whole recording. So a long one passes the network in chunks once for
+        each norm, to collect its statistics, and once more for the tokens.
+        """
+        if len(samples) <= _WHOLE_SAMPLES:
+            return self._run(samples)
+        with ExitStack() as hooks:
+            for norm, hop, span in self._norms:
+                moments = self._moments(norm, _chunks(samples, hop, span))
+                hooks.enter_context(norm.register_forward_hook(partial(_normalize, *moments)))
+            return np.concatenate([*map(self._run, _chunks(samples, TOKEN_HOP, self._span))])
+
+    def _moments(self, norm: nn.GroupNorm, chunks: Iterable[np.ndarray]) -> tuple[Tensor, Tensor]:
+        """Return the mean and the variance of all that reaches the norm, as [groups, 1]."""
+        sums = []
+
+        def collect(_: nn.Module, inputs: tuple[Tensor]) -> None:
+            groups = inputs[0].reshape(norm.num_groups, -1).cpu().double()
+            sums.append([groups.sum(1, True), groups.square().sum(1, True), groups.shape[1]])
+            raise _NormReached
+
+        with norm.register_forward_pre_hook(collect):
+            for chunk in chunks:
+                with suppress(_NormReached):
+                    self._run(chunk)
+        total, squares, count = map(sum, zip(*sums))
+        return total / count, squares / count - (total / count) ** 2
+
+    def _run(self, samples: np.ndarray) -> np.ndarray:
         features = self._model.feature_extractor(torch.tensor(samples, device=self._device)[None])
         return self._model.vector_quantizer.forward_idx(features)[1][0].cpu().numpy()
+
+
+class _NormReached(Exception):
+    """Ends a pass whose later layers are not needed."""
+
+
+def _chunks(samples: np.ndarray, hop: int, span: int) -> Iterator[np.ndarray]:
+    """Yield chunks in which each frame of a layer with this hop and span occurs once."""
+    for part in plan_chunks(1 + (len(samples) - span) // hop, _CHUNK_SAMPLES // hop, overlap=0):
+        yield samples[part.start * hop : (part.stop - 1) * hop + span]
+
+
+def _normalize(mean: Tensor, variance: Tensor, norm: Any, inputs: tuple[Tensor], _: Any) -> Tensor:
+    """Do what a group norm does, with the given statistics. It serves as a forward hook."""
+    (x,) = inputs
+    groups = (x.reshape(len(mean), -1) - mean.to(x)) * (variance + norm.eps).rsqrt().to(x)
+    x = groups.view(x.shape)
+    return x * norm.weight[:, None] + norm.bias[:, None] if norm.affine else x
 
 
 def _build(state: Any) -> Wav2VecModel:
@@ -75,7 +132,7 @@ def _build(state: Any) -> Wav2VecModel:
         model = Wav2VecModel(config)
     weights = model.state_dict()
     weights.update({name: state["model"][name] for name in weights if name.startswith(_USED)})
-    torch.nn.Module.load_state_dict(model, weights)
+    nn.Module.load_state_dict(model, weights)
     return model
 
 

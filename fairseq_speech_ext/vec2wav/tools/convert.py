@@ -15,14 +15,11 @@ from ... import api
 from ...formats.audio.clips import audio_info, open_clip
 from ...formats.audio.stream import stream_clip
 from ...formats.digests import array_digest
-from ...pretrained.chunks import frames_in_chunks
 from ...pretrained.conversions import SOURCE_HELP, Conversion, ConversionJob, Request
 from ...pretrained.speech_encoder import ENCODER_RATE
 from ...problems import ConfigError
-from ..data.extractors import read_speech
+from ..data.extractors import at_frame_rate, read_speech
 from ..data.provenance import Provenance
-from ..data.vq_wav2vec import TOKEN_HOP
-from ..model.vec2wav import CHUNK_FRAMES, CONTEXT_FRAMES, WHOLE_FRAMES
 from .trained import ExtractorOptions, TrainedModel, read_vec2wav_checkpoint
 
 logger = logging.getLogger(__name__)
@@ -91,12 +88,6 @@ class Convert(ExtractorOptions, ConversionJob):
         return torch.from_numpy(prompt)
 
     def _read_tokens(self, path: Path) -> torch.Tensor:
-        tokens = functools.partial(self._extractors.tokens, codebook=self._trained.task.codebook)
-        hop, span = self._extractors.token_window
-        scale = hop // TOKEN_HOP
-        with stream_clip(open_clip(path), ENCODER_RATE) as (stream, length):
-            if (1 + (length - span) // hop) * scale <= WHOLE_FRAMES:
-                return torch.from_numpy(tokens(read_speech(path)))
-            lengths = {"longest": CHUNK_FRAMES // scale, "context": CONTEXT_FRAMES // scale}
-            joined = frames_in_chunks(tokens, stream, length, hop, span, scale=scale, **lengths)
-        return torch.from_numpy(joined)
+        task = self._trained.task
+        tokens = self._extractors.tokens(read_speech(path), task.codebook)
+        return torch.from_numpy(at_frame_rate(tokens, task.cfg.sampling_rate, task.cfg.hop_size))
