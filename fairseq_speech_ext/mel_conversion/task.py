@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from fairseq.tasks import register_task
 from torch import Tensor
 
@@ -18,7 +19,7 @@ from .config import MEAN, STD, MelConversionConfig
 from .data.dataset import MelConversionDataset
 from .data.features import synthesise
 from .data.lists import SPEAKER_NAMES, ClipList, list_path, read_speaker_names
-from .model.stargan import StarGANv2VC
+from .model.stargan import StarGANv2VC, StarGANv2VCConfig
 from .model.weights import count_speakers, load_frozen_networks
 from .tools.checks import MelConversionInspector
 from .tools.commands import COMMANDS
@@ -58,8 +59,10 @@ class MelConversionTask(GanTask):
         self.speaker_names: list[str] = []
 
     def build_dataset(self, split: str, *, training: bool) -> MelConversionDataset:
-        _require_same_speakers(self.speaker_names, self.cfg.data)
-        return MelConversionDataset(self.cfg, split, training=training, problems=self.problems)
+        numbers = _model_numbers(self.speaker_names, self.cfg.data)
+        return MelConversionDataset(
+            self.cfg, split, training=training, problems=self.problems, speaker_numbers=numbers
+        )
 
     def require_folder_fits(self, cfg: Any) -> None:
         """Raise unless a speaker's number stands for one person in both folders."""
@@ -84,26 +87,55 @@ class MelConversionTask(GanTask):
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
         if from_checkpoint:
             return super().build_model(cfg, from_checkpoint)
-        self.speaker_names = read_speaker_names(self.cfg.data)
         pretrained = absolute_path(getattr(cfg, "pretrained_model", None))
-        tuned = self.run_config is not None and self.run_config.checkpoint.finetune_from_model
-        if (resumed := self.checkpoint_to_continue) and resumed != tuned:
-            state = read_checkpoint(resumed, training=True).get("task_state") or {}
-            _require_same_speakers(state.get("speaker_names", []), self.cfg.data)
-        if not self.cfg.num_domains:
-            parts = self.training_parts()
-            lists = (ClipList(list_path(task.cfg.data, split)) for task, split in parts)
-            self.cfg.num_domains = 1 + max(int(clips.speakers.max()) for clips in lists)
-            logger.info("the training list has %d speakers", self.cfg.num_domains)
-            if start := pretrained or tuned:
-                known = count_speakers(read_checkpoint(start, training=True)["model"])
-                self.cfg.num_domains = max(self.cfg.num_domains, known)
+        saving = self.run_config and self.run_config.checkpoint
+        tuned = saving and saving.finetune_from_model
+        start = self.checkpoint_to_continue or pretrained or tuned
+        state = read_checkpoint(start, training=True) if start else {}
+        known = count_speakers(state.get("model", {}))
+        is_resumed = self.checkpoint_to_continue not in (None, tuned)
+        adds = StarGANv2VCConfig.resolve(cfg, ignore_unknown=True).add_speakers
+        self._number_speakers(state, known, adds=adds, is_resumed=is_resumed)
         model = super().build_model(cfg)
         if isinstance(model, StarGANv2VC):
-            if pretrained:
+            if (
+                start == tuned
+                and tuned
+                and saving.finetune_from_model
+                and known < model.num_domains
+            ):
+                pretrained, saving.finetune_from_model = tuned, None  # fairseq cannot add speakers
+            if pretrained and not is_resumed:
                 model.load_original(read_checkpoint(pretrained, training=True)["model"], pretrained)
             load_frozen_networks(model)
         return model
+
+    def _number_speakers(
+        self, start: Mapping[str, Any], known: int, *, adds: bool, is_resumed: bool
+    ) -> None:
+        """Set `speaker_names` and `num_domains`. The checkpoint `start` has `known` speakers."""
+        names = self.speaker_names = read_speaker_names(self.cfg.data)
+        earlier = (start.get("task_state") or {}).get("speaker_names", [])
+        if not self.cfg.num_domains:
+            self.cfg.num_domains = max(known, 1 + int(self._training_speakers().max()))
+        if is_resumed:
+            self.speaker_names = names if names[: len(earlier)] == earlier else earlier
+            self.cfg.num_domains = max(self.cfg.num_domains, known)
+        elif known and adds and names and (earlier or self._training_speakers().min() < known):
+            earlier = [*earlier[:known], *(f"#{number}" for number in range(len(earlier), known))]
+            self.speaker_names = list(dict.fromkeys([*earlier, *names]))
+            self.cfg.num_domains = max(self.cfg.num_domains, len(self.speaker_names))
+            logger.info("added %d speakers to %d", len(self.speaker_names) - known, known)
+        elif known and adds and not names and self._training_speakers().min() < known:
+            logger.warning(
+                "the data has no %s, so its numbers below %d stand for the checkpoint's speakers",
+                *(SPEAKER_NAMES, known),
+            )
+        logger.info("the model has %d speakers", self.cfg.num_domains)
+
+    def _training_speakers(self) -> np.ndarray:
+        lists = (list_path(task.cfg.data, split) for task, split in self.training_parts())
+        return np.concatenate([ClipList(path).speakers for path in lists])
 
     def require_fits_original(self, original: Mapping[str, Any]) -> None:
         if self.run_config.model.get("pretrained_model"):
@@ -147,15 +179,18 @@ class MelConversionTask(GanTask):
         self.speaker_names = state_dict.get("speaker_names", [])
 
 
-def _require_same_speakers(trained: list[str], data: str) -> None:
-    """Raise if the folder gives a number to another speaker than the model does."""
-    for number, (then, now) in enumerate(zip(trained, read_speaker_names(data))):
-        if then != now:
-            raise DataError(
-                f"speaker {number} is {now!r} here, and {then!r} in the checkpoint",
-                path=Path(data, SPEAKER_NAMES),
-                fix="Number the speakers as before, with new ones last, or train a new model.",
-            )
+def _model_numbers(trained: list[str], data: str) -> list[int] | None:
+    """Return the model's number for each of the folder's, or None if they are the same."""
+    names = read_speaker_names(data)
+    if all(then == now for then, now in zip(trained, names)):
+        return None
+    if unknown := [name for name in names if name not in trained]:
+        raise DataError(
+            f"names the speaker {unknown[0]!r}, whom the checkpoint does not know",
+            path=Path(data, SPEAKER_NAMES),
+            fix="To add speakers, start a new run with finetune_from_model.",
+        )
+    return list(map(trained.index, names))
 
 
 def _unpadded_mels(batch: Batch) -> list[Tensor]:

@@ -187,18 +187,21 @@ def test_wrong_or_unsafe_weights_are_refused(data, frozen_files, tmp_path):
         build(data, F0_path=tmp_path / "object.t7")
 
 
-def test_speakers_are_added_to_a_checkpoint_only_on_request(data, tmp_path):
-    old, path = small(speakers=2), tmp_path / "original.pth"
+def test_speakers_are_added_to_a_checkpoint_unless_they_are_to_replace_its_own(data, tmp_path):
+    old, path = small(speakers=3), tmp_path / "original.pth"
     for parameter in old.parameters():
         parameter.data.normal_()
     torch.save(as_original(old), path)
-    with pytest.raises(DataError, match=r"unshared.2.0.weight is missing.*add_speakers"):
-        build(data, pretrained_model=path)
+    with pytest.raises(DataError, match=r"unshared.3.0.weight is missing.*add_speakers"):
+        build(data, pretrained_model=path, add_speakers=False, num_domains=4)
     with pytest.raises(DataError, match="do not fit the generator"):
-        build(data, pretrained_model=path, add_speakers=True, dim_in=4)
-    with pytest.raises(DataError, match="is unexpected"):
-        build(data, pretrained_model=path, add_speakers=True, num_domains=1)
-    grown = build(data, pretrained_model=path, add_speakers=True)[1].state_dict()
-    assert len(grown["discriminator.dis.main.9.bias"]) == 3
-    for key, weight in old.state_dict().items():
-        assert torch.equal(grown[key][: len(weight)], weight), key
+        build(data, pretrained_model=path, dim_in=4)
+    for adds, labels in (False, [0, 1, 2]), (True, [3, 4, 5]):
+        task, model, _ = build(data, pretrained_model=path, add_speakers=adds)
+        items = [task.open_split("train")[row] for row in range(3)]
+        assert [item["label"] for item in items] == labels
+        assert {item["ref_label"] for item in items} <= {*labels}
+        assert task.speaker_names[labels[0] :] == ["ann", "bob", "0"]
+        assert model.num_domains == 1 + labels[-1]
+        for key, weight in old.state_dict().items():
+            assert torch.equal(model.state_dict()[key][: len(weight)], weight), key

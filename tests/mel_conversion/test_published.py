@@ -147,7 +147,7 @@ def test_fine_tuning_starts_from_the_original_with_all_its_speakers(
     forked_train(*train_flags(data, tmp_path, *FLAGS, *flags))
     before, after = load_model(original), load_model(tmp_path / "checkpoint_last.pt")
     moved = (after.generator.stem.weight - before.generator.stem.weight).abs().max()
-    assert after.num_domains == 5 and 0 < moved < 1e-3
+    assert after.num_domains == 5 + 3 and 0 < moved < 1e-3
     assert not after.f0_model.conv_block[1].running_mean.any()
 
 

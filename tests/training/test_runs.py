@@ -106,18 +106,14 @@ def test_weights_that_would_not_be_read_stop_the_run(trained):
         task.build_model(config.model)
 
 
-def test_speakers_that_were_numbered_anew_are_noticed(tmp_path):
+def test_a_speaker_whom_the_checkpoint_does_not_know_is_refused(tmp_path):
     state = torch.load(next(STORED.parents[2].glob("mel_conversion/*/checkpoint_last.pt")))
     state["task_state"]["speaker_names"] = ["ann", "bob"]
     path = save(state, tmp_path / "checkpoint_last.pt")
     (tmp_path / "speakers.txt").write_text("ann\nava\nbob\n")
-    message = "speaker 1 is 'ava' here, and 'bob' in the checkpoint"
+    message = "'ava', whom the checkpoint does not know"
     with pytest.raises(DataError, match=message):
         load_task_and_model(path, {"data": tmp_path})[0].load_dataset("valid")
-    flags = "--task", "mel_conversion", "--arch", "stargan_v2_vc_tiny", "--save-dir", tmp_path
-    task, config = task_from_flags(tmp_path, *flags)
-    with pytest.raises(DataError, match=message):
-        task.build_model(config.model)
 
 
 def test_a_new_encoders_front_ends_learn():

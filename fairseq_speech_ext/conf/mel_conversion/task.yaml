@@ -28,7 +28,7 @@ model:
   F0_path: null
   ASR_path: null
   pretrained_model: null
-  add_speakers: false
+  add_speakers: true
 
 criterion:
   _name: stargan_v2_vc

@@ -26,7 +26,7 @@ from ...formats.audio.clips import open_clip
 from ...problems import DataError, Problems
 from ..config import MelConversionConfig
 from .features import normalise
-from .lists import SPEAKER_NAMES, ClipList, list_path, read_speaker_names
+from .lists import MAX_SPEAKERS, SPEAKER_NAMES, ClipList, list_path, read_speaker_names
 
 _MELS = ("mel", "ref_mel", "ref2_mel")
 _FEATURE_KEYS = ("sr", "filterbank_rate", "n_mels", "n_fft", "win_length", "hop_length")
@@ -48,6 +48,7 @@ class MelConversionDataset(SpeechDataset):
         z_trg, z_trg2          float32 [B, Z]        standard normal
 
     With `on_error=skip` a bad reference is drawn again, so that it costs no good source.
+    `speaker_numbers` gives the label for each number in the list, if the model counts otherwise.
     """
 
     pack_name = "mel_conversion"
@@ -59,9 +60,11 @@ class MelConversionDataset(SpeechDataset):
         *,
         training: bool,
         problems: Problems | None = None,
+        speaker_numbers: Sequence[int] | None = None,
     ) -> None:
         super().__init__(config, split, training=training, problems=problems)
         self.config = config
+        self._labels = speaker_numbers or range(config.num_domains or MAX_SPEAKERS)
         self.clips = self._open_list()
         self.sizes = np.full(len(self.clips), config.max_mel_length, np.int64)
         self._analysis = config.analysis()
@@ -119,7 +122,9 @@ class MelConversionDataset(SpeechDataset):
         item = Item(
             zip((*_MELS, *_LATENTS), (mel, ref_mel, ref2_mel, *map(torch.from_numpy, latents)))
         )
-        item.update(label=self.clips.speakers.item(index), ref_label=target)
+        item.update(
+            label=self._labels[self.clips.speakers.item(index)], ref_label=self._labels[target]
+        )
         return item
 
     def collate(self, items: Sequence[dict[str, Any]]) -> Batch:
@@ -135,8 +140,7 @@ class MelConversionDataset(SpeechDataset):
         return {"net_input": inputs}
 
     def _open_list(self) -> ClipList:
-        config = self.config
-        return ClipList(list_path(config.data, self.split), config.num_domains, self.problems)
+        return ClipList(list_path(self.config.data, self.split), len(self._labels), self.problems)
 
     def _draw_clip(
         self, rows: range | np.ndarray, good: int, rng: np.random.Generator, drawn: list[float]

@@ -18,7 +18,7 @@ from ...problems import STRICT, DataError, PathLike, Problems, citing
 
 SPEAKER_NAMES = "speakers.txt"
 
-_MAX_SPEAKERS = 1_000_000  # without num_domains, the model grows with the highest number
+MAX_SPEAKERS = 1_000_000  # without num_domains, the model grows with the highest number
 _EMPTY_CELLS = "| \t"  # a spreadsheet leaves them at the end of a row
 
 
@@ -54,7 +54,7 @@ class ClipList:
     ) -> None:
         self.path, self._working = path, launch_directory()
         self._names = names = bytearray()
-        limit = num_domains or _MAX_SPEAKERS
+        limit = num_domains or MAX_SPEAKERS
         lines, speakers, ends = array("q"), array("q"), array("q", [0])
         for number, line in enumerate(TextFile(path) if texts is None else texts, 1):
             try:

@@ -39,7 +39,7 @@ class StarGANv2VCConfig(SpeechConfig):
         None, "start from this checkpoint, ours or the original's", parse=absolute_path
     )
     add_speakers: bool = option(
-        False, "allow more speakers than the checkpoint that training starts from"
+        True, "add new speakers to those of the checkpoint; false gives them its places"
     )
 
     def check(self) -> None:
