@@ -20,6 +20,7 @@ SUMMARIES = {
     "bench": "measure how fast a data folder loads",
     "train": "train a preset on a data folder",
     "infer": "run a trained model",
+    "score": "score converted speech",
     "user-dir": "print the folder to pass to fairseq as --user-dir",
     "config-dir": "print the folder of the hydra presets",
 }

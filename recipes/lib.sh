@@ -127,12 +127,10 @@ job() {
     "$@" ${overwrite_flag:+"$overwrite_flag"}
 }
 
-# run_python ARGUMENT...: the Python that has our package.
-run_python() {
-    local python
-    python=$(dirname "$(command -v fairseq-speech)")/python
-    [[ -x $python ]] || python=python3
-    "$python" "$@"
+# score_conversions FOLDER: writes WORK/scores, with the recipe's --asr and --speaker-encoder.
+score_conversions() {
+    job fairseq-speech score "$1" --out "$work/scores" \
+        --asr "${asr:-none}" --speaker-encoder "${speaker_encoder:-none}"
 }
 
 # quoted TEXT: as a hydra value that stays text, whatever it holds.

@@ -17,6 +17,7 @@ from fairseq.utils import import_user_module
 from _fairseq_speech_ext_command import SUMMARIES, top_parser
 
 from ..problems import ConfigError, DataError, nearest_hint
+from ..scoring.job import Score
 from ..tools.jobs.options import Command, add_command
 from ..tools.sample.corpus import Sample
 from ..training.model import CONFIG_DIR
@@ -92,6 +93,7 @@ def build_parser() -> argparse.ArgumentParser:
         "bench": bench.Bench.command(),
         "train": train.COMMAND,
         "infer": _by_task("infer"),
+        "score": Score.command(),
         "user-dir": _USER_DIR,
         "config-dir": _CONFIG_DIR,
     }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import functools
 import logging
 import os
 from collections.abc import Iterator, Sequence
@@ -13,13 +14,20 @@ from typing import Any, ClassVar, NamedTuple
 from .. import api
 from ..formats.atomic import stays_inside
 from ..formats.audio.clips import audio_info
-from ..formats.folders import listed_path
+from ..formats.audio.suffixes import AUDIO_SUFFIXES
+from ..formats.folders import find_files, listed_path
+from ..formats.table import write_table
 from ..problems import ConfigError, DataError
 
 logger = logging.getLogger(__name__)
 
 SOURCE_HELP = "an audio file, a folder of them, or a .tsv list of pairs"
+TABLE_SUFFIX = ".tsv"
+TABLE_FILE = f"conversions{TABLE_SUFFIX}"
+"""The table for `score` in an output folder. A single file's is its name with `TABLE_SUFFIX`."""
+
 _COLUMNS = ("source", "reference", "speaker", "name")
+_SCORING_COLUMNS = ("text", "target")
 
 
 class Conversion(NamedTuple):
@@ -32,6 +40,9 @@ class Conversion(NamedTuple):
     speaker: str | None
     listing: Path | None = None
     line: int | None = None
+    text: str = ""
+    target: Path | None = None
+    """A recording of the same words in that voice. Like `text`, it serves only `score`."""
 
     def error(self, problem: str, fix: str) -> ConfigError:
         return ConfigError(problem, path=self.listing or self.source, line=self.line, fix=fix)
@@ -72,6 +83,9 @@ class ConversionJob(api.DeviceJob):
         """Return whether `out` names the result itself, when there is only one source."""
         return self.out.suffix.lower() == ".wav"
 
+    def writes_audio(self) -> bool:
+        return True
+
     def plan(self) -> api.Plan:
         request = self.request()
         has_one_source = len(request.sources) == 1 and _is_recording(request.sources[0])
@@ -88,13 +102,20 @@ class ConversionJob(api.DeviceJob):
             settings = [each.speaker, voices.setdefault(shared, len(voices))]
             name = self.out.name if self.writes_one_file else f"{each.name}.wav"
             units.append(api.Unit(name, each, [each.source, *own], settings))
+        self._table = self.out.name + TABLE_SUFFIX if self.writes_one_file else TABLE_FILE
+        voice_of = functools.cache(_first_recording)
+        self._cells = {
+            unit.name: [each.text, each.source.absolute(), voice_of(each.references), each.target]
+            for unit, each in zip(units, conversions)
+            if self.writes_audio()
+        }
         return plan._replace(
             units=units,
             inputs=[*plan.inputs, *(path for voice in voices for path in voice)],
             settings={**plan.settings, "files_of_voices": list(map(len, voices))},
             join_inputs=sorted({each.listing for each in conversions if each.listing}),
-            join_settings=[],
-            writes=[*plan.writes, *(unit.name for unit in units)],
+            join_settings=self._cells,
+            writes=[*plan.writes, *(unit.name for unit in units), self._table],
             file=self.out if self.writes_one_file else None,
         )
 
@@ -104,6 +125,10 @@ class ConversionJob(api.DeviceJob):
             return self.convert(conversion, folder / unit.name)
 
     def join(self, done: Sequence[api.Done], folder: Path) -> str:
+        if self._cells:
+            rows = ([each.unit.name, *self._cells[each.unit.name]] for each in done)
+            columns = "audio", "text", "source", "reference", "target"
+            write_table(folder / self._table, columns, ([c or "" for c in row] for row in rows))
         return f"converted {len(done)} recording{'s' * (len(done) != 1)} into {self.out}"
 
     def _list_conversions(self, request: Request) -> list[Conversion]:
@@ -133,6 +158,17 @@ def _is_recording(source: Path) -> bool:
     return not source.is_dir() and source.suffix.lower() != ".tsv"
 
 
+def _first_recording(references: Sequence[Path]) -> Path | None:
+    """Return one recording of a voice, which may also be given as folders or as feature files."""
+    for path in map(Path.absolute, references):
+        if path.is_dir():
+            for name in find_files(path, AUDIO_SUFFIXES):
+                return path / name
+        elif path.suffix.lower() in AUDIO_SUFFIXES:
+            return path
+    return None
+
+
 def _conversions_of(request: Request, out: Path) -> Iterator[Conversion]:
     voice = request.references, request.speaker
     for source in request.sources:
@@ -148,7 +184,7 @@ def _conversions_of(request: Request, out: Path) -> Iterator[Conversion]:
 
 
 def _read_pairs(listing: Path, request: Request) -> Iterator[Conversion]:
-    """A row without a name is called SOURCE_to_TARGET, with the folders that tell files apart."""
+    """Read a list of pairs. A row without a name is called SOURCE_to_VOICE."""
     rows = dict(api.read_table(listing, ["source"], short_rows=True))
     if not rows:
         raise DataError("has no rows", path=listing, fix="Add a line for each conversion.")
@@ -165,6 +201,7 @@ def _read_pairs(listing: Path, request: Request) -> Iterator[Conversion]:
         return paths, {line: stem.as_posix() for line, stem in stems.items()}
 
     (sources, source_names), (voices, voice_names) = column("source"), column("reference")
+    targets, _ = column("target")
     for line, row in rows.items():
         if line not in sources:
             raise DataError("has no source", path=listing, line=line, fix="Name an audio file.")
@@ -173,7 +210,8 @@ def _read_pairs(listing: Path, request: Request) -> Iterator[Conversion]:
         name = row.get("name", "").removesuffix(".wav") or name
         references = (voices[line],) if line in voices else request.references
         speaker = row.get("speaker") or request.speaker
-        yield Conversion(name, sources[line], references, speaker, listing, line)
+        scoring = row.get("text", ""), targets.get(line)
+        yield Conversion(name, sources[line], references, speaker, listing, line, *scoring)
 
 
 def _check_columns(listing: Path, columns: Sequence[str]) -> None:
@@ -184,4 +222,5 @@ def _check_columns(listing: Path, columns: Sequence[str]) -> None:
         if (names_no_voice and name != "text") or difflib.get_close_matches(name, absent, 1, 0.75):
             fix = f"Rename it to one of {', '.join(absent)}, or remove it."
             raise DataError(f"has the unknown column {name!r}", path=listing, fix=fix)
-        logger.info("%s: passed over the column %r", listing, name)
+        if name not in _SCORING_COLUMNS:
+            logger.info("%s: passed over the column %r", listing, name)

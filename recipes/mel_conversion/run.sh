@@ -4,18 +4,20 @@
 # Trains and scores StarGANv2-VC. CORPUS holds one folder of audio for each speaker, or has
 # another layout in docs/corpora.md. Everything is written under WORK.
 #
-# Stages: 1 lists, 2 training, 3 converting one clip, 4 scoring.
+# Stages: 1 lists, 2 training, 3 converting held-out clips to the next speaker, 4 scoring.
 #
 #   --size tiny|full            the preset to use (tiny)
 #   --audio copy|keep           train on 24 kHz copies with a peak of 1, or on CORPUS itself (copy)
 #   --valid-every N             hold out about one clip in N (10)
-#   --content REGEX             the part of a file's name that tells what is said, to score that too
+#   --conversions N             convert and score at most N held-out clips (100)
+#   --asr MODEL                 also score the words, as by openai/whisper-large-v3-turbo (none)
+#   --speaker-encoder MODEL     also score the voice, as by microsoft/wavlm-base-plus-sv (none)
 
 # shellcheck source=recipes/lib.sh
 source "$(dirname "${BASH_SOURCE[0]}")/../lib.sh"
 
-size=tiny audio=copy valid_every=10 content=''
-options=(size audio valid_every content)
+size=tiny audio=copy valid_every=10 conversions=100
+options=(size audio valid_every conversions asr speaker_encoder)
 parse_arguments 2 "$@"
 require_choice size tiny full
 require_choice audio copy keep
@@ -39,13 +41,20 @@ if in_stage 2 "training"; then
     train "$preset" "$data" "$work/train"
 fi
 
-if in_stage 3 "converting one clip"; then
-    line=$(tail -n 1 "$data/valid_list.txt")
-    job fairseq-speech infer mel_conversion "${line%|*}" --checkpoint "$checkpoint" \
-        --speaker="$(head -n 1 "$data/speakers.txt")" --out "$work/converted"
+if in_stage 3 "conversion"; then
+    # The style is that of the next speaker's first training clip.
+    awk -F '|' -v OFS='\t' -v most="$conversions" '
+        FNR == 1 { file++ }
+        file == 1 { name[speakers++] = $0; next }
+        { speaker = $NF; sub(/\|[0-9]+$/, "") }
+        file == 2 && !(speaker in voice) { voice[speaker] = $0 }
+        file == 3 && FNR == 1 { print "source", "speaker", "reference" }
+        file == 3 && FNR <= most { to = (speaker + 1) % speakers; print $0, name[to], voice[to] }
+    ' "$data"/{speakers,train_list,valid_list}.txt >"$work/.pairs.tsv"
+    job fairseq-speech infer mel_conversion "$work/.pairs.tsv" --checkpoint "$checkpoint" \
+        --out "$work/converted"
 fi
 
 if in_stage 4 "scoring"; then
-    job run_python "$(dirname "${BASH_SOURCE[0]}")/score.py" "$data" \
-        --checkpoint "$checkpoint" --out "$work/scores" --content="$content"
+    score_conversions "$work/converted"
 fi

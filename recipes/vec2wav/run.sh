@@ -4,7 +4,7 @@
 # Trains vec2wav and decodes the held-out utterances. CORPUS is a folder of audio, or has
 # another layout in docs/corpora.md. Everything is written under WORK.
 #
-# Stages: 1 features, 2 training, 3 resynthesis, 4 conversion of the first held-out utterance.
+# Stages: 1 features, 2 training, 3 resynthesis, 4 conversion, 5 scoring.
 #
 #   --size tiny|full            the preset to use (tiny)
 #   --encoder NAME              for the prompts; mel needs no download (microsoft/wavlm-large)
@@ -13,12 +13,16 @@
 #   --clusters N                k-means centres in each of two groups (320)
 #   --valid-every N             hold out about one file in N (8)
 #   --reference FILE            the voice to convert to (the last held-out utterance)
+#   --conversions N             convert and score at most N held-out utterances (100)
+#   --asr MODEL                 also score the words, as by openai/whisper-large-v3-turbo (none)
+#   --speaker-encoder MODEL     also score the voice, as by microsoft/wavlm-base-plus-sv (none)
 
 # shellcheck source=recipes/lib.sh
 source "$(dirname "${BASH_SOURCE[0]}")/../lib.sh"
 
 size=tiny encoder=microsoft/wavlm-large layer=6 vq_wav2vec='' clusters=320 valid_every=8 reference=''
-options=(size encoder layer vq_wav2vec clusters valid_every reference)
+conversions=100
+options=(size encoder layer vq_wav2vec clusters valid_every reference conversions asr speaker_encoder)
 parse_arguments 2 "$@"
 require_choice size tiny full
 
@@ -46,8 +50,12 @@ if in_stage 3 "resynthesis"; then
 fi
 
 if in_stage 4 "conversion"; then
-    speech=$(head -n 1 "$data/valid/wav.scp" | cut -d ' ' -f 2-)
     voice=${reference:-$(tail -n 1 "$data/valid/wav.scp" | cut -d ' ' -f 2-)}
-    job fairseq-speech infer vec2wav convert "$speech" "$voice" --checkpoint "$checkpoint" \
-        --out "$work/converted.wav"
+    { echo source && head -n "$conversions" "$data/valid/wav.scp" | cut -d ' ' -f 2-; } >"$work/.pairs.tsv"
+    job fairseq-speech infer vec2wav convert "$work/.pairs.tsv" "$voice" --checkpoint "$checkpoint" \
+        --out "$work/converted"
+fi
+
+if in_stage 5 "scoring"; then
+    score_conversions "$work/converted"
 fi

@@ -10,8 +10,10 @@ import torch
 from fairseq.trainer import Trainer
 
 from fairseq_speech_ext import load_dataset, load_model
+from fairseq_speech_ext.api import load_task_and_model
 from fairseq_speech_ext.cli.main import main
 from fairseq_speech_ext.formats.audio.clips import read_audio
+from fairseq_speech_ext.formats.table import read_table
 from fairseq_speech_ext.mel_conversion.config import MelConversionConfig
 from fairseq_speech_ext.mel_conversion.data import features
 from tests.forked import forked_train
@@ -120,6 +122,19 @@ def test_the_full_preset_trains_and_can_start_from_a_checkpoint(data, trained, t
     before, after = (saved(folder)["model"] for folder in (trained[0].parent, tmp_path))
     assert torch.equal(before["generator.stem.weight"], after["generator.stem.weight"])
     assert not torch.equal(*(each["discriminator.dis.main.9.bias"] for each in (before, after)))
+
+
+def test_fine_tuning_keeps_the_known_speakers_and_adds_the_new_one(data, trained, tmp_path):
+    other, run_folder = shutil.copytree(data, tmp_path / "data"), tmp_path / "run"
+    (other / "speakers.txt").write_text("cyd\n0\nann\n")
+    flags = "--finetune-from-model", trained[0], "--network-lr", "generator:0", "--batch-size", 2
+    flags += "--num-domains", 3
+    for updates in 1, 2:  # the second run resumes
+        forked_train(*train_flags(other, run_folder, *FLAGS, *flags, "--max-update", updates))
+    task, model = load_task_and_model(run_folder / "checkpoint_last.pt")
+    assert task.speaker_names == ["ann", "bob", "0", "cyd"] and model.num_domains == 4
+    assert [task.open_split("valid")[row]["label"] for row in range(3)] == [3, 2, 0]
+    assert torch.equal(model.generator.stem.weight, load_model(trained[0]).generator.stem.weight)
 
 
 def test_infer_writes_the_mel_its_settings_and_a_wav_of_the_same_length(trained, tmp_path):
@@ -237,14 +252,13 @@ def test_the_recipe_runs_from_recordings_to_scores(voices, tmp_path):
     work = tmp_path / "my work"
     run(
         *(CHECKOUT / "recipes/mel_conversion/run.sh", voices, work, "--valid-every", 4),
-        *("--content", "^[01]", "optimization.max_update=2", "common.cpu=true"),
-        env={"PYTHONPATH": str(CHECKOUT)},
+        *("optimization.max_update=2", "common.cpu=true"),
     )
-    scores = json.loads((work / "scores/scores.json").read_text())
-    assert scores["style from a reference"].keys() == {"clips", "speaker", "content"}
     held_out = (work / "data/valid_list.txt").read_text().splitlines()
-    assert scores["style from a reference"]["clips"] == len(held_out)
-    assert list(work.glob("converted/*.wav")) and (work / "scores/mels.png").exists()
+    scores = json.loads((work / "scores/scores.json").read_text())
+    assert scores["rows"]["all"] == len(held_out)
+    for _, row in read_table(work / "converted/conversions.tsv", []):
+        assert ("zoe" in row["source"]) != ("zoe" in row["reference"])
 
 
 def test_fairseq_validate_repeats_the_score_of_training(trained, data):

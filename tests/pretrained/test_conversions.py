@@ -11,6 +11,7 @@ from fairseq_speech_ext import api
 from fairseq_speech_ext.formats.audio.clips import read_audio, write_wav
 from fairseq_speech_ext.pretrained.conversions import ConversionJob, Request
 from fairseq_speech_ext.problems import ConfigError, DataError
+from fairseq_speech_ext.scoring.rows import read_rows
 
 
 @dataclass
@@ -59,6 +60,17 @@ def test_a_folder_keeps_its_tree_and_results_inside_it_are_no_sources(corpus):
     for _ in range(2):
         Lengthen(source=corpus, voice=corpus / "a/2.wav", out=corpus / "out").run()
     assert lengths(corpus / "out") == {"a/1.x.wav": 21, "a/2.wav": 22, "b/2.wav": 23}
+
+
+def test_the_table_for_scoring_lists_the_results(corpus):
+    header = "source\treference\tname\ttext\ttarget"
+    convert_pairs(corpus, 'a/2.wav\ta\tx/y\t="Hi"\tb/2.wav', header=header)
+    (row,) = read_rows(corpus.parent / "out")
+    names = {"audio": "out/x/y", "source": "in/a/2", "reference": "in/a/1.x", "target": "in/b/2"}
+    assert row.files == {key: corpus.parent / f"{name}.wav" for key, name in names.items()}
+    assert row.text == '="Hi"'
+    Lengthen(source=corpus / "a/2.wav", voice=corpus / "b/2.wav", out=corpus / "new.wav").run()
+    assert [row.files["audio"] for row in read_rows(corpus)] == [corpus / "new.wav"]
 
 
 def test_one_file_goes_to_the_named_file_but_never_over_an_input(corpus):

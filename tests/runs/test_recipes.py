@@ -8,6 +8,7 @@ import pytest
 import soundfile
 import torch
 
+from fairseq_speech_ext.pretrained.hifi_gan import HifiGan
 from recipes.masked_set.demo import write_random_wavlm
 from tests.support import CHECKOUT, run
 
@@ -16,12 +17,12 @@ pytestmark = pytest.mark.slow
 # For each recipe: its options, and the outputs of its last stage.
 RECIPES = {
     "av_hubert": ("--valid-every 4 --clusters 4 task.modalities=[audio]", "*/decoded/hypo-*.json"),
-    "masked_set": ("--valid-every 4 --layer 1 --frames 9 task.set_size=40", "*/expanded.npy"),
+    "masked_set": ("--valid-every 4 --layer 1 --frames 9 task.set_size=40", "scores/scores.json"),
     "mel_conversion": ("--valid-every 4 task.max_mel_length=16", "scores/scores.json"),
     "stop_prediction": ("--repeats 1 task.max_mel_frames=400", "sentences/*/segments"),
     "vec2wav": (
         "--valid-every 4 --encoder mel --clusters 4 criterion.crop_max_frames=8",
-        "converted.wav",
+        "scores/scores.json",
     ),
 }
 TRAINING_ALONE = ("--stage", 2, "--stop-stage", 2, "task.set_size=16", "optimization.max_update=2")
@@ -64,6 +65,9 @@ def test_a_recipe_runs_and_running_it_again_does_no_work(name, eight_clips, tmp_
     if name == "masked_set":
         pytest.importorskip("transformers", reason="needs the extra 'encoder'")
         arguments += ["--encoder", write_random_wavlm(tmp_path / "wavlm")]
+        vocoder = HifiGan(32, 8, 16, [10, 8, 2, 2], [3]).state_dict()
+        torch.save({"generator": vocoder}, tmp_path / "vocoder.pt")
+        arguments += ["--vocoder", tmp_path / "vocoder.pt", "--source", eight_clips / "audio"]
     arguments += ["--pack", "yes"]
     # All recipes start their ranks and their shards through the same two functions.
     ranks, shards = 2 if name == "vec2wav" else 1, 2 if name in ("av_hubert", "masked_set") else 1

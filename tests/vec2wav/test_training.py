@@ -35,6 +35,9 @@ def test_the_recipe_goes_from_audio_to_a_converted_voice(recordings, tmp_path):
     run(
         CHECKOUT / "recipes/vec2wav/run.sh", recordings, work, *options, "optimization.max_update=2"
     )
-    (resynthesized,) = (work / "resynthesized").rglob("*.wav")
-    seconds = [soundfile.info(path).duration for path in (resynthesized, work / "converted.wav")]
-    assert seconds[0] == pytest.approx(seconds[1], abs=0.03) and seconds[0] > 0.5
+    resynthesized, converted = (
+        sorted(soundfile.info(path).duration for path in (work / name).rglob("*.wav"))
+        for name in ("resynthesized", "converted")
+    )
+    assert resynthesized == pytest.approx(converted, abs=0.03) and converted[0] > 0.5
+    assert (work / "scores/rows.tsv").read_text().count("/converted/") == len(converted)

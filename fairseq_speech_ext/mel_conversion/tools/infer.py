@@ -59,6 +59,9 @@ class Convert(ConversionJob):
     def is_out_a_file(self) -> bool:
         return super().is_out_a_file() and not self.mel_only
 
+    def writes_audio(self) -> bool:
+        return not self.mel_only
+
     def request(self) -> Request:
         return Request(self.sources, (self.reference,) if self.reference else (), self.speaker)
 

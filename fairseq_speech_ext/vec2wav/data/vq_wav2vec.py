@@ -78,7 +78,7 @@ class VqWav2Vec:
 
     def _moments(self, norm: nn.GroupNorm, chunks: Iterable[np.ndarray]) -> tuple[Tensor, Tensor]:
         """Return the mean and the variance of all that reaches the norm, as [groups, 1]."""
-        sums = []
+        sums: list[Any] = []
 
         def collect(_: nn.Module, inputs: tuple[Tensor]) -> None:
             groups = inputs[0].reshape(norm.num_groups, -1).cpu().double()
@@ -89,7 +89,7 @@ class VqWav2Vec:
             for chunk in chunks:
                 with suppress(_NormReached):
                     self._run(chunk)
-        total, squares, count = map(sum, zip(*sums))
+        total, squares, count = (sum(column) for column in zip(*sums))
         return total / count, squares / count - (total / count) ** 2
 
     def _run(self, samples: np.ndarray) -> np.ndarray:

@@ -83,7 +83,7 @@ def _read(converter: Converter, data: Path, split: str, content: str) -> list[Cl
 
 
 def _convert(converter: Converter, clips: list[Clip], train: list[Clip]) -> dict[str, list[Clip]]:
-    """Every clip in every other voice, each labelled with its target."""
+    """Return every clip in every other voice, each labelled with its target."""
     rng, made = np.random.default_rng(1), defaultdict(list)
     voices = defaultdict(list)
     for clip in train:
