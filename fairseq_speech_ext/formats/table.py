@@ -1,4 +1,4 @@
-"""Tab-separated tables whose first line names the columns."""
+"""Tables whose first line names the columns. Ours are tab-separated."""
 
 from __future__ import annotations
 
@@ -20,15 +20,15 @@ _FORMULA = re.compile(r"(?!-[0-9]+(\.[0-9]+)?$)'*[=+@-]")
 
 
 def read_table(
-    path: PathLike, required: Sequence[str], *, short_rows: bool = False
+    path: PathLike, required: Sequence[str], *, short_rows: bool = False, delimiter: str = "\t"
 ) -> Iterator[tuple[int, dict[str, str]]]:
     """Yield each row's line number and its fields by lower-case column name.
 
     With `short_rows`, a row may stop early, and its other fields are empty.
     """
-    lines = TextFile(path).numbered()
-    number, header = next(lines, (1, ""))
-    columns = [name.lower() for name in split_fields(header)]
+    rows = split_rows(path, delimiter)
+    number, names = next(rows, (1, [""]))
+    header, columns = delimiter.join(names), [name.lower() for name in names]
     while columns and not columns[-1]:
         columns.pop()
     if len(columns) > limits.MAX_COLUMNS:
@@ -45,19 +45,39 @@ def read_table(
     if len(set(filter(None, columns))) < len(list(filter(None, columns))):
         problem = f"the header {header[:80]!r} repeats a column"
         raise DataError(problem, path=path, line=number, fix="Rename or remove one.")
-    for number, line in lines:
-        fields = split_fields(line)
+    separated = "tab-separated " if delimiter == "\t" else ""
+    for number, fields in rows:
         if short_rows:
             fields += [""] * (len(columns) - len(fields))
         if len(fields) < len(columns) or any(fields[len(columns) :]):
             raise DataError(
-                f"found {len(fields)} tab-separated fields, expected {len(columns)} as in the "
+                f"found {len(fields)} {separated}fields, expected {len(columns)} as in the "
                 f"header {header[:80]!r}",
                 path=path,
                 line=number,
                 fix="Start with the header, and keep tabs and line breaks out of the fields.",
             )
         yield number, dict(zip(columns, fields))
+
+
+def split_rows(path: PathLike, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """Yield the number and the fields of each line that is not blank.
+
+    Commas and semicolons mean CSV, whose quoted fields may hold those and line breaks.
+    """
+    if delimiter not in ",;":
+        yield from ((n, split_fields(line, delimiter)) for n, line in TextFile(path).numbered())
+        return
+    lines = (f"{line}\n" for line in TextFile(path))
+    reader, number = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True), 1
+    try:
+        for fields in reader:
+            if any(fields := list(map(str.strip, fields))):
+                yield number, fields
+            number = reader.line_num + 1
+    except csv.Error as error:
+        fix = "Put such a field in quotes, and double the quotation marks inside it."
+        raise DataError(f"is not CSV ({error})", path=path, line=number, fix=fix) from error
 
 
 def write_table(path: PathLike, columns: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
@@ -82,9 +102,9 @@ def join_fields(fields: Iterable[object]) -> str:
     return line.getvalue()
 
 
-def split_fields(line: str) -> list[str]:
-    """Split at tabs, and strip each field of spaces, quotes and a formula's apostrophe."""
-    fields = list(map(unquote if '"' in line else str.strip, line.split("\t")))
+def split_fields(line: str, delimiter: str = "\t") -> list[str]:
+    """Split a line, and strip each field of spaces, quotes and a formula's apostrophe."""
+    fields = list(map(unquote if '"' in line else str.strip, line.split(delimiter)))
     if "'" in line:
         return [text.removeprefix("'") if _FORMULA.match(text) else text for text in fields]
     return fields

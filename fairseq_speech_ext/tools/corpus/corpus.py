@@ -29,9 +29,10 @@ class Corpus(CorpusReader):
     """The recordings of a corpus in any known form. A `with` block ends by logging its summary.
 
     `find` says what a recording is: an `audio` file, one of AV-HuBERT's `clips`, one of the
-    `segments` in Kaldi's or lhotse's lists, or a file with a suffix such as `.book.tsv`.
-    Transcripts are read only `with_text`. The folder `out` is no part of the corpus, and its
-    splits are kept: those that `job` wrote, in its sub-folder `part` if it reads several corpora.
+    `segments` in a list such as Kaldi's, or a file with a suffix such as `.book.tsv`.
+    Transcripts are read only `with_text`, and `columns` has entries such as `text=sentence`. The
+    folder `out` is no part of the corpus, and its splits are kept: those that `job` wrote, in its
+    sub-folder `part` if it reads several corpora. Compressed shards are unpacked into it.
     """
 
     def __init__(
@@ -45,11 +46,14 @@ class Corpus(CorpusReader):
         with_text: bool = False,
         subsets: Sequence[str] = (),
         speakers: Sequence[str] = (),
+        columns: Sequence[str] = (),
         allow_pipes: bool = False,
         allow_test_in_train: bool = False,
     ) -> None:
         out = None if out is None else Path(out)
-        super().__init__(Path(source), out, find, with_text, subsets, speakers, allow_pipes)
+        super().__init__(
+            Path(source), out, find, with_text, subsets, speakers, columns, allow_pipes
+        )
         self._with_text, self._has_chosen = with_text, bool(subsets)
         self._allows_test = allow_test_in_train
         self._history = History(self.root, out, job, part, self._contents)
@@ -59,6 +63,8 @@ class Corpus(CorpusReader):
         return self
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        if error is None:
+            self._unpacked.put_unused_aside()
         if error is None or (isinstance(error, DataError) and not isinstance(error, ConfigError)):
             self.summary.log(has_failed=error is not None)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from ...formats.audio.suffixes import AUDIO_SUFFIXES, COPIES, choose_recordings
@@ -11,19 +11,19 @@ from ...formats.text import composed
 from ...formats.video.container import VIDEO_SUFFIXES, is_video
 from ...problems import DataError, PathLike
 from .layouts.matching import Matcher
+from .metadata.beside import TablesBeside
+from .metadata.columns import STATED, Columns
+from .metadata.transcripts import listed_clips
 from .recordings import Attributes, Recording
 from .splits.copies import Contents
-from .splits.doubts import Doubt
 from .splits.names import FolderSplits
 from .summary import Summary
-from .transcripts import TRANSCRIPTS, listed_clips, read_rows
 from .tree import Tree
 
 PLAIN = "plain folder"
 
 Found = list[tuple[Recording, Attributes]]
-"""Each recording as its path tells it, and what the user's own table says of it."""
-Finder = Callable[[Tree, Summary], Found]
+"""Each recording as its path tells it, and what AV-HuBERT's list of clips says of it."""
 
 
 def find_sounds(tree: Tree, summary: Summary) -> Found:
@@ -46,31 +46,16 @@ def _sounds(tree: Tree, summary: Summary) -> Found:
     chosen = choose_recordings(files, quiet=True)
     tree.unused.difference_update(files)
     summary.pass_over(COPIES, set(files).difference(chosen))
-    rows, found, unlisted = read_rows(tree, summary), [], []
-    unmet = {key for key, row in rows.items() if row.get("split") == "test"}
+    found: Found = []
+    own = composed(tree.root.name)
     for relative in chosen:
         name = relative.rpartition(".")[0]
-        speaker = composed(name.partition("/")[0] if "/" in name else tree.root.name)
-        key = next((key for key in _keys_of(name) if key in rows), "") if rows else ""
-        unmet.discard(key)
-        if rows and not key:
-            unlisted.append(relative)
-        found.append((Recording(name, speaker, tree.root / relative), rows.get(key, {})))
-    if unlisted and unmet:
-        problem = (
-            f"marks {min(unmet)!r} as test, but no file has that name, and it lacks {unlisted[0]}"
-        )
-        doubt = Doubt(tree.root / TRANSCRIPTS, problem, "Correct its ids")
-        summary.doubts.append((doubt, [name.rpartition(".")[0] for name in unlisted]))
-    if unlisted:
-        summary.note(
-            f"{tree.root / TRANSCRIPTS} lacks {len(unlisted)} recordings, such as {unlisted[0]}; "
-            "their folders stand in for their speakers and splits"
-        )
+        speaker = composed(name.partition("/")[0]) if "/" in name else own
+        found.append((Recording(name, speaker, tree.root / relative), {}))
     return found
 
 
-def find_clips(tree: Tree, summary: Summary) -> Found:
+def find_clips(tree: Tree, summary: Summary, columns: Columns) -> Found:
     """Return each `video/ID.mp4` with its `audio/ID.wav`, or both without those two folders.
 
     Either may be absent. Without an audio file, `path` is the video. The speaker is the folder
@@ -85,7 +70,7 @@ def find_clips(tree: Tree, summary: Summary) -> Found:
             raise error
         summary.note(str(error))
     videos, sounds = _media(tree, "video", VIDEO_SUFFIXES), _media(tree, "audio", AUDIO_SUFFIXES)
-    listed = dict(listed_clips(tree, folders))
+    listed = dict(listed_clips(tree, folders, columns))
     names = listed or videos or sounds
     has_video = bool(videos.keys() & names.keys()) or "video" in folders
     # Other files may yet be paired with their videos by a layout.
@@ -117,10 +102,12 @@ def find_by_suffix(suffix: str, tree: Tree, summary: Summary) -> Found:
     return [(Recording(name[: -len(suffix)], "", tree.root / name), {}) for name in names]
 
 
-def read_folder(tree: Tree, summary: Summary, matcher: Matcher, find: Finder) -> list[Recording]:
+def read_folder(
+    found: Found, tree: Tree, summary: Summary, matcher: Matcher, tables: TablesBeside
+) -> list[Recording]:
     recordings = [
         each._replace(**attributes)
-        for each, parts in _describe(find(tree, summary), tree, summary, matcher)
+        for each, parts in _describe(found, tree, summary, matcher, tables)
         for attributes in parts
     ]
     matcher.conclude()
@@ -128,24 +115,28 @@ def read_folder(tree: Tree, summary: Summary, matcher: Matcher, find: Finder) ->
 
 
 def _describe(
-    found: Found, tree: Tree, summary: Summary, matcher: Matcher
+    found: Found, tree: Tree, summary: Summary, matcher: Matcher, tables: TablesBeside
 ) -> Iterator[tuple[Recording, list[Attributes]]]:
     """Yield each file with the attributes of the recordings in it, which may be several or none.
 
-    The user's own table counts most, then a known layout, then the names of the folders.
+    Tables count most, then a known layout, then the names of the folders.
     """
     folder_splits = FolderSplits([each.name for each, _ in found], tree.root.name)
-    for each, stated in found:
+    texts = {composed(name[:-4]): name for name in tree.files if name.endswith(".txt")}
+    for each, listed in found:
+        matched = matcher.match(path := str(each.video or each.path))
+        stated = tables.attributes(path, each.name, matched and matched[1]["base"]) | listed
         layout, parts = f"{PLAIN} with a table" if stated else PLAIN, [Attributes()]
-        if matched := matcher.match(str(each.video or each.path)):
+        if matched:
             layout = matched[0].name
             parts = matcher.attributes(*matched, each.name, has_split="split" in stated)
         summary.layouts[layout] += 1
-        places = (f"{tree.prefix}{folder}{each.name}.txt" for folder in ("", "video/", "audio/"))
         assumed = folder_splits.attributes(each)
-        if text_file := next(filter(None, map(tree.find, places)), None):
-            assumed["text_file"] = text_file
+        places = (composed(folder + each.name) for folder in ("", "video/", "audio/") if texts)
+        if text_file := next(filter(None, map(texts.get, places)), None):
+            tree.use(assumed.setdefault("text_file", tree.prefix + text_file))
         yield each, [{**assumed, **attributes, **stated} for attributes in parts]
+    tables.conclude()
 
 
 def list_recordings(folder: PathLike) -> list[Recording]:
@@ -166,11 +157,17 @@ def find_recordings(
         raise no_audio(tree)
     if unique_names:
         _require_unique(found)
-    summary.log_reasons()
-    matcher, named = Matcher(tree, summary, with_text=False), []
-    for (each, parts), (_, stated) in zip(_describe(found, tree, summary, matcher), found):
+    matcher, tables = (
+        Matcher(tree, summary, with_text=False),
+        TablesBeside(tree, summary, Columns()),
+    )
+    named = []
+    for each, parts in _describe(found, tree, summary, matcher, tables):
+        known = parts[0] if len(parts) == 1 else {}
+        stated = {key: known[key] for key in (*STATED, "subset") if known.get(key) is not None}
         speaker = parts[0].get("speaker") if parts else None
         named.append(each._replace(speaker=speaker or each.speaker)._replace(**stated))
+    summary.log_reasons()
     recordings = Contents(allow_pipes=False).without_links(named)
     reasons = {
         tree.relative(each.path): "another name of a recording"
@@ -185,12 +182,6 @@ def find_recordings(
 def no_audio(tree: Tree) -> DataError:
     problem = f"holds no audio ({', '.join(AUDIO_SUFFIXES)})"
     return DataError(problem, path=tree.root, fix="Correct the path.")
-
-
-def _keys_of(name: str) -> tuple[str, ...]:
-    """Return the ways in which the user's table may name a recording, the most exact one first."""
-    name = composed(name)
-    return name, name.removeprefix("audio/").removeprefix("video/"), posixpath.basename(name)
 
 
 def _media(tree: Tree, subfolder: str, suffixes: tuple[str, ...]) -> dict[str, str]:

@@ -16,11 +16,17 @@ class CorpusOptions(Options):
 
     source: Path = flag(
         REQUIRED,
-        "a folder, a public corpus as it unpacks, or Kaldi's or lhotse's lists",
+        "a folder, a public corpus, Parquet or tar shards, or lists of Kaldi, lhotse or NeMo",
         positional=True,
         affects_work=False,
     )
     subsets: list[str] = flag([], "keep only these parts, comma-separated", affects_work=False)
+    columns: list[str] = flag(
+        [],
+        "a table's columns with unusual names, such as text=line,speaker=who",
+        metavar="ROLE=NAME",
+        affects_work=False,
+    )
     allow_pipes: bool = flag(
         False, "run the shell commands in Kaldi's or lhotse's lists", affects_work=False
     )
@@ -35,6 +41,7 @@ class CorpusOptions(Options):
             out=getattr(self, "out", None),
             job=getattr(self, "name", "") or type(self).__name__,
             subsets=self.subsets,
+            columns=self.columns,
             allow_pipes=self.allow_pipes,
             allow_test_in_train=self.allow_test_in_train,
             **keywords,

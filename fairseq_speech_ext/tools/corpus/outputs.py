@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from ...formats.archives import ARCHIVE_SUFFIXES
 from ...formats.job_record import STATE_FOLDER, JobRecord, read_records, require_finished
 from ...formats.text import TextFile
 from ...problems import DataError
@@ -18,7 +19,8 @@ from .recordings import MEDIA_SUFFIXES
 
 LEFT_OUT_TABLE = "left_out.tsv"
 """Marks a result of `infer stop_prediction`, whose lists describe the clips beside them."""
-_CORPUS_SUFFIXES = (*MEDIA_SUFFIXES, "wav.scp", ".jsonl", ".jsonl.gz", ".book.tsv")
+_CORPUS_SUFFIXES = (*MEDIA_SUFFIXES, *ARCHIVE_SUFFIXES, ".parquet", ".arrow", ".jsonl", ".jsonl.gz")
+_CORPUS_SUFFIXES += ("wav.scp", ".book.tsv")
 _LEVELS_ABOVE = 2
 # The release wrote no records. Its folders are known by two files, and hold these others.
 _UNRECORDED = {

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import gc
 import logging
 from collections.abc import Callable, Iterator, Sequence
@@ -12,18 +11,20 @@ from typing import Any
 
 from ...formats.text import composed
 from ...problems import ConfigError, DataError
-from .folders import PLAIN, find_by_suffix, find_clips, find_sounds, no_audio, read_folder
+from .folders import PLAIN, Found, find_by_suffix, find_clips, find_sounds, no_audio, read_folder
 from .layouts.matching import Matcher
-from .layouts.tables import read_transcript
+from .lists.context import Context
 from .lists.subsets import read_lists, require_usable, with_unique_names
+from .lists.unpacked import Unpacked
+from .metadata.beside import TablesBeside
+from .metadata.columns import Columns
+from .metadata.texts import read_transcript, require_no_unread_texts
 from .recordings import Recording
 from .splits.copies import Contents
 from .splits.holding_out import hint
 from .splits.names import is_test_part
 from .summary import LINKS, Summary
 from .tree import Tree
-
-_FINDERS = {"audio": find_sounds, "clips": find_clips, "segments": None}
 
 
 @contextmanager
@@ -41,7 +42,7 @@ def without_garbage_collection() -> Iterator[None]:
 class CorpusReader:
     """The chosen `recordings` of a corpus, sorted by their names, which all differ.
 
-    No media file is opened for them. `Corpus` explains the arguments.
+    No recording is decoded for them. `Corpus` explains the arguments.
     """
 
     @without_garbage_collection()
@@ -53,29 +54,39 @@ class CorpusReader:
         with_text: bool,
         subsets: Sequence[str],
         speakers: Sequence[str],
+        columns: Sequence[str],
         allow_pipes: bool,
     ) -> None:
         self._tree = tree = Tree(source, out)
         self.root, self.summary = tree.root, Summary(tree)
         self._contents = Contents(allow_pipes=allow_pipes)
-        finder = _FINDERS[find] if find in _FINDERS else functools.partial(find_by_suffix, find)
-        matcher = Matcher(tree, self.summary, with_text=with_text)
+        self._unpacked = Unpacked(tree, out)
+        roles = Columns(columns, with_text=with_text)
+        tables = TablesBeside(tree, self.summary, roles)
+        matcher = Matcher(tree, self.summary, with_text=roles.with_text)
         if not tree.files:
             tree.problems.raise_findings()
-        options = {"with_text": with_text, "only_times": not finder, "allow_pipes": allow_pipes}
-        listed = read_lists(source, tree, self.summary, **options) if find in _FINDERS else None
-        if listed is not None:
-            self.recordings = listed
-        elif finder:
-            self.recordings = read_folder(tree, self.summary, matcher, finder)
+        listed = None
+        if find in ("audio", "clips", "segments"):
+            context = Context(tree, self.summary, roles, tables, self._unpacked)
+            listed = read_lists(source, context, find, subsets, allow_pipes=allow_pipes)
+        if listed is None:
+            self.recordings = read_folder(
+                self._files(find, roles), tree, self.summary, matcher, tables
+            )
         else:
-            problem = "holds neither a wav.scp nor manifests of lhotse"
-            raise DataError(problem, path=source, fix="Correct the path.")
-        if not any(each.split for each in self.recordings) and is_test_part(source.resolve()):
+            self.recordings = listed
+        if not any(each.split for each in self.recordings) and any(
+            map(is_test_part, {source.resolve(), tree.root})
+        ):
             self.recordings = [each._replace(split="test") for each in self.recordings]
         self._tested = [each for each in self.recordings if each.split == "test"]
         """The corpus's test recordings, chosen or not. Their copies stay out of training."""
-        self._choose("subset", subsets, lambda each: (each.subset, _first_folder(each.name)))
+        self._choose(
+            "subset",
+            subsets,
+            lambda each: (each.subset, *each.subset.split("/"), _first_folder(each.name)),
+        )
         self._choose("speaker", speakers, lambda each: (each.speaker,))
         if not subsets:
             self._drop_spare(matcher.spare)
@@ -83,21 +94,35 @@ class CorpusReader:
         self.keep(lambda each: id(each) in distinct, LINKS, expected=True)
         if listed:
             self.recordings = with_unique_names(self.recordings)
-            require_usable(self.recordings, allow_pipes=allow_pipes, as_file_names=bool(finder))
+            require_usable(
+                self.recordings, allow_pipes=allow_pipes, as_file_names=find != "segments"
+            )
         if not self.recordings:
             self.summary.log()
             if find == "audio" and not self.summary.layouts:
                 raise no_audio(tree)
             raise DataError("holds no clips to use", path=source, fix="Correct the path.")
         self.recordings.sort(key=lambda each: each.name)
-        if with_text:
+        if roles.with_text:
             self._read_texts()
+        elif with_text:
+            self.recordings = [each._replace(text=None) for each in self.recordings]
 
     def keep(self, wanted: Callable[[Recording], Any], reason: str, *, expected: bool) -> None:
         """Pass over the other recordings. The summary warns of them unless that is `expected`."""
         others = [each.name for each in self.recordings if not wanted(each)]
         self.summary.pass_over(reason, others, expected=expected)
         self.recordings = list(filter(wanted, self.recordings))
+
+    def _files(self, find: str, columns: Columns) -> Found:
+        if find == "audio":
+            return find_sounds(self._tree, self.summary)
+        if find == "clips":
+            return find_clips(self._tree, self.summary, columns)
+        if find == "segments":
+            problem = "holds neither a wav.scp nor manifests of lhotse or NeMo"
+            raise DataError(problem, path=self.root, fix="Correct the path.")
+        return find_by_suffix(find, self._tree, self.summary)
 
     def _choose(
         self, kind: str, wanted: Sequence[str], names_of: Callable[[Recording], Sequence[str]]
@@ -128,6 +153,7 @@ class CorpusReader:
                 self.recordings[position] = each._replace(text=text)
         without = [each.name for each in self.recordings if each.text is None]
         if len(without) == len(self.recordings):
+            require_no_unread_texts(self.recordings, self._tree)
             self.summary.note("found no text for any recording", logging.INFO)
         elif without:
             if self.summary.layouts.keys() == {PLAIN}:

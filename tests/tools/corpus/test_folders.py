@@ -75,7 +75,7 @@ def test_folders_that_are_nested_too_deeply_are_refused(tmp_path):
         ("id\ttext\tpartition\na\tA\t1\nb\tB\t2\n", "'partition' looks like a split"),
         ("id\ttext\tgroup\na\tA\t\nb\tB\tTest\n", "'group' looks like a split"),
         ("id\ttext\tis_test\na\tA\tno\nb\tB\tyes\n", "'is_test' looks like a split"),
-        ("clip\tsplit\nb\ttest\n", "column (path or )?id"),
+        ("name\tsplit\nb\ttest\n", "column (path or )?id"),
     ],
 )
 @pytest.mark.parametrize("find", ["audio", "clips"])

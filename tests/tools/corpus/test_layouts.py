@@ -101,15 +101,6 @@ def test_lj_speech(root):
     ]
 
 
-def test_a_metadata_csv_without_bars_is_an_error_only_in_lj_speech(root):
-    write(touch(root, "wavs/a.wav", "wavs/b.wav"), {"metadata.csv": "a|One\nb|Two\n"})
-    assert read(root)["wavs/b"] == ("train", "wavs", "Two")
-    write(root, {"metadata.csv": "file_name,text\n"})
-    assert read(root)["wavs/b"] == ("train", "wavs", None)
-    with pytest.raises(DataError, match=r"metadata\.csv:1: .* with bars"):
-        read(touch(root, "wavs/LJ001-0001.wav"))
-
-
 def test_common_voice(root, caplog):
     def table(*numbers):
         rows = (f'c{n}\tcv_{n}.mp3\t"Well," said {n}\t2\t\n' for n in numbers)
@@ -283,7 +274,7 @@ def test_names_of_splits():
         assert {split_named(name) for name in listed.split()} == {split}
 
 
-PARSERS = [tables.keys_and_texts, tables.first_fields, tables.lj_speech, tables.auto_avsr]
+PARSERS = [tables.keys_and_texts, tables.first_fields, tables.auto_avsr]
 PIECES = ["a", "main/b/c.mp4", " ", "\t", "|", ",", '"', "\n", "é", "/", "\u2028"]
 
 

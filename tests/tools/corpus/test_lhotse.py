@@ -8,6 +8,7 @@ import soundfile
 
 from fairseq_speech_ext import DataError
 from fairseq_speech_ext.api import Corpus
+from tests.av_hubert.crops.faces import save_video
 from tests.tools.corpus.trees import librispeech, read, voice, warnings, write
 
 lhotse = pytest.importorskip("lhotse")
@@ -150,3 +151,35 @@ def test_lhotses_voxceleb_folder_with_its_trials(tmp_path, monkeypatch):
     assert read(lists) == {c.replace("/", "-"): (split, c[:3], None) for c, split in clips.items()}
     (one,) = Corpus(lists / "voxceleb_neg-trials_utt2.jsonl.gz").recordings
     assert one.speaker == "id3"
+
+
+def test_two_corpora_in_one_folder_count_once_each(tmp_path, manifests):
+    cuts_of(manifests).to_file(tmp_path / "lists/cuts.jsonl")
+    voice(tmp_path / "other.wav")
+    other = lhotse.Recording.from_file(tmp_path / "other.wav")
+    for recordings, supervisions, names in [
+        (*manifests, "abc"),
+        ([other], [lhotse.SupervisionSegment("d", "other", 0, 0.5)], "abcd"),
+    ]:
+        lhotse.RecordingSet.from_recordings(recordings).to_file(tmp_path / "lists/recordings.jsonl")
+        lhotse.SupervisionSet(supervisions).to_file(tmp_path / "lists/supervisions.jsonl")
+        assert [each.name for each in Corpus(tmp_path / "lists").recordings] == list(names)
+
+
+def test_channels_in_files_of_their_own_are_all_used(tmp_path):
+    sides = [voice(tmp_path / f"{side}.wav") for side in "ab"]
+    sources = [lhotse.AudioSource("file", [n], f"{tmp_path}/{s}.wav") for n, s in enumerate("ab")]
+    call = lhotse.Recording("call", sources, 16000, 8000, 0.5)
+    lhotse.RecordingSet.from_recordings([call]).to_file(tmp_path / "recordings.jsonl")
+    found = Corpus(tmp_path).recordings
+    assert [each.name for each in found] == ["call-0", "call-1"]
+    assert np.array_equal([each.read(16000) * 32768 for each in found], sides)
+
+
+def test_a_recording_whose_source_is_a_video_is_a_clip(tmp_path):
+    save_video(video := tmp_path / "a.mp4", np.zeros((13, 96, 96, 3), np.uint8))
+    recording = lhotse.Recording(
+        "a", [lhotse.AudioSource("file", [0], str(video))], 16000, 8000, 0.5
+    )
+    lhotse.RecordingSet.from_recordings([recording]).to_file(tmp_path / "recordings.jsonl")
+    assert [each.video for each in Corpus(tmp_path, find="clips").recordings] == [video]

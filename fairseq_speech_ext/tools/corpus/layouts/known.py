@@ -12,7 +12,7 @@ class Layout(NamedTuple):
     """Where a public corpus keeps its recordings, texts and lists.
 
     Its paths start in front of the `pattern`. They may use the pattern's groups, `{folder}` for the
-    recording's folder, and `{stem}` for its path without the suffix.
+    recording's folder, `{parent}` for the one above, and `{stem}` for its path without the suffix.
     """
 
     name: str
@@ -30,6 +30,8 @@ class Layout(NamedTuple):
     """Reads the files in `lists` and `table`."""
     text: str = ""
     """A file with the text of one recording."""
+    label: str = ""
+    """The text itself. A `.txt` beside such a recording holds only notes."""
     sound: str = ""
     """The audio file that belongs to a video."""
     segments: str = ""
@@ -41,6 +43,8 @@ class Layout(NamedTuple):
     """The subset of all its recordings, if their paths do not name one."""
     dev_is_training: bool = False
     """VoxCeleb calls its training part `dev`."""
+    is_inside: bool = False
+    """Whether the speaker's folder must lie below the folder that the user has named."""
 
 
 _LRS_CLIP = r"(?P<key>(?P<speaker>[^/]+)/\d{5})(?:_\d+)?"
@@ -51,11 +55,13 @@ _AUTO_AVSR_LIST = "labels/{{corpus}}_{}_transcript_lengths_{{seg}}.csv"
 _LIBRI_FOLDER = r"(?:(?P<subset>[^/]+)/)?(?P<speaker>\d+)/(?P<chapter>\d+)"
 _LRS2_LISTS = {"train": "train.txt", "val": "val.txt", "test": "test.txt"}
 _VOICE_LISTS = {name: f"{name}.tsv" for name in ("validated", "train", "dev", "test")}
-_LJ_SPEECH = Layout(
-    "LJ Speech",
-    r"wavs/(?P<key>(?P<speaker>LJ)\d+-\d+)",
-    table="metadata.csv",
-    parser=tables.lj_speech,
+_SPEAKER_CLIP = r"(?P<speaker>[^/]+)/(?:audio|video)/(?P<key>[^/]+)"
+_SPEAKER_FOLDERS = Layout(
+    "a video/ and an audio/ for each speaker",
+    _SPEAKER_CLIP,
+    needs=("{parent}/video",),
+    sound="{parent}/audio/{key}.wav",
+    is_inside=True,
 )
 _MTEDX = Layout(
     "MuAViC's talks",
@@ -84,9 +90,12 @@ LAYOUTS = (
         text="txt/{speaker}/{key}.txt",
         spare={"mic2": "mic1"},
     ),
-    _LJ_SPEECH,
-    # Other programs have a metadata.csv too.
-    _LJ_SPEECH._replace(pattern=r"wavs/(?P<key>[^/]+)", needs=("metadata.csv",), mark="|"),
+    Layout("LJ Speech", r"wavs/(?P<speaker>LJ)\d+-\d+"),
+    Layout("LJ Speech", r"wavs/[^/]+", needs=("metadata.csv",), mark="|"),
+    Layout(
+        "MLS",
+        r"(?:(?P<subset>[^/]+)/)?audio/(?P<speaker>\d+)/(?P<book>\d+)/(?P=speaker)_(?P=book)_\d+",
+    ),
     Layout(
         "Common Voice",
         r"clips/(?P<key>[^/]+)",
@@ -136,4 +145,11 @@ LAYOUTS = (
         rf"(?P<subset>(?:short-)?pretrain|trainval|test)/{_LRS_CLIP}",
         spare={"pretrain": "short-pretrain"},  # the same talks, before the original cut them
     ),
+    Layout(
+        "LRW",
+        r"(?P<word>[^/]+)/(?P<subset>train|val|test)/(?P<speaker>(?P=word)_\d{5})",
+        label="{word}",
+    ),
+    _SPEAKER_FOLDERS._replace(name="CN-CVS", pattern=rf"(?:news|speech)/{_SPEAKER_CLIP}", needs=()),
+    _SPEAKER_FOLDERS,
 )

@@ -15,6 +15,7 @@ from typing import NamedTuple
 from ....formats.kaldi.table import KaldiTable
 from ....formats.kaldi.wav_scp import parse_segment
 from ....formats.text import composed
+from ..metadata.rows import head_of
 from ..recordings import Attributes
 from ..splits.doubts import Doubt
 from ..splits.names import split_named
@@ -56,8 +57,11 @@ class Matcher:
         stem = path.rpartition(".")[0]
         for layout, pattern in _PATTERNS:
             if found := pattern.search(stem):
-                fields = {"folder": stem.rpartition("/")[0], "stem": stem, **found.groupdict("")}
-                fields["base"] = stem[: found.start()] or "/"
+                if layout.is_inside and found.start("speaker") < len(self._tree.prefix):
+                    continue
+                folder = stem.rpartition("/")[0]
+                fields = {"folder": folder, "parent": folder.rpartition("/")[0], "stem": stem}
+                fields |= {"base": stem[: found.start()] or "/", **found.groupdict("")}
                 # A subset that was named itself, or a folder above it, is no split of the corpus,
                 # unless it is one of the public test sets.
                 if fields.get("subset") and found.start("subset") < len(self._tree.prefix):
@@ -97,6 +101,8 @@ class Matcher:
             "text_file": layout.text and self._tree.find(_path(layout.text, fields)),
         }
         attributes: Attributes = {key: value for key, value in known.items() if value}
+        if layout.label:
+            return [{**attributes, "text": layout.label.format_map(fields), "text_file": None}]
         if not layout.segments:
             return [
                 {**attributes, "text": self._text(layout, fields) if row.text is None else row.text}
@@ -126,9 +132,7 @@ class Matcher:
         if (path := _path(needed, fields)) not in self._met:
             self._met[path] = os.path.isfile(path) if layout.mark else os.path.exists(path)
             if self._met[path] and layout.mark:
-                with open(path, "rb") as file:  # another program's file may be in any encoding
-                    head = file.read(1000).replace(b"\0", b"").lower()
-                self._met[path] = layout.mark.encode() in head
+                self._met[path] = layout.mark in head_of(path)
             if self._met[path]:
                 self._tree.use(path)
         return self._met[path]

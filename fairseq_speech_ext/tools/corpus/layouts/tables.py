@@ -11,8 +11,6 @@ from ....formats.text import TextFile, composed
 from ....problems import DataError, PathLike
 from ..recordings import path_key
 
-_LRS_TEXT = "Text:"
-
 
 class Row(NamedTuple):
     """What a list says of one recording."""
@@ -20,6 +18,7 @@ class Row(NamedTuple):
     key: str
     text: str | None = None
     speaker: str | None = None
+    line: int = 0
 
 
 Parser = Callable[[Path], Iterator[Row]]
@@ -33,22 +32,12 @@ def keys_and_texts(path: Path) -> Iterator[Row]:
         if texts.setdefault(key, text := " ".join(words)) != text:
             problem, fix = "has another text on an earlier line", "Keep one of them."
             raise DataError(problem, path=path, line=number, item=key, fix=fix)
-        yield Row(key, text)
+        yield Row(key, text, line=number)
 
 
 def first_fields(path: Path) -> Iterator[Row]:
     """Read one of LRS2's lists, whose lines start with a clip's id."""
     return (Row(path_key(unquote(line.split()[0]), 2)) for _, line in TextFile(path).numbered())
-
-
-def lj_speech(path: Path) -> Iterator[Row]:
-    """Read lines of `id|text|text with numbers spelled out`, without quoting."""
-    for number, line in TextFile(path).numbered():
-        key, *texts = map(unquote, line.split("|"))
-        if not texts:
-            problem = f"found {line[:80]!r}, expected id|text"
-            raise DataError(problem, path=path, line=number, fix="Separate the fields with bars.")
-        yield Row(path_key(key, 1), next(filter(None, reversed(texts[:2])), ""))
 
 
 def common_voice(path: Path) -> Iterator[Row]:
@@ -90,10 +79,3 @@ def parallel_lines(path: PathLike, count: int, other: str) -> list[str]:
             fix="Give every clip one line, in the same order.",
         )
     return texts
-
-
-def read_transcript(path: PathLike) -> str:
-    lines = [line for _, line in TextFile(path).numbered()]
-    if lines and lines[0].startswith(_LRS_TEXT):  # confidence and word times follow
-        lines = [lines[0].removeprefix(_LRS_TEXT)]
-    return " ".join(lines)

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from ....formats.folders import as_stored
+from ....formats.folders import as_stored, exists
 from ....formats.kaldi.scp import Location, parse_location
 from ....formats.kaldi.table import KaldiTable
 from ....formats.kaldi.wav_scp import WavScp
@@ -56,9 +56,9 @@ def read_kaldi_folder(
 
 def start_of(first: Location, folder: Path, summary: Summary) -> str:
     """Return where a list's paths start: the working directory, its folder or one above that."""
-    if not first.is_command and not os.path.exists(as_stored(first.path)):
+    if not first.is_command and not exists(first.path):
         for base in map(str, (folder, *folder.parents)):
-            if os.path.exists(as_stored(os.path.join(base, first.path))):
+            if exists(os.path.join(base, first.path)):
                 summary.note(f"took relative paths to start at {base}", logging.INFO)
                 return base
     return os.getcwd()

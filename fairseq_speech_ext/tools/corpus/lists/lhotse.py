@@ -1,36 +1,31 @@
-"""lhotse's manifests, read without lhotse: cuts, or recordings with their supervisions."""
+"""lhotse's manifests, read without lhotse: cuts, Shar, or recordings with their supervisions."""
 
 from __future__ import annotations
 
-import gzip
-import json
+import functools
 import math
 import os
+import posixpath
 import re
-import zlib
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ....formats.binary import REPLACE, reading
 from ....formats.folders import as_stored
+from ....formats.json_objects import JSON_SUFFIXES, read_objects
 from ....formats.kaldi.scp import Location
 from ....formats.kaldi.wav_scp import Segment
-from ....formats.limits import MAX_GZIP_EXPANSION, MAX_LINE_BYTES
-from ....formats.text import TextFile, composed
+from ....formats.members import Member
+from ....formats.text import composed
 from ....problems import DataError
 from ..recordings import Recording
-from ..summary import Summary
-from ..tree import Tree
+from .context import Context
 from .kaldi import start_of
 
-SUFFIXES = (".jsonl.gz", ".jsonl", ".json.gz", ".json")
 _NAME = re.compile(r"(.*)(cuts|recordings|supervisions)(.*?)\.jsonl?(?:\.gz)?")
 _TRIALS = re.compile(r"(pos|neg)-trials_utt\d")  # pairs of VoxCeleb's test recordings
 _KINDS = {"recording_id": "supervisions", "sources": "recordings"}
-_FREE_CHARACTERS = 1 << 20  # a small file may pack as well as it likes
 _ROUNDING_SECONDS = 1e-3
 
 Item = dict[str, Any]
@@ -43,15 +38,22 @@ def subset_of(path: Path) -> str:
     return path.name.partition(".")[0]
 
 
-def choose_manifests(paths: list[Path]) -> list[Path]:
-    """Return lhotse's manifests. Of several for one subset, that is cuts, or else supervisions."""
+def find_manifests(paths: list[Path]) -> dict[Path, str]:
+    """Return each manifest's kind, cuts first. Recordings that have supervisions are left out."""
     paths = [path for path in paths if not _TRIALS.search(path.name)]
     kinds = {path: kind for path in paths if (kind := _kind_if_manifest(path))}
-    ranks = {path: ("cuts", "supervisions", "recordings").index(kinds[path]) for path in kinds}
-    best: dict[tuple[Path, str], int] = {}
-    for path in sorted(ranks, key=ranks.__getitem__):
-        best.setdefault((path.parent, subset_of(path)), ranks[path])
-    return [path for path in ranks if ranks[path] == best[path.parent, subset_of(path)]]
+    supervised = {
+        _stem(p, "supervisions", "recordings") for p in kinds if kinds[p] == "supervisions"
+    }
+    own = (p for p in kinds if kinds[p] != "recordings" or _stem(p, "", "") not in supervised)
+    ranks = ("cuts", "supervisions", "recordings")
+    return {path: kinds[path] for path in sorted(own, key=lambda path: ranks.index(kinds[path]))}
+
+
+def _stem(path: Path, kind: str, other: str) -> str:
+    """Return the path without its suffix, and with `other` in the place of `kind` in its name."""
+    name = path.name.rpartition(".json")[0]
+    return str(path.parent / other.join(name.rsplit(kind, 1) if kind else [name]))
 
 
 def _kind_if_manifest(path: Path) -> str:
@@ -68,10 +70,13 @@ def _kind_if_manifest(path: Path) -> str:
 class ManifestReader:
     """Reads each supervision as a recording, and likewise a cut or recording that has none."""
 
-    def __init__(self, path: Path, tree: Tree, summary: Summary) -> None:
-        self._path, self._tree, self._summary = path, tree, summary
+    def __init__(self, path: Path, context: Context) -> None:
+        self._path, self._tree, self._summary = path, context.tree, context.summary
+        self._unpacked = context.unpacked
         self._base: str | None = None
-        self._whole: set[tuple[str, str]] = set()
+        self._whole: dict[tuple[str, str], list[Any]] = {}
+        """The channels in which each supervision of each recording was met as a whole."""
+        self._idle_channels: dict[str, set[int]] = {}
         self._parts: dict[str, tuple[str, str]] = {}
         """The recording and the supervision of each cut that holds only a part of one."""
 
@@ -81,6 +86,8 @@ class ManifestReader:
         found = [each for each in found if self._parts.get(each.name) not in self._whole]
         if any(each.name in self._parts for each in found):
             self._summary.note(f"{self._path} has cuts that hold only a part of a supervision")
+        idle = (f"{n} of {key}" for key, numbers in self._idle_channels.items() for n in numbers)
+        self._summary.pass_over("channels that no supervision or cut takes", idle, expected=True)
         return found
 
     def _all(self) -> Iterator[Recording]:
@@ -121,42 +128,56 @@ class ManifestReader:
             self._summary.pass_over(reason, [str(cut["id"])])
             return
         recording, length = cut["recording"], float(cut["duration"])
+        sources = [each for each in recording["sources"] if each["channels"]]
+        video = next((each for each in recording["sources"] if each.get("video")), None)
+        every = {number for source in sources for number in source["channels"]}
+        idle = self._idle_channels.setdefault(str(recording["id"]), every)
         parts = cut.get("supervisions") or [{**cut, "start": 0}]
         for part in [parts] if isinstance(parts, dict) else parts:  # trials have a bare one
             name, text, start = str(part["id"]), part.get("text"), float(part["start"])
             end = start + float(part["duration"])
+            wanted = part.get("channel", cut.get("channel"))
             supervision = str(recording["id"]), name
             if start < -_ROUNDING_SECONDS or end > length + _ROUNDING_SECONDS:
                 name, text = composed(f"{cut['id']}-{name}"), None
                 self._parts[name] = supervision
-            elif supervision in self._whole and math.isfinite(length):
-                continue
+            elif wanted in (channels := self._whole.setdefault(supervision, [])):
+                if math.isfinite(length):
+                    continue
             else:
-                self._whole.add(supervision)
+                name += f"-{wanted}" if channels else ""  # cut once for each channel
+                channels.append(wanted)
             start, end = (cut["start"] + time for time in (max(start, 0), min(end, length)))
             if not 0 <= start < end < math.inf:
                 problem = f"runs from {start:g} to {end:g} s, expected 0 <= start < end"
                 raise DataError(problem, item=name, fix="Correct the times.")
-            wanted = part.get("channel", cut.get("channel", recording["sources"][0]["channels"]))
-            source, channel = _source(recording, wanted if isinstance(wanted, list) else [wanted])
-            if source is None:
-                self._summary.pass_over("cuts that mix some of a recording's channels", [name])
-                continue
             is_whole = start == 0 and abs(end - recording["duration"]) < _ROUNDING_SECONDS
-            span = Segment(name, str(recording["id"]), start, -1 if is_whole else end, channel)
-            path, entry = self._locate(source)
-            yield Recording(
-                composed(name),
-                " ".join(composed(str(part.get("speaker") or recording["id"])).split()),
-                path,
-                text=None if text is None else str(text),
-                span=None if is_whole and channel is None else span,
-                entry=entry,
-                listed_in=self._path,
-                line=line,
-            )
+            tracks = _tracks(sources or recording["sources"], wanted)
+            if not tracks:
+                raise DataError(f"has the channel {wanted}, which its recording lacks", item=name)
+            for number, source, channel in tracks:
+                idle.difference_update(source["channels"] if channel is None else [number])
+                own = composed(f"{name}-{number}" if tracks[1:] else name)
+                span = Segment(own, str(recording["id"]), start, -1 if is_whole else end, channel)
+                path, entry = self._locate(source, cut)
+                yield Recording(
+                    own,
+                    " ".join(composed(str(part.get("speaker") or recording["id"])).split()),
+                    path,
+                    text=None if text is None else str(text),
+                    span=None if is_whole and channel is None else span,
+                    video=video and self._locate(video, cut)[0],
+                    entry=entry,
+                    listed_in=self._path,
+                    line=line,
+                )
 
-    def _locate(self, source: Item) -> tuple[Path, Location | None]:
+    def _locate(self, source: Item, cut: Item) -> tuple[Path, Location | None]:
+        if source["type"] == "shar":
+            if not (member := self._shar.get(posixpath.normpath(str(cut["id"])).lstrip("/"))):
+                problem = "has no audio in the tar beside this manifest"
+                raise DataError(problem, item=str(cut["id"]), fix="Write the shard again.")
+            return Path(str(member)), None
         if source["type"] == "file":
             place = Location(source["source"])
             self._base = self._base or start_of(place, self._path.parent, self._summary)
@@ -164,10 +185,18 @@ class ManifestReader:
         return Path.cwd(), Location(source["source"].strip(), is_command=True)
 
     def _partner(self, kind: str, other: str) -> Path | None:
-        before, found, after = self._path.name.rpartition(kind)
-        stem = f"{self._path.parent / (before + other)}{after.rpartition('.json')[0]}"
-        paths = (self._tree.find(stem + suffix) for suffix in SUFFIXES if found)
+        stem = _stem(self._path, kind, other)
+        paths = (
+            self._tree.find(stem + suffix) for suffix in JSON_SUFFIXES if kind in self._path.name
+        )
         return next((Path(path) for path in paths if path), None)
+
+    @functools.cached_property
+    def _shar(self) -> dict[str, Member]:
+        """The audio of each cut, in the tar that lies beside a manifest of Shar."""
+        tar = Path(_stem(self._path, "cuts", "recording") + ".tar")
+        members = self._unpacked.members(tar).items()
+        return {name.rpartition(".")[0]: m for name, m in members if not name.endswith(".json")}
 
     @contextmanager
     def _parsing(self, line: int) -> Iterator[None]:
@@ -186,19 +215,25 @@ def _unusable(cut: Item) -> str | None:
         return "cuts that are mixed, padded or only features"
     if any(each["name"] != "Resample" for each in recording.get("transforms") or ()):
         return "cuts that lhotse would perturb"
-    if any(each["type"] not in ("file", "command") for each in recording["sources"]):
-        return "cuts whose audio is at an address or in an archive"
+    if any(each["type"] not in ("file", "command", "shar") for each in recording["sources"]):
+        return "cuts whose audio is at an address, or inside the manifest"
     return None
 
 
-def _source(recording: Item, wanted: list[int]) -> tuple[Item | None, int | None]:
-    """Return the source with these channels, and the channel in it, or None for all."""
-    for source in recording["sources"]:
-        if sorted(source["channels"]) == sorted(wanted):
-            return source, None
-        if len(wanted) == 1 and wanted[0] in source["channels"]:
-            return source, source["channels"].index(wanted[0])
-    return None, None
+def _tracks(sources: list[Item], wanted: Any) -> list[tuple[int, Item, int | None]]:
+    """Return each source that has wanted channels: whole if all its own are, or else one by one.
+
+    Each entry has the first channel's number, the source, and the channel's place in it or None.
+    """
+    wanted = [wanted] if isinstance(wanted, int) else wanted
+    tracks: list[tuple[int, Item, int | None]] = []
+    for source in sources:
+        own = source["channels"]
+        if wanted is None or set(own) <= set(wanted):
+            tracks.append((min(own, default=0), source, None))
+        else:
+            tracks += [(each, source, own.index(each)) for each in own if each in wanted]
+    return tracks
 
 
 def _kind(path: Path) -> str:
@@ -210,42 +245,4 @@ def _kind(path: Path) -> str:
 
 
 def _items(path: Path) -> Generator[tuple[int, Item], None, None]:
-    """Yield each object with its line. In a JSON list, its place stands for the line."""
-    rows: Iterable[tuple[int, str]] = enumerate(_lines(path), 1)
-    if not (is_lines := ".jsonl" in path.suffixes):
-        rows = [(1, "\n".join(_lines(path)))]
-    for line, row in rows:
-        try:
-            found = json.loads(row) if row.strip() else []
-        except json.JSONDecodeError as error:
-            problem, line = f"is not JSON ({error.msg})", line + error.lineno - 1
-            raise DataError(problem, path=path, line=line, fix=REPLACE) from error
-        except (RecursionError, ValueError) as error:
-            problem = "has lists that are nested too deeply, or a number that is too long"
-            raise DataError(problem, path=path, line=line, fix=REPLACE) from error
-        for place, item in enumerate(found if isinstance(found, list) else [found]):
-            if not isinstance(item, dict):
-                raise DataError("is not a JSON object", path=path, line=line, fix=REPLACE)
-            yield line if is_lines else place + 1, item
-
-
-def _lines(path: Path) -> Iterator[str]:
-    if path.suffix != ".gz":
-        yield from TextFile(path)
-        return
-    with reading(path) as packed, gzip.open(packed, "rt", encoding="utf-8-sig") as text:
-        try:
-            size, allowed = 0, _FREE_CHARACTERS
-            for number, line in enumerate(iter(partial(text.readline, MAX_LINE_BYTES + 1), ""), 1):
-                if len(line) > MAX_LINE_BYTES:
-                    problem = f"the line is longer than the limit of {MAX_LINE_BYTES >> 20} MiB"
-                    raise DataError(problem, line=number, fix="Write it as JSON lines.")
-                size += len(line)
-                if size > allowed and size > (allowed := MAX_GZIP_EXPANSION * packed.tell()):
-                    problem = f"unpacks to over {MAX_GZIP_EXPANSION} times its size, the limit"
-                    raise DataError(
-                        problem, line=number, fix="If it is a real manifest, unpack it."
-                    )
-                yield line.rstrip("\n")
-        except (EOFError, zlib.error, UnicodeError) as error:
-            raise DataError(f"is cut short or damaged ({error})", fix=REPLACE) from error
+    return read_objects(path, by_line=".jsonl" in path.suffixes)

@@ -16,6 +16,7 @@ from ....formats.binary import reading
 from ....formats.digests import Digests
 from ....formats.kaldi.command_output import command_output
 from ....formats.kaldi.scp import Location
+from ....formats.members import member_at
 from ....problems import DataError
 from ...parallel import available_cores
 from ..recordings import Recording
@@ -112,9 +113,10 @@ class Contents:
         if path not in self._files:
             self._files[path] = path, 0
             with suppress(OSError, ValueError):
-                status = os.stat(path)
-                inode = status.st_ino and (status.st_dev, status.st_ino)  # some mounts have none
-                self._files[path] = inode or path, status.st_size
+                file, offset, size = member_at(path) or (path, 0, None)
+                status = os.stat(file)
+                inode = status.st_ino and (status.st_dev, status.st_ino, offset)  # some have none
+                self._files[path] = inode or path, status.st_size if size is None else size
         return self._files[path]
 
     def _rough_size(self, source: Source) -> int | None:
@@ -126,7 +128,8 @@ class Contents:
             return self.digest(source)
         with suppress(DataError), reading(source.path, buffering=0) as stream:
             start = source.offset or max(0, self.size(source) - _SAMPLE_BYTES) // 2
-            return hash(os.pread(stream.fileno(), _SAMPLE_BYTES, start))
+            stream.seek(start)
+            return hash(stream.read(_SAMPLE_BYTES))
         return None
 
     def _whole(self, source: Source) -> str | None:

@@ -1,0 +1,1 @@
+"""Tables of any format that give recordings their text, speaker and split."""
