@@ -58,7 +58,8 @@ def require_no_unread_texts(recordings: Sequence[Recording], tree: Tree) -> None
         if not rows or 2 * len(rows) < min(len(lines), len(known)) or is_documentation(name):
             continue
         has_words = 2 * sum(bool(_TWO_WORDS.search(row)) for row in rows) > len(rows)
-        if has_words or _TEXT_WORDS.search(f"{posixpath.basename(name)} {lines[0]}".lower()):
+        titles = [posixpath.basename(name), *(w for w in _FIELD.findall(lines[0]) if "/" not in w)]
+        if has_words or _TEXT_WORDS.search(" ".join(titles).lower()):
             raise DataError(
                 f"seems to hold transcripts, such as {rows[0][:80]!r}, in no layout that we know",
                 path=tree.root / name,
