@@ -48,6 +48,9 @@ class NoiseLists(api.Job):
     babble: Optional[Path] = flag(
         None, "a corpus of speech to make 30-voice babble from", affects_work=False
     )
+    columns: list[str] = flag(
+        [], "a table's columns with unusual names", metavar="ROLE=NAME", affects_work=False
+    )
     allow_pipes: bool = flag(
         False, "run the shell commands in Kaldi's or lhotse's lists", affects_work=False
     )
@@ -77,6 +80,7 @@ class NoiseLists(api.Job):
         plan = api.Plan(join_settings=[self.out.resolve()], writes=lists)
         shared: Any = {
             "job": self.name,
+            "columns": self.columns,
             "allow_pipes": self.allow_pipes,
             "allow_test_in_train": self.allow_test_in_train,
         }

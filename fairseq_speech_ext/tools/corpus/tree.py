@@ -5,10 +5,13 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
+from ...formats.binary import reading
 from ...formats.folders import as_stored, find_files
 from ...formats.text import composed
-from ...problems import Problems
+from ...problems import PathLike, Problems
 from .outputs import own_outputs
+
+_HEAD_BYTES = 1 << 14
 
 
 class Tree:
@@ -60,3 +63,9 @@ class Tree:
         if any(file.startswith(prefix) for file in self.outputs):
             return any(file.startswith(prefix) for file in self.files)
         return (self.root / name).is_dir()
+
+
+def head_of(path: PathLike) -> str:
+    """Return the ASCII in the start of a file, which may be another program's, in any encoding."""
+    with reading(path) as stream:
+        return stream.read(_HEAD_BYTES).replace(b"\0", b"").decode("ascii", "ignore").lower()

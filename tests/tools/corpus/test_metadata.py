@@ -95,6 +95,14 @@ def test_other_programs_files_are_left_alone(root):
     assert [facts[2] for facts in read(write(root, files)).values()] == [None, None]
 
 
+def test_a_suspect_transcript_is_not_used(root):
+    write(root, {"transcripts.tsv": "path\ttext\tsuspect\nwavs/a\tEh\tlooping\nwavs/b\tTwo\t\n"})
+    assert read(root, find="clips") == {"wavs/b": ("train", "wavs", "Two")}
+    assert (
+        len(read(write(root, {"transcripts.tsv": "path\tspeaker\nwavs/a\tann"}), find="clips")) == 1
+    )
+
+
 def test_the_names_of_tables_give_splits(root):
     tables = {"": "a|One\nb|Two\n", "_train": "a|One\nb|Two\n", "_eval": "b|Two\n"}
     write(root, {f"metadata{part}.csv": text for part, text in tables.items()})

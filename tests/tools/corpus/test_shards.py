@@ -176,6 +176,7 @@ _TEXTS = [each.text for each in _TWO]
             "text=text",
         ),
         ({"clean": columns_of(_TWO)["audio"]}, "hold the audio: audio, clean", "audio=clean"),
+        ({"text": None, "line": ["So it", "was not"]}, "may have its text in 'line'", "text=line"),
         ({"speaker_id": [1, 2]}, "hold the speaker", "speaker=Speaker"),
         ({"fold": ["train", "test"]}, "'fold' looks like a split", "split=fold"),
         ({"split": ["train", "hidden"]}, "parquet:2: has the split 'hidden'", "split="),
@@ -187,7 +188,8 @@ def test_an_unclear_table_is_refused_until_its_column_is_named(root, changes, me
     with pytest.raises(DataError, match=message):
         read(root)
     found = read(root, columns=[columns])
-    assert [facts[1:] for facts in found.values()] == [(e.speaker, e.text) for e in _TWO]
+    texts = changes.get("line", _TEXTS)
+    assert [facts[1:] for facts in found.values()] == list(zip(("ann", "bob"), texts))
     assert found["u1"][0] == ("test" if "fold" in changes else "train")
     with pytest.raises(DataError, match="has no column 'nothing'"):
         read(root, columns=["audio=nothing"])

@@ -15,12 +15,11 @@ from typing import NamedTuple
 from ....formats.kaldi.table import KaldiTable
 from ....formats.kaldi.wav_scp import parse_segment
 from ....formats.text import composed
-from ..metadata.rows import head_of
 from ..recordings import Attributes
 from ..splits.doubts import Doubt
 from ..splits.names import split_named
 from ..summary import Summary
-from ..tree import Tree
+from ..tree import Tree, head_of
 from .known import LAYOUTS, Layout
 from .tables import Row, parallel_lines
 

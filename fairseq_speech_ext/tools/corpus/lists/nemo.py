@@ -16,8 +16,9 @@ from ....formats.kaldi.wav_scp import Segment
 from ....formats.text import composed
 from ....problems import DataError, citing
 from ..metadata.columns import STATED, Rows, stated, unclear
-from ..metadata.rows import head_of, read_rows
+from ..metadata.rows import read_rows
 from ..recordings import Recording, path_key
+from ..tree import head_of
 from .context import Context
 from .kaldi import start_of
 

@@ -14,9 +14,9 @@ from ..recordings import Attributes, path_key
 from ..splits.doubts import Doubt
 from ..splits.names import split_named, strictness
 from ..summary import Summary
-from ..tree import Tree
+from ..tree import Tree, head_of
 from .columns import STATED, Columns, stated, unclear
-from .rows import head_of, read_rows
+from .rows import read_rows
 from .transcripts import TRANSCRIPTS, read_transcripts
 
 _NAME = re.compile(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from itertools import chain
+from itertools import chain, filterfalse
 from typing import Any
 
 from ....formats.text import composed
@@ -35,6 +35,7 @@ _USUAL_NAMES = {
 }
 _PATTERNS = {role: list(map(re.compile, names)) for role, names in _USUAL_NAMES.items()}
 _ANY_USUAL_NAME = re.compile("|".join(chain(*_USUAL_NAMES.values())), re.IGNORECASE)
+_TWO_WORDS = re.compile(r"\b[^\W\d_]+,? [^\W\d_]+\b")
 STATED = ("text", "speaker", "split")
 _NAMEABLE = ("id", "audio", "video", *STATED)
 _MOST_SPLITS = 8  # a column with more values than this holds words or names
@@ -85,7 +86,10 @@ class Columns:
         split: str | None = None,
         preferred: Mapping[str, str] = {},
     ) -> Rows:
-        """Return the rows with these roles as their keys. `split` is that of the whole table."""
+        """Return the rows with these roles as their keys. `split` is that of the whole table.
+
+        `preferred` has the documented column of each role, in a table of our own.
+        """
         columns = dict.fromkeys(column for _, row in rows for column in row)
         chosen = {}
         for role in roles if rows else ():
@@ -102,6 +106,10 @@ class Columns:
                 if column in chosen.values() or (column != "subset" and self.has_role(column)):
                     continue
                 _require_no_split(column, {row.get(column, "") for _, row in rows}, path)
+        if self.with_text and "text" not in chosen and not preferred:
+            for column in filterfalse(self.has_role, columns):
+                if are_sentences([row.get(column, "") for _, row in rows]):
+                    raise unclear(f"may have its text in {column!r}", "text", columns, path)
         pairs = chosen.items()
         return [(line, {role: row[c] for role, c in pairs if c in row}) for line, row in rows]
 
@@ -110,6 +118,11 @@ def unclear(problem: str, role: str, columns: Iterable[str], path: PathLike) -> 
     listed = ", ".join(columns)[:1000]
     fix = f"Its columns are {listed}. Choose one with --columns {role}=NAME, or none with {role}=."
     return DataError(problem, path=path, fix=fix)
+
+
+def are_sentences(texts: Sequence[str]) -> bool:
+    """Return whether most of these texts differ from each other, and have words in a row."""
+    return 2 * sum(map(bool, map(_TWO_WORDS.search, set(texts)))) > len(texts)
 
 
 def as_row(values: Mapping[str, Any]) -> dict[str, str]:

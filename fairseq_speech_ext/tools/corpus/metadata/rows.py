@@ -5,17 +5,15 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from ....formats.binary import reading
 from ....formats.json_objects import JSON_SUFFIXES, read_objects
 from ....formats.table import read_table, split_fields, split_rows
 from ....formats.text import TextFile
-from ....problems import DataError, PathLike
+from ....problems import DataError
 from ..layouts.tables import keys_and_texts
 from .columns import Columns, Rows, as_row
 
 _WORD = re.compile(r"\w+")
 _LJ_ID = re.compile(r"LJ\d+-\d+")
-_HEAD_BYTES = 1 << 14
 
 
 def read_rows(path: Path, columns: Columns) -> Rows:
@@ -39,12 +37,6 @@ def read_rows(path: Path, columns: Columns) -> Rows:
             raise DataError(problem, path=path, line=line, fix=fix)
         rows.append((line, {"id": key, "text": texts[0]}))
     return rows
-
-
-def head_of(path: PathLike) -> str:
-    """Return the ASCII in the start of a file, which may be another program's, in any encoding."""
-    with reading(path) as stream:
-        return stream.read(_HEAD_BYTES).replace(b"\0", b"").decode("ascii", "ignore").lower()
 
 
 def _lj_speech(path: Path) -> Rows:

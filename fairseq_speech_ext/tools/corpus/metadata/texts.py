@@ -13,13 +13,13 @@ from ....formats.text import TextFile
 from ....problems import DataError, PathLike, citing
 from ..recordings import Recording, path_key
 from ..tree import Tree
+from .columns import are_sentences
 
 _LRS_TEXT = "Text:"
 _NOTE = re.compile(r"[A-Za-z][\w ]{0,30}:\s")
 _MEASURE = re.compile(r"[A-Za-z][\w ]{0,30}:\s+[\d.:]+ ?\w*$|0 \d{4,} \D|\d+\.\d+\s+\d+\.\d+\s")
 _LIST_SUFFIXES = (".txt", ".csv", ".tsv", ".json", ".jsonl", ".list", ".lst", ".trn", ".data", "")
 _TEXT_WORDS = re.compile(r"(?<![a-z])(text|trans|sentence|prompt)")
-_TWO_WORDS = re.compile(r"\b[^\W\d_]+,? [^\W\d_]+\b")
 _FIELD = re.compile(r'[^\s,;|"():]+')
 _FILES_READ, _LINES_READ = 200, 2000
 
@@ -57,9 +57,8 @@ def require_no_unread_texts(recordings: Sequence[Recording], tree: Tree) -> None
         rows = [s for s in lines if any(path_key(word, 1) in known for word in _FIELD.findall(s))]
         if not rows or 2 * len(rows) < min(len(lines), len(known)) or is_documentation(name):
             continue
-        has_words = 2 * sum(bool(_TWO_WORDS.search(row)) for row in rows) > len(rows)
         titles = [posixpath.basename(name), *(w for w in _FIELD.findall(lines[0]) if "/" not in w)]
-        if has_words or _TEXT_WORDS.search(" ".join(titles).lower()):
+        if are_sentences(rows) or _TEXT_WORDS.search(" ".join(titles).lower()):
             raise DataError(
                 f"seems to hold transcripts, such as {rows[0][:80]!r}, in no layout that we know",
                 path=tree.root / name,

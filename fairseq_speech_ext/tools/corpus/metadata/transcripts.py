@@ -11,7 +11,7 @@ from ....problems import DataError
 from ..layouts.tables import parallel_lines
 from ..recordings import Attributes, path_key
 from ..tree import Tree
-from .columns import STATED, Columns, Rows, stated
+from .columns import STATED, Columns, Rows, stated, unclear
 
 TRANSCRIPTS = "transcripts.tsv"
 _COLUMNS = {"audio": "path"} | {role: role for role in ("id", *STATED, "subset")}
@@ -32,7 +32,16 @@ def read_transcripts(path: Path, columns: Columns) -> Rows:
     if not rows[0][1].keys() & {"id", "audio"}:
         problem = f"the header {', '.join(header)[:200]!r} lacks the column path or id"
         raise DataError(problem, path=path, fix="Name the column with the recordings path or id.")
-    return rows
+    others = [name for name in header if not columns.has_role(name)]
+    if columns.with_text and others and not rows[0][1].keys() & {"text", "split", "subset"}:
+        raise unclear("lacks the column text", "text", header, path)
+    # `infer stop_prediction` marks the machine transcripts that it doubts.
+    return [
+        (line, {role: value for role, value in row.items() if role != "text"})
+        if own.get("suspect")
+        else (line, row)
+        for (line, row), (_, own) in zip(rows, written)
+    ]
 
 
 def listed_clips(
@@ -44,8 +53,6 @@ def listed_clips(
     """
     if listing := tree.find(tree.prefix + TRANSCRIPTS):
         rows = read_transcripts(Path(listing), columns)
-        if columns.with_text and not rows[0][1].keys() & {"text", "split", "subset"}:
-            next(read_table(listing, ["text"]))
     elif (listing := tree.find(f"{tree.prefix}file.list")) and (
         labels := tree.find(f"{tree.prefix}label.list")
     ):
