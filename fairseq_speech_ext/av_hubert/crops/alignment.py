@@ -10,10 +10,13 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from scipy.ndimage import maximum_filter
 
 CROP_SIZE = 96
 _CANVAS_SIZE = 256
 _SMOOTHED_FRAMES = 12
+_JUMP = 0.08  # of the distance between the eyes' outer corners, in one frame
+_JUMP_OVER_NEIGHBOURS = 3
 
 
 class Template(NamedTuple):
@@ -49,26 +52,28 @@ FACE_MESH = Template(
     lips=(61, 39, 37, 0, 267, 269, 291, 405, 314, 17, 84, 181, 78, 82, 13, 312, 308, 317, 14, 87),
     mouth_shift=0.7j,
 )
-NO_FACE = np.full(6, np.nan, complex)
+NO_POINTS = np.full(6, np.nan, complex)
+NO_FACE, NO_SPEAKER = -1, -2
 
 
 class FaceTrack(NamedTuple):
+    """The face to crop in each frame. A stretch is a run of frames of one face in one shot."""
+
     points: np.ndarray
-    """complex [T, 6] from `Template.reduce`, or `NO_FACE` where they are to be interpolated."""
+    """complex [T, 6] from `Template.reduce`, or NaN in the frames outside all stretches."""
     has_face: np.ndarray
-    """bool [T]. A frame that was not looked at counts like the one before it."""
+    """bool [T]: whether the face was seen. In a stretch's gaps, the points are interpolated."""
+    stretches: np.ndarray
+    """int [T]: the number of the frame's stretch, or else `NO_FACE` or `NO_SPEAKER`."""
     template: Template
 
     def part(self, frames: slice) -> FaceTrack:
-        return self._replace(points=self.points[frames], has_face=self.has_face[frames])
+        points, has_face, stretches, template = self
+        return FaceTrack(points[frames], has_face[frames], stretches[frames], template)
 
     @property
     def is_empty(self) -> bool:
-        return bool(np.isnan(self.points).all())
-
-    @property
-    def longest_gap_frames(self) -> int:
-        return int(np.diff(np.flatnonzero(np.r_[True, self.has_face, True])).max()) - 1
+        return not (self.stretches >= 0).any()
 
 
 class Alignment(NamedTuple):
@@ -79,24 +84,57 @@ class Alignment(NamedTuple):
     mouth: np.ndarray
     """The mouth's centre on the canvas."""
 
-    def crop(self, picture: np.ndarray, frame: int) -> np.ndarray:
+    def square(self, frame: int) -> tuple[complex, complex]:
+        """Return the `origin` and `step` of the frame's crop, as `sample_square` takes them."""
         half = CROP_SIZE // 2
         centre = [self.mouth[frame].real, self.mouth[frame].imag]
         corner = complex(*np.rint(np.clip(centre, half, _CANVAS_SIZE - half)) - half)
-        origin = (corner - self.shift[frame]) / self.scale[frame]
-        return sample_square(picture, origin, 1 / self.scale[frame], CROP_SIZE, cv2.BORDER_CONSTANT)
+        return (corner - self.shift[frame]) / self.scale[frame], 1 / self.scale[frame]
+
+    def crop(self, picture: np.ndarray, frame: int) -> np.ndarray:
+        return sample_square(picture, *self.square(frame), CROP_SIZE, cv2.BORDER_CONSTANT)
 
 
 def align(track: FaceTrack) -> Alignment:
-    """Fit each frame to the template, by its stable points averaged over the frames ahead."""
-    frames, known = np.arange(len(track.points)), np.flatnonzero(~np.isnan(track.points[:, 0]))
-    points = np.stack([np.interp(frames, known, each) for each in track.points[known].T], axis=1)
-    means = sliding_window_view(points[:, :-1], min(_SMOOTHED_FRAMES, len(frames)), 0).mean(axis=2)
-    stable, targets = means[np.minimum(frames, len(means) - 1)], np.array(track.template.targets)
+    """Fit each frame to the template, by its stable points averaged over its stretch's next frames.
+
+    The frames outside all stretches get NaN.
+    """
+    stable, targets = track.points[:, :-1].copy(), np.array(track.template.targets)
+    for run in runs(track.stretches):
+        own = stable[run]
+        means = sliding_window_view(own, min(_SMOOTHED_FRAMES, len(own)), 0).mean(axis=2)
+        own[:] = means[np.minimum(np.arange(len(own)), len(means) - 1)]
     centred = stable - stable.mean(axis=1, keepdims=True)
-    scale = (centred.conj() * (targets - targets.mean())).sum(1) / (abs(centred) ** 2).sum(1)
+    with np.errstate(invalid="ignore"):
+        scale = (centred.conj() * (targets - targets.mean())).sum(1) / (abs(centred) ** 2).sum(1)
     shift = targets.mean() - scale * stable.mean(axis=1)
-    return Alignment(scale, shift, scale * points[:, -1] + shift + track.template.mouth_shift)
+    return Alignment(scale, shift, scale * track.points[:, -1] + shift + track.template.mouth_shift)
+
+
+def interpolated(values: np.ndarray) -> np.ndarray:
+    """Return [T, N] with its rows of NaN filled linearly, and at both ends by repetition."""
+    frames, known = np.arange(len(values)), np.flatnonzero(~np.isnan(values[:, 0]))
+    return np.stack([np.interp(frames, known, each) for each in values[known].T], axis=1)
+
+
+def jumps(points: np.ndarray) -> np.ndarray:
+    """Return for each frame whether the face has just leapt, as at a cut in one scene."""
+    stable = points[:, :-1]
+    moves = abs(np.diff(stable, axis=0, prepend=stable[:1])).max(axis=1)
+    around = maximum_filter(moves, footprint=[1, 1, 0, 1, 1], mode="constant")
+    eye_distances = abs(points[:, 4] - points[:, 1])
+    return moves > np.maximum(_JUMP * eye_distances, _JUMP_OVER_NEIGHBOURS * around)
+
+
+def runs(values: np.ndarray) -> list[slice]:
+    """Return the runs of equal values."""
+    bounds = [0, *(np.flatnonzero(values[1:] != values[:-1]) + 1).tolist(), len(values)]
+    return [slice(first, end) for first, end in zip(bounds, bounds[1:]) if first < end]
+
+
+def longest_run(is_set: np.ndarray) -> int:
+    return int(np.diff(np.flatnonzero(np.r_[True, ~is_set, True])).max()) - 1
 
 
 def sample_square(

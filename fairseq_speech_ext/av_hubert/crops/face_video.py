@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import logging
 from collections.abc import Generator, Iterable, Iterator
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -11,15 +13,17 @@ import numpy as np
 from ...formats.video.frames import at_rate, stream_frames
 from ...problems import DataError, PathLike, citing
 from ..config import VIDEO_FPS
-from .alignment import CROP_SIZE, FaceTrack, align
+from .alignment import CROP_SIZE, NO_SPEAKER, FaceTrack, align, longest_run, runs
 from .networks import FaceNetworks
-from .tracking import FaceTracker
+from .speaker import choose_face
+from .speech import measure_speech
+from .tracking import MAX_GAP_FRAMES, Faces, track_faces
 
 logger = logging.getLogger(__name__)
 
-LONG_GAP_FRAMES = 10
 _KEPT_BYTES = 64 << 20
 _LARGEST_CROP = 132  # the face models take a mouth for a face, so only the size tells them apart
+_BLANK_DEVIATION = 0.75  # in grey levels
 
 
 class FaceVideo:
@@ -35,25 +39,40 @@ class FaceVideo:
             return
         kept: list[np.ndarray] = []
         size = 0
-        for picture in at_rate(stream_frames(self.path), VIDEO_FPS):
+        for picture in at_rate(stream_frames(self.path, as_shown=True), VIDEO_FPS):
             size += picture.nbytes
             kept = [*kept, picture] if size <= _KEPT_BYTES else []
             yield picture
         self._kept = kept
 
-    def frame_numbers(self) -> tuple[int, np.ndarray]:
-        """Return how many frames the file has, and which of them each picture is."""
-        frames = enumerate(stream_frames(self.path))
-        numbers = [frame._replace(bgr=np.array(number)) for number, frame in frames]
-        return len(numbers), np.array(list(at_rate(numbers, VIDEO_FPS)))
+
+class Mouths:
+    """Iterates once over the crop of each frame of a track.
+
+    A frame with no face to crop, with the mouth outside the picture, or with a blank crop, repeats
+    a neighbour's crop. `is_repeated` then marks it. If no frame has a crop, all are black.
+    """
+
+    def __init__(self, pictures: Iterable[np.ndarray], track: FaceTrack) -> None:
+        self._pictures, self._track = pictures, track
+        self.is_repeated = np.ones(len(track.points), bool)
+
+    def __iter__(self) -> Generator[np.ndarray, None, None]:
+        alignment, last, count = align(self._track), None, 0
+        for frame, (mouth, picture) in enumerate(zip(self._track.points[:, -1], self._pictures)):
+            if 0 <= mouth.real < picture.shape[1] and 0 <= mouth.imag < picture.shape[0]:
+                crop = alignment.crop(picture, frame)
+                if cv2.meanStdDev(crop)[1].max() > _BLANK_DEVIATION:
+                    last, self.is_repeated[frame] = crop, False
+            if last is not None:
+                yield from itertools.repeat(last, frame + 1 - count)
+                count = frame + 1
+        black = np.zeros((CROP_SIZE, CROP_SIZE, 3), np.uint8)
+        yield from itertools.repeat(black, len(self.is_repeated) - count)
 
 
-def track_face(
-    pictures: Iterable[np.ndarray], networks: FaceNetworks, every: int = 1
-) -> tuple[FaceTrack, bool]:
-    """Return the track of one face, and whether there were others."""
-    tracker = FaceTracker(networks)
-    return tracker.track(map(_uncropped, pictures), every), tracker.saw_several
+def find_all_faces(pictures: Iterable[np.ndarray], networks: FaceNetworks, every: int = 1) -> Faces:
+    return track_faces(map(_uncropped, pictures), networks, every)
 
 
 def _uncropped(picture: np.ndarray) -> np.ndarray:
@@ -66,30 +85,26 @@ def _uncropped(picture: np.ndarray) -> np.ndarray:
     return picture
 
 
-def find_mouths(
-    pictures: Iterable[np.ndarray], networks: FaceNetworks, name: PathLike
-) -> tuple[int, Generator[np.ndarray, None, None]]:
-    """Return the number of mouth crops, and the crops. It goes through `pictures` twice."""
-    with citing(name):
-        track, saw_several = track_face(pictures, networks)
-        if track.is_empty:
-            raise DataError("no frame shows a face", fix="Check the video, or use its audio alone.")
-    if track.longest_gap_frames > LONG_GAP_FRAMES:
-        logger.warning(
-            "%s: no face for %.2f s at a time", name, track.longest_gap_frames / VIDEO_FPS
-        )
-    if saw_several:
-        logger.warning("%s: it shows several faces, and the one taken may not be the speaker", name)
-    return len(track.points), crop_mouths(pictures, track)
+class MouthFinder(NamedTuple):
+    """Crops one recording for a model: the face with the name `face`, or else the speaker's."""
 
+    networks: FaceNetworks
+    face: str | None = None
 
-def crop_mouths(
-    pictures: Iterable[np.ndarray], track: FaceTrack
-) -> Generator[np.ndarray, None, None]:
-    """Yield a crop for each frame of the track. Without a face, whole pictures are shrunk."""
-    alignment = None if track.is_empty else align(track)
-    for frame, picture in zip(range(len(track.points)), pictures):
-        if alignment is None:
-            yield cv2.resize(picture, (CROP_SIZE, CROP_SIZE))
-        else:
-            yield alignment.crop(picture, frame)
+    def __call__(self, pictures: Iterable[np.ndarray], sound: Any, name: PathLike) -> Mouths:
+        """Go through `pictures` once, and return the crops, which go through them again."""
+        with citing(name):
+            faces = find_all_faces(pictures, self.networks)
+            track = choose_face(faces, measure_speech(sound, len(faces.shots)), self.face)
+            if (track.stretches == NO_SPEAKER).any() and track.is_empty:
+                fix = "Name a face with --face, or in Python with crop_mouth='left' or the like."
+                raise DataError("no face is clearly the one that speaks", fix=fix)
+            if track.is_empty:
+                problem = f"no frame shows a face{f' at {self.face}' if self.face else ''}"
+                raise DataError(problem, fix="Check the video, or use its audio alone.")
+        if longest_run(is_missing := track.stretches < 0) > MAX_GAP_FRAMES:
+            gaps = [run for run in runs(is_missing) if is_missing[run.start]]
+            times = [f"{gap.start / VIDEO_FPS:.2f}-{gap.stop / VIDEO_FPS:.2f} s" for gap in gaps]
+            message = "%s: the speaker is not seen at %s, so no lips are read there"
+            logger.warning(message, name, ", ".join(times))
+        return Mouths(pictures, track)

@@ -1,110 +1,132 @@
-"""Ready 68-point landmarks, as the original, Auto-AVSR and MuAViC store them."""
+"""Tracks from ready landmarks, which must fit the video's frames."""
 
 from __future__ import annotations
 
-import pickle
-import posixpath
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...formats.binary import reading
-from ...problems import DataError
-from .alignment import NO_FACE, POINTS_68, FaceTrack
+from ...formats.video.decoder import decoding
+from ...formats.video.frames import at_rate, stream_frames
+from ...formats.video.shots import marking_cuts
+from ...problems import DataError, PathLike
+from ..config import VIDEO_FPS
+from .alignment import FACE_MESH, NO_FACE, POINTS_68, FaceTrack, interpolated, jumps, runs
+from .cutting.talks import Segment
 from .face_video import FaceVideo
-from .talks import Segment
+from .landmark_files import read_points
+from .networks import FaceNetworks, Region
+from .search import find_faces
 
-_TOLERATED_FRAMES = 3
-_EXPECTED = "Store one item for each frame: None, or 68 rows of x and y."
-_NUMPY_BUILDERS = {
-    "_reconstruct": np.empty(0).__reduce__()[0],
-    "_frombuffer": np.empty(1).__reduce_ex__(5)[0],
-    "scalar": np.int32().__reduce__()[0],
-    "ndarray": np.ndarray,
-    "dtype": lambda *args: _numeric(np.dtype(*args)),
-}
+_CHECKED_FRAMES = 10
+_MISFIT = 0.25  # of the distance between the eyes' outer corners
 
 
-class _ArrayUnpickler(pickle.Unpickler):
-    """A pickle can call whatever it can name, so it gets only what builds arrays of numbers."""
+class Landmarks(NamedTuple):
+    folder: Path
+    size: tuple[int, int] | None = None
+    """The width and height of the frames that they were made for; by default, the stored ones."""
+    networks: FaceNetworks | None = None
+    """With them, the points are checked to lie on a face."""
 
-    def find_class(self, module: str, name: str) -> Any:
-        if module.partition(".")[0] == "numpy" and name in _NUMPY_BUILDERS:
-            return _NUMPY_BUILDERS[name]
-        if (module, name) == ("_codecs", "encode"):  # bytes, in protocol 2
-            return lambda text, _: text.encode("latin1")
-        raise pickle.UnpicklingError(f"it asks for {module}.{name}, which could run code")
+    def tracks(
+        self, video: FaceVideo, utt_id: str | None, segments: Sequence[Segment]
+    ) -> tuple[list[FaceTrack], int]:
+        """Return a track for each segment, and the video's length at 25 fps.
 
+        The landmarks are those of the whole video `utt_id`, at its own rate, or each segment's.
+        """
+        shots, shown, size = _scan(video.path)
+        made_for = complex(*self.size) if self.size else _stored_size(video.path)
+        whole = None if utt_id is None else read_points(self.folder, utt_id, len(shots))
+        tracks, all_points = [], np.full((len(shown), 6), np.nan, complex)
+        for segment in segments:
+            own, name = shown[segment.frames], segment.utt_id
+            points = read_points(self.folder, name, len(own)) if whole is None else whole[own]
+            if points is None:
+                fix = f"Add {name}.pkl, or remove {video.path}."
+                raise DataError("has no landmarks", path=self.folder, item=name, fix=fix)
+            points = _stretched(points, size, made_for)
+            all_points[segment.frames] = points
+            tracks.append(_track(points, shots[own]))
+        if problem := self._misfit(video, all_points, size, made_for):
+            fix = "Give the size of the frames that they were made for, as --landmarks-size W H."
+            raise DataError(problem, path=video.path, fix=fix)
+        return tracks, len(shown)
 
-def _numeric(dtype: np.dtype) -> np.dtype:
-    if dtype.kind not in "iuf":
-        raise pickle.UnpicklingError(f"it holds an array of {dtype}, not of numbers")
-    return dtype
-
-
-def landmark_files(folder: Path, utt_id: str) -> list[Path]:
-    """Return those of `ID.pkl`, `ID.npy` and MuAViC's file for the whole talk that exist."""
-    # The original moves LRS3's long talks when it cuts them.
-    ids = [utt_id, f"short-{utt_id}"] if utt_id.startswith("pretrain/") else [utt_id]
-    names = (f"{each}{suffix}" for each in ids for suffix in (".pkl", ".npy"))
-    talks = (f"{posixpath.dirname(each)}.pkl" for each in ids)
-    return [folder / name for name in (*names, *talks) if (folder / name).is_file()]
-
-
-def read_landmarks(
-    folder: Path, utt_id: str | None, segments: Sequence[Segment], video: FaceVideo
-) -> tuple[list[FaceTrack], int]:
-    """Return a track for each segment, and the video's length at 25 fps.
-
-    The landmarks are those of the whole video `utt_id`, at its own rate, or else each segment's.
-    """
-    frames, shown = video.frame_numbers()
-    whole = None if utt_id is None else _points(folder, utt_id, frames)
-    tracks = []
-    for segment in segments:
-        own = shown[segment.frames]
-        points = _points(folder, segment.utt_id, len(own)) if whole is None else whole[own]
-        if points is None:
-            fix = f"Add {segment.utt_id}.pkl, or remove {video.path}."
-            raise DataError("has no landmarks", path=folder, item=segment.utt_id, fix=fix)
-        tracks.append(FaceTrack(points, ~np.isnan(points[:, 0]), POINTS_68))
-    return tracks, len(shown)
-
-
-def _points(folder: Path, utt_id: str, frames: int) -> np.ndarray | None:
-    for path in landmark_files(folder, utt_id):
-        with reading(path) as file:
-            try:
-                stored = np.load(file) if path.suffix == ".npy" else _ArrayUnpickler(file).load()
-            except Exception as error:  # a damaged pickle can raise nearly anything
-                raise DataError(f"cannot be read as landmarks ({error})", fix=_EXPECTED) from error
-            if isinstance(stored, dict):
-                if posixpath.basename(utt_id) not in stored:
-                    continue
-                stored = stored[posixpath.basename(utt_id)]
-            if not (isinstance(stored, (list, tuple)) or getattr(stored, "ndim", 0) > 0):
-                raise DataError(f"holds one {type(stored).__name__}", fix=_EXPECTED)
-            if len(stored) and abs(len(stored) - frames) > _TOLERATED_FRAMES:
-                problem = f"has landmarks for {len(stored)} frames, but the video has {frames}"
-                raise DataError(problem, item=utt_id, fix="Check that they belong together.")
-            points = np.tile(NO_FACE, (frames, 1))
-            for frame, shape in enumerate(stored[:frames]):
-                points[frame] = _reduced(shape, frame)
-            return points
-    return None
+    def _misfit(
+        self, video: FaceVideo, points: np.ndarray, size: complex, made_for: complex
+    ) -> str | None:
+        """Say what is wrong if the points mostly lie outside the frame, or never on its faces."""
+        known = np.flatnonzero(~np.isnan(points[:, 0]))
+        mouths, guess = points[known, -1], ""
+        is_inside = (mouths.real >= 0) & (mouths.real < size.real)
+        is_inside &= (mouths.imag >= 0) & (mouths.imag < size.imag)
+        if self.networks and len(known):
+            checked = set(known[np.linspace(0, len(known) - 1, _CHECKED_FRAMES).astype(int)])
+            for frame, picture in enumerate(video):
+                for face in (
+                    _faces(self.networks, picture, points[frame]) if frame in checked else ()
+                ):
+                    if abs(face - points[frame]).max() < _MISFIT * abs(face[4] - face[1]):
+                        return None
+                    other = _stretched(made_for, points[frame].mean(), face.mean())
+                    guess = f"; they would fit about {_named(other)}"
+        start = f"its landmarks do not fit frames of {_named(made_for)}"
+        if 2 * is_inside.sum() < len(known):
+            reach = _stretched(complex(mouths.real.max(), mouths.imag.max()), made_for, size)
+            return f"{start}: the mouth reaches {reach.real:.0f},{reach.imag:.0f}{guess}"
+        return f"{start}: they lie on no face{guess}" if guess else None
 
 
-def _reduced(shape: Any, frame: int) -> np.ndarray:
-    if shape is None:
-        return NO_FACE
-    try:
-        pairs = np.asarray(shape, float)
-    except (TypeError, ValueError) as error:
-        raise DataError(f"frame {frame} holds no numbers", fix=_EXPECTED) from error
-    if pairs.shape != (68, 2):
-        raise DataError(f"frame {frame} has the shape {list(pairs.shape)}", fix=_EXPECTED)
-    points = POINTS_68.reduce(pairs[:, 0] + 1j * pairs[:, 1])
-    # Some programs mark a frame without a face by NaN or by zeros.
-    return points if np.isfinite(points).all() and points[1] != points[4] else NO_FACE
+def _scan(path: PathLike) -> tuple[np.ndarray, np.ndarray, complex]:
+    """Return each stored frame's shot, the frames that are shown at 25 fps, and their size."""
+    times = []
+
+    def pictures() -> Iterator[np.ndarray]:
+        for number, frame in enumerate(stream_frames(path, as_shown=True)):
+            times.append(frame._replace(bgr=np.array(number)))
+            yield frame.bgr
+
+    marks = [(is_cut, picture.shape) for picture, is_cut in marking_cuts(pictures())]
+    cuts, shapes = zip(*marks)
+    return np.cumsum(cuts), np.array(list(at_rate(times, VIDEO_FPS))), complex(*shapes[0][1::-1])
+
+
+def _stored_size(path: PathLike) -> complex:
+    with decoding(path) as decoder:
+        return complex(*decoder.oriented(np.empty((0, decoder.height, decoder.width))).shape[:0:-1])
+
+
+def _stretched(points: Any, size: complex, old_size: complex) -> Any:
+    """Return points of a frame of `old_size` in a frame of `size`. Pixels' edges stay in place."""
+    x = (np.real(points) + 0.5) * (size.real / old_size.real) - 0.5
+    y = (np.imag(points) + 0.5) * (size.imag / old_size.imag) - 0.5
+    return x + 1j * y
+
+
+def _track(points: np.ndarray, shots: np.ndarray) -> FaceTrack:
+    """Fill the gaps within each shot, whatever their length, as the original does."""
+    has_face, stretches = ~np.isnan(points[:, 0]), np.full(len(points), NO_FACE)
+    for shot in runs(shots):
+        if has_face[shot].any():
+            points[shot] = interpolated(points[shot])
+            stretches[shot] = shot.start + np.cumsum(jumps(points[shot]))
+    return FaceTrack(points, has_face, stretches, POINTS_68)
+
+
+def _faces(networks: FaceNetworks, picture: np.ndarray, points: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield the six points of each face in the picture. The first is sought at `points`."""
+    eyes = points[4] - points[1]
+    mesh = networks.mesh(
+        picture, Region(points[:-1].mean() + 0.2j * eyes, 3 * abs(eyes), np.angle(eyes))
+    )
+    if mesh is not None and abs(FACE_MESH.reduce(mesh) - points).max() < _MISFIT * abs(eyes):
+        yield FACE_MESH.reduce(mesh)
+    yield from map(FACE_MESH.reduce, find_faces(networks, picture))
+
+
+def _named(size: complex) -> str:
+    return f"{size.real:.0f}x{size.imag:.0f}"

@@ -1,4 +1,4 @@
-"""MediaPipe's face detector (BlazeFace) and Face Mesh, run by OpenCV on BGR pictures."""
+"""MediaPipe's face detector (BlazeFace) and Face Mesh, run by LiteRT on BGR pictures."""
 
 from __future__ import annotations
 
@@ -46,12 +46,21 @@ class Region(NamedTuple):
             centre, _MARGIN * max(size.real, size.imag), float(np.angle(right_eye - left_eye))
         )
 
+    def distance(self, other: Region) -> float:
+        """Return the distance between the centres, as a share of this region's side."""
+        return abs(other.centre - self.centre) / self.side
+
+    def sample(self, picture: np.ndarray, size: int) -> np.ndarray:
+        """Return the region as an upright picture of this size."""
+        step = self.side / size * np.exp(1j * self.angle)
+        origin = self.centre - step * (size - 1) / 2 * (1 + 1j)
+        return sample_square(picture, origin, step, size, cv2.BORDER_REPLICATE)
+
 
 class FaceNetworks:
     def __init__(self, models: FaceModels) -> None:
-        self._detector, self._mesh = (
-            cv2.dnn.readNetFromTFLite(np.frombuffer(model, np.uint8)) for model in models
-        )
+        self._detector = _Network(models.detector, -1, "regressors", "classificators")
+        self._mesh = _Network(models.mesh, 0, "conv2d_21", "conv2d_31")
 
     def detect(self, picture: np.ndarray) -> list[tuple[float, Region]]:
         """Return the logit and the region of each hit. One face gives several hits."""
@@ -61,8 +70,7 @@ class FaceNetworks:
         square = np.zeros((side, side, 3), np.uint8)
         square[top : top + height, left : left + width] = picture
         small = cv2.resize(square, (_DETECTOR_SIZE, _DETECTOR_SIZE), interpolation=cv2.INTER_AREA)
-        self._detector.setInput(cv2.dnn.blobFromImage(small, 1 / 127.5, swapRB=True) - 1)
-        boxes, logits = self._detector.forward(["regressors", "classificators"])
+        boxes, logits = self._detector(small)
         hits = np.flatnonzero(logits > 0)
         rows = _as_points(boxes.reshape(-1, 8, 2)[hits]) * side / _DETECTOR_SIZE
         anchors = _ANCHORS[hits] * side - complex(left + 0.5, top + 0.5)
@@ -71,16 +79,32 @@ class FaceNetworks:
             for logit, anchor, row in zip(logits.ravel()[hits], anchors, rows)
         ]
 
-    def mesh(self, picture: np.ndarray, region: Region) -> np.ndarray | None:
+    def mesh(self, picture: np.ndarray, region: Region, min_logit: float = 0) -> np.ndarray | None:
         """Return the 468 points of the face in the region, or None if it holds no face."""
-        step = region.side / _MESH_SIZE * np.exp(1j * region.angle)
-        origin = region.centre - step * (_MESH_SIZE - 1) / 2 * (1 + 1j)
-        square = sample_square(picture, origin, step, _MESH_SIZE, cv2.BORDER_REPLICATE)
-        self._mesh.setInput(cv2.dnn.blobFromImage(square, 1 / 255, swapRB=True))
-        points, logit = self._mesh.forward(["conv2d_21", "conv2d_31"])
-        if logit.item() <= 0:
+        points, logit = self._mesh(region.sample(picture, _MESH_SIZE))
+        if logit.item() <= min_logit:
             return None
-        return origin + step * (_as_points(points.reshape(-1, 3)) - (0.5 + 0.5j))
+        offsets = _as_points(points.reshape(-1, 3)) / _MESH_SIZE - (0.5 + 0.5j)
+        return region.centre + region.side * np.exp(1j * region.angle) * offsets
+
+
+class _Network:
+    """Runs a TFLite model whose input is an RGB picture with values from `black` to 1."""
+
+    def __init__(self, model: bytes, black: float, *outputs: str) -> None:
+        from ai_edge_litert.interpreter import Interpreter
+
+        self._interpreter = Interpreter(model_content=model, num_threads=1)
+        self._interpreter.allocate_tensors()
+        self._input = self._interpreter.tensor(self._interpreter.get_input_details()[0]["index"])
+        indices = {each["name"]: each["index"] for each in self._interpreter.get_output_details()}
+        self._outputs = [indices[name] for name in outputs]
+        self._levels = np.linspace(black, 1, 256, dtype=np.float32)
+
+    def __call__(self, picture: np.ndarray) -> list[np.ndarray]:
+        cv2.LUT(cv2.cvtColor(picture, cv2.COLOR_BGR2RGB), self._levels, self._input()[0])
+        self._interpreter.invoke()
+        return [self._interpreter.get_tensor(index) for index in self._outputs]
 
 
 def _as_points(values: np.ndarray) -> np.ndarray:

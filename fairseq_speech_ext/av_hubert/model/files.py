@@ -17,7 +17,9 @@ from ...formats.subtitles import write_subtitles
 from ...problems import ConfigError, DataError, PathLike
 from ..config import MODALITIES, AVHubertTaskConfig
 from ..crops.face_models import load_face_models
+from ..crops.face_video import MouthFinder
 from ..crops.networks import FaceNetworks
+from ..crops.speaker import require_face_name
 from ..data.manifest import Row
 from ..data.vocabulary import Vocabulary
 from ..decoding.search import Search
@@ -40,8 +42,9 @@ class FileModel(SpeechModel):
     is a mouth crop: a file, or uint8 frames. A recording longer than `window_seconds` (by default
     the longest clip of training) is read and run in overlapping windows; `math.inf` keeps it whole.
 
-    With `crop_mouth`, `video` shows a whole face, and a file may have any frame rate. The models
-    that find the face are fetched on first use, or come from the folder `face_models`.
+    With `crop_mouth`, `video` shows whole faces, and a file may have any frame rate. True takes
+    the face that speaks, and a name such as "left" takes that one. The models that find faces are
+    fetched on first use, or come from the folder `face_models`.
     """
 
     # The task sets these as it builds the model.
@@ -57,7 +60,7 @@ class FileModel(SpeechModel):
         layer: int | Sequence[int | None] | None = None,
         sample_rate: int = RATE,
         window_seconds: float | None = None,
-        crop_mouth: bool = False,
+        crop_mouth: bool | str = False,
         face_models: PathLike | None = None,
     ) -> Any:
         """Return features [T, D], 25 a second: [L, T, D] for several layers, a list for clips.
@@ -80,7 +83,7 @@ class FileModel(SpeechModel):
         layer: int | Sequence[int | None] | None = None,
         sample_rate: int = RATE,
         window_seconds: float | None = None,
-        crop_mouth: bool = False,
+        crop_mouth: bool | str = False,
         face_models: PathLike | None = None,
     ) -> Iterator[Features]:
         """Yield the features of one recording as (start, end, features), window by window."""
@@ -100,7 +103,7 @@ class FileModel(SpeechModel):
         lenpen: float = 1.0,
         sample_rate: int = RATE,
         window_seconds: float | None = None,
-        crop_mouth: bool = False,
+        crop_mouth: bool | str = False,
         face_models: PathLike | None = None,
         nbest: int | None = None,
         **search: Any,
@@ -127,7 +130,7 @@ class FileModel(SpeechModel):
         lenpen: float = 1.0,
         sample_rate: int = RATE,
         window_seconds: float | None = None,
-        crop_mouth: bool = False,
+        crop_mouth: bool | str = False,
         face_models: PathLike | None = None,
         **search: Any,
     ) -> Iterator[Text]:
@@ -143,7 +146,7 @@ class FileModel(SpeechModel):
         video: Media | None = None,
         sample_rate: int = RATE,
         window_seconds: float | None = None,
-        crop_mouth: bool = False,
+        crop_mouth: bool | str = False,
         face_models: PathLike | None = None,
         **search: Any,
     ) -> Iterator[Word]:
@@ -189,14 +192,15 @@ class FileModel(SpeechModel):
 
 
 def _clip(
-    audio: Any, video: Any, rate: int, crop_mouth: bool, face_models: PathLike | None
+    audio: Any, video: Any, rate: int, crop_mouth: bool | str, face_models: PathLike | None
 ) -> Clip:
     if face_models is not None and not crop_mouth:
         raise ConfigError("face_models has no meaning without crop_mouth")
-    wants_faces = crop_mouth and video is not None
-    return Clip(
-        audio, video, rate, FaceNetworks(load_face_models(face_models)) if wants_faces else None
-    )
+    if not crop_mouth or video is None:
+        return Clip(audio, video, rate)
+    if face := crop_mouth if isinstance(crop_mouth, str) else None:
+        require_face_name(face)
+    return Clip(audio, video, rate, MouthFinder(FaceNetworks(load_face_models(face_models)), face))
 
 
 def _for_each(work: Callable[[Clip], Any], given: Clip) -> Any:

@@ -25,8 +25,7 @@ from ...kernels.reference import grey_level_table
 from ...problems import ConfigError, DataError, PathLike
 from ..config import MODALITIES, VIDEO_FPS, AVHubertTaskConfig, require_trained_modalities
 from ..crops.alignment import CROP_SIZE
-from ..crops.face_video import FaceVideo, find_mouths
-from ..crops.networks import FaceNetworks
+from ..crops.face_video import FaceVideo, MouthFinder
 from ..data.expectations import require_same_length, require_usable_video
 from ..data.features import audio_frames
 
@@ -44,8 +43,8 @@ class Clip(NamedTuple):
     video: Media | None
     sample_rate: int = RATE
     """The rate of `audio`, if that is an array."""
-    face_networks: FaceNetworks | None = None
-    """With them, `video` shows a whole face."""
+    mouth_finder: MouthFinder | None = None
+    """With one, `video` shows whole faces."""
 
 
 class Recording:
@@ -65,8 +64,8 @@ class Recording:
         if clip.video is not None:
             video: Any = clip.video
             self._name = os.fspath(video) if _is_path(video) else _VIDEO_ARRAY
-            if clip.face_networks:
-                self._info, pictures = _open_face_video(video, clip.face_networks, stack)
+            if clip.mouth_finder:
+                self._info, pictures = _open_face_video(clip, clip.mouth_finder, stack)
             else:
                 self._info, pictures = _open_video(video, stack)
             require_usable_video(self._name, self._info, config)
@@ -167,17 +166,22 @@ def _open_video(video: Any, stack: ExitStack) -> tuple[VideoInfo, Iterator[np.nd
 
 
 def _open_face_video(
-    video: Any, networks: FaceNetworks, stack: ExitStack
+    clip: Clip, find_mouths: MouthFinder, stack: ExitStack
 ) -> tuple[VideoInfo, Iterator[np.ndarray]]:
-    """Return the size, times and grey pictures of the face's mouth, at 25 frames a second."""
-    if _is_path(video):
-        frames, crops = find_mouths(FaceVideo(video), networks, video)
-    else:
-        array = _frames_of(video)
-        size = array.shape[:3]
-        bgr = np.broadcast_to(array.reshape(*size, -1)[..., ::-1], (*size, 3))
-        frames, crops = find_mouths(bgr, networks, _VIDEO_ARRAY)
-    stack.callback(crops.close)
+    """Return the size, times and grey pictures of the speaker's mouth, at 25 frames a second."""
+    video: Any = clip.video
+    with ExitStack() as sounds:
+        sound = None if clip.audio is None else _open_audio(clip.audio, clip.sample_rate, sounds)
+        if _is_path(video):
+            if sound is None:  # it tells who speaks, even if the model is not to hear it
+                sound = AudioStream(sounds.enter_context(closing(stream_soundtrack(video, RATE))))
+            mouths = find_mouths(FaceVideo(video), sound, video)
+        else:
+            array = _frames_of(video)
+            size = array.shape[:3]
+            bgr = np.broadcast_to(array.reshape(*size, -1)[..., ::-1], (*size, 3))
+            mouths = find_mouths(bgr, sound, _VIDEO_ARRAY)
+    frames, crops = len(mouths.is_repeated), stack.enter_context(closing(iter(mouths)))
     info = VideoInfo(frames, CROP_SIZE, CROP_SIZE, np.arange(frames) / VIDEO_FPS)
     return info, (cv2.cvtColor(crop, cv2.COLOR_BGR2GRAY) for crop in crops)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -16,9 +17,13 @@ from ...api import ConfigError, DataError, flag
 from ...formats.video.container import is_video
 from ..config import VIDEO_FPS
 from ..crops.cropper import Clip, Cropper, RawVideo
+from ..crops.cutting.subtitles import find_subtitles
+from ..crops.cutting.talks import Segment
 from ..crops.face_models import FACE_MODELS_HELP, load_face_models
 from ..crops.report import REPORT_FILES, CroppedClip, write_report
-from ..crops.talks import Segment
+from ..crops.speaker import FACE_HELP, require_face_name
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -31,40 +36,51 @@ class Crops(api.CorpusOptions, api.Job):
         positional=True,
         affects_work=False,
     )
+    face: Optional[str] = flag(None, FACE_HELP, metavar="NAME")
     landmarks: Optional[Path] = flag(
         None, "use the 68 points in DIR/ID.pkl or .npy", metavar="DIR", affects_work=False
+    )
+    landmarks_size: Optional[tuple[int, int]] = flag(
+        None, "of the frames that the landmarks were made for", minimum=1, metavar=("W", "H")
     )
     face_models: Optional[Path] = flag(None, FACE_MODELS_HELP, metavar="DIR", affects_work=False)
     track_every: int = flag(
         1, "find the face in every Nth frame, which is faster", minimum=1, metavar="N"
     )
     max_seconds: Optional[int] = flag(
-        None, "cut talks until no segment is longer", minimum=1, metavar="S"
+        None, "cut videos until no clip is longer", minimum=1, metavar="S"
     )
-    keep_faceless: bool = flag(False, "shrink a clip with no face, and keep it")
+    keep_faceless: bool = flag(False, "leave no clip out; shrink one that has no face")
 
     name = "prepare av_hubert_pretraining crops"
     example = f"fairseq-speech {name} faces --out corpus"
+    version = 2
     kind = api.OutputKind.CORPUS
     unit_name = "video"
     tolerates_failures = True
 
     def check(self) -> None:
         super().check()
-        if self.landmarks:
-            self.refuse("with --landmarks", "face_models")
+        if self.face is not None:
+            require_face_name(self.face)
+        if not self.landmarks:
+            self.refuse("without --landmarks", "landmarks_size")
+        else:
+            self.refuse("with --landmarks", "face")
             if not self.landmarks.is_dir():
                 raise ConfigError("no such folder", path=self.landmarks, fix="Correct --landmarks.")
 
     @contextmanager
     def plan(self) -> Iterator[api.Plan]:
         self._cropper = Cropper(
-            self.landmarks, self.track_every, self.max_seconds, self.keep_faceless
+            *(self.landmarks, self.landmarks_size, self.face),
+            *(self.track_every, self.max_seconds, self.keep_faceless),
         )
         with self.open_corpus(find="clips", with_text=True) as corpus, _one_opencv_thread():
             units = []
             for raw in _raw_videos(corpus):
-                unit = corpus.unit(raw.recordings, raw.segments, name=raw.utt_id, item=raw)
+                settings = [raw.segments, bool(raw.recordings[0].text)]  # text keeps a video whole
+                unit = corpus.unit(raw.recordings, settings, name=raw.utt_id, item=raw)
                 units.append(unit._replace(inputs=[*unit.inputs, *self._cropper.side_files(raw)]))
             plan = api.Plan(
                 units,
@@ -75,8 +91,14 @@ class Crops(api.CorpusOptions, api.Job):
             yield corpus.extend(plan)
 
     def start(self) -> None:
-        if not self.landmarks:
+        if self.landmarks_size:
+            return
+        try:
             self._cropper.face_models = load_face_models(self.face_models)
+        except ConfigError:
+            if self.face_models or not self.landmarks:
+                raise
+            logger.warning("without the face models, landmarks are not checked to lie on a face")
 
     def work(self, unit: api.Unit, folder: Path) -> list[Clip]:
         return self._cropper.crop(unit.item, folder)
@@ -97,12 +119,14 @@ def _raw_videos(corpus: api.Corpus) -> list[RawVideo]:
     corpus.keep(_picture, "recordings that have no video", expected=False)
     corpus.own_splits()
     videos, by_file = [], defaultdict(list)
+    subtitles = find_subtitles(each.video or each.path for each in corpus.recordings)
     for each in corpus.recordings:
         if each.span:
             by_file[_picture(each), each.path].append(each)
         else:
             word_times = Path(each.text_file) if each.text_file else None
-            videos.append(_video([each])._replace(word_times=word_times))
+            own = tuple(subtitles[each.video or each.path])
+            videos.append(_video([each])._replace(word_times=word_times, subtitles=own))
     for members in by_file.values():
         segments = sorted(map(_segment, members), key=lambda segment: segment.first_frame)
         videos.append(_video(members)._replace(segments=tuple(segments)))

@@ -15,6 +15,7 @@ from ...formats.subtitles import SUFFIXES
 from ...formats.video.container import is_video
 from ..config import NOISE_KEYS
 from ..crops.face_models import FACE_MODELS_HELP
+from ..crops.speaker import FACE_HELP
 from ..decoding.search import Search
 from ..model.files import FileModel, load_file_model
 from ..model.scoring import BLEU_TOKENIZERS
@@ -55,7 +56,8 @@ class Infer(api.DeviceJob):
     bleu_tokenizer: str = _flag("13a", "sacreBLEU's", choices=BLEU_TOKENIZERS)
 
     audio: Optional[Path] = flag(None, "for a video file: its sound; may be the video itself")
-    crop_mouth: bool = flag(False, "the video file shows a whole face")
+    crop_mouth: bool = flag(False, "the video file shows whole faces; crop the speaker's mouth")
+    face: Optional[str] = flag(None, FACE_HELP, metavar="NAME")
     face_models: Optional[Path] = _flag(None, FACE_MODELS_HELP, metavar="DIR")
     features: Optional[str] = _flag(None, "write float32 [T, D] to this .npy file; print no text")
     layer: Optional[int] = flag(None, "of the features, from 0 (default: the encoder's output)")
@@ -97,7 +99,7 @@ class _Split(Infer):
 
     def check(self) -> None:
         self.refuse("for a data folder", *_FILE_FLAGS)
-        self.refuse("for a data folder; see the step `crops`", "crop_mouth", "face_models")
+        self.refuse("for a data folder; see the step `crops`", "crop_mouth", "face", "face_models")
         if self.out is None:
             raise ConfigError("a data folder needs --out")
         if self.out.suffix.lower() in SUFFIXES:
@@ -170,7 +172,7 @@ class _File(Infer):
         if not is_video(self.data):
             self.refuse("for an audio file", "audio", "crop_mouth")
         if not self.crop_mouth:
-            self.refuse("without --crop-mouth", "face_models")
+            self.refuse("without --crop-mouth", "face", "face_models")
         forms = [self.features, self.out, self.times, self.words, self.nbest > 1]
         if sum(map(bool, forms)) > 1:
             fix = "Give one of --features, --out, --times, --words and --nbest."
@@ -227,5 +229,5 @@ class _File(Infer):
     def _recording(self) -> dict[str, Any]:
         """Return the keywords that name the recording in the model's calls."""
         video, audio = (self.data, self.audio) if is_video(self.data) else (None, self.data)
-        names = ("crop_mouth", "face_models", "window_seconds")
-        return {"video": video, "audio": audio, **{name: getattr(self, name) for name in names}}
+        faces = {"crop_mouth": self.face or self.crop_mouth, "face_models": self.face_models}
+        return {"video": video, "audio": audio, "window_seconds": self.window_seconds, **faces}

@@ -15,6 +15,8 @@ from ..atomic import atomic_file
 from ..binary import require_readable
 from .container import ENCODE_AGAIN
 from .decoder import Decoder, decoding
+from .display import shown_frames, shown_width
+from .pixels import Converter
 
 _TRUSTED_BYTES = 64 << 20  # set aside on a header's word
 _ROUNDING_SECONDS = 1e-6  # so that floats do not decide a tie
@@ -69,11 +71,15 @@ def read_grey_video(path: PathLike) -> np.ndarray:
     return read_grey_clip(path)[0]
 
 
-def stream_frames(path: PathLike) -> Iterator[TimedFrame]:
-    """Yield the frames of a file of any length, one at a time."""
+def stream_frames(path: PathLike, *, as_shown: bool = False) -> Iterator[TimedFrame]:
+    """Yield the frames of a file of any length, one at a time.
+
+    With `as_shown` they are also deinterlaced, tone-mapped and given square pixels, as needed.
+    """
     with decoding(path) as decoder:
+        converter = Converter(decoder.height, shown_width(decoder) if as_shown else decoder.width)
         latest = 0.0
-        for number, frame in enumerate(decoder):
+        for number, frame in enumerate(shown_frames(decoder) if as_shown else decoder):
             seconds = (frame.pts - decoder.first.pts) * decoder.tick
             if seconds < latest - 1:
                 raise DataError(f"its frames jump back in time at {latest:.2f} s", fix=ENCODE_AGAIN)
@@ -81,7 +87,7 @@ def stream_frames(path: PathLike) -> Iterator[TimedFrame]:
             if latest + duration > number + limits.MAX_GAP_SECONDS:  # `at_rate` would fill it all
                 problem = f"has only {number + 1} frames in {latest + duration:.0f} s"
                 raise DataError(problem, fix=ENCODE_AGAIN)
-            picture = decoder.converter.bgr(frame)
+            picture = converter.bgr(frame)
             yield TimedFrame(latest, duration, decoder.oriented(picture[None])[0])
 
 

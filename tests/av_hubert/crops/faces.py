@@ -9,6 +9,9 @@ import cv2
 import numpy as np
 from matplotlib import cbook
 
+from fairseq_speech_ext.av_hubert.crops.speaker import choose_face
+from fairseq_speech_ext.av_hubert.crops.speech import measure_speech
+from fairseq_speech_ext.av_hubert.crops.tracking import track_faces
 from fairseq_speech_ext.formats.table import read_table
 from fairseq_speech_ext.formats.video.frames import read_grey_video
 
@@ -27,6 +30,34 @@ def scene(mouth=160 + 150j, scale=0.5, degrees=0, size=(320, 240)):
     matrix = cv2.getRotationMatrix2D((MOUTH.real, MOUTH.imag), degrees, scale)
     matrix[:, 2] += (mouth - MOUTH).real, (mouth - MOUTH).imag
     return cv2.warpAffine(cv2.blur(portrait(), (round(1 / scale),) * 2), matrix, size)
+
+
+def follow(networks, pictures, every=1, name=None):
+    """The track that is chosen in a video without sound."""
+    faces = track_faces(pictures, networks, every)
+    return choose_face(faces, measure_speech(None, len(faces.shots)), name)
+
+
+def syllables(seed, frames, pause=10):
+    """How far a mouth is open in each frame, from 0 to 1, with a pause at both ends."""
+    lengths = np.random.default_rng(seed).integers(3, 9, frames)
+    spoken = np.concatenate([np.hanning(length + 1)[:-1] for length in lengths])
+    return np.pad(spoken[: frames - 2 * pause], pause)
+
+
+def voice(openings):
+    """int16 noise that is loud where the mouth is open."""
+    gain = np.interp(np.arange(640 * len(openings)) / 640, range(len(openings)), openings**2)
+    return np.int16(np.random.default_rng(0).uniform(-1, 1, len(gain)) * (30 + 9000 * gain))
+
+
+def talking(opening):
+    """The portrait at 240x240 with its jaw let down, and the mouth at 120,150."""
+    picture, drop = scene(120 + 150j, size=(240, 240)), round(9 * opening)
+    picture[150 + drop : 190 + drop, 92:148] = picture[150:190, 92:148].copy()
+    return cv2.ellipse(
+        picture, (120, 150 + drop // 2), (14, drop // 2), 0, 0, 360, (20, 10, 40), -1
+    )
 
 
 def landmarks(x=80, y=110):

@@ -7,7 +7,7 @@ import torch
 from fairseq_speech_ext import DataError, load_model
 from fairseq_speech_ext.formats.video.frames import stream_frames
 from tests.av_hubert.commands import infer, prepare
-from tests.av_hubert.crops.faces import save_video, scene
+from tests.av_hubert.crops.faces import save_video, scene, syllables, talking, voice
 from tests.av_hubert.published import fine_tuned_state, save
 
 pytestmark = pytest.mark.slow
@@ -46,12 +46,27 @@ def test_arrays_are_cropped_too_and_doubts_are_named(checkpoint, tmp_path, caplo
     rgb = np.stack([frame.bgr[..., ::-1] for frame in stream_frames(face)])
     assert torch.equal(*model.embed(video=[rgb, face], crop_mouth=True))
     model.embed(
-        video=np.concatenate([rgb, np.zeros((11, 240, 320, 3), "u1")])[..., 1], crop_mouth=True
+        video=np.concatenate([rgb, np.zeros((13, 240, 320, 3), "u1")])[..., 1], crop_mouth=True
     )
-    assert "no face for 0.44 s" in caplog.text and "crop_mouth=True" not in caplog.text
+    assert "is not seen at 0.12-0.64 s" in caplog.text and "crop_mouth=True" not in caplog.text
     with pytest.raises(DataError, match="crop_mouth=True"):
         model.embed(video=face)
     with pytest.raises(DataError, match="the video array: no frame shows a face"):
         model.embed(video=0 * rgb, crop_mouth=True)
     with pytest.raises(DataError, match=r"face_detection_short_range\.tflite: cannot be read"):
         model.embed(video=face, crop_mouth=True, face_models=tmp_path)
+
+
+def test_the_sound_track_chooses_the_face_although_the_model_only_sees(checkpoint, tmp_path):
+    heard = syllables(0, 40, pause=3)
+    pictures = [np.hstack([talking(0), talking(each)]) for each in heard]
+    model, both = load_model(checkpoint), save_video(tmp_path / "a.mp4", pictures, voice(heard))
+    found, right = (model.embed(video=both, crop_mouth=face) for face in (True, "right"))
+    assert (
+        infer(both, checkpoint, "--crop-mouth", "--face=left", "--features", tmp_path / "a.npy")
+        == 0
+    )
+    assert torch.equal(found, right) and not np.allclose(np.load(tmp_path / "a.npy"), right)
+    listener = save_video(tmp_path / "b.mp4", [talking(0)] * 40, voice(heard))
+    with pytest.raises(DataError, match=r"b\.mp4: no face is clearly the one that speaks"):
+        model.embed(video=listener, crop_mouth=True)

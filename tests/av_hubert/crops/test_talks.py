@@ -3,7 +3,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fairseq_speech_ext.av_hubert.crops.talks import Segment, Word, cut_talk, read_word_times
+from fairseq_speech_ext.av_hubert.crops.cutting.talks import (
+    Segment,
+    Word,
+    cut_talk,
+    read_word_times,
+)
 from fairseq_speech_ext.problems import DataError
 
 WHOLE = Segment("t", None)

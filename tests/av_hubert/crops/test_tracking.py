@@ -3,24 +3,21 @@
 import shutil
 import zipfile
 
+import cv2
 import numpy as np
 import pytest
 
 from fairseq_speech_ext.av_hubert.crops.alignment import align
 from fairseq_speech_ext.av_hubert.crops.face_models import load_face_models
-from fairseq_speech_ext.av_hubert.crops.face_video import FaceVideo, track_face
-from fairseq_speech_ext.av_hubert.crops.tracking import FaceTracker
+from fairseq_speech_ext.av_hubert.crops.face_video import FaceVideo
+from fairseq_speech_ext.av_hubert.crops.tracking import track_faces
 from fairseq_speech_ext.data.index_cache import cache_folder
 from fairseq_speech_ext.problems import ConfigError
 from tests.av_hubert.commands import prepare
-from tests.av_hubert.crops.faces import crops_of, save_video, scene
+from tests.av_hubert.crops.faces import crops_of, follow, save_video, scene, talking
 from tests.support import shared
 
 pytestmark = pytest.mark.slow
-
-
-def follow(networks, pictures, every=1):
-    return FaceTracker(networks).track(pictures, every)
 
 
 def test_a_moved_turned_and_enlarged_face_gives_the_same_crop(networks):
@@ -36,7 +33,7 @@ def test_a_moved_turned_and_enlarged_face_gives_the_same_crop(networks):
 def test_the_face_is_found_again_after_a_cut_and_after_a_gap(networks):
     mouths = [160 + 150j, 160 + 150j, 195 + 165j, 0, 0, 90 + 140j]
     track = follow(networks, [scene(mouth) * bool(mouth) for mouth in mouths])
-    assert track.has_face.tolist() == list(map(bool, mouths)) and track.longest_gap_frames == 2
+    assert track.has_face.tolist() == list(map(bool, mouths))
     assert abs(track.points[:, -1] - mouths)[track.has_face].max() < 4
 
 
@@ -46,20 +43,34 @@ def test_a_small_face_in_a_large_frame_is_found(networks):
     assert abs(follow(networks, [picture]).points[0, -1] - (1000 + 200j)) < 4
 
 
-@pytest.mark.parametrize("side", [0, 1])
-def test_of_two_faces_the_one_seen_before_is_kept(networks, side):
-    alone = np.hstack([scene(120 + 150j, size=(240, 240)) * (side == each) for each in (0, 1)])
-    tracker = FaceTracker(networks)
-    track = tracker.track(
-        [alone, 0 * alone, np.tile(scene(120 + 150j, size=(240, 240)), (1, 2, 1))]
-    )
-    assert abs(track.points[2, -1] - (120 + 240 * side + 150j)) < 4 and tracker.saw_several
+def test_no_smoothing_crosses_a_cut(networks):
+    first, second = [scene(90 + 140j, 0.4)] * 6, [scene(200 + 170j, 0.6)] * 6
+    joined, alone = (align(follow(networks, each)) for each in (first + second, first))
+    assert abs(joined.scale[:6] - alone.scale).max() < 1e-6 < abs(joined.scale[6] - alone.scale[0])
+
+
+def test_a_face_that_comes_in_is_followed_too(networks):
+    alone = np.hstack([talking(0), 0 * talking(0)])
+    both = np.tile(talking(0), (1, 2, 1))
+    fading_in = [cv2.addWeighted(alone, 1 - share, both, share, 0) for share in np.arange(20) / 20]
+    faces = track_faces(fading_in + [both] * 10, networks)
+    assert faces.shots.max() == 1 and (faces.tracks[0] >= 0).tolist() == [True, False]
+    assert abs(faces.points[-1, :, -1] - [120 + 150j, 360 + 150j]).max() < 4
+
+
+@pytest.mark.parametrize(
+    ("name", "x"), [("left", 120), ("right", 340), ("largest", 120), ("70,55", 340), ("50,5", None)]
+)
+def test_a_face_can_be_named(networks, name, x):
+    picture = np.hstack([talking(0), scene(100 + 150j, 0.35, size=(240, 240))])
+    track = follow(networks, [picture] * 2, name=name)
+    assert track.is_empty if x is None else abs(track.points[:, -1] - complex(x, 150)).max() < 4
 
 
 def test_frames_that_are_skipped_are_no_gap(networks):
-    track = follow(networks, [scene()] * 6, every=4)
-    assert np.isfinite(track.points[:, 0]).tolist() == [True, False, False, False, True, True]
-    assert track.longest_gap_frames == 0
+    faces = track_faces([scene()] * 6, networks, every=4)
+    assert np.isfinite(faces.openings[:, 0]).tolist() == [True, False, False, False, True, True]
+    assert faces.is_seen.all()
 
 
 def test_the_command_reports_what_has_no_face_and_refuses_a_crop(networks, tmp_path, capsys):
@@ -76,7 +87,7 @@ def test_the_command_reports_what_has_no_face_and_refuses_a_crop(networks, tmp_p
 
 
 def test_a_phones_turned_video_is_tracked_upright(networks):
-    track, _ = track_face(FaceVideo(shared("cases/rotated.mp4")), networks, every=15)
+    track = follow(networks, FaceVideo(shared("cases/rotated.mp4")), every=15)
     assert track.has_face.all() and abs(np.angle(align(track).scale, deg=True)).max() < 10
 
 

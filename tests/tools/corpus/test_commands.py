@@ -17,6 +17,7 @@ from tests.tools.corpus.trees import LRS2, librispeech, tone, touch, voice, writ
 AV = "av_hubert_pretraining"
 HERTZ = {"train": 400, "dev": 900, "test": 2000}
 SPLITS = dict(zip(("train", "valid", "test"), HERTZ.values()))
+DOTS = "--landmarks-size", 160, 160, "--workers", 1
 NOISE = np.random.default_rng(0).integers(-9000, 9000, 640 * 30, np.int16)
 
 
@@ -149,7 +150,7 @@ def test_lrs2s_splits_pass_through_crops(prepare, out, tmp_path, has_text):
         save_video(raw / f"{name}.mp4", [dot()] * 3, NOISE[n : n + 640 * 3])
         save_pickle(tmp_path / f"points/{name}.pkl", [landmarks()] * 3)
     crops = tmp_path / "crops"
-    prepare(AV, "crops", raw, "--landmarks", tmp_path / "points", "--workers", 1, out=crops)
+    prepare(AV, "crops", raw, "--landmarks", tmp_path / "points", *DOTS, out=crops)
     assert "WARNING" not in prepare(AV, "manifests", crops, "--subsets", "train,val,test")
     for number, split in enumerate(SPLITS, 1):
         (row,) = lines(out / f"{split}.tsv")[1:]
@@ -166,15 +167,15 @@ def test_muavics_talks_are_cut_by_their_segments(prepare, out, tmp_path):
     raw, data = tmp_path / "mtedx", tmp_path / "mtedx/de-de/data/test"
     write(data, {"txt/segments": rows, "txt/test.de": "Eins\nZwei\nDrei\n", "wav/T.flac": ""})
     soundfile.write(data / "wav/T.flac", NOISE, 16000)
-    save_video(raw / "video/de/test/T.mp4", [dot(level=8 * n) for n in range(30)])
+    save_video(raw / "video/de/test/T.mp4", [dot(level=16 + 8 * n) for n in range(30)])
     shapes = {name: [landmarks()] * (end - first) for name, (first, end) in spans.items()}
     save_pickle(tmp_path / "points/de/test/T.pkl", shapes)
     assert "Run the step `crops`" in prepare(AV, "manifests", raw, status=1)
-    command = AV, "crops", raw, "--landmarks", tmp_path / "points", "--workers", 1
+    command = AV, "crops", raw, "--landmarks", tmp_path / "points", *DOTS
     assert "WARNING" not in prepare(*command)
     for name, (first, end) in spans.items():
         levels = crops_of(out, f"de/test/T/{name}")[:, 48, 48]
-        assert abs(levels - 8 * np.arange(first, end)).max() < 6
+        assert abs(levels - 16 - 8 * np.arange(first, end)).max() < 6
         sound, _ = soundfile.read(out / f"audio/de/test/T/{name}.wav", dtype="int16")
         assert np.array_equal(sound, NOISE[640 * first : 640 * end])
     table = [(row["text"], row["split"]) for _, row in read_table(out / "transcripts.tsv", [])]

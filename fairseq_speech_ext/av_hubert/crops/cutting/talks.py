@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
-from ...formats.text import TextFile
-from ...problems import DataError, PathLike
-from ..config import VIDEO_FPS
+import numpy as np
 
-_WHOLE_UNDER_SECONDS = 15
-_PAUSE_SECONDS = 0.4
+from ....formats.text import TextFile
+from ....problems import DataError, PathLike
+from ...config import VIDEO_FPS
+
+WHOLE_UNDER_SECONDS = 15
+WHOLE_UNDER_FRAMES = WHOLE_UNDER_SECONDS * VIDEO_FPS
+PAUSE_SECONDS = 0.4
 _HEADER = ["WORD", "START", "END"]
 
 
@@ -59,25 +62,13 @@ def cut_talk(
     whole: Segment, words: Sequence[Word], max_seconds: float | None = None
 ) -> list[Segment]:
     """Return the segments `ID_0`, `ID_1` and so on, or only the whole talk if it is short."""
-    if not words or words[-1].end < min(_WHOLE_UNDER_SECONDS, max_seconds or math.inf):
+    if not words or words[-1].end < min(WHOLE_UNDER_SECONDS, max_seconds or math.inf):
         return [whole]
-    # Cut i lies before word i.
-    pauses = {i: words[i].start - words[i - 1].end for i in range(1, len(words))}
-    times = [0, *((words[i].start + words[i - 1].end) / 2 for i in pauses), words[-1].end]
-
-    def cuts_between(first: int, end: int) -> Iterator[int]:
-        spans = [(first, end)]
-        while spans:
-            first, end = spans.pop()
-            if max_seconds and end - first > 1 and times[end] - times[first] > max_seconds:
-                middle = (first + end) / 2  # decides among equal pauses
-                cut = max(range(first + 1, end), key=lambda i: (pauses[i], -abs(i - middle)))
-                spans += [(cut, end), (first, cut)]
-            else:
-                yield first
-
-    cuts = [0, *(i for i, pause in pauses.items() if pause > _PAUSE_SECONDS), len(words)]
-    cuts = [*(cut for span in zip(cuts, cuts[1:]) for cut in cuts_between(*span)), len(words)]
+    pauses = [0, *(word.start - before.end for before, word in zip(words, words[1:]))]
+    middles = ((word.start + before.end) / 2 for before, word in zip(words, words[1:]))
+    times = [0, *middles, words[-1].end]
+    cuts = [0, *(i for i, pause in enumerate(pauses) if pause > PAUSE_SECONDS), len(words)]
+    spans = split_at_pauses(zip(cuts, cuts[1:]), times, times[1:], pauses, max_seconds or math.inf)
     return [
         Segment(
             f"{whole.utt_id}_{number}",
@@ -85,8 +76,27 @@ def cut_talk(
             _frame_at(times[first]),
             _frame_at(times[end]) if end < len(words) else None,
         )
-        for number, (first, end) in enumerate(zip(cuts, cuts[1:]))
+        for number, (first, end) in enumerate(spans)
     ]
+
+
+def split_at_pauses(
+    spans: Iterable[tuple[int, int]], starts: Any, ends: Any, pauses: Any, limit: float
+) -> Iterator[tuple[int, int]]:
+    """Cut spans of items at their longest pauses, until each is within `limit` or has one item.
+
+    A span is (first, end). Item i lasts from `starts[i]` to `ends[i]`, and follows `pauses[i]`.
+    """
+    waiting, pauses = list(spans)[::-1], np.asarray(pauses)
+    while waiting:
+        first, end = waiting.pop()
+        if end - first > 1 and ends[end - 1] - starts[first] > limit:
+            inner = pauses[first + 1 : end]
+            longest = first + 1 + np.flatnonzero(inner == inner.max())
+            cut = int(longest[abs(longest - (first + end) / 2).argmin()])
+            waiting += [(cut, end), (first, cut)]
+        else:
+            yield first, end
 
 
 def _frame_at(seconds: float) -> int:

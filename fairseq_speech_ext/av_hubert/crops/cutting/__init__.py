@@ -1,0 +1,1 @@
+"""Cutting long videos into clips: by word times, by subtitles, or at shots and pauses."""
