@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 _PACKAGES = ("fairseq", "hydra")
 
 
-def _belongs_to_fairseq_or_hydra(cls: type) -> bool:
-    return str(cls.__module__).partition(".")[0] in _PACKAGES
+def _derives_from_fairseq_or_hydra(cls: type) -> bool:
+    return any(str(base.__module__).partition(".")[0] in _PACKAGES for base in cls.__mro__)
 
 
 def _allow_config_instances_as_defaults() -> None:
@@ -27,10 +27,10 @@ def _allow_config_instances_as_defaults() -> None:
     process_class = module._process_class
 
     def process_with_hashable_defaults(cls: type, *args: "Any", **kwargs: "Any") -> "Any":
-        if _belongs_to_fairseq_or_hydra(cls):
+        if _derives_from_fairseq_or_hydra(cls):
             for value in vars(cls).values():
                 kind: Any = type(value.default if isinstance(value, dataclasses.Field) else value)
-                if kind.__hash__ is None and _belongs_to_fairseq_or_hydra(kind):
+                if kind.__hash__ is None and _derives_from_fairseq_or_hydra(kind):
                     kind.__hash__ = object.__hash__
         return process_class(cls, *args, **kwargs)
 

@@ -15,7 +15,15 @@ from fairseq.data import Dictionary
 from fairseq.tasks import register_task
 from omegaconf import DictConfig, OmegaConf, open_dict
 
-from ..api import Batch, SpeechTask, as_dict, citing_checkpoint, read_checkpoint, warn_of_unused
+from ..api import (
+    Batch,
+    SpeechTask,
+    as_dict,
+    citing_checkpoint,
+    known_keys,
+    read_checkpoint,
+    warn_of_unused,
+)
 from ..formats.origin import Origin
 from ..problems import ConfigError, DataError, nearest_hint
 from .config import (
@@ -23,6 +31,7 @@ from .config import (
     NOISE_KEYS,
     TASK_NAME,
     TRANSCRIPT_RATE,
+    VIDEO_FPS,
     AVHubertTaskConfig,
     decoding_config,
     require_trained_modalities,
@@ -37,6 +46,7 @@ from .decoding.spelling import as_words
 from .model import scoring
 from .model.config import warn_of_unused_model_keys
 from .model.files import FileModel
+from .model.pretraining import AVHubertModel
 from .model.published import fairseq_tokenizer, pickled_vocabularies
 from .tools.checks import AVHubertInspector
 from .tools.commands import COMMANDS
@@ -49,7 +59,6 @@ _PREPARE = "Name a data folder, as `fairseq-speech prepare av_hubert_pretraining
 
 @register_task(TASK_NAME, dataclass=AVHubertTaskConfig)
 class AVHubertTask(SpeechTask):
-    config_class = AVHubertTaskConfig
     inspector = AVHubertInspector
     pictures = AVHubertPictures
     commands = COMMANDS
@@ -85,7 +94,7 @@ class AVHubertTask(SpeechTask):
 
     def _trained_config(self) -> AVHubertTaskConfig:
         assert self.saved_task is not None
-        return AVHubertTaskConfig.resolve(self.saved_task.keys)
+        return AVHubertTaskConfig.resolve(self.saved_task.keys, ignore_unknown=True)
 
     def _for_decoding(self, config: AVHubertTaskConfig) -> AVHubertTaskConfig:
         """Drop the length limits and the noise of training, unless a script has set them."""
@@ -198,17 +207,22 @@ class AVHubertTask(SpeechTask):
         return sorted(tables - {"transcripts", "words"})  # those belong to a corpus
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
+        from_checkpoint = from_checkpoint or self.is_nested
         if from_checkpoint and self._vocabularies is None and self.run_config is None:
             self._do_without_stored_vocabularies()
         model = super().build_model(cfg, from_checkpoint)
         if isinstance(model, FileModel) and not from_checkpoint:
             warn_of_unused_model_keys(model.config_class.resolve(cfg, ignore_unknown=True))
         self._has_model = True
+        applies_mask = getattr(cfg, "apply_mask", False)
         for part in model.modules():
             if isinstance(part, FileModel):
                 recognises = part is model and self.target_dictionary is not None
                 part.task_config, part.awaits_checkpoint = self.cfg, from_checkpoint
                 part.vocabulary = self.vocabularies[0] if recognises else None
+            masks = part is model or applies_mask
+            if isinstance(part, AVHubertModel) and masks and not from_checkpoint:
+                part.cfg.check_masking()  # now, and not in the first update
         if not from_checkpoint and (earlier := self.checkpoint_to_continue):
             self._require_vocabularies_of(earlier)
         if hasattr(model, "w2v_args") and isinstance(cfg, DictConfig):
@@ -219,9 +233,24 @@ class AVHubertTask(SpeechTask):
                     fix="Keep one of the two.",
                 )
             # The model saw a copy. This node is the one that the trainer saves.
+            derived = self.derived_model_keys({"w2v_args": model.w2v_args}, vars(self.cfg))
             with open_dict(cfg):
-                cfg.w2v_args = OmegaConf.create(model.w2v_args)
+                cfg.w2v_args = OmegaConf.create(derived["w2v_args"])
+                if not from_checkpoint:
+                    cfg.data, cfg.normalize = derived["data"], derived["normalize"]
         return model
+
+    @classmethod
+    def derived_model_keys(cls, model: Mapping[str, Any], task: Mapping[str, Any]) -> Any:
+        """Return a recogniser's `data` and `normalize`, and `w2v_args` that fairseq can set up."""
+        shared = {key: task[key] for key in ("data", "normalize") if "w2v_args" in model}
+        if not isinstance(encoder := model.get("w2v_args"), Mapping):
+            return shared
+        # An encoder that was trained from scratch has no pre-training task of its own.
+        usual = {"_name": TASK_NAME, "labels": ["km"], "label_rate": VIDEO_FPS, **shared}
+        usual.update(sample_rate=VIDEO_FPS, stack_order_audio=task["stack_order_audio"])
+        saved = known_keys(AVHubertTaskConfig, encoder.get("task") or {})
+        return {**shared, "w2v_args": {**encoder, "task": {**usual, **saved}}}
 
     def build_generator(self, models: Sequence[Any], args: Any, **kwargs: Any) -> Any:
         if hasattr(models[0], "decoder"):

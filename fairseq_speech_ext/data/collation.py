@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import UserDict
 from collections.abc import Iterator, MutableMapping, Sequence
 from typing import Any
 
@@ -42,9 +43,25 @@ class Item(dict[str, Any]):
         return dict, (dict(self),)
 
 
-def lazy_values(items: Sequence[dict[str, Any]], key: str) -> list[Any]:
+class FetchedItem(UserDict):
+    """An `Item` on its way from a loader to its collater.
+
+    It is no `dict`, since Hugging Face's `Trainer` strips those of all keys that its model lacks.
+    """
+
+    def __init__(self, values: Any = ()) -> None:
+        self.data = Item(values)
+
+    def __copy__(self) -> Any:  # torch's default collater makes its batch from a copy
+        return dict(self.data)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.data.__reduce__()  # type: ignore[return-value]
+
+
+def lazy_values(items: Sequence[Any], key: str) -> list[Any]:
     """Return each item's value for a key, without computing those that are `LazyArray`s."""
-    return [dict.__getitem__(item, key) for item in items]
+    return [dict.__getitem__(getattr(item, "data", item), key) for item in items]
 
 
 def pad_batch(

@@ -15,7 +15,7 @@ from torch.utils.data import get_worker_info
 from ..formats.arrays.fields import Record
 from ..problems import ConfigError, DataError, PathLike, Problems, leaving_a_worker
 from .batching import cut_into_batches
-from .collation import Item, integers, lazy_values
+from .collation import FetchedItem, Item, integers, lazy_values
 from .draws import keyed_generator
 from .epoch import SharedEpoch
 from .pack_source import PackSource
@@ -222,17 +222,24 @@ class SpeechDataset(FairseqDataset):
         return len(self.sizes)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        return dict(_load_items(self, [range(len(self))[index]], lazily=False)[0])
+        return dict(_load_items(self, [range(len(self))[index]], lazily=False)[0].data)
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
         """Load a batch's items. Lazy arrays stay lazy, for `collater` to write."""
         if type(self).__getitem__ is not SpeechDataset.__getitem__:
-            return [self[index] for index in indices]
+            items = [self[index] for index in indices]
+            return [FetchedItem(item) if isinstance(item, dict) else item for item in items]
         return _load_items(self, list(map(int, indices)), lazily=True)
 
     def collater(self, samples: Sequence[dict[str, Any]]) -> Batch:
         if not samples:  # fairseq pads short shards with empty batches
             return {}
+        if "id" not in samples[0]:
+            fix = (
+                "Keep an item's keys. For Hugging Face's Trainer, set remove_unused_columns=False."
+            )
+            raise ConfigError("an item has lost its 'id' on the way to the collater", fix=fix)
+        samples = [each.data if isinstance(each, FetchedItem) else each for each in samples]
         skipped = {bad["skip_key"]: bad["skipped"] for bad in samples if "skipped" in bad}
         items = [sample for sample in samples if "skipped" not in sample]
         with leaving_a_worker():
@@ -298,7 +305,7 @@ def count_reads(dataset: SpeechDataset, count: int) -> None:
         )
 
 
-def _load_items(dataset: SpeechDataset, indices: list[int], *, lazily: bool) -> list[Item]:
+def _load_items(dataset: SpeechDataset, indices: list[int], *, lazily: bool) -> list[FetchedItem]:
     """Load and transform items, and put a note in the place of each one that is skipped."""
 
     def identified(index: int, values: dict[str, Any]) -> Item:
@@ -323,4 +330,4 @@ def _load_items(dataset: SpeechDataset, indices: list[int], *, lazily: bool) -> 
     for index, error in errors.items():
         note = {"skipped": str(error), "skip_key": dataset.skip_key(index)}
         items[index] = identified(index, note)
-    return [Item(dict.items(items[index])) for index in indices]  # an index may come twice
+    return [FetchedItem(dict.items(items[index])) for index in indices]  # an index may come twice

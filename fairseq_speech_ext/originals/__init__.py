@@ -1,4 +1,4 @@
-"""The original projects' dataset modules, with their own signatures, over our datasets.
+"""The names and signatures of the original projects, as adapters over our code.
 
 A script that was written for one of them changes only its import. See docs/migrating.md.
 """

@@ -1,10 +1,15 @@
-"""The originals know no epoch, so their scripts never set one."""
+"""Random choices for the originals' scripts, which never set an epoch."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from ..api import SpeechDataset
+
+
+def fresh_seed() -> int:
+    """Draw a seed from NumPy's global generator."""
+    return int(np.random.randint(2**63, dtype=np.int64))
 
 
 class FreshDraws(SpeechDataset):
@@ -18,4 +23,4 @@ class FreshDraws(SpeechDataset):
     def draw_key(self, index: int) -> tuple[int, ...]:
         if not self.training:
             return super().draw_key(index)
-        return int(np.random.randint(2**63, dtype=np.int64)), index
+        return fresh_seed(), index

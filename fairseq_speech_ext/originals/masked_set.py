@@ -1,4 +1,4 @@
-"""In place of Phoneme Hallucinator's `datasets.speech`. It needs no TensorFlow."""
+"""The names of Phoneme Hallucinator's module `datasets.speech`, without TensorFlow."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from ..masked_set.data.dataset import MaskedSetDataset
 from ..masked_set.data.index import find_splits
 from ..masked_set.data.masks import draw_observed
 from ..problems import ConfigError, PathLike, nearest_hint
-from ._draws import FreshDraws
+from ._draws import FreshDraws, fresh_seed
 
 __all__ = ["Dataset", "generate_mask"]
 
@@ -28,15 +28,16 @@ def generate_mask(
     if x.ndim != 2:
         raise ConfigError(f"x has the shape {list(x.shape)}, expected one set: [rows, width]")
     config = _config(os.curdir, len(x), mask_type, observed_count)
-    rng = np.random.default_rng(np.random.randint(2**63, dtype=np.int64))
+    rng = np.random.default_rng(fresh_seed())
     mask = np.zeros_like(x)
     mask[draw_observed(config.mask_type, x, observed_count, rng)] = 1
     return mask
 
 
 class Dataset:
-    """`data` holds the shards, or a folder of features with the split's or LibriSpeech's name.
+    """Batches of masked sets, which `next_batch` gives one at a time.
 
+    `data` holds the shards, or a folder of features with the split's or LibriSpeech's name.
     A batch has `x`, `b` and `m`, float32 [B, N, D], and `f`, B names as bytes. Training is shuffled
     and has whole batches. The other splits give every item, in order and with fixed draws.
     """
@@ -70,7 +71,7 @@ class Dataset:
         self._left: Iterator[np.ndarray] = iter(())
 
     def initialize(self) -> None:
-        """Start a pass."""
+        """Start a new pass over the split."""
         starts = range(self.batch_size, self.size, self.batch_size)
         self._left = iter(np.split(self._dataset.ordered_indices(), starts))
 

@@ -1,4 +1,4 @@
-"""In place of StarGANv2-VC's `meldataset`."""
+"""The names of StarGANv2-VC's module `meldataset`."""
 
 from __future__ import annotations
 
@@ -25,7 +25,10 @@ _Item = tuple[Tensor, int, Tensor, Tensor, int]
 
 
 class MelDataset(Dataset):
-    """An item is (mel, label, ref_mel, ref2_mel, ref_label). Mels are [80, at most 192]."""
+    """The clips that `data_list`, the lines of a list file, names.
+
+    An item is (mel, label, ref_mel, ref2_mel, ref_label). Mels are [80, at most 192].
+    """
 
     def __init__(self, data_list: Iterable[str], sr: int = 24000, validation: bool = False) -> None:
         if isinstance(data_list, (str, os.PathLike)):
@@ -43,7 +46,7 @@ class MelDataset(Dataset):
 
 
 class Collater:
-    """Gives (mels, labels, ref_mels, ref2_mels, ref_labels, z_trg, z_trg2).
+    """Joins items into (mels, labels, ref_mels, ref2_mels, ref_labels, z_trg, z_trg2).
 
     Mels are float32 [B, 1, 80, 192], padded with 0. Labels are int64 [B], and latents [B, 16].
     """
@@ -72,7 +75,7 @@ def build_dataloader(
     dataset_config: Mapping[str, Any] = {},
     device: str | torch.device = "cpu",
 ) -> DataLoader:
-    """Training is shuffled, and leaves out a last short batch."""
+    """Return a loader of `Collater`'s batches. In training it shuffles, and drops a short batch."""
     return DataLoader(
         MelDataset(path_list, **{"validation": validation, **dataset_config}),
         batch_size=batch_size,

@@ -1,4 +1,4 @@
-"""In place of DL-Art-School's `stop_prediction_dataset`."""
+"""The dataset of DL-Art-School's module `stop_prediction_dataset`."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ __all__ = ["StopPredictionDataset"]
 
 
 class StopPredictionDataset(Dataset):
-    """`opt` has `path`, the folder of clips, and perhaps `label_compaction`, c. The rest is unread.
+    """The clips in the folder `opt["path"]`, with a label for each c = `label_compaction` frames.
 
     An item has `mels`, float32 [80, 2000], and `labels_start` and `labels_end`, int64 [2000 // c].
     """

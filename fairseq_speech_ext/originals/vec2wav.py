@@ -1,4 +1,4 @@
-"""In place of vec2wav 2.0's `vec2wav2.datasets`.
+"""The datasets of vec2wav 2.0's module `vec2wav2.datasets`.
 
 `allow_cache` has no effect, since the operating system caches the files for all workers.
 """
@@ -22,10 +22,11 @@ __all__ = ["AudioMelSCPDataset", "MelSCPDataset"]
 
 
 class AudioMelSCPDataset(Dataset):
-    """An index gives a batch: a list of (audio, vqidx, mel, prompt), longest first.
+    """The training set. An index gives a list of (audio, vqidx, mel, prompt), longest first.
 
-    For L frames, these are float32 [samples] in [-1, 1], whole and at its own rate; int64 [L, G];
-    float32 [L, M]; and float32 [L // 2, D]. `batches` holds the ids of each batch.
+    For L frames, these are float32 [samples] in [-1, 1]; int64 [L, G]; float32 [L, M]; and float32
+    [L // 2, D]. The audio is whole, and keeps its own rate unless `sampling_rate` is given.
+    `batches` holds the ids of each batch.
     """
 
     def __init__(
@@ -46,10 +47,12 @@ class AudioMelSCPDataset(Dataset):
         length_tolerance: int = 2,
         prompt_fold_by_2: bool = True,
         *,
+        sampling_rate: int | None = None,
         allow_pipes: bool = False,
     ) -> None:
-        if batch_size is not None and batch_size < 1:
-            raise ConfigError(f"batch_size is {batch_size}, expected at least 1")
+        for name, value in (("batch_size", batch_size), ("sampling_rate", sampling_rate)):
+            if value is not None and value < 1:
+                raise ConfigError(f"{name} is {value}, expected at least 1")
         config = _config(
             wav_scp=wav_scp,
             vqidx_scp=vqidx_scp,
@@ -66,6 +69,7 @@ class AudioMelSCPDataset(Dataset):
         )
         self.return_utt_id, self.return_sampling_rate = return_utt_id, return_sampling_rate
         self._dataset = own = _WholeUtterances(config, "", training=True)
+        own.wanted_rate = sampling_rate
         self.utt_ids = [key.decode() for key in own.utterances]
         self._indices = {name: index for index, name in enumerate(self.utt_ids)}
         groups: Any = np.arange(len(own))[:, None]
@@ -89,7 +93,10 @@ class AudioMelSCPDataset(Dataset):
 
 
 class MelSCPDataset(Dataset):
-    """The keys that both files have. An item is (vqidx, prompt): int64 [T, G], float32 [P, D]."""
+    """The decoding set, over the keys that both files have.
+
+    An item is (vqidx, prompt): int64 [T, G] and float32 [P, D].
+    """
 
     def __init__(
         self,
@@ -141,8 +148,9 @@ def _config(**keys: Any) -> Any:
 
 
 class _WholeUtterances(dataset.AudioMelSCPDataset):
-    """Uncut utterances: the script's own collator cuts them, and fits the audio to the frames."""
+    """Gives whole utterances, since the script's own collator cuts them."""
 
+    wanted_rate: int | None = None
     repeats_without_epoch = False
     _shortest = 1
 
@@ -162,7 +170,7 @@ class _WholeUtterances(dataset.AudioMelSCPDataset):
         prompt = self.prompts.whole(prompt_row)
         frames = self._common_length(row, len(mel), len(tokens), len(prompt))
         with self.audio.open(audio_row) as sound:
-            rate = sound.info.rate
+            rate = self.wanted_rate or sound.info.rate
             audio = sound.read(rate)
         cut = {
             "vqidx": tokens[:frames],

@@ -153,7 +153,7 @@ def _as_fairseq_saves(state: Mapping[str, Any], path: PathLike) -> dict[str, Any
 
 
 def _update_saved_config(state: Mapping[str, Any], overrides: Mapping[str, Any]) -> None:
-    """Give our task all of today's keys and no others, so that scripts can read and set them."""
+    """Give task and model all of today's keys and no others, for scripts to read and set."""
     config = state["cfg"]
     saved: Any = OmegaConf.to_container(config, enum_to_str=True)
     name = saved["task"].get("_name") if isinstance(saved.get("task"), dict) else None
@@ -170,7 +170,9 @@ def _update_saved_config(state: Mapping[str, Any], overrides: Mapping[str, Any])
     with open_dict(config):
         config.task = keys
         if isinstance(model, dict) and model.get("_name") in MODEL_DATACLASS_REGISTRY:
-            config.model = known_keys(MODEL_DATACLASS_REGISTRY[model["_name"]], model)
+            model_class = MODEL_DATACLASS_REGISTRY[model["_name"]]
+            model = {**vars(model_class()), **known_keys(model_class, model)}
+            config.model = {**model, **cls.derived_model_keys(model, keys)}
     fairseq_patches.mark_as_saved(config, keys, state.get("task_state") or {})
 
 

@@ -12,7 +12,7 @@ import os
 import re
 from collections.abc import Callable, Container, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, Optional, TypeVar, cast, get_args
+from typing import Any, Optional, TypeVar, cast, get_args, get_origin
 
 import numpy as np
 from fairseq.dataclass import FairseqDataclass
@@ -202,6 +202,16 @@ class SpeechTaskConfig(SpeechConfig):
         return dict(given)
 
 
+class RegisteredConfig:
+    """The default `config_class`: the dataclass that the class or a base was registered with."""
+
+    def __get__(self, instance: Any, owner: type) -> Any:
+        for base in owner.__mro__:
+            if issubclass(registered := vars(base).get("__dataclass") or object, SpeechConfig):
+                return registered
+        raise AttributeError(f"{owner.__name__} has no config_class")
+
+
 def warn_of_unused(reasons: Mapping[str, str], given: Container[str]) -> None:
     """Warn that a given key has no effect. `reasons` holds the end of each such sentence."""
     for key, reason in reasons.items():
@@ -254,7 +264,8 @@ def _parse(field: dataclasses.Field, value: Any) -> Any:
 
 def _convert(field: dataclasses.Field, value: Any) -> Any:
     kind = _plain_type(field)
-    if kind is Any or (value is None and get_args(field.type)):
+    is_container = get_origin(field.type) in (list, tuple, dict) or get_origin(kind)
+    if kind is Any or is_container or (value is None and get_args(field.type)):
         return value
     if value is None:
         raise ValueError(f"expected {kind.__name__}")

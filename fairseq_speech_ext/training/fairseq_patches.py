@@ -58,10 +58,16 @@ def run_config(task_config: Any) -> Any:
 
     fairseq hands a task only its own node, but that node still knows its parent.
     """
-    root = task_config._get_root() if isinstance(task_config, DictConfig) else None
-    if root is None or _SAVED_TASK in vars(root):
+    root = task_config._get_parent() if isinstance(task_config, DictConfig) else None
+    if root is None or _SAVED_TASK in vars(root) or is_nested(task_config):
         return None
     return root if "dataset" in root and "checkpoint" in root else None
+
+
+def is_nested(section: Any) -> bool:
+    """Say whether a task's or model's node belongs to a config inside another, as `w2v_args` is."""
+    parent = section._get_parent() if isinstance(section, DictConfig) else None
+    return parent is not None and parent._get_parent() is not None
 
 
 def mark_as_saved(config: DictConfig, keys: dict[str, Any], state: dict[str, Any]) -> None:
@@ -172,6 +178,9 @@ def patch_run_config(run: Any) -> None:
         if updates and not decay:
             scheduler.warmup_steps, scheduler.hold_steps, scheduler.decay_steps = warmup, hold, 1
             scheduler.phase_ratio = None
+
+    if OmegaConf.select(run, "ema.store_ema") and (run.common.fp16 or run.common.bf16):
+        run.ema.ema_fp32 = True  # in half precision, the average's small steps are rounded away
 
     # Broadcasting a checkpoint from rank 0 trips over torch's safe loading.
     run.checkpoint.load_checkpoint_on_all_dp_ranks = True

@@ -7,7 +7,7 @@ import functools
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 from fairseq.criterions import FairseqCriterion
 from fairseq.models import BaseFairseqModel, register_model
@@ -15,7 +15,7 @@ from omegaconf import MISSING
 
 from ..formats.settings import parse_yaml
 from ..problems import PathLike
-from .config import SpeechConfig, option
+from .config import RegisteredConfig, SpeechConfig, option
 from .importers import load_weights
 
 CONFIG_DIR = Path(__file__).parent.parent / "conf"
@@ -24,7 +24,7 @@ CONFIG_DIR = Path(__file__).parent.parent / "conf"
 class SpeechModel(BaseFairseqModel):
     """A subclass names its `config_class` and its `criteria`, the usual one first."""
 
-    config_class: ClassVar[type[SpeechConfig]]
+    config_class: ClassVar[type[SpeechConfig]] = cast(Any, RegisteredConfig())
     criteria: ClassVar[tuple[str, ...]] = ()
 
     @classmethod

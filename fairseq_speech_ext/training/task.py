@@ -6,7 +6,7 @@ import dataclasses
 import logging
 import os
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 import torch.distributed
@@ -27,7 +27,7 @@ from ..formats.job_record import require_finished
 from ..formats.origin import Facts, Origin
 from ..problems import ConfigError, DataError, Problems
 from . import fairseq_patches
-from .config import SpeechTaskConfig, as_dict
+from .config import RegisteredConfig, SpeechTaskConfig, as_dict
 from .importers import citing_checkpoint, import_original, read_checkpoint
 from .iterators import KeptSplits
 from .origins import OriginLedger
@@ -48,7 +48,7 @@ class SpeechTask(FairseqTask):
     a checkpoint is opened without it: what a model needs from the data goes in `state_dict`.
     """
 
-    config_class: ClassVar[type[SpeechTaskConfig]]
+    config_class: ClassVar[type[SpeechTaskConfig]] = cast(Any, RegisteredConfig())
 
     # What `fairseq-speech` offers for the task. A subclass inherits them.
     inspector: ClassVar[Any] = None
@@ -65,6 +65,8 @@ class SpeechTask(FairseqTask):
         super().__init__(self.config_class.resolve(cfg))
         self.run_config = fairseq_patches.run_config(cfg)
         self.saved_task = fairseq_patches.saved_task(cfg)
+        # Such a task only serves to build a pre-trained part of another model again.
+        self.is_nested = fairseq_patches.is_nested(cfg)
         self.problems = Problems(self.cfg.on_error, self.cfg.max_skipped)
         self._unshared_problems: dict[str, str] = {}
         self._splits = KeptSplits()
@@ -268,6 +270,11 @@ class SpeechTask(FairseqTask):
                 fix="Shorten it, or pass --skip-invalid-size-inputs-valid-test.",
             )
         return kept
+
+    @classmethod
+    def derived_model_keys(cls, model: Mapping[str, Any], task: Mapping[str, Any]) -> Any:
+        """Return the keys of a saved model config that scripts expect to follow the task's."""
+        return {}
 
     def require_fits_original(self, original: Mapping[str, Any]) -> None:
         """Raise `DataError` unless the data suits an imported checkpoint that is fine-tuned."""

@@ -34,6 +34,8 @@ class SpeechTrainer(Trainer):
         optimizer_overrides: Any = None,
         reset_meters: bool = False,
     ) -> Any:
+        # fairseq's own restoring of the average fails on a checkpoint that holds none.
+        averages, self.cfg.ema.store_ema = self.cfg.ema.store_ema, False
         try:
             extra_state = super().load_checkpoint(
                 filename, reset_optimizer, reset_lr_scheduler, optimizer_overrides, reset_meters
@@ -42,6 +44,12 @@ class SpeechTrainer(Trainer):
             if os.path.isfile(filename):
                 read_contents(filename)  # which says what is wrong with an unreadable file
             raise
+        finally:
+            self.cfg.ema.store_ema = averages
+        if averages and extra_state and "ema" in extra_state:
+            self.ema.restore(extra_state["ema"])
+            if self.cfg.ema.ema_fp32:
+                self.ema.build_fp32_params(extra_state.get("ema_fp32_params"))
         self._validation_digests = [
             _digest(dataset)
             for name in self.cfg.dataset.valid_subset.split(",")
@@ -57,6 +65,13 @@ class SpeechTrainer(Trainer):
             )
             limits.max_epoch = -1
         return extra_state
+
+    def _build_ema(self) -> None:
+        """Let the average copy integers, such as a batch norm's count, on which fairseq's fails."""
+        super()._build_ema()
+        if self._ema is not None:
+            state = self._ema.get_model().state_dict()
+            self._ema.skip_keys = {name for name in state if not state[name].is_floating_point()}
 
     def _require_same_validation(self, extra_state: dict[str, Any], filename: str) -> None:
         earlier = extra_state.get("validation_digests") or []

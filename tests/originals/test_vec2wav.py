@@ -4,6 +4,7 @@ import pytest
 import soundfile
 
 from fairseq_speech_ext import DataError
+from fairseq_speech_ext.cli.main import main
 from fairseq_speech_ext.originals.vec2wav import AudioMelSCPDataset, MelSCPDataset
 
 FRAMES = {"a": 10, "b": 31, "c": 20, "d": 20}
@@ -76,3 +77,19 @@ def test_decoding_takes_the_keys_of_both_files(lists):
     items = list(MelSCPDataset(tokens, prompts, return_utt_id=True))
     shapes = [(name, vqidx.shape, prompt.shape) for name, vqidx, prompt in items]
     assert shapes == [("b", (32, 3), (16, 5)), ("d", (21, 3), (11, 5))]
+
+
+def test_a_folder_prepared_from_16_khz_audio_fits_the_originals_collator(tmp_path):
+    (tmp_path / "corpus").mkdir()
+    for number, count in enumerate((16000, 17777, 20011)):
+        noise = np.random.default_rng(number).uniform(-0.3, 0.3, count)
+        soundfile.write(tmp_path / f"corpus/{number}.wav", noise, 16000)
+    flags = "--out", tmp_path / "data", "--encoder", "mel", "--clusters", 2, "--split", "train"
+    assert (
+        main(["prepare", "vec2wav", *map(str, (tmp_path / "corpus", *flags, "--workers=1"))]) == 0
+    )
+    lists = [tmp_path / f"data/train/{kind}.scp" for kind in ("wav", "vqidx", "mel", "prompt")]
+    utterances = AudioMelSCPDataset(*lists, batch_size=3, sampling_rate=24000)[0]
+    assert len(utterances) == 3
+    for audio, _, mel, _ in utterances:  # it drops 228 samples, and then needs 240 for each frame
+        assert 0 <= len(audio) - 228 - 240 * len(mel) < 1000

@@ -49,11 +49,6 @@ class MaskConfig(SpeechConfig):
     )
     mask_channel_min_space: int = option(1, NO_EFFECT)
 
-    def check(self) -> None:
-        for key in ("no_mask_overlap", "no_mask_channel_overlap"):
-            if getattr(self, key):
-                raise ConfigError(f"{key} is not supported", fix="Leave it false.")
-
 
 MASK_KEYS = tuple(field.name for field in dataclasses.fields(MaskConfig) if field.name != "_name")
 
@@ -157,11 +152,23 @@ class AVHubertConfig(DecoderConfig, MaskConfig):
     dropout_features: float = option(0.0, NO_EFFECT)
 
     def check(self) -> None:
-        super().check()
         if self.resnet_weights is not None:
             raise ConfigError(
                 "resnet_weights is not supported", fix="Start from a whole checkpoint instead."
             )
+        for key in ("encoder_attention_heads", "conv_pos_groups"):
+            if self.encoder_embed_dim % getattr(self, key):
+                raise ConfigError(
+                    f"{key}={getattr(self, key)} does not divide "
+                    f"encoder_embed_dim={self.encoder_embed_dim}"
+                )
+
+    def check_masking(self) -> None:
+        """Raise for masks that cannot be drawn. A model that never masks may have such keys."""
+        if self.no_mask_overlap:
+            raise ConfigError("no_mask_overlap is not supported", fix="Leave it false.")
+        if self.no_mask_channel_overlap and self.mask_channel_prob > 0:
+            raise ConfigError("no_mask_channel_overlap is not supported", fix="Leave it false.")
         if self.masking_type == "input" and self.mask_channel_prob > 0:
             raise ConfigError(
                 "channels are masked only under masking_type=feature",
@@ -175,12 +182,6 @@ class AVHubertConfig(DecoderConfig, MaskConfig):
                 f"and {image} for images",
                 fix="Make them equal.",
             )
-        for key in ("encoder_attention_heads", "conv_pos_groups"):
-            if self.encoder_embed_dim % getattr(self, key):
-                raise ConfigError(
-                    f"{key}={getattr(self, key)} does not divide "
-                    f"encoder_embed_dim={self.encoder_embed_dim}"
-                )
 
 
 @dataclass

@@ -28,18 +28,52 @@ _REPLACED_KEYS = (
 _PRETRAINING_HEAD = ("final_proj.", "target_glu.")
 
 
-class FineTunedEncoder(FairseqEncoder):
-    """Gives `encoder_out` [T, B, width], and the padding mask [B, T] under both of its names.
+class HubertEncoderWrapper(FairseqEncoder):
+    """A pre-trained model as a fairseq encoder.
+
+    It gives `encoder_out` [T, B, D], and the padding mask [B, T] under both of its names.
+    """
+
+    _masks = False
+
+    def __init__(self, w2v_model: AVHubertModel) -> None:
+        super().__init__(None)
+        self.w2v_model = w2v_model
+
+    def forward(
+        self, source: Source, padding_mask: Tensor | None = None, **_: Any
+    ) -> dict[str, Any]:
+        mask = self._masks and self.training
+        x, padding = self.w2v_model.extract_finetune(source, padding_mask, mask=mask)
+        x = x.transpose(0, 1)
+        return {"encoder_out": x, "encoder_padding_mask": padding, "padding_mask": padding}
+
+    def reorder_encoder_out(self, encoder_out: dict[str, Any], new_order: Tensor) -> dict[str, Any]:
+        return {
+            key: None if value is None else value.index_select(int(key == "encoder_out"), new_order)
+            for key, value in encoder_out.items()
+        }
+
+    def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *args: Any) -> None:
+        # Recognition does not use these two, and only the file knows their shapes.
+        for name in ("label_embs_concat",) + (() if self._masks else ("mask_emb",)):
+            stored, own = state_dict.get(f"{prefix}w2v_model.{name}"), getattr(self.w2v_model, name)
+            if stored is not None and stored.shape != own.shape:
+                own.data = own.new_empty(stored.shape)
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
+
+class FineTunedEncoder(HubertEncoderWrapper):
+    """The encoder of a recogniser, with its freezing, dropout and any last projection.
 
     `w2v_args` is all that is needed to build it again without the pre-trained file.
     """
 
     def __init__(self, cfg: FineTuningConfig, task: Any, output_width: int | None = None) -> None:
-        super().__init__(None)
-        self.cfg = cfg
+        w2v_args, weights = _find_pretraining(cfg, task)
+        super().__init__(_build_encoder(cfg, task, w2v_args))
+        self.cfg, self.w2v_args, self._masks = cfg, w2v_args, cfg.apply_mask
         self.num_updates = 0
-        self.w2v_args, weights = _find_pretraining(cfg, task)
-        self.w2v_model = _build_encoder(cfg, task, self.w2v_args)
         self.width = self.w2v_model.cfg.encoder_embed_dim
         self.final_dropout = nn.Dropout(cfg.final_dropout)
         self.proj: nn.Module = nn.Identity()
@@ -58,27 +92,11 @@ class FineTunedEncoder(FairseqEncoder):
     ) -> dict[str, Any]:
         learns = self.num_updates >= self.cfg.freeze_finetune_updates
         with torch.set_grad_enabled(torch.is_grad_enabled() and learns):
-            mask = self.cfg.apply_mask and self.training
-            x, padding = self.w2v_model.extract_features(source, padding_mask, mask=mask)
-        x = self.proj(self.final_dropout(x.transpose(0, 1)))
-        return {"encoder_out": x, "encoder_padding_mask": padding, "padding_mask": padding}
-
-    def reorder_encoder_out(self, encoder_out: dict[str, Any], new_order: Tensor) -> dict[str, Any]:
-        return {
-            key: None if value is None else value.index_select(int(key == "encoder_out"), new_order)
-            for key, value in encoder_out.items()
-        }
+            output = super().forward(source, padding_mask)
+        return {**output, "encoder_out": self.proj(self.final_dropout(output["encoder_out"]))}
 
     def max_positions(self) -> None:
         return None
-
-    def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *args: Any) -> None:
-        # Recognition does not use these two, and only the file knows their shapes.
-        for name in ("label_embs_concat",) + (() if self.cfg.apply_mask else ("mask_emb",)):
-            stored, own = state_dict.get(f"{prefix}w2v_model.{name}"), getattr(self.w2v_model, name)
-            if stored is not None and stored.shape != own.shape:
-                own.data = own.new_empty(stored.shape)
-        super()._load_from_state_dict(state_dict, prefix, *args)
 
     def _load_pretrained(self, weights: Mapping[str, Tensor]) -> None:
         kept = {
@@ -107,7 +125,6 @@ def _find_pretraining(
     else:
         logger.warning("no w2v_path: training a new %s encoder from scratch", cfg.encoder_arch)
         saved = {}
-        saved = {}
     if cfg.w2v_args is None and (weights is None or cfg.no_pretrained_weights):
         # Both keys protect pre-trained weights. Here they would keep random ones.
         logger.info("the encoder is new, so all of it learns from the first update")
@@ -135,7 +152,7 @@ def _build_encoder(cfg: FineTuningConfig, task: Any, w2v_args: dict[str, Any]) -
             f"normalize={task.cfg.normalize}",
             fix="Make them equal.",
         )
-    config_class = encoders[name].config_class
+    config_class: Any = encoders[name].config_class
     config = config_class.resolve(known_keys(config_class, w2v_args["model"]))
     fit_audio_width(config, task.cfg)
     # Every key is stored, so that a later change to a preset cannot alter a saved model.

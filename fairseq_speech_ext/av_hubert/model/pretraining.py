@@ -48,7 +48,6 @@ class Fused(NamedTuple):
 class AVHubertModel(FileModel):
     """`source` is {"audio": [B, F, T], "video": [B, 1, T, H, W]}; either may be None or absent."""
 
-    config_class = AVHubertConfig
     criteria = ("av_hubert",)
 
     def __init__(self, cfg: AVHubertConfig, label_sets: Sequence[LabelSet]) -> None:
@@ -76,7 +75,8 @@ class AVHubertModel(FileModel):
 
     @classmethod
     def build_model(cls, cfg: Any, task: Any) -> AVHubertModel:
-        config, data = cls.config_class.resolve(cfg), task.cfg
+        config: Any = cls.config_class.resolve(cfg)
+        data = task.cfg
         if not data.labels or TRANSCRIPT_RATE in data.label_rates:
             raise ConfigError(
                 f"pre-training needs frame labels; found labels={data.labels} at "
@@ -250,6 +250,8 @@ class AVHubertModel(FileModel):
 
     def _fuse(self, source: Source, padding: Tensor, *, mask: bool, drop_modality: bool) -> Fused:
         cfg = self.cfg
+        if mask:
+            cfg.check_masking()
         audio, video = source.get("audio"), source.get("video")
         masked = torch.zeros(padding.shape, dtype=torch.bool)
         padding_on_cpu = padding.cpu() if mask else masked

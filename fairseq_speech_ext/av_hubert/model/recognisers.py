@@ -43,7 +43,6 @@ def _encoder(config: FineTuningConfig, task: Any, classes: int | None = None) ->
 class AVHubertCtc(FileModel):
     """Gives logits as `encoder_out` [T, B, V]. The blank is <s>."""
 
-    config_class = FineTuningConfig
     criteria = ("ctc",)
 
     def __init__(self, encoder: FineTunedEncoder) -> None:
@@ -56,7 +55,8 @@ class AVHubertCtc(FileModel):
         if task.cfg.is_s2s:
             raise ConfigError("CTC targets have no </s>", fix="Set is_s2s=false.")
         classes = len(_target_dictionary(task))
-        return cls(_encoder(cls.config_class.resolve(cfg), task, classes))
+        config: Any = cls.config_class.resolve(cfg)
+        return cls(_encoder(config, task, classes))
 
     @property
     def encoder(self) -> FineTunedEncoder:
@@ -148,7 +148,6 @@ def _transformer_config(cfg: DecoderConfig, encoder_width: int) -> TransformerCo
 class AVHubertSeq2Seq(FileModel, FairseqEncoderDecoderModel):
     """Gives (logits [B, U, V], the decoder's extras)."""
 
-    config_class = AVHubertSeq2SeqConfig
     criteria = ("label_smoothed_cross_entropy", "cross_entropy")
 
     def __init__(self, encoder: FineTunedEncoder, decoder: Decoder) -> None:
@@ -157,7 +156,8 @@ class AVHubertSeq2Seq(FileModel, FairseqEncoderDecoderModel):
 
     @classmethod
     def build_model(cls, cfg: Any, task: Any) -> AVHubertSeq2Seq:
-        config, dictionary = cls.config_class.resolve(cfg), _target_dictionary(task)
+        config: Any = cls.config_class.resolve(cfg)
+        dictionary = _target_dictionary(task)
         encoder = _encoder(config, task)
         decoder = Decoder(config, dictionary, encoder.width)
         if config.checkpoint_activations:

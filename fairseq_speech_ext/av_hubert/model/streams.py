@@ -19,6 +19,17 @@ from .resnet import VideoResNet
 _OUTSIDE_THE_WINDOW = -1e4
 
 
+class _NormedConvolution(nn.Conv1d):
+    """Weight norm under the published parameter names, which are those of torch's older one.
+
+    That one stores the weight that it computed, and such a module cannot be deep-copied.
+    """
+
+    @property
+    def weight(self) -> Tensor:  # type: ignore[override]
+        return torch._weight_norm(self.weight_v, self.weight_g, 2)  # type: ignore[arg-type]
+
+
 def build_transformer(cfg: AVHubertConfig, layers: int) -> TransformerEncoder:
     fixed = {
         "layer_type": "transformer",
@@ -27,9 +38,12 @@ def build_transformer(cfg: AVHubertConfig, layers: int) -> TransformerEncoder:
     }
     settings = SimpleNamespace(**{**vars(cfg), **fixed, "encoder_layers": layers})
     with warnings.catch_warnings():
-        # The published parameter names are those of torch's older weight norm.
         warnings.filterwarnings("ignore", ".*weight_norm` is deprecated", FutureWarning)
         transformer = TransformerEncoder(settings)
+    convolution = transformer.pos_conv[0]
+    convolution._forward_pre_hooks.clear()
+    del convolution.weight
+    convolution.__class__ = _NormedConvolution
     if cfg.attention_window:
         # fairseq's encoder takes no attention mask, and its post-norm layers would drop one.
         limit = partial(_limit_attention, cfg.attention_window)
