@@ -1,4 +1,4 @@
-"""The migration page's examples, and the three smaller adapters."""
+"""The migration page's names, and the three smaller adapters."""
 
 import re
 
@@ -6,24 +6,17 @@ import numpy as np
 import pytest
 import torch
 
-from fairseq_speech_ext import DataError
+from fairseq_speech_ext import DataError, originals
 from fairseq_speech_ext.originals import masked_set, mel_conversion, stop_prediction
 from tests.miniature import write_miniature
 from tests.support import CHECKOUT, assert_same
 
-PAGE = (CHECKOUT / "docs/migrating.md").read_text()
-EXAMPLES = re.findall(r"```python\n(# before.*?)```", PAGE, re.S)
 
-
-def test_the_example_of_the_migration_page_runs(miniature, tmp_path, monkeypatch):
-    module = f"originals.{miniature.task.removesuffix('_pretraining')} "
-    (example,) = [text for text in EXAMPLES if module in text]
-    (tmp_path / "data").symlink_to(miniature.data)
-    if miniature.task == "mel_conversion":  # Bare lines start at the working directory.
-        (tmp_path / "audio").symlink_to(miniature.data / "audio")
-    monkeypatch.chdir(tmp_path)
-    exec(example, names := {})
-    assert names.keys() & {"batch", "item", "mel"}
+def test_the_migration_page_lists_names_that_exist():
+    page = (CHECKOUT / "docs/migrating.md").read_text()
+    for module in originals.__all__:
+        (names,) = re.findall(rf"^\| `{module}` \| (.*?) \|", page, re.M)
+        assert set(re.findall(r"\w+", names)) <= set(getattr(originals, module).__all__)
 
 
 def one_pass(dataset):

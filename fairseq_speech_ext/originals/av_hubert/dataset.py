@@ -270,9 +270,8 @@ class AVHubertDataset(FairseqDataset):
             return read(os.path.join(self.audio_root, path))
         # A script's own transform may be made for frames of any size.
         config = dataclasses.replace(own.config, modalities=[modality], allow_uncropped=True)
-        return Media(own.manifest, config).decode(row)[
-            "video" if modality == "video" else "samples"
-        ]
+        record = Media(own.manifest, config).decode(row)
+        return record["video" if modality == "video" else "samples"]
 
     @cached_property
     def _rows_by_name(self) -> dict[str, int]:
