@@ -89,7 +89,7 @@ class VqWav2Vec:
             for chunk in chunks:
                 with suppress(_NormReached):
                     self._run(chunk)
-        total, squares, count = (sum(column) for column in zip(*sums))
+        total, squares, count = (torch.as_tensor(sum(column)) for column in zip(*sums))
         return total / count, squares / count - (total / count) ** 2
 
     def _run(self, samples: np.ndarray) -> np.ndarray:
