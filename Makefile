@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 PEERS := .venv/.peers
+RCLONE := .venv/.rclone
 GPU ?= real
 STACKS ?= lowest-3.9 conda-3.10 pypi-3.11 pypi-3.12 pypi-3.13
 PYTEST := $(BIN)/python -m pytest -q
@@ -19,7 +20,11 @@ $(READY): requirements.txt pyproject.toml setup.py $(wildcard fairseq_speech_ext
 demo: $(READY)
 	$(BIN)/python -m recipes.demo --out exp/demo
 
-test: $(READY)
+$(RCLONE): | $(READY)
+	bash tools/install_rclone.sh
+	touch $@
+
+test: $(READY) $(RCLONE)
 	$(PYTEST) $(ON_TWO_CORES)
 
 test-fast: $(READY)
@@ -38,7 +43,7 @@ test-matrix: $(if $(filter pypi-3.11,$(STACKS)),$(READY))
 test-offline:
 	PYTHON="$(PYTHON)" bash tools/test_offline.sh
 
-bench: $(PEERS)
+bench: $(PEERS) $(RCLONE)
 	$(BIN)/python -m benchmarks --tensorflow-python .venv/tensorflow/bin/python $(BENCH_ARGS)
 
 # TensorFlow gets an environment of its own, or other packages would import it.

@@ -45,6 +45,9 @@ class PackSource(Source):
         self.pack, self.index, self._files = pack, pack.index, files
         self._source_rows = np.ascontiguousarray(pack.sources[:, 0])
 
+    def expect(self, rows: np.ndarray) -> None:
+        self.pack.expect(rows)
+
     def open(self, row: int) -> OpenRecord:
         try:
             return nullcontext(self.pack[row])

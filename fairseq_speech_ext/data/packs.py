@@ -11,11 +11,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..formats import store
 from ..formats.binary import reading
 from ..formats.packs.header import HEADER_NAME, PACK_AGAIN, PACK_FORMAT, Header, read_header
 from ..formats.packs.pack import Pack
+from ..formats.urls import is_url
 from ..problems import DataError, Problems
 from .index_cache import file_stamp, scan_headers
+from .remote_pack import RemotePack
 
 _HEAD_BYTES = 4096
 
@@ -51,36 +54,42 @@ def listing_digest(folder: str, names: Sequence[str]) -> str | None:
 
 
 def is_packed(pack_dir: str, split: str) -> bool:
-    return Path(pack_dir, split, HEADER_NAME).exists()
+    path = os.path.join(pack_dir, split, HEADER_NAME)
+    return bool(store.describe(path)) if is_url(path) else os.path.exists(path)
 
 
-def find_pack(pack_dir: str, split: str, problems: Problems, *, training: bool) -> Path | None:
+def find_pack(pack_dir: str, split: str, problems: Problems, *, training: bool) -> str | None:
     """Return the split's folder, or None for a held-out split that was not packed."""
-    folder = Path(pack_dir, split)
     if not is_packed(pack_dir, split):
         packed = sorted(path.parent.name for path in Path(pack_dir).glob(f"*/{HEADER_NAME}"))
-        if packed and not training:
+        if (packed or is_url(pack_dir)) and not training:  # a store is never listed
             problems.warn(f"{pack_dir} has no split {split!r}: reading its files")
             return None
+        problem = f"has no split {split!r}" if is_url(pack_dir) else "is no pack"
         raise DataError(
-            f"has no split {split!r}, only {', '.join(packed)}" if packed else "is no pack",
+            f"has no split {split!r}, only {', '.join(packed)}" if packed else problem,
             path=pack_dir,
             fix=f"Write it with `fairseq-speech pack TASK DATA --split {split} --out DIR`.",
         )
-    return folder
+    return f"{pack_dir.rstrip('/')}/{split}"
 
 
-def open_pack(folder: Path, name: str, spec: PackSpec, problems: Problems) -> Pack:
+def open_pack(folder: str, name: str, spec: PackSpec, problems: Problems) -> Pack:
     header = read_header(folder)
     if error := staleness(folder, header, name, spec):
         raise error
     warn_of_old_format(folder, header, problems)
     for problem in header.problems:
         problems.report(DataError(problem))
-    return Pack(folder, header)
+    return pack_at(folder, header, spec.fields)
 
 
-def warn_of_old_format(folder: Path, header: Header, problems: Problems) -> None:
+def pack_at(folder: str, header: Header, fields: Sequence[str]) -> Pack:
+    """Open a split in a folder or at a URL. `fields` are those that will be read."""
+    return RemotePack(folder, header, fields) if is_url(folder) else Pack(folder, header)
+
+
+def warn_of_old_format(folder: str, header: Header, problems: Problems) -> None:
     if header.format_version < 4:
         problems.warn(
             f"{folder} has format {header.format_version}, which shows less damage than format "
@@ -88,7 +97,7 @@ def warn_of_old_format(folder: Path, header: Header, problems: Problems) -> None
         )
 
 
-def staleness(folder: Path, header: Header, name: str, spec: PackSpec) -> DataError | None:
+def staleness(folder: str, header: Header, name: str, spec: PackSpec) -> DataError | None:
     """Return the error for a pack that was made from other lists or settings."""
     reason = _why_stale(header, name, spec)
     return (

@@ -11,9 +11,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...problems import DataError, PathLike
+from .. import store
 from ..binary import reading
 from ..digests import value_digest
 from ..limits import MAX_PACK_HEADER_BYTES
+from ..urls import is_url
 
 PACK_FORMAT = 4
 HEADER_NAME = "pack.json"
@@ -59,8 +61,11 @@ def write_header(folder: Path, header: Header) -> None:
 
 def read_header(folder: PathLike) -> Header:
     path = os.path.join(folder, HEADER_NAME)
-    with reading(path) as stream:
-        content = stream.read(MAX_PACK_HEADER_BYTES)
+    if is_url(path):
+        content = store.read_file(path, MAX_PACK_HEADER_BYTES)
+    else:
+        with reading(path) as stream:
+            content = stream.read(MAX_PACK_HEADER_BYTES)
     try:
         values = json.loads(content)
         version = values["format_version"]

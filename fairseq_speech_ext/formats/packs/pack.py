@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import os
 from bisect import bisect_right
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from ...problems import DataError, PathLike
 from ..arrays.fields import Field
 from ..digests import array_digest
+from ..store import StoreError
 from .header import HEADER_NAME, PACK_AGAIN, Header, write_header
 from .old_shard import OldShard, UnreadableItem
 from .shard import ENTRY, Shard
@@ -40,7 +42,11 @@ class Pack:
     def __init__(self, folder: PathLike, header: Header) -> None:
         self.folder, self.header = os.fspath(folder), header
         self._firsts = np.cumsum([0, *header.shard_items]).tolist()
-        self.index = {name: self._read_column(name) for name in header.columns}
+        paths = [os.path.join(folder, f"index-{name}.npy") for name in header.columns]
+        self.index = dict(zip(header.columns, self._load_columns(paths)))
+        for path, (name, column) in zip(paths, self.index.items()):
+            if array_digest(column) != header.columns[name]:
+                raise DataError(f"does not belong to {HEADER_NAME}", path=path, fix=PACK_AGAIN)
         self.rows = self.index.pop(ROWS, np.zeros(0))
         self.sources = self.index.pop(SOURCES, np.zeros((0, 4), np.int64))
         self.source_paths = self.index.pop(SOURCE_PATHS, None)
@@ -48,6 +54,8 @@ class Pack:
             raise DataError("its shards do not fit its index", path=folder, fix=PACK_AGAIN)
         try:
             self.shards = self._open_shards()
+        except StoreError:
+            raise
         except OSError as error:
             problem = f"the pack is unfinished: this shard cannot be read ({error.strerror})"
             raise DataError(problem, path=error.filename, fix=PACK_AGAIN) from error
@@ -58,6 +66,9 @@ class Pack:
         if self.header.unreadable and str(row) in self.header.unreadable:
             raise UnreadableItem(self.header.unreadable[str(row)])
         return shard.record(position)
+
+    def expect(self, rows: np.ndarray) -> None:
+        """Be told the rows of a batch before any is opened."""
 
     def find(self, row: int) -> tuple[Shard | OldShard, int]:
         """Return the shard of a row, and the position of its record there."""
@@ -82,15 +93,18 @@ class Pack:
             raise DataError("its entries do not fit its index", path=self.folder, fix=PACK_AGAIN)
         parts = np.split(entries, self._firsts[1:-1])
         shards = zip(paths, parts, header.shard_keys, header.shard_pages)
-        return [Shard(path, fields, part, key, pages) for path, part, key, pages in shards]
+        return self._open_new_shards([(path, fields, *more) for path, *more in shards])
 
-    def _read_column(self, name: str) -> np.ndarray:
-        path = os.path.join(self.folder, f"index-{name}.npy")
-        try:
-            # Through a map, so that a header which claims gigabytes allocates nothing.
-            column = np.array(np.lib.format.open_memmap(path, "r"))
-        except Exception as error:  # NumPy's parser lets those of `tokenize` and `ast` through
-            raise DataError(f"cannot be read ({error})", path=path, fix=PACK_AGAIN) from error
-        if array_digest(column) != self.header.columns[name]:
-            raise DataError(f"does not belong to {HEADER_NAME}", path=path, fix=PACK_AGAIN)
-        return column
+    def _open_new_shards(self, shards: Sequence[tuple[Any, ...]]) -> list[Any]:
+        return [Shard(*arguments) for arguments in shards]
+
+    def _load_columns(self, paths: Sequence[str]) -> list[np.ndarray]:
+        return list(map(_load_column, paths))
+
+
+def _load_column(path: str) -> np.ndarray:
+    try:
+        # Through a map, so that a header which claims gigabytes allocates nothing.
+        return np.array(np.lib.format.open_memmap(path, "r"))
+    except Exception as error:  # NumPy's parser lets those of `tokenize` and `ast` through
+        raise DataError(f"cannot be read ({error})", path=path, fix=PACK_AGAIN) from error

@@ -31,7 +31,7 @@ _CHUNK_BYTES = 1 << 20
 # An array is tested whole if it is in memory or the window is nearly all of it, and otherwise once
 # its windows have added up to twice its size.
 _NEARLY_WHOLE, _OFTEN_READ, _THOUSANDTHS = 0.75, 2, 1000
-_FAILS = "is damaged, or is another shard: the {} at byte {} fails its checksum"
+FAILS = "is damaged, or is another shard: the {} at byte {} fails its checksum"
 
 
 def write_shard(
@@ -68,16 +68,23 @@ def read_entries(path: PathLike, pages: int) -> np.ndarray:
     return np.fromfile(path, np.uint8, offset=(PAGE + 4) * pages)
 
 
+def shard_bytes(pages: int, entries: np.ndarray) -> int:
+    return (PAGE + 4) * pages + entries.size
+
+
 class Shard:
     """`entries` is uint8, with a row for each record."""
 
     def __init__(
         self, path: PathLike, fields: Sequence[str], entries: np.ndarray, key: int, pages: int
     ) -> None:
-        self.file = ShardFile(path, (PAGE + 4) * pages + entries.size, len(entries) * len(fields))
+        self.file = ShardFile(path, shard_bytes(pages, entries), len(entries) * len(fields))
         self._fields, self._entries = fields, entries
-        self._pages = _CheckedPages(self.file, key, pages)
-        if (size := os.stat(path).st_size) != self.file.size:
+        self._pages = CheckedPages(self.file, key, pages)
+        self._require_size(os.stat(path).st_size)
+
+    def _require_size(self, size: int | None) -> None:
+        if size != self.file.size:
             raise self.file.damaged(f"is cut short or damaged: {size} bytes, not {self.file.size}")
 
     def record(self, position: int) -> dict[str, Field]:
@@ -105,7 +112,7 @@ class Shard:
             file.read_into(chunk := buffer[: size - done], array.offset + done)
             checksum = google_crc32c.extend(checksum, chunk)
         if checksum != ENTRY.unpack_from(self._entries.data, slot * ENTRY.size)[2]:
-            raise file.damaged(_FAILS.format("array", array.offset))
+            raise file.damaged(FAILS.format("array", array.offset))
         file.marks[slot] = mark = stamp_number(status)
         return mark
 
@@ -118,7 +125,7 @@ class Shard:
             self._pages.read_into(np.empty(min(_CHUNK_BYTES, end - start), np.uint8), start)
 
 
-class _CheckedPages(StoredFile):
+class CheckedPages(StoredFile):
     """The pages of a shard, as a file in which every read tests the pages that it touches."""
 
     def __init__(self, file: ShardFile, key: int, pages: int) -> None:
@@ -126,7 +133,7 @@ class _CheckedPages(StoredFile):
         self._file, self._key = file, key
 
     def __reduce__(self) -> tuple[type, tuple[ShardFile, int, int]]:
-        return _CheckedPages, (self._file, self._key, self.size // PAGE)
+        return CheckedPages, (self._file, self._key, self.size // PAGE)
 
     def mapped(self, offset: int, size: int) -> None:
         return None
@@ -160,7 +167,7 @@ class _CheckedPages(StoredFile):
         expected = checksums[numbers - numbers[0]].tolist()
         for number, page, checksum in zip(numbers.tolist(), pages, expected):
             if _page_checksum(self._key, number, page) != checksum:
-                raise self._file.damaged(_FAILS.format("page", PAGE * number))
+                raise self._file.damaged(FAILS.format("page", PAGE * number))
         return pages.reshape(-1)
 
 

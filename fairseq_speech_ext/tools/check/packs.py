@@ -9,10 +9,9 @@ from tqdm import tqdm
 
 from ...data.dataset import SpeechDataset
 from ...data.pack_source import PackSource
-from ...data.packs import find_pack, staleness, warn_of_old_format
+from ...data.packs import find_pack, pack_at, staleness, warn_of_old_format
 from ...data.sources import FileSource
 from ...formats.packs.header import read_header
-from ...formats.packs.pack import Pack
 from ...formats.packs.shard import Shard
 from ...problems import DataError, Problems, citing
 from ..parallel import map_unordered
@@ -24,7 +23,7 @@ def compare_pack(dataset: SpeechDataset, pack_dir: str, *, deep: bool, workers: 
     if (folder := find_pack(pack_dir, dataset.split, problems, training=dataset.training)) is None:
         return
     header = read_header(folder)
-    source = PackSource(Pack(folder, header), cast(FileSource, dataset.source))
+    source = PackSource(pack_at(folder, header, header.fields), cast(FileSource, dataset.source))
     warn_of_old_format(folder, header, problems)
     if stale := staleness(folder, header, dataset.pack_name, dataset.pack_spec()):
         problems.reject(stale)

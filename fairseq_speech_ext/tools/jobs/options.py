@@ -12,6 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Union, get_args, get_origin, get_type_hints
 
+from ...formats.urls import is_url
 from ...problems import ConfigError
 from ...training.config import list_of
 
@@ -92,9 +93,9 @@ class Options:
                 if isinstance(each, float) and math.isnan(each):
                     raise ConfigError(f"{_spelled(field)} is nan, expected a number")
             if kind is Path and value is not None:
-                setattr(self, field.name, Path(value))
+                setattr(self, field.name, _local_path(field, value))
             elif kind == list[Path]:
-                setattr(self, field.name, list(map(Path, values)))
+                setattr(self, field.name, [_local_path(field, each) for each in values])
         self.check()
 
     def refuse(self, reason: str, *names: str) -> None:
@@ -173,7 +174,11 @@ def _argument(field: dataclasses.Field, kind: Any) -> dict[str, Any]:
         return {"action": "store_true", "help": help.replace("%", "%%")}
     is_required, container = default is REQUIRED, get_origin(kind)
     element = get_args(kind)[0] if container else kind
-    keywords = {"type": about["parse"] or element, "choices": about["choices"]}
+    is_path = kind in (Path, list[Path])  # it stays text for now, since `Path` would mangle a URL
+    keywords = {
+        "type": about["parse"] or (str if is_path else element),
+        "choices": about["choices"],
+    }
     if about["positional"]:
         counts = ("+", "*") if container is list else (None, "?")
         keywords["nargs"] = counts[not is_required]
@@ -195,9 +200,16 @@ def _argument(field: dataclasses.Field, kind: Any) -> dict[str, Any]:
     }
 
 
-def _one_path(text: str) -> list[Path]:
+def _one_path(text: str) -> list[str]:
     """Paths may hold commas, so a flag is repeated to list several."""
-    return [Path(text)]
+    return [text]
+
+
+def _local_path(field: dataclasses.Field, value: Any) -> Path:
+    if is_url(value):
+        fix = "Name a file or folder on this machine."
+        raise ConfigError(f"{_spelled(field)} cannot be a URL", fix=fix)
+    return Path(value)
 
 
 class _Extend(argparse.Action):

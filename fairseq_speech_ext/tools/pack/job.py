@@ -23,7 +23,7 @@ from ...data.sources import FileSource
 from ...formats.digests import array_digest
 from ...formats.packs import pack
 from ...formats.packs.header import HEADER_NAME, PACK_FORMAT, Header, shard_name
-from ...formats.packs.shard import read_entries, write_shard
+from ...formats.packs.shard import read_entries, shard_bytes, write_shard
 from ...problems import ConfigError, DataError
 from ..jobs.job import Job
 from ..jobs.plan import Done, Plan, Unit
@@ -37,7 +37,7 @@ _SHARD_BYTES = 1 << 30
 _FEWEST_SHARDS = 64  # so that a small corpus keeps many cores and machines busy too
 _MARGIN = 1.1
 _PROBLEM_LETTERS = 2048
-_PATTERNS = (HEADER_NAME, "index-*.npy", f"{'[0-9]' * 5}-{'[0-9a-f]' * 8}.npy")
+PATTERNS = (HEADER_NAME, "index-*.npy", f"{'[0-9]' * 5}-{'[0-9a-f]' * 8}.npy")
 
 
 class PackSplit(Job):
@@ -53,7 +53,7 @@ class PackSplit(Job):
     def plan(self) -> Plan:
         dataset, spec, folder = self._dataset, self._spec, self.out / self._place
         if not (folder / HEADER_NAME).exists():
-            paths = (path for path in folder.glob("[!.]*") if not any(map(path.match, _PATTERNS)))
+            paths = (path for path in folder.glob("[!.]*") if not any(map(path.match, PATTERNS)))
             if any(paths):  # such as the corpus itself, whose dataset would then read our files
                 raise ConfigError("holds other files", path=folder, fix="Name another --out.")
         self._size = self._mean_item_bytes() * len(dataset)
@@ -74,14 +74,14 @@ class PackSplit(Job):
             units,
             inputs=_own_code(dataset),
             settings={"dataset": dataset.pack_name, **spec._asdict(), "narrow": narrow},
-            claims=[f"{glob.escape(self._place.as_posix())}/{pattern}" for pattern in _PATTERNS],
+            claims=[f"{glob.escape(self._place.as_posix())}/{pattern}" for pattern in PATTERNS],
             scope=self._place.as_posix(),
         )
 
     def start(self) -> None:
         """Refuse a disk that is too small, without counting again what earlier runs wrote."""
         written = 0
-        for path in self.out.rglob(f"{glob.escape(self._place.as_posix())}/{_PATTERNS[2]}"):
+        for path in self.out.rglob(f"{glob.escape(self._place.as_posix())}/{PATTERNS[2]}"):
             with suppress(OSError):  # another part has just moved it
                 written += path.stat().st_size
         needed, free = (
@@ -128,8 +128,7 @@ class PackSplit(Job):
             shard_pages=[result["pages"] for result in results],
             unreadable={str(dataset.rows[index]): text for index, text in bad.items()},
         )
-        paths = [each.folder / self._place / each.result["name"] for each in done]
-        entries = np.concatenate(list(map(read_entries, paths, header.shard_pages)))
+        entries = np.concatenate(list(map(self._read_entries, done)))
         columns = {
             **self._source.index,
             **self._source_columns(done),
@@ -138,8 +137,13 @@ class PackSplit(Job):
         }
         (folder / self._place).mkdir(parents=True)
         pack.write_index(folder / self._place, header, columns)
-        size = _readable(sum(path.stat().st_size for path in paths))
+        size = _readable(shard_bytes(sum(header.shard_pages), entries))
         return f"packed {self._place} ({size}): train with pack_dir={self.out}"
+
+    def _read_entries(self, shard: Done) -> np.ndarray:
+        return read_entries(
+            shard.folder / self._place / shard.result["name"], shard.result["pages"]
+        )
 
     def _record(self, index: int) -> dict[str, np.ndarray]:
         record = self._dataset.record(index)
