@@ -57,7 +57,7 @@ def packed(s3, miniatures):
     def find(task):
         corpus, url = miniatures(task), f"s3://bucket/my packs/{task}"
         if not (s3.folder / "my packs" / task).exists():
-            pack(corpus, url)
+            pack(corpus, url, "--split", "train")
         return corpus, url
 
     return find

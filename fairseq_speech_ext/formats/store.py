@@ -8,6 +8,7 @@ import secrets
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 from itertools import count
 from pathlib import Path
@@ -100,28 +101,33 @@ def download(url: str, path: Path, size: int | None) -> None:
     _request(url, fetch)
 
 
-def upload(content: Path | bytes, url: str) -> StoredObject:
+def upload(path: Path, url: str) -> StoredObject:
     def send(store: Any) -> StoredObject:
-        if not store.async_impl:  # object stores have no folders, and would make a bucket
-            store.makedirs(url.rpartition("/")[0], exist_ok=True)
-        if isinstance(content, Path):
-            store.put_file(str(content), url)
-        else:
-            store.pipe_file(url, content)
+        store.put_file(str(path), url)
         info = store.info(url)
-        size = content.stat().st_size if isinstance(content, Path) else len(content)
-        _require_size(info["size"], size)
+        _require_size(info["size"], path.stat().st_size)
         return _described(info)
 
-    return _request(url, send)
+    return _write(url, send)
+
+
+def touch(url: str) -> None:
+    _write(url, lambda store: store.pipe_file(url, b""))
 
 
 def copy(url: str, target: str) -> None:
-    _request(url, lambda store: store.copy(url, target))
+    _write(target, lambda store: store.cp_file(url, target))
 
 
 def remove(url: str) -> None:
-    _request(url, lambda store: store.rm_file(url))
+    with suppress(FileNotFoundError):  # an earlier try, whose answer was lost, has removed it
+        _request(url, lambda store: store.rm_file(url))
+
+
+def _write(url: str, send: Callable[[Any], Value]) -> Value:
+    if not _store(url).async_impl:  # object stores have no folders, and would make a bucket
+        _request(url, lambda store: store.makedirs(url.rpartition("/")[0], exist_ok=True))
+    return _request(url, send)
 
 
 def _request(url: str, send: Callable[[Any], Value]) -> Value:
@@ -173,8 +179,12 @@ def _connect(root: str, process: int) -> Any:
         raise ConfigError(str(error), path=root, fix=fix) from None
     options = {"use_listings_cache": False, **kind._get_kwargs_from_urls(root)}
     users = fsspec.config.apply_config(kind, {})
-    if scheme in ("s3", "s3a"):  # or botocore sends ten requests at a time
-        usual: dict[str, Any] = {"max_pool_connections": _CONNECTIONS}
+    if scheme in ("s3", "s3a"):
+        usual: dict[str, Any] = {
+            "max_pool_connections": _CONNECTIONS,  # or ten requests are under way at a time
+            # Some servers give the whole file's checksum with a range.
+            "response_checksum_validation": "when_required",
+        }
         options["config_kwargs"] = usual | users.get("config_kwargs", {})
     elif is_http(root):  # or aiohttp ignores ~/.netrc, and ends each download after five minutes
         limits = dict.fromkeys(("sock_connect", "sock_read"), _SILENT_SECONDS)

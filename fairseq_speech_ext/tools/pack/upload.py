@@ -72,9 +72,9 @@ class UploadSplit(PackSplit):
 
     def join(self, done: Sequence[Done], folder: Path) -> str:
         message = super().join(done, folder).replace(str(self.out), self._root)
-        header, index = folder / self._place / HEADER_NAME, (folder / self._place).glob(PATTERNS[1])
-        files, shards = [*sorted(index), header], {each.result["name"] for each in done}
-        wanted = shards | {path.name for path in files}
+        header, shards = folder / self._place / HEADER_NAME, {each.result["name"] for each in done}
+        index = list(header.parent.glob(PATTERNS[1]))
+        wanted = shards | {path.name for path in (header, *index)}
         self._look()
         foreign = set() if self.overwrite else self._foreign
         for name in sorted((shards - self._ours) | foreign):
@@ -82,8 +82,8 @@ class UploadSplit(PackSplit):
             raise DataError(problem, path=f"{self._url}/{name}", fix=fix)
         is_there = wanted <= self._ours and not any(mark.endswith(_BEGUN) for mark in self._marks)
         if not (is_there and store.read_file(f"{self._url}/{HEADER_NAME}") == header.read_bytes()):
-            for path in files:  # training refuses an index that does not fit the header
-                self._upload(path)
+            store.side_by_side(self._upload, index)
+            self._upload(header)  # until then, training refuses an index that does not fit
         self._clear_away(wanted, {digest for each in done for digest in each.digests.values()})
         return message
 
@@ -107,9 +107,9 @@ class UploadSplit(PackSplit):
 
     def _upload(self, path: Path) -> None:
         marks = f"{self._url}/{STATE_FOLDER}"
-        store.upload(b"", f"{marks}/{path.name}.{_BEGUN}")
+        store.touch(f"{marks}/{path.name}.{_BEGUN}")
         stored = store.upload(path, f"{self._url}/{path.name}")
-        store.upload(b"", f"{marks}/{_mark(path.name, stored)}")
+        store.touch(f"{marks}/{_mark(path.name, stored)}")
         store.remove(f"{marks}/{path.name}.{_BEGUN}")
 
     def _clear_away(self, wanted: set[str], present: set[str | None]) -> None:

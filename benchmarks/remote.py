@@ -1,0 +1,46 @@
+"""How long training waits for a pack in S3. Run `python -m benchmarks.remote`; it needs rclone."""
+
+from __future__ import annotations
+
+import logging
+import os
+import tempfile
+import time
+from pathlib import Path
+
+from fairseq_speech_ext.av_hubert.tools.manifests import Manifests
+from fairseq_speech_ext.data.index_cache import CACHE_VARIABLE
+from fairseq_speech_ext.tools.bench import Limits, Loading
+from fairseq_speech_ext.tools.pack.job import PackSplit
+from fairseq_speech_ext.tools.run_settings import RunSettings
+from fairseq_speech_ext.tools.sample.corpus import Sample
+from tests.stores import s3_store
+
+_LATENCY_SECONDS, _WORKERS, _STEP_SECONDS, _SECONDS = 0.02, 2, 0.2, 10
+_LIMITS = Limits(max_tokens=1000)
+
+
+def main() -> None:
+    logging.disable(logging.WARNING)
+    with tempfile.TemporaryDirectory() as name, s3_store(scratch := Path(name)) as proxy:
+        os.environ[CACHE_VARIABLE] = str(scratch / ".cache")
+        corpus, data, pack = scratch / ".corpus", scratch / ".data", scratch / "bucket/pack"
+        Sample(out=corpus, utterances=32).run()
+        Manifests(source=corpus, out=data).run()
+        keys = {"data": data, "labels": [], "normalize": True, "pad_audio": True, "image_aug": True}
+        settings = RunSettings("av_hubert_pretraining", keys)
+        PackSplit(settings.set_up().open_split("train"), out=pack).run()
+        proxy.delay = _LATENCY_SECONDS
+        for place, pack_dir in (("a local pack", pack), ("S3", "s3://bucket/pack")):
+            task = settings.set_up(pack_dir=pack_dir)
+            loading = Loading(task, dataset := task.open_split("train"), _LIMITS)
+            items = [index % len(dataset) for index in range(1000 // dataset.sizes.max())]
+            started = time.process_time()
+            dataset.collater(dataset.__getitems__(items))
+            cost = 1000 * (time.process_time() - started)
+            share = loading.waiting(_WORKERS, _STEP_SECONDS, _SECONDS)
+            print(f"{place}: waits {share:.1%}; {len(items)} clips cost {cost:.0f} ms of CPU")
+
+
+if __name__ == "__main__":
+    main()
