@@ -115,7 +115,7 @@ def test_a_batchs_records_are_asked_for_together(s3, packed, task):
     dataset.collater(dataset.__getitems__([1, 7, 12, 18]))
     assert 4 <= len(s3.requests) <= (4 if task == AV else 12)  # a mel has two references
     all_here = threading.Barrier(len(s3.requests), timeout=20)
-    s3.fault = lambda method, path: all_here.wait() and None
+    s3.fault = lambda method, path: None if all_here.wait() >= 0 else 503
     dataset.source.expect(dataset.rows[:0])
     dataset.collater(dataset.__getitems__([1, 7, 12, 18]))
     assert not all_here.broken

@@ -16,6 +16,7 @@ from fairseq.utils import import_user_module
 
 from _fairseq_speech_ext_command import SUMMARIES, top_parser
 
+from ..formats.urls import require_no_credentials
 from ..problems import ConfigError, DataError, nearest_hint
 from ..scoring.job import Score
 from ..tools.jobs.options import Command, add_command
@@ -37,6 +38,8 @@ class _Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     try:
+        for word in sys.argv[1:] if argv is None else argv:  # before any error can repeat it
+            require_no_credentials(word)
         args = _parse(argv)
         _log_to_stderr()
         args.run(args)

@@ -6,8 +6,10 @@ import dataclasses
 from pathlib import Path
 from typing import Any, ClassVar, Optional
 
+from ...formats.urls import is_url
 from ..jobs.options import REQUIRED, Options, flag
 from .corpus import Corpus, Splits
+from .mirror import Mirror
 
 
 @dataclasses.dataclass
@@ -33,6 +35,17 @@ class CorpusOptions(Options):
     allow_test_in_train: bool = flag(
         False, "train on recordings that are, or may be, meant for testing", affects_work=False
     )
+
+    def __post_init__(self) -> None:
+        """Download a corpus at a URL, once all options have passed their checks."""
+        mirror = None
+        if is_url(url := str(self.source)):
+            workers, overwrite = getattr(self, "workers", None), getattr(self, "overwrite", False)
+            mirror = Mirror(url, workers=workers, overwrite=overwrite)
+            self.source = mirror.path
+        super().__post_init__()
+        if mirror:
+            mirror.run()
 
     def open_corpus(self, **keywords: Any) -> Corpus:
         """Return the corpus, for a `with` block. The keywords are those of `Corpus`."""
