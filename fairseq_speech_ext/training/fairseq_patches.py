@@ -23,6 +23,7 @@ from fairseq.trainer import Trainer
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf, open_dict
 
+from ..formats.urls import hide_credentials
 from ..problems import ConfigError
 from .iterators import KeptSplit, SplitIterator
 from .trainer import SpeechTrainer
@@ -121,6 +122,18 @@ def checkpoint_to_continue(run: Any) -> str | None:
 def wrap_checkpoint_loader(wrapper: Callable[..., Any]) -> None:
     """Let every file that fairseq opens pass `wrapper`, which gets fairseq's function first."""
     _wrap(checkpoint_utils, "load_checkpoint_to_cpu", wrapper)
+
+
+def hide_logged_credentials() -> None:
+    """Filter the config that fairseq logs before our task can refuse a `pack_dir` with a secret."""
+
+    def hide(record: logging.LogRecord) -> bool:
+        if isinstance(record.msg, DictConfig) and "'pack_dir'" in (text := str(record.msg)):
+            record.msg = hide_credentials(text)
+        return True
+
+    for name in _COMMANDS_WITH_THE_USERS_CONFIG:
+        logging.getLogger(name).addFilter(hide)
 
 
 @functools.cache

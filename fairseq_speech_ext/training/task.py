@@ -25,6 +25,7 @@ from ..data.wrappers import pass_epoch_on, unwrap
 from ..formats.digests import array_digest
 from ..formats.job_record import require_finished
 from ..formats.origin import Facts, Origin
+from ..formats.urls import is_url
 from ..problems import ConfigError, DataError, Problems
 from . import fairseq_patches
 from .config import RegisteredConfig, SpeechTaskConfig, as_dict
@@ -72,7 +73,8 @@ class SpeechTask(FairseqTask):
         self._splits = KeptSplits()
         self._model_criteria: tuple[str, ...] = ()
         self._distrusted: dict[str, Any] = {}
-        for key in () if fairseq_patches.is_from_the_user(cfg) else self.cfg.TRUSTED_KEYS:
+        guarded = [*self.cfg.TRUSTED_KEYS, *["pack_dir"] * is_url(self.cfg.pack_dir)]
+        for key in () if fairseq_patches.is_from_the_user(cfg) else guarded:
             if (value := getattr(self.cfg, key)) and not callable(value):
                 self._distrusted[key] = value
                 setattr(self.cfg, key, getattr(self.config_class, key))
@@ -152,8 +154,9 @@ class SpeechTask(FairseqTask):
         require_weights_fit(weights, alpha, names)
         for key, value in self._distrusted.items():
             if training and not getattr(cfg, key):
+                risk = "is a URL" if key == "pack_dir" else "can run code"
                 raise ConfigError(
-                    f"{key}={value} can run code, and a checkpoint may have set it",
+                    f"{key}={value} {risk}, and a checkpoint may have set it",
                     fix=f"If you trust it, assign it to task.cfg.{key}. If not, unset it.",
                 )
         places = [self.for_split(name) for name in names]
@@ -431,3 +434,6 @@ def _require_same_on_all_ranks(dataset: SpeechDataset) -> None:
                 f"({by_rank[0][1]} and {count})" + (f", because of {example}" if example else ""),
                 fix="Give all ranks the same files, and start again.",
             )
+
+
+fairseq_patches.hide_logged_credentials()
