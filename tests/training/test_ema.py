@@ -4,7 +4,7 @@ import copy
 
 import pytest
 import torch
-from fairseq import checkpoint_utils
+from fairseq import checkpoint_utils, tasks
 from fairseq.trainer import Trainer
 
 from fairseq_speech_ext import load_model
@@ -23,7 +23,9 @@ def test_a_loaded_model_is_copied_with_the_names_of_its_file(path):
     assert_same(dict(twin.state_dict()), dict(stored))
 
 
-def start(task, config):
+def start(config):
+    config = copy.deepcopy(config)  # a GAN's task rewrites it
+    task = tasks.setup_task(config.task)
     model = task.build_model(config.model)
     trainer = Trainer(config, task, model, task.build_criterion(config.criterion))
     trainer.consolidate_optimizer()  # fairseq does so before it saves
@@ -39,13 +41,13 @@ def test_the_average_can_be_turned_on_later_and_resumes_and_loads(miniature, tmp
     path, position = str(tmp_path / "last.pt"), {"train_iterator": {"epoch": 1}}
     flags = *miniature.flags, "--cpu", "--distributed-world-size", 1, "--ema-decay", 0.75
     task, config = task_from_flags(miniature.data, *flags)
-    trainer, dataset = start(task, config), task.open_split("train")
+    trainer, dataset = start(config), task.open_split("train")
     batch = [dataset.collater([dataset[0], dataset[1]])]
     trainer.train_step(batch)
     trainer.save_checkpoint(path, position)
 
     config.ema.store_ema = True
-    trainer = start(task, config)
+    trainer = start(config)
     trainer.load_checkpoint(path)
     trainer.train_step(batch)
     first = weights(trainer.get_model())
@@ -60,7 +62,7 @@ def test_the_average_can_be_turned_on_later_and_resumes_and_loads(miniature, tmp
 
     trainer.save_checkpoint(path, position)
     config.ema.ema_fp32 = True
-    trainer = start(task, config)
+    trainer = start(config)
     trainer.load_checkpoint(path)
     torch.testing.assert_close(trainer.ema.fp32_params, expected)
     checkpoint_utils.save_ema_as_checkpoint(path, str(tmp_path / "average.pt"))

@@ -133,7 +133,7 @@ class AVHubertDataset(FairseqDataset):
         return [(video, f"{audio}:{utt_id}") for utt_id, video, audio, *_ in rows]
 
     @cached_property
-    def label_list(self) -> list[list[str]]:
+    def label_list(self) -> list[list[Any]]:
         """The items' lines of each label file."""
         return [[labels[row] for row in self._dataset.rows] for labels in self._dataset._labels]
 
@@ -275,7 +275,7 @@ class AVHubertDataset(FairseqDataset):
 
     @cached_property
     def _rows_by_name(self) -> dict[str, int]:
-        names = AVHubertDataset.names.func(self)  # as listed, whatever a script made of them
+        names = _OWN["names"].func(self)  # as listed, whatever a script made of them
         return {name: row for row, pair in zip(self._dataset.rows, names) for name in pair}
 
     @cached_property
