@@ -212,3 +212,9 @@ def test_a_bad_list_is_refused_on_loading(tmp_path, text, message):
     (tmp_path / "train_list.txt").write_text(text)
     with pytest.raises(DataError, match=f"train_list.txt{message}"):
         load_dataset(TASK, tmp_path, "train")
+
+
+def test_a_list_with_a_column_of_text_is_told_so(tmp_path):
+    (tmp_path / "train_list.txt").write_text("a.wav|Hello|0\nb.wav|World|1\n")
+    with pytest.raises(DataError, match=r"has 3 columns, expected the two path\|speaker"):
+        load_dataset(TASK, tmp_path, "train")[0]

@@ -188,6 +188,12 @@ def test_a_matrix_on_its_side_is_named(tmp_path, kind, shape, message):
         load_dataset("vec2wav", tmp_path, "train")
 
 
+def test_a_prompt_on_its_side_is_named(tmp_path):
+    write_features(write_split(tmp_path, [200]), "prompt", {"u0": numbered(1024, 100)})
+    with pytest.raises(DataError, match=r"transpose the prompt to \[100, 1024\]"):
+        load_dataset("vec2wav", tmp_path, "train")[0]
+
+
 def test_the_originals_layout_needs_no_keys(tmp_path):
     ours = write_split(tmp_path / "ours", [40, 50], "train_all")
     places = {"wav.scp": "data/train_all/wav.scp", "../codebook.npy": "feats/vqidx/codebook.npy"}

@@ -57,6 +57,9 @@ class AVHubertImporter(Importer):
 
 
 def pickled_vocabularies(task_state: Mapping[str, Any]) -> list[Vocabulary]:
+    """Return the vocabularies in a checkpoint of ours, or those that the original has pickled."""
+    if "vocabularies" in task_state:
+        return [Vocabulary(**stored) for stored in task_state["vocabularies"]]
     target, bpe = task_state.get("target_dictionary"), task_state.get("s2s_tokenizer")
     dictionaries = task_state.get("dictionaries") or [] if target is None else [target]
     tokenizer = None if bpe is None else bpe.sp.serialized_model_proto()

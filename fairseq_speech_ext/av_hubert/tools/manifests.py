@@ -2,37 +2,32 @@
 
 from __future__ import annotations
 
-import io
 import logging
 import os
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Optional
-
-import sentencepiece
+from typing import Optional
 
 from ... import api
-from ...api import ConfigError, DataError, Recording, flag
+from ...api import DataError, Recording, flag
 from ...dsp.filterbank import RATE
 from ...formats.atomic import stays_inside, write_lines
 from ...formats.audio.clips import write_wav
+from ...formats.digests import value_digest
 from ...formats.table import join_fields, split_fields
-from ...formats.text import composed
 from ...formats.video.frames import video_info
 from ...formats.video.soundtrack import read_soundtrack
 from ..config import VIDEO_FPS, AVHubertTaskConfig
 from ..data.expectations import require_same_length, require_usable_video
 from ..data.features import count_samples
 from ..data.label_origin import record_path
+from .label_files import TOKENIZER_FILE, label_files, vocabulary_files
 
 logger = logging.getLogger(__name__)
 
-TOKENIZER_FILE = "tokenizer.model"
 _SPLITS = ("train", "valid", "test")
-_SPECIAL_PIECES: dict[str, Any] = {"bos_id": 0, "pad_id": 1, "eos_id": 2, "unk_id": 3}
 
 
 @dataclass
@@ -54,6 +49,12 @@ class Manifests(api.HoldOutOptions, api.Job):
         metavar="N",
         affects_work=False,
     )
+    like: Optional[Path] = flag(
+        None,
+        f"take the dictionaries and the {TOKENIZER_FILE} of this data folder or checkpoint",
+        metavar="DATA_OR_CHECKPOINT",
+        affects_work=False,
+    )
     allow_uncropped: bool = flag(False, "accept frames far larger than a mouth crop")
     skip_verify: bool = flag(False, "accept audio and video whose lengths differ by up to a fifth")
 
@@ -63,11 +64,14 @@ class Manifests(api.HoldOutOptions, api.Job):
 
     def check(self) -> None:
         super().check()
+        if self.like:
+            self.refuse("with --like", "subwords")
         if self.valid_ids:
             self.refuse("with --valid-ids", "valid_every", "valid_speakers", "split")
 
     @contextmanager
     def plan(self) -> Iterator[api.Plan]:
+        like = vocabulary_files(self.like) if self.like else {}
         with self.open_corpus(find="clips", with_text=True, speakers=self.speakers) as corpus:
             self._splits = self.split_corpus(corpus, valid_ids=self.valid_ids, needs_training=False)
             self._root, clips = corpus.root, corpus.recordings
@@ -75,7 +79,7 @@ class Manifests(api.HoldOutOptions, api.Job):
             for clip in (each for each in clips if each.video and each.span):
                 problem = f"is only a part of the video {clip.video}"
                 raise clip.cited(DataError(problem, fix="Run the step `crops`, which cuts it."))
-            self._labels = _label_files(self._splits, self.subwords)
+            self._labels = label_files(self._splits, self.subwords, like)
             splits = {*_SPLITS, *self._splits}
             names = [path.name[5:-4] for path in self.out.glob("dict.?*.txt")]
             labels = [f"{split}.{name}" for split in splits for name in names]
@@ -86,7 +90,7 @@ class Manifests(api.HoldOutOptions, api.Job):
                     for clip in members
                 ],
                 settings={"has_audio_files": self._has_audio_files},
-                join_settings=[corpus.root, self.out.resolve()],
+                join_settings=[corpus.root, self.out.resolve(), value_digest(repr(like))],
                 writes=[*self._labels, *(_wav(each) for each in clips if not _is_audio_file(each))],
                 claims=[f"{split}.tsv" for split in splits],
                 derived=[*labels, *map(record_path, labels)],
@@ -156,60 +160,3 @@ def _wav(clip: Recording) -> str:
         fix = "Use the path below the video folder, without '..' or a leading '/'."
         raise clip.cited(DataError("this id would put its wav outside --out", fix=fix))
     return f"audio/{clip.name}.wav"
-
-
-def _label_files(splits: Mapping[str, list[Recording]], subwords: int | None) -> dict[str, Any]:
-    """Return the lines or bytes of each file. Dictionaries come from the training text alone."""
-    texts = {
-        split: [composed(clip.text.lower()) for clip in clips if clip.text is not None]
-        for split, clips in splits.items()
-    }
-    if subwords and not texts.get("train"):
-        raise ConfigError("--subwords needs training clips with transcripts")
-    if barred := sum("|" in line for lines in texts.values() for line in lines):
-        logger.warning("%d transcripts hold '|', which only the word labels can keep", barred)
-    files: dict[str, Any] = {}
-    for split, lines in texts.items():
-        if lines:
-            files.update({f"{split}.wrd": lines, f"{split}.ltr": list(map(_spell, lines))})
-    if texts.get("train"):
-        for label in ("wrd", "ltr"):
-            files[f"dict.{label}.txt"] = _count_symbols(files[f"train.{label}"])
-    if subwords:
-        files[TOKENIZER_FILE], files["dict.wrd.txt"] = _train_tokenizer(texts["train"], subwords)
-    return files
-
-
-def _spell(text: str) -> str:
-    return " ".join("".join(f"{word}|" for word in text.replace("|", " ").split()))
-
-
-def _count_symbols(lines: Sequence[str]) -> list[str]:
-    counts = Counter(symbol for line in lines for symbol in line.split())
-    for special in ("<s>", "<pad>", "</s>", "<unk>"):
-        del counts[special]
-    ranked = sorted(counts.items(), key=lambda entry: (-entry[1], entry[0]))
-    return [f"{symbol} {count}" for symbol, count in ranked]
-
-
-def _train_tokenizer(texts: Sequence[str], pieces: int) -> tuple[bytes, list[str]]:
-    """Return a unigram model of at most `pieces` pieces, and its dictionary's lines."""
-    model = io.BytesIO()
-    try:
-        sentencepiece.SentencePieceTrainer.train(
-            sentence_iterator=iter(texts),
-            model_writer=model,
-            vocab_size=pieces,
-            hard_vocab_limit=False,
-            character_coverage=1.0,
-            num_threads=1,  # the result depends on the thread count
-            minloglevel=2,
-            **_SPECIAL_PIECES,
-        )
-    except RuntimeError as error:
-        raise ConfigError(
-            f"cannot train {pieces} pieces: {error}", fix="Raise --subwords."
-        ) from error
-    processor = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
-    indices = range(len(_SPECIAL_PIECES), processor.get_piece_size())
-    return model.getvalue(), [f"{processor.id_to_piece(index)} 1" for index in indices]

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from ...api import launch_directory
-from ...formats.folders import listed_path, where_paths_start
+from ...formats.folders import exists, listed_path, where_paths_start
 from ...formats.table import unquote, whole_number
 from ...formats.text import TextFile
 from ...problems import STRICT, DataError, PathLike, Problems, citing
@@ -89,7 +89,10 @@ class ClipList:
         """Yield the audio's path. Errors in the block name the row."""
         name, path = self.name(row), self.audio_path(row)
         with citing(self.path, self.lines[row], name):
-            if not (os.path.isabs(name) or os.path.lexists(path)):
+            if "|" in name and not exists(path):
+                problem = f"has {name.count('|') + 2} columns, expected the two path|speaker"
+                raise DataError(problem, fix="Remove the columns between them, such as a text.")
+            if not (os.path.isabs(name) or exists(path)):
                 fix = where_paths_start(self._working, self.path)
                 raise DataError("no such audio file", path=path, fix=fix)
             yield path

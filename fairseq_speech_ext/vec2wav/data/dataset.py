@@ -208,11 +208,14 @@ class AudioMelSCPDataset(ScpDataset):
         if max(lengths) - min(lengths) > tolerance or min(lengths) < min(
             4 * self.fold, self._shortest
         ):
+            fix = "Extract all three from the same audio, and check prompt_fold_by_2."
+            if abs(self.fold * (width := self.prompts.width) - mel) <= tolerance:
+                fix = f"Frames come first: transpose the prompt to [{width}, {prompt}]."
             raise self.mels.error(
                 row,
                 f"has {mel} mel frames, {tokens} token frames and {self.fold} x {prompt} prompt "
                 f"frames, expected the same within length_tolerance={tolerance}",
-                "Extract all three from the same audio, and check prompt_fold_by_2.",
+                fix,
             )
         if abs(mel - listed) > tolerance:
             raise self.mels.error(

@@ -87,7 +87,7 @@ def test_members_are_listed_in_place_and_read_once(root, out, manifests, monkeyp
     monkeypatch.setattr(digests, "file_digest", lambda p: hashed.append(p) or file_digest(p))
     monkeypatch.setattr(digests, "is_settled", lambda status: True)
     manifests()
-    assert not list(out.glob("*/*.wav")) and not (out / "unpacked").exists()
+    assert not list(out.glob("*/*.wav")) and not (out / ".unpacked").exists()
     assert [content(f"{root}/{m}") for m in listed(out, "test")] == [
         each.encoded("FLAC") for each in CLIPS[-2:]
     ]
@@ -116,13 +116,13 @@ def test_embedded_audio_is_written_once_as_it_is(root, out, manifests):
     shards.parquet(root, CLIPS)
     manifests()
     assert list(map(content, listed(out, "test"))) == [each.encoded() for each in CLIPS[-2:]]
-    written = {path: path.stat().st_ctime_ns for path in (out / "unpacked").iterdir()}
+    written = {path: path.stat().st_ctime_ns for path in (out / ".unpacked").iterdir()}
     assert "up to date" in manifests()
-    assert {path: path.stat().st_ctime_ns for path in (out / "unpacked").iterdir()} == written
+    assert {path: path.stat().st_ctime_ns for path in (out / ".unpacked").iterdir()} == written
     shards.parquet(root, CLIPS[:-1])
     manifests()
-    (aside,) = (out / ".fairseq-speech/earlier/unpacked").iterdir()
-    assert CLIPS[-1].encoded() in aside.read_bytes() and len(list(out.glob("unpacked/*"))) == 2
+    (aside,) = (out / ".fairseq-speech/earlier").iterdir()
+    assert CLIPS[-1].encoded() in aside.read_bytes() and len(list(out.glob(".unpacked/*"))) == 2
 
 
 def test_shards_outside_the_subsets_are_not_unpacked(root, out):
@@ -131,7 +131,7 @@ def test_shards_outside_the_subsets_are_not_unpacked(root, out):
     assert {each.subset for each in Corpus(root, out=out, subsets=["de"]).recordings} == {
         "de/train"
     }
-    assert len(list(out.glob("unpacked/*"))) == 1
+    assert len(list(out.glob(".unpacked/*"))) == 1
 
 
 @pytest.mark.parametrize("kind", ["tar", "parquet"])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import logging
 import os
 import tempfile
 from collections.abc import Callable
@@ -17,8 +18,9 @@ from ....formats.members import Member, stored_file
 from ....problems import citing
 from ..tree import Tree
 
-_FOLDER = "unpacked"
-_SUFFIX = ".media"  # as `.tar`, it would be read as a part of a corpus that holds it
+logger = logging.getLogger(__name__)
+
+_FOLDER = ".unpacked"  # hidden, so that it is taken neither for a split nor for a corpus
 
 
 class Unpacked:
@@ -44,8 +46,9 @@ class Unpacked:
         """Return the files in the tar that `write` makes of `source` with these settings."""
         self._tree.use(source)
         folder = self._out / _FOLDER if self._out else Path(_scratch().name)
-        path = folder / (value_digest([self._digests.of(source), settings])[:24] + _SUFFIX)
+        path = folder / f"{value_digest([self._digests.of(source), settings])[:24]}.tar"
         if not path.exists():
+            logger.info("unpacking %s into %s", source, folder)
             with atomic_file(path) as partial, open(partial, "wb") as tar:
                 write(tar)
         with citing(source):
@@ -55,7 +58,7 @@ class Unpacked:
         """Move the tars that only an earlier run has used to where jobs keep such files."""
         if self._out and self._earlier:
             for path in filter(Path.exists, self._earlier - self._recorded()):
-                os.renames(path, self._out / STATE_FOLDER / "earlier" / _FOLDER / path.name)
+                os.renames(path, self._out / STATE_FOLDER / "earlier" / path.name)
 
     @functools.cached_property
     def _digests(self) -> Digests:
