@@ -1,8 +1,8 @@
 """How the cost of listing a corpus grows with its size: `python -m benchmarks.listing`.
 
-It is CPU time and peak memory for all that `prepare` does before it decodes a recording: the search,
-the lists, the text, the splits and the summary, and for Parquet the unpacking. Each is measured
-once, in a process of its own. The files are in the system's cache.
+It is CPU time and peak memory for all that `prepare` does before it decodes a recording: the
+search, the lists, the text, the splits and the summary, and for Parquet the unpacking. Each is
+measured once, in a process of its own. The files are in the system's cache.
 """
 
 from __future__ import annotations

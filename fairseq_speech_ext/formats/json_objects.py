@@ -35,10 +35,12 @@ def parse_json(text: str, path: Path | None = None, first_line: int = 1) -> Any:
         return json.loads(text)
     except json.JSONDecodeError as error:
         problem, line = f"is not JSON ({error.msg})", first_line + error.lineno - 1
-        raise DataError(problem, path=path, line=path and line, fix=REPLACE) from error
+        raise DataError(problem, path=path, line=line if path else None, fix=REPLACE) from error
     except (RecursionError, ValueError) as error:
         problem = "has lists that are nested too deeply, or a number that is too long"
-        raise DataError(problem, path=path, line=path and first_line, fix=REPLACE) from error
+        raise DataError(
+            problem, path=path, line=first_line if path else None, fix=REPLACE
+        ) from error
 
 
 def _lines(path: Path) -> Iterator[str]:

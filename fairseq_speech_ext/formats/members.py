@@ -12,7 +12,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 from ..problems import PathLike
 
-_NAME = re.compile(r"(.+):([1-9][0-9]{0,17}):([0-9]{1,18})", re.DOTALL)
+_NAME = re.compile(r"([^\0]+):([1-9][0-9]{0,17}):([0-9]{1,18})")
 
 
 class Member(NamedTuple):
@@ -58,7 +58,8 @@ class MemberFile(io.RawIOBase):
 def member_at(path: PathLike) -> Member | None:
     """Return the member that a path names, unless there is a file of that very name."""
     text = os.fspath(path)
-    if text[-1:].isdecimal() and (found := _NAME.fullmatch(text)) and not os.path.lexists(text):
+    found = text[-1:].isdecimal() and _NAME.fullmatch(text)
+    if found and not os.access(text, os.F_OK):
         return Member(found[1], int(found[2]), int(found[3]))
     return None
 

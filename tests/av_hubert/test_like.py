@@ -31,7 +31,7 @@ def test_a_folder_prepared_like_another_mixes_with_it(second, subword_data, data
     assert (out / "dict.wrd.txt").read_bytes() == (data / "dict.wrd.txt").read_bytes()
     options = {**TRANSCRIPTS, "modalities": "audio"}
     alone = load_dataset(TASK, data, "train", **options)
-    assert len(load_dataset(TASK, [data, out], "train", **options)) == len(alone) + 4
+    assert len(load_dataset(TASK, data, f"train,{out}/train", **options)) == len(alone) + 4
 
 
 def test_a_model_gives_its_dictionary_and_tokenizer(second, subword_data, tmp_path, capsys):

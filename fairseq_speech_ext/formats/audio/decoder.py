@@ -40,7 +40,8 @@ class Section:
 
     def __init__(self, stream: BinaryIO | MemberFile, start: int, size: int) -> None:
         if isinstance(stream, MemberFile):
-            stream, start = stream.archive, stream.offset + start
+            start += stream.offset
+            stream = stream.archive
         self._stream, self.start, self.size = stream, start, size
         self.descriptor = None if isinstance(stream, io.BytesIO) else stream.fileno()
         self.failure: OSError | None = None

@@ -96,7 +96,8 @@ def _kaldi_and_lhotse(context: Context) -> Iterator[Listing]:
 
 def _nemo_manifests(context: Context) -> Iterator[str]:
     files = context.tree.files
-    names = [n for n in files if n.endswith((".json", ".jsonl")) and n.count("/") <= _NEMO_DEPTH]
+    names = [name for name in files if name.endswith((".json", ".jsonl"))]
+    names = [name for name in names if name.count("/") <= _NEMO_DEPTH or "manifest" in name]
     media = {n.rpartition(".")[0] for n in files if names and n.lower().endswith(MEDIA_SUFFIXES)}
     for name in names:
         if name.rpartition(".")[0] not in media and nemo.is_manifest(context.tree.root / name):

@@ -27,8 +27,10 @@ _FOLDERS_IN_ID = 2  # of a path that leads out of the table's folder
 
 
 def is_manifest(path: Path) -> bool:
-    """One whose rows have a `shard_id` describes the members of tars instead."""
-    return '"audio_filepath"' in (head := head_of(path)) and '"shard_id"' not in head
+    """Return whether a file is a manifest of NeMo. With `shard_id`, it describes tars instead."""
+    if not (head := head_of(path).strip()):
+        return "manifest" in path.name  # so that it is an error
+    return '"audio_filepath"' in head and '"shard_id"' not in head
 
 
 def read_manifest(path: Path, split: str | None, context: Context) -> Iterator[Recording]:

@@ -45,7 +45,9 @@ def read_lists(
             return None
         folders = {tree.root, *(each.path.parent for each in lists)}
         is_deep = len(first.parts) > len(tree.root.parts) + 2  # such as an earlier --out
-        if is_deep or any((folder / TRANSCRIPTS).exists() for folder in folders):
+        if (is_deep and lists[0].format != NEMO) or any(
+            (folder / TRANSCRIPTS).exists() for folder in folders
+        ):
             summary.note(f"did not read {first}. For its ids and splits, name it or its folder.")
             return None
     recordings = list(

@@ -154,7 +154,7 @@ class TablesBeside:
             return None
         # Other programs have a metadata.csv too.
         is_ours = part or self._columns.named or not name.startswith("metadata")
-        if not (is_ours or _OUR_COLUMNS.search(head_of(path))):
+        if not is_ours and (head := head_of(path).strip()) and not _OUR_COLUMNS.search(head):
             return None
         self._tree.use(path)
         return _Table(path, split_named(part or ""), self._columns)

@@ -33,8 +33,11 @@ _USUAL_NAMES = {
     "split": ["split"],
     "subset": ["subset"],
 }
-_PATTERNS = {role: list(map(re.compile, names)) for role, names in _USUAL_NAMES.items()}
-_ANY_USUAL_NAME = re.compile("|".join(chain(*_USUAL_NAMES.values())), re.IGNORECASE)
+_PATTERNS = {
+    role: [re.compile(name.replace("_", "[-_ ]")) for name in names]
+    for role, names in _USUAL_NAMES.items()
+}
+_ANY_USUAL_NAME = re.compile("|".join(each.pattern for each in chain(*_PATTERNS.values())), re.I)
 _TWO_WORDS = re.compile(r"\b[^\W\d_]+,? [^\W\d_]+\b")
 STATED = ("text", "speaker", "split")
 _NAMEABLE = ("id", "audio", "video", *STATED)
@@ -132,6 +135,9 @@ def as_row(values: Mapping[str, Any]) -> dict[str, str]:
 
 def stated(row: Mapping[str, str], path: PathLike, line: int | None) -> Attributes:
     """Return the fields of a `Recording` that a row gives, whose keys are roles."""
+    if "\0" in row.get("text", "") + row.get("speaker", ""):
+        problem = "has the character NUL in its text or speaker"
+        raise DataError(problem, path=path, line=line, fix="Remove it.")
     attributes: Attributes = {"text": composed(row["text"])} if "text" in row else {}
     if speaker := " ".join(composed(row.get("speaker", "")).split()):
         attributes["speaker"] = speaker

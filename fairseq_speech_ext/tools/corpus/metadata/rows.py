@@ -28,7 +28,11 @@ def read_rows(path: Path, columns: Columns) -> Rows:
     if delimiter == "|":
         return _lj_speech(path)
     if delimiter == " ":
-        return [(row.line, {"id": row.key, "text": row.text or ""}) for row in keys_and_texts(path)]
+        spoken = list(keys_and_texts(path))
+        if spoken and not any(row.text for row in spoken):
+            problem = f"found {first[:80]!r}, expected an id and a text"
+            raise DataError(problem, path=path, fix="Put a tab between them.")
+        return [(row.line, {"id": row.key, "text": row.text or ""}) for row in spoken]
     rows = []
     for line, (key, *texts) in split_rows(path, delimiter):
         if not texts or any(texts[1:]):

@@ -86,6 +86,8 @@ class History:
 
         None stands for a new recording, and for one that the corpus has since moved into `train`.
         """
+        if not self._by_name:
+            return None
         is_known_size = self._contents.size(Source.of(recording)) in self._sizes
         entry = self._by_sound.get(self._entry(recording, "").sound) if is_known_size else None
         if not (entry := entry or self._by_name.get(_key(recording.name))):
