@@ -39,4 +39,5 @@ dependencies:
       - matplotlib>=3.6
       - praat-parselmouth
       - scikit-learn
+      - silero-vad>=6.3
       - whisper-normalizer>=0.1.15

@@ -55,13 +55,13 @@ for stack in "$@"; do
             "$(sed -n 's/^torch==/pytorch-cpu==/p' "$root/floors.txt")"
         install pip==24.0
         install "${test_tools[@]}" --constraint "$root/floors.txt" \
-            --editable '.[encoder,hdf5,prepare,score,show]'
+            --editable '.[cut,encoder,hdf5,prepare,score,show]'
         ;;
     pypi-3.12 | pypi-3.13)
         # Only Python and torch are conda-forge's. Later pips reject the omegaconf that fairseq pins.
         create "$stack" "python=${stack#pypi-}" 'pytorch-cpu>=2.6' pip
         install pip==24.0
-        install "${test_tools[@]}" --editable '.[hdf5,prepare,score,show]'
+        install "${test_tools[@]}" --editable '.[cut,hdf5,prepare,score,show]'
         ;;
     conda-3.10)
         create "$(cat environment.yml)" --file environment.yml

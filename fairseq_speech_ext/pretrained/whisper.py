@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,9 +12,10 @@ import torch
 from ..problems import ConfigError, PathLike
 from ..training.precision import without_tf32
 from .hub import HubModel
+from .whisper_times import Word, align_tokens, group_words
 
 DEFAULT_WHISPER = "openai/whisper-large-v3-turbo"
-WHISPER_RATE = 16000
+WHISPER_RATE, WHISPER_SECONDS = 16000, 30
 
 
 class Transcript(NamedTuple):
@@ -21,6 +23,8 @@ class Transcript(NamedTuple):
     """As Whisper writes it, with capitals and punctuation."""
     language: str
     """A code such as `en`."""
+    words: Sequence[Word] = ()
+    """Only `transcribe_with_times` gives them."""
 
 
 class Whisper:
@@ -63,9 +67,19 @@ class Whisper:
             found.update(zip(batch, self._run([clips[index] for index in batch], language)))
         return [found[index] for index in range(len(clips))]
 
+    def transcribe_with_times(
+        self, clips: Sequence[np.ndarray], language: str | None = None
+    ) -> list[Transcript]:
+        """Transcribe one batch of 16 kHz clips of at most 30 s, and time their words."""
+        self.require_language(language)
+        window = self._processor.feature_extractor.n_samples
+        return self._run([clip[:window] for clip in clips], language, with_times=True)
+
     @torch.inference_mode()
     @without_tf32()
-    def _run(self, clips: list[np.ndarray], language: str | None) -> list[Transcript]:
+    def _run(
+        self, clips: list[np.ndarray], language: str | None, *, with_times: bool = False
+    ) -> list[Transcript]:
         extractor = self._processor.feature_extractor
         is_long = len(clips[0]) > extractor.n_samples
         inputs = extractor(
@@ -78,13 +92,42 @@ class Whisper:
         ).to(self._model.device)
         languages = [language or "en"] * len(clips)
         options: dict[str, Any] = {"return_timestamps": is_long, "num_beams": 1}
+        if not is_long:  # so that the encoder runs once
+            inputs["encoder_outputs"] = self._model.get_encoder()(inputs.pop("input_features"))
         if self._codes:
             if not language:
-                numbers = self._model.detect_language(inputs["input_features"]).tolist()
+                heard = {name: inputs[name] for name in inputs if name != "attention_mask"}
+                numbers = self._model.detect_language(**heard).tolist()
                 languages = [self._codes[number] for number in numbers]
             options.update(task="transcribe", language=[f"<|{code}|>" for code in languages])
-        tokens = self._model.generate(**inputs, **options)
-        texts = self._processor.batch_decode(
+        tokens = self._model.generate(**inputs, **options).tolist()
+        found = [
+            Transcript(self._decode(row).strip(), code) for row, code in zip(tokens, languages)
+        ]
+        for index, each in enumerate(found if with_times else ()):
+            encoded = inputs["encoder_outputs"].last_hidden_state[index]
+            timed = self._time_tokens(tokens[index], each.language, encoded, len(clips[index]))
+            found[index] = each._replace(words=group_words(timed))
+        return found
+
+    def _time_tokens(
+        self, tokens: list[int], language: str, encoded: torch.Tensor, samples: int
+    ) -> Iterator[Word]:
+        tokenizer = self._processor.tokenizer
+        tokens = [token for token in tokens if token < tokenizer.eos_token_id]
+        task = [language, "transcribe"] if self._codes else []
+        names = [f"<|{name}|>" for name in ("startoftranscript", *task, "notimestamps")]
+        frame_seconds = WHISPER_SECONDS / len(encoded)
+        length = math.ceil(samples / WHISPER_RATE / frame_seconds)
+        prompt = tokenizer.convert_tokens_to_ids(names)
+        frames, first = align_tokens(self._model, encoded, length, prompt, tokens), 0
+        for last in range(1, len(tokens) + 1):
+            # A token may hold only some bytes of a letter.
+            if not (text := self._decode(tokens[first:last])).endswith("\N{REPLACEMENT CHARACTER}"):
+                yield Word(text, frames[first] * frame_seconds)
+                first = last
+
+    def _decode(self, tokens: list[int]) -> str:
+        return self._processor.tokenizer.decode(
             tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False
         )
-        return [Transcript(text.strip(), code) for text, code in zip(texts, languages)]

@@ -43,13 +43,12 @@ def test_the_recipe_learns_the_boundaries_of_a_new_speaker(recipe):
     assert "within 1 to 5 s: " in output
 
 
-def test_the_quality_benchmark_agrees_with_validation(recipe, capsys):
-    work, output = recipe
-    stop_prediction_quality.main([str(work / "data"), str(work / "model/checkpoint_best.pt")])
-    rows = capsys.readouterr().out.splitlines()[1:]
-    model, _, energy = (float(row.split("f1 ")[1].split()[0]) for row in rows)
-    assert model == pytest.approx(held_out_f1(output), abs=1e-3)
-    assert energy > 0.8
+def test_the_quality_benchmark_finds_the_pauses_of_clean_speech(corpus, tmp_path, capsys):
+    pytest.importorskip("silero_vad", reason="needs the extra 'cut'")
+    speakers = "--tune-on", "alto", "--score-on", "tenor", "--orders", "1"
+    stop_prediction_quality.main([str(corpus), str(tmp_path), *speakers])
+    energy, silero = map(float, re.findall(r"f1 (.*?);", capsys.readouterr().out))
+    assert energy > 0.8 and silero > 0.5  # it does not hear all of a synthetic voice
 
 
 def test_a_lone_checkpoint_cuts_a_long_recording(recipe, corpus, tmp_path):

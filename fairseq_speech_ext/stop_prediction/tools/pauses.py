@@ -30,6 +30,11 @@ class Sentence(NamedTuple):
         return _fitted(self.after, self.room_tone, length)
 
 
+def without_rumble(samples: np.ndarray, rate: int) -> np.ndarray:
+    high_pass = scipy.signal.butter(2, _RUMBLE_HZ, "highpass", fs=rate, output="sos")
+    return scipy.signal.sosfilt(high_pass, samples)
+
+
 def find_speech(samples: np.ndarray, rate: int, path: PathLike) -> Sentence:
     """Part a recording into its speech and the quiet on either side, by loudness."""
     frame = round(_FRAME_SECONDS * rate)
@@ -40,8 +45,7 @@ def find_speech(samples: np.ndarray, rate: int, path: PathLike) -> Sentence:
             path=path,
             fix="Move it out of the folder.",
         )
-    high_pass = scipy.signal.butter(2, _RUMBLE_HZ, "highpass", fs=rate, output="sos")
-    frames = scipy.signal.sosfilt(high_pass, samples[: count * frame]).reshape(count, frame)
+    frames = without_rumble(samples[: count * frame], rate).reshape(count, frame)
     power = np.square(frames).mean(axis=1) + 1e-12
     level = scipy.ndimage.median_filter(10 * np.log10(power), _CLICK_FRAMES, mode="reflect")
     peak, noise = level.max(), np.percentile(level, 5)

@@ -16,6 +16,7 @@ from ...formats.audio.stream import AudioStream, stream_clip
 from ...formats.kaldi.wav_scp import Segment
 from ...problems import DataError
 from .clips import GUARD_SECONDS, MARGIN_SECONDS, OVERSHOOT_SECONDS, ClipWriter, Passage
+from .cutting.report import SENTENCES
 from .prepare import PrepareClips, Source
 
 _FRAME_SECONDS = 0.05
@@ -27,17 +28,23 @@ _SPEECH_RANGE_DB, _ABOVE_NOISE_DB = 15, 10
 
 @dataclass
 class PrepareSegments(PrepareClips):
-    """one split from Kaldi's segments or lhotse's supervisions"""
+    """one split from Kaldi's segments or lhotse's supervisions, or from the cuts of `infer`"""
 
     source: Path = api.flag(
         api.REQUIRED,
-        "a folder with wav.scp and segments, or lhotse's manifests",
+        "a folder with wav.scp and segments, lhotse's manifests, or the --out of `infer`",
         positional=True,
         affects_work=False,
     )
     split: str = api.flag("train", "the split to write")
 
     example = "fairseq-speech prepare stop_prediction segments kaldi/train --out data"
+
+    def check(self) -> None:
+        super().check()
+        # The clips of `infer` have margins, and may have been merged, split or left out.
+        if (self.source / "left_out.tsv").exists() and (self.source / SENTENCES).is_dir():
+            self.source /= SENTENCES
 
     @contextmanager
     def plan(self) -> Iterator[api.Plan]:

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
+import json
 import re
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, ClassVar, Optional
 
 import torch
 
-from ...formats.digests import Digests
+from ...formats.atomic import write_bytes
+from ...formats.digests import Digests, value_digest
 from ...formats.job_record import PENDING_MOVES
 from ...problems import ConfigError, DataError
 from ...training.precision import without_tf32
@@ -62,6 +64,7 @@ class Job(Options):
     publishes_units: ClassVar[bool] = True
     """With False, the files of `work` only serve `join`, and are then deleted."""
     last_flags = ("device", "workers", "shard", "overwrite")
+    _memo_folder: ClassVar[Path]
 
     def plan(self) -> Plan | AbstractContextManager[Plan]:
         """List the work, and write nothing. A context manager stays open until the run ends."""
@@ -80,6 +83,17 @@ class Job(Options):
     def join(self, done: Sequence[Done], folder: Path) -> str | None:
         """Write what needs all units, such as lists, into `folder`. Return a text to print."""
         return None
+
+    def remember(self, key: Any, compute: Callable[[], Any]) -> Any:
+        """In `work`, return the JSON values that `compute` gives now, or gave in a killed run.
+
+        So a long unit resumes in its middle. `key` tells this step from the unit's other steps.
+        """
+        path = self._memo_folder / f"{value_digest(key)}.json"
+        with suppress(OSError, ValueError):
+            return json.loads(path.read_bytes())
+        write_bytes(path, content := json.dumps(compute()).encode())
+        return json.loads(content)
 
     def run(self) -> None:
         if (self.out / PENDING_MOVES).exists():  # `plan` may read the folder, so it must be whole

@@ -152,7 +152,8 @@ class Runner:
         self._job.start()
         failures = {}
         blanks = {unit.name: self._blank_work(unit) for unit in units}
-        worker = _Worker(self._job, Workspace(self._out, self._name, self._plan.scope, Digests()))
+        space = Workspace(self._out, self._name, self._plan.scope, Digests())
+        worker = _Worker(self._job, space, blanks)
         outcomes = map_unordered(worker, units, min(self._job.worker_count(), len(units)))
         pause = 0.1 if sys.stderr.isatty() else _LOG_FILE_SECONDS
         progress = {"unit": self._job.unit_name, "mininterval": pause, "maxinterval": 10 * pause}
@@ -252,10 +253,11 @@ class Runner:
 class _Worker:
     """Does one unit, in this process or in another."""
 
-    def __init__(self, job: Any, space: Workspace) -> None:
-        self._job, self._space = job, space
+    def __init__(self, job: Any, space: Workspace, blanks: dict[str, Work]) -> None:
+        self._job, self._space, self._blanks = job, space, blanks
 
     def __call__(self, unit: Unit) -> tuple[Path, dict[str, str], Any] | DataError:
+        self._job._memo_folder = self._space.memo_folder(self._blanks[unit.name].key)
         try:
             with self._space.new_folder() as folder:
                 result = _plain(self._job.work(unit, folder))

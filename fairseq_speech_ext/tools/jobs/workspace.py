@@ -98,6 +98,10 @@ class Workspace:
         with suppress(OSError):
             folder.rmdir()
 
+    def memo_folder(self, key: str) -> Path:
+        """Return where the work with this key keeps its steps until the output is finished."""
+        return self._folder / f"memo-{key}"
+
     def finish_folder(self, folder: Path) -> dict[str, str]:
         """Flush the files in a `new_folder` to the disk, and return their digests by name."""
         paths = sorted(path for path in folder.rglob("*") if path.is_symlink() or path.is_file())

@@ -37,7 +37,7 @@ def _identified(recording: api.Recording, speaker: str, taken: set[str]) -> api.
         count += 1
         unique = f"{name}_{count}"
     taken.add(folded)
-    return api.Recording(unique, speaker, recording.path)
+    return api.Recording(unique, speaker, recording.path, split=recording.split)
 
 
 def _key(name: str) -> str:

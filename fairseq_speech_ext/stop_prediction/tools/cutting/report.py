@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import repeat
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +14,8 @@ from ....formats.kaldi.table import write_table as write_kaldi_table
 from ....formats.kaldi.wav_scp import Segment, write_segments, write_wav_scp
 from ....formats.table import write_table
 
+SENTENCES = "sentences"
+"""The folder of Kaldi's lists whose segments are the sentences, as labels for a stop predictor."""
 TOO_SHORT, TOO_LONG, STRAY = "under --min-seconds", "over --max-seconds", "stray noise"
 NO_SPEECH = "found no speech"
 NO_BOUNDARY = "found no boundary, and a lower --threshold finds more"
@@ -27,6 +31,11 @@ class Cuts(NamedTuple):
     left_out: Sequence[tuple[float, float, str]]
     """The start and end of sound that is in no clip, and the reason."""
     remarks: Sequence[str]
+    sentences: Sequence[tuple[float, float]]
+    """The start and end of each sentence, without margins, and whatever lengths the clips have."""
+    texts: Sequence[tuple[str, str]]
+    """If it was transcribed: the text of each clip, and why that is suspect, if it is."""
+    languages: Sequence[str]
 
     @property
     def lengths(self) -> list[float]:
@@ -37,6 +46,8 @@ class Report(NamedTuple):
     cut: Mapping[api.Recording, Cuts]
     passed_over: Mapping[Path, str]
     failed: Mapping[Path, api.DataError]
+    whisper: str | None
+    """The name of the model that wrote the texts."""
 
     def write_kaldi_lists(self, folder: Path) -> None:
         """Kaldi refuses a recording without segments, so these lists leave it out."""
@@ -52,6 +63,42 @@ class Report(NamedTuple):
         write_segments(folder / "segments", segments)
         write_kaldi_table(folder / "utt2spk", speakers)
         write_kaldi_table(folder / "spk2utt", by_speaker)
+        if self.whisper:
+            texts = [(name, text) for name, _, text, fault in self._texts() if not fault]
+            write_kaldi_table(folder / "text", texts)
+
+    def write_sentences(self, folder: Path) -> None:
+        """Write Kaldi's lists of the sentences, in a folder for each split if there are splits."""
+        splits = defaultdict(list)
+        for each, cuts in self.cut.items():
+            splits[each.split or "train"] += [each] if cuts.sentences else []
+        for split, recordings in splits.items():
+            own = folder / SENTENCES / (split if set(splits) != {"train"} else "")
+            segments = (
+                Segment(f"{each.name}-{number:05d}", each.name, *span)
+                for each in recordings
+                for number, span in enumerate(self.cut[each].sentences)
+            )
+            if recordings:
+                write_wav_scp(own / "wav.scp", [(each.name, each.path) for each in recordings])
+                write_segments(own / "segments", segments)
+
+    def write_transcripts(self, folder: Path) -> None:
+        """Write the table that makes the clips a corpus, with their speakers and splits."""
+        columns = ["path", "speaker", *["text", "suspect", "text_origin"] * bool(self.whisper)]
+        columns += ["split"] * any(each.split for each in self.cut)
+        origin = f"model-labelled by {self.whisper}"
+        rows = (
+            {"path": f"{name}.wav", "speaker": each.speaker, "split": each.split or ""}
+            | {"text": text, "suspect": fault, "text_origin": origin}
+            for name, each, text, fault in self._texts()
+        )
+        write_table(folder / "transcripts.tsv", columns, map(itemgetter(*columns), rows))
+
+    def _texts(self) -> Iterator[tuple[str, api.Recording, str, str]]:
+        for each, cuts in self.cut.items():
+            for (name, _, _), text in zip(cuts.clips, cuts.texts or repeat(("", ""))):
+                yield name, each, *text
 
     def write_tables(self, folder: Path) -> None:
         rows: list[tuple[object, ...]] = []
@@ -91,6 +138,13 @@ class Report(NamedTuple):
                 hint = "; --target-seconds MIN MAX merges and splits instead"
                 yield line if reason == STRAY or target_seconds else line + hint
         yield f"left out, silence and room noise: {max(0, silence):.1f} s"
+        if self.whisper:
+            languages = sorted({code for cuts in self.cut.values() for code in cuts.languages})
+            yield f"text: model-labelled by {self.whisper}, in {_some(languages, 'language')}"
+        suspect = [(name, fault) for name, _, _, fault in self._texts() if fault]
+        for fault in sorted({fault for _, fault in suspect}):
+            names = [name for name, why in suspect if why == fault]
+            yield f"suspect text, {fault}: {_some(names, 'clip')}"
         for remark in NO_SPEECH, NO_BOUNDARY, NOISY:
             if names := [each.name for each, cuts in self.cut.items() if remark in cuts.remarks]:
                 yield f"{remark}: {_some(names, 'recording')}"

@@ -32,7 +32,7 @@ class Scan(NamedTuple):
 
 
 def scan_recording(model: Any, config: StopPredictionTaskConfig, path: PathLike) -> Scan:
-    """Score each slot of a recording, and find its sound. This decides no cut."""
+    """Find a recording's sound, and score each slot with the model, if there is one."""
     scores: list[np.ndarray] = []
     level: list[np.ndarray] = []
 
@@ -65,16 +65,12 @@ def _windows(
     Each slot gets its values from the window whose middle is nearest.
     """
     size, slot = config.slot_count(config.max_mel_frames), config.slot_samples
-    step, device = max(1, size // 2), next(model.parameters()).device
-    first = done = 0
+    step, first, done = max(1, size // 2), 0, 0
     while len(ahead := stream[first * slot : (first + step) * slot + config.window_samples]):
         samples = within_full_scale(ahead[: config.window_samples], path)
         mel = log_mel(samples, config)
-        with torch.inference_mode():
-            mels = torch.from_numpy(mel)[None].to(device)
-            logits = model(mels=mels, lengths=torch.tensor([mel.shape[1]], device=device))
-            scores = torch.cat(logits).float().sigmoid().nan_to_num().cpu().numpy()
-        levels = slot_levels(samples, mel, config.label_compaction, config.hop_length)
+        levels = slot_levels(samples, mel, config)
+        scores = np.zeros_like(levels[:2]) if model is None else _predict(model, mel)
         values = np.vstack([scores, levels])
         advance = min(step, -(-len(ahead) // slot) - size)
         if advance <= 0:
@@ -83,3 +79,11 @@ def _windows(
         seam = (size + advance) // 2
         yield values[:, done - first : seam]
         first, done = first + advance, first + seam
+
+
+@torch.inference_mode()
+def _predict(model: Any, mel: np.ndarray) -> np.ndarray:
+    device = next(model.parameters()).device
+    mels = torch.from_numpy(mel)[None].to(device)
+    logits = model(mels=mels, lengths=torch.tensor([mel.shape[1]], device=device))
+    return torch.cat(logits).float().sigmoid().nan_to_num().cpu().numpy()

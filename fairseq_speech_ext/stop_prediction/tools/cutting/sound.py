@@ -11,6 +11,9 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import scipy
 
+from ...config import StopPredictionTaskConfig
+from ..pauses import without_rumble
+
 _BANDS = 8
 _BAND_RANGE_DB = 40  # below the strongest band, a lossy codec switches bands on and off
 _SILENT_DB, _LOUDER_THAN_A_ROOM_DB = -85, -25  # of full scale
@@ -26,9 +29,12 @@ _STRAY_LENGTH, _STRAY_DISTANCE = 2.0, 1.0
 _CONTEXT, _CHUNK = 2 * _STEADY, 120.0
 
 
-def slot_levels(samples: np.ndarray, mel: np.ndarray, frames: int, hop: int) -> np.ndarray:
+def slot_levels(
+    samples: np.ndarray, mel: np.ndarray, config: StopPredictionTaskConfig
+) -> np.ndarray:
     """Return decibels [1 + bands, slots]: the whole level of each slot, then its wide bands."""
-    slots = -(-mel.shape[1] // frames)
+    frames, hop = config.label_compaction, config.hop_length
+    slots, samples = config.slot_count(mel.shape[1]), without_rumble(samples, config.sample_rate)
     padded = np.pad(samples, (0, max(0, slots * frames * hop - len(samples))), mode="reflect")
     power = padded[: slots * frames * hop].reshape(slots, -1).var(axis=1)
     decibels = np.pad(mel, ((0, 0), (0, -mel.shape[1] % frames)), mode="edge") * (20 / np.log(10))

@@ -19,6 +19,7 @@ _LRS_TEXT = "Text:"
 _NOTE = re.compile(r"[A-Za-z][\w ]{0,30}:\s")
 _MEASURE = re.compile(r"[A-Za-z][\w ]{0,30}:\s+[\d.:]+ ?\w*$|0 \d{4,} \D|\d+\.\d+\s+\d+\.\d+\s")
 _LIST_SUFFIXES = (".txt", ".csv", ".tsv", ".json", ".jsonl", ".list", ".lst", ".trn", ".data", "")
+_KALDI_LISTS = ("segments", "spk2utt", "utt2spk")
 _TEXT_WORDS = re.compile(r"(?<![a-z])(text|trans|sentence|prompt)")
 _FIELD = re.compile(r'[^\s,;|"():]+')
 _FILES_READ, _LINES_READ = 200, 2000
@@ -55,7 +56,8 @@ def require_no_unread_texts(recordings: Sequence[Recording], tree: Tree) -> None
         with suppress(DataError):  # it is another program's file
             lines = [line for _, line in islice(TextFile(tree.root / name).numbered(), _LINES_READ)]
         rows = [s for s in lines if any(path_key(word, 1) in known for word in _FIELD.findall(s))]
-        if not rows or 2 * len(rows) < min(len(lines), len(known)) or is_documentation(name):
+        holds_no_text = is_documentation(name) or posixpath.basename(name) in _KALDI_LISTS
+        if not rows or 2 * len(rows) < min(len(lines), len(known)) or holds_no_text:
             continue
         titles = [posixpath.basename(name), *(w for w in _FIELD.findall(lines[0]) if "/" not in w)]
         if are_sentences(rows) or _TEXT_WORDS.search(" ".join(titles).lower()):
