@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import logging
+import multiprocessing
 import os
 import tempfile
 import time
 from pathlib import Path
+
+import numpy as np
+import torch
 
 from fairseq_speech_ext.av_hubert.tools.manifests import Manifests
 from fairseq_speech_ext.data.index_cache import CACHE_VARIABLE
@@ -21,6 +25,7 @@ _LIMITS = Limits(max_tokens=1000)
 
 
 def main() -> None:
+    torch.set_num_threads(1)
     logging.disable(logging.WARNING)
     with tempfile.TemporaryDirectory() as name, s3_store(scratch := Path(name)) as proxy:
         os.environ[CACHE_VARIABLE] = str(scratch / ".cache")
@@ -31,15 +36,24 @@ def main() -> None:
         settings = RunSettings("av_hubert_pretraining", keys)
         PackSplit(settings.set_up().open_split("train"), out=pack).run()
         proxy.delay = _LATENCY_SECONDS
-        for place, pack_dir in (("a local pack", pack), ("S3", "s3://bucket/pack")):
-            task = settings.set_up(pack_dir=pack_dir)
-            loading = Loading(task, dataset := task.open_split("train"), _LIMITS)
-            items = [index % len(dataset) for index in range(1000 // dataset.sizes.max())]
-            started = time.process_time()
-            dataset.collater(dataset.__getitems__(items))
-            cost = 1000 * (time.process_time() - started)
-            share = loading.waiting(_WORKERS, _STEP_SECONDS, _SECONDS)
-            print(f"{place}: waits {share:.1%}; {len(items)} clips cost {cost:.0f} ms of CPU")
+        for pack_dir in (str(pack), "s3://bucket/pack"):  # in a child, apart from the proxy
+            child = multiprocessing.get_context("fork").Process(
+                None, _measure, args=(settings, pack_dir)
+            )
+            child.start()
+            child.join()
+
+
+def _measure(settings: RunSettings, pack_dir: str) -> None:
+    task = settings.set_up(pack_dir=pack_dir)
+    dataset, costs = task.open_split("train"), []
+    count = 1000 // dataset.sizes.max()
+    for first in range(0, 5 * count, count):
+        started = time.process_time()
+        dataset.collater(dataset.__getitems__(np.arange(first, first + count) % len(dataset)))
+        costs.append(1000 * (time.process_time() - started))
+    share = Loading(task, dataset, _LIMITS).waiting(_WORKERS, _STEP_SECONDS, _SECONDS)
+    print(f"{pack_dir}: waits {share:.1%}; {count} clips cost {np.median(costs):.0f} ms of CPU")
 
 
 if __name__ == "__main__":
