@@ -7,6 +7,7 @@ from .data.draws import keyed_generator, keyed_global_state
 from .data.index_cache import cache_folder, file_stamp, scan_headers, text_stamp
 from .data.loaders import build_dataloader
 from .data.packs import PackSpec, listing_digest
+from .data.transforms import find_transform
 from .dsp.mel import MelSpectrogram
 from .formats.audio.clips import read_audio
 from .formats.digests import file_digest
@@ -33,6 +34,7 @@ from .training.config import (
     known_keys,
     list_of,
     option,
+    parse_transform,
     warn_of_unused,
 )
 from .training.fairseq_patches import launch_directory
@@ -101,6 +103,7 @@ __all__ = [
     "file_digest",
     "file_stamp",
     "find_recordings",
+    "find_transform",
     "flag",
     "integers",
     "keeping_broadcast",
@@ -117,6 +120,7 @@ __all__ = [
     "option",
     "pad_batch",
     "parse_overrides",
+    "parse_transform",
     "read_audio",
     "read_average",
     "read_checkpoint",

@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
+from types import MappingProxyType
 from typing import Any, Optional
 
-from ..api import SpeechTaskConfig, absolute_path, known_keys, list_of, option
+from ..api import SpeechTaskConfig, absolute_path, known_keys, list_of, option, parse_transform
 from ..dsp.filterbank import BANDS, HOP, RATE
 from ..problems import ConfigError
 
@@ -16,6 +17,10 @@ NO_EFFECT = "accepted for the original's configs; has no effect"
 _MASK_KEYS = ("audio_time_masks", "video_time_masks", "frequency_masks")
 _NOISE_DRAW_KEYS = ("noise_snr", "noise_num")
 NOISE_KEYS = ("noise_wav", "noise_prob", *_NOISE_DRAW_KEYS)
+_AUDIO_KEYS = (*NOISE_KEYS, "waveform_transform")
+CORRUPTIONS = ("occlusion", "blur", "pixel_noise", "freeze")
+_CORRUPTION_DRAW_KEYS = ("corruption_prob", "corruption_share", "corruption_strength")
+CORRUPTION_KEYS = ("video_corruptions", *_CORRUPTION_DRAW_KEYS)
 
 
 def retired_keys(config: Any) -> dict[str, str]:
@@ -74,6 +79,12 @@ class AVHubertTaskConfig(SpeechTaskConfig):
         parse=_parse_modalities,
         choices=MODALITIES,
     )
+    extra_inputs: Any = option(
+        [],
+        "more for the batch: waveform (the samples), text (the lines of SPLIT.wrd) or both",
+        parse=list_of(str),
+        choices=("waveform", "text"),
+    )
     max_sample_size: Optional[int] = option(None, "drop items with more frames", minimum=1)
     min_sample_size: Optional[int] = option(None, "drop items with fewer frames", minimum=0)
     max_trim_sample_size: Optional[int] = option(
@@ -109,6 +120,25 @@ class AVHubertTaskConfig(SpeechTaskConfig):
         maximum=200,
     )
     noise_num: int = option(1, "noise files averaged for one item", minimum=1)
+    waveform_transform: Any = option(
+        None,
+        "your function of (samples, rng) for each training item: FILE.py:NAME or MODULE:NAME",
+        parse=parse_transform,
+    )
+
+    video_corruptions: Any = option(
+        [],
+        "kinds of damage to the video, on every split; an item draws one of them",
+        parse=list_of(str),
+        choices=CORRUPTIONS,
+    )
+    corruption_prob: float = option(1.0, "share of items that are corrupted", minimum=0, maximum=1)
+    corruption_share: float = option(
+        0.5, "share of an item's frames that are corrupted, in one stretch", minimum=0, maximum=1
+    )
+    corruption_strength: float = option(
+        0.5, "how strong occlusion, blur and pixel noise are", minimum=0.01, maximum=1
+    )
 
     audio_time_masks: float = option(
         0.0, "stretches of audio zeroed in training, for each second", minimum=0, maximum=100
@@ -130,7 +160,9 @@ class AVHubertTaskConfig(SpeechTaskConfig):
     pdb: bool = option(False, NO_EFFECT)
     input_modality: Optional[str] = option(None, NO_EFFECT)
 
-    RUN_KEYS = (*SpeechTaskConfig.RUN_KEYS, "uint8_video")  # type: ignore[assignment]
+    RUN_KEYS = (*SpeechTaskConfig.RUN_KEYS, "uint8_video", "waveform_transform")  # type: ignore[assignment]
+    TRUSTED_KEYS = (*SpeechTaskConfig.TRUSTED_KEYS, "waveform_transform")
+    WHEN_PACKING = MappingProxyType({"waveform_transform": None})
     FOLDER_KEYS = ("label_dir",)
 
     @classmethod
@@ -148,6 +180,21 @@ class AVHubertTaskConfig(SpeechTaskConfig):
         """One rate for each label file."""
         rates: list[float] = self.label_rate
         return rates * len(self.labels) if len(rates) == 1 else rates[: len(self.labels)]
+
+    @property
+    def media(self) -> list[str]:
+        """The modalities whose files are read. `waveform` needs the audio beside any model."""
+        lacks_audio = "waveform" in self.extra_inputs and "audio" not in self.modalities
+        return [*self.modalities, "audio"] if lacks_audio else self.modalities
+
+    @property
+    def adds_noise(self) -> bool:
+        return self.noise_prob > 0 and "audio" in self.media
+
+    @property
+    def frame_samples(self) -> int:
+        """The samples from one frame of the batch to the next."""
+        return HOP * self.stack_order_audio if "audio" in self.modalities else RATE // VIDEO_FPS
 
     @property
     def trim_size(self) -> Optional[int]:
@@ -180,7 +227,9 @@ class AVHubertTaskConfig(SpeechTaskConfig):
             (not training, "in decoding", ("shuffle", "image_aug", "random_crop", *_MASK_KEYS)),
             (not self.is_s2s, "without is_s2s", ("tokenizer_bpe_name", "tokenizer_bpe_model")),
             (not self.noise_prob, "while noise_prob is 0", ("noise_wav", *_NOISE_DRAW_KEYS)),
-            ("audio" not in self.modalities, "without audio in modalities", NOISE_KEYS),
+            ("audio" not in self.media, "without audio in modalities", _AUDIO_KEYS),
+            (not self.video_corruptions, "without video_corruptions", _CORRUPTION_DRAW_KEYS),
+            ("video" not in self.modalities, "without video in modalities", CORRUPTION_KEYS),
         ]
         unused = {key: reason for applies, reason, keys in cases if applies for key in keys}
         return {**retired_keys(self), **unused}
@@ -209,14 +258,21 @@ class AVHubertTaskConfig(SpeechTaskConfig):
             )
 
 
-# Decoding does not inherit these from training: it scores every row, on clean audio.
+# Decoding does not inherit these from training: it scores every row, on clean audio and video.
 LENGTH_KEYS = ("max_sample_size", "min_sample_size", "max_trim_sample_size")
-_TRAINING_ONLY_KEYS = (*AVHubertTaskConfig.RUN_KEYS, "label_dir", *LENGTH_KEYS, *NOISE_KEYS)
+_TRAINING_ONLY_KEYS = (
+    *AVHubertTaskConfig.RUN_KEYS,
+    "label_dir",
+    *LENGTH_KEYS,
+    *NOISE_KEYS,
+    *CORRUPTION_KEYS,
+)
 
 
 def decoding_config(saved: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """Return the task config for decoding with a checkpoint; the user's keys win."""
-    reset = {key: getattr(AVHubertTaskConfig, key) for key in _TRAINING_ONLY_KEYS}
+    usual = AVHubertTaskConfig()
+    reset = {key: getattr(usual, key) for key in _TRAINING_ONLY_KEYS}
     keys = {**known_keys(AVHubertTaskConfig, saved), **reset, **given}
     if "modalities" in given:
         trained = _parse_modalities(saved.get("modalities"))

@@ -27,6 +27,7 @@ from ..api import (
 from ..formats.origin import Origin
 from ..problems import ConfigError, DataError, nearest_hint
 from .config import (
+    CORRUPTION_KEYS,
     LENGTH_KEYS,
     NOISE_KEYS,
     TASK_NAME,
@@ -75,7 +76,8 @@ class AVHubertTask(SpeechTask):
             state = read_checkpoint(checkpoint)
             defaults = as_dict(AVHubertTaskConfig())
             given = {key: value for key, value in as_dict(cfg).items() if value != defaults[key]}
-            given.pop("item_transform", None)  # decoding applies none
+            for key in AVHubertTaskConfig.TRUSTED_KEYS:
+                given.pop(key, None)  # decoding applies no transform
             self.cfg = AVHubertTaskConfig.resolve(decoding_config(state["cfg"]["task"], given))
             with citing_checkpoint(checkpoint):
                 self.load_state_dict(state.get("task_state") or {})
@@ -97,7 +99,7 @@ class AVHubertTask(SpeechTask):
         return AVHubertTaskConfig.resolve(self.saved_task.keys, ignore_unknown=True)
 
     def _for_decoding(self, config: AVHubertTaskConfig) -> AVHubertTaskConfig:
-        """Drop the length limits and the noise of training, unless a script has set them."""
+        """Drop the length limits, noise and corruption of training, unless a script set them."""
         trained, given = self._trained_config(), config.resolve(config, ignore_unknown=True)
         require_trained_modalities(given.modalities, trained.modalities, given.allow_new_modality)
         kept = {key for key, value in vars(trained).items() if getattr(config, key) == value}
@@ -105,8 +107,10 @@ class AVHubertTask(SpeechTask):
         if kept.issuperset(NOISE_KEYS) and trained.noise_prob:
             logger.warning("decoding without the noise of training; for noise, set noise_snr")
             reset += NOISE_KEYS
-        defaults = {key: getattr(AVHubertTaskConfig, key) for key in reset}
-        return dataclasses.replace(config, **defaults)
+        if kept.issuperset(CORRUPTION_KEYS):
+            reset += CORRUPTION_KEYS
+        usual = AVHubertTaskConfig()
+        return dataclasses.replace(config, **{key: getattr(usual, key) for key in reset})
 
     @classmethod
     def add_args(cls, parser: Any) -> None:

@@ -21,8 +21,8 @@ Transform = Union[Callable[[dict[str, Any], np.random.Generator], Mapping[str, A
 """A function, or its name: `package.module:function` or `/path/file.py:function`."""
 
 
-def find_transform(transform: Transform) -> Callable[..., Any]:
-    """Import a transform. A dataset keeps only the name, for a spawned worker to import again."""
+def find_transform(transform: Transform, key: str = "item_transform") -> Callable[..., Any]:
+    """Import a config key's function. Keep only the name, for a spawned worker to import again."""
     if callable(transform):
         return transform
     place, _, name = transform.rpartition(":")
@@ -31,13 +31,13 @@ def find_transform(transform: Transform) -> Callable[..., Any]:
         function: Any = functools.reduce(getattr, name.split("."), module)
     except (ImportError, OSError, AttributeError) as error:
         raise ConfigError(
-            f"item_transform={transform} cannot be imported ({error})",
+            f"{key}={transform} cannot be imported ({error})",
             fix="Name it as FILE.py:FUNCTION, or as MODULE:FUNCTION for a module on PYTHONPATH.",
         ) from error
     if isinstance(function, type) or not callable(function):
         raise ConfigError(
-            f"item_transform={transform} is no function",
-            fix="Name a function of (item, rng), or an object that can be called so.",
+            f"{key}={transform} is no function",
+            fix="Name a function of two arguments, or an object that can be called so.",
         )
     return function
 

@@ -79,7 +79,7 @@ def absolute_path(value: Any) -> Optional[str]:
     return os.path.abspath(os.path.join(launch_directory(), os.path.expanduser(text)))
 
 
-def _parse_transform(value: Any) -> Any:
+def parse_transform(value: Any) -> Any:
     """Check a function's name without importing it, since it may come from a checkpoint."""
     if callable(value) or value in (None, ""):
         return value if callable(value) else None
@@ -171,7 +171,7 @@ class SpeechTaskConfig(SpeechConfig):
     item_transform: Any = option(
         None,
         "your function of (item, rng) for each training item: FILE.py:NAME or MODULE:NAME",
-        parse=_parse_transform,
+        parse=parse_transform,
     )
     deterministic: bool = option(False, "on a GPU, use only kernels that repeat bit for bit")
     allow_new_validation: bool = option(

@@ -5,8 +5,10 @@ import errno
 import hashlib
 import json
 import re
+import sys
 
 import av
+import cv2
 import editdistance
 import numpy as np
 import pytest
@@ -15,6 +17,8 @@ import torch
 from scipy.io import wavfile
 
 from fairseq_speech_ext import DataError, load_model
+from fairseq_speech_ext.av_hubert.data.media import Media
+from fairseq_speech_ext.av_hubert.tools import transcriber
 from fairseq_speech_ext.formats.video.soundtrack import read_soundtrack
 from tests.av_hubert.clips import Clips, random_samples, write_video
 from tests.av_hubert.commands import infer, visible, write_video_with_sound
@@ -193,7 +197,7 @@ def test_the_table_has_each_snr_as_a_run_of_its_own_gives_it(folder, tmp_path, c
     assert decode(folder, tmp_path / "all", "--snrs=100,-30", noise, "modalities=audio") == 0
     rows = table(tmp_path / "all", "snr-*.tsv")
     assert [row["snr"] for row in rows] == ["clean", "100", "-30"]
-    assert f"-30\t{rows[2]['wer']}" in capsys.readouterr().out
+    assert f"-30\tnone\t{rows[2]['wer']}" in capsys.readouterr().out
     clean, _, loud = found = [hypotheses(tmp_path / "all", row["hypotheses"]) for row in rows]
     for row, result in zip(rows, found):
         pairs = zip(result["ref"], result["hypo"])
@@ -208,6 +212,75 @@ def test_the_table_has_each_snr_as_a_run_of_its_own_gives_it(folder, tmp_path, c
 def test_a_table_that_would_say_nothing_is_refused(folder, tmp_path, capsys, extra):
     assert decode(folder, tmp_path, "--snrs", 0, f"noise_wav={folder / 'noise'}", extra) == 2
     assert "--snrs needs" in capsys.readouterr().err and not visible(tmp_path)
+
+
+def test_one_run_gives_every_condition_and_decodes_each_clip_once(folder, clips, monkeypatch):
+    for kind, name in ("hiss", "noise0.wav"), ("$low$", "noise1.wav"):
+        clips.text(f"{kind}/train.tsv", [folder / name])
+    decoded, real, out = [], Media.decode, clips.folder / "out"
+    monkeypatch.setattr(Media, "decode", lambda self, row: decoded.append(row) or real(self, row))
+    grid = "--modalities=audio,video,both", "--snrs=-30", "--noises=all", "--corruptions=blur"
+    keys = "--beam=1", "corruption_share=1"
+    assert decode(folder, out, *grid, *keys, f"noise_wav={clips.folder}") == 0
+    assert sorted(decoded) == [0, 1, 2]
+    rows = {tuple(row.values())[:4]: row for row in table(out, "table-*.tsv")}
+    sounds = [("none", "clean"), ("$low$", "-30"), ("hiss", "-30")]
+    assert list(rows) == [
+        *(("audio", *sound, "none") for sound in sounds),
+        *(("video", *sounds[0], sight) for sight in ("none", "blur")),
+        *(("both", *sound, sight) for sight in ("none", "blur") for sound in sounds),
+    ]
+    found = {cells: hypotheses(out, row["hypotheses"]) for cells, row in rows.items()}
+    assert len({str(each) for each in found.values()}) > 5
+    noise = f"noise_wav={clips.folder / 'hiss'}", "noise_snr=-30"
+    for cells, own in {
+        ("audio", "hiss", "-30", "none"): ("modalities=audio", *noise),
+        ("video", "none", "clean", "blur"): ("modalities=video", "video_corruptions=blur"),
+        ("both", "hiss", "-30", "blur"): (*noise, "video_corruptions=blur"),
+    }.items():
+        assert decode(folder, alone := clips.folder / cells[0], *keys, *own) == 0
+        assert hypotheses(alone) == found[cells]
+    assert cv2.imread(str(next(out.glob("table-*.png")))).std() > 10
+
+
+def test_case_and_punctuation_are_errors_only_in_the_raw_score(folder, clips, monkeypatch, capsys):
+    heard = load_model(folder / "ctc.pt").transcribe(**files_of(folder, 1))
+    header, _, row, _ = (folder / "train.tsv").read_text().splitlines()
+    clips.text("train.tsv", [header, row, row])
+    clips.text("train.wrd", [f"{heard.upper()}!", f"{heard} - don't"])
+    monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
+    assert decode(folder, clips.folder, "--modalities=both", data=clips.folder) == 0
+    assert "no plot" in capsys.readouterr().err
+    (scores,), words = table(clips.folder, "table-*.tsv"), len(heard.split())
+    expected = 1 / (2 * words + 1), 0, 1 / (words + 1), (words + 2) / (2 * words + 2)
+    found = [scores[name] for name in ("normalized_wer", "low", "high", "raw_wer")]
+    assert found == [f"{100 * share:.2f}" for share in expected]
+
+
+def test_shards_give_the_files_of_one_run(folder, tmp_path, monkeypatch):
+    flags = "--corruptions=freeze", "--max-tokens=30", "--beam=2", "--nbest=2"
+    assert decode(folder, tmp_path / "one", *flags) == 0
+    monkeypatch.setattr(transcriber, "_CLIPS_IN_A_PART", 2)
+    for shard in ("2/2", "1/2"):
+        assert not list(tmp_path.glob("two/table-*"))
+        assert decode(folder, tmp_path / "two", *flags, "--shard", shard) == 0
+    assert visible(tmp_path / "two") == visible(tmp_path / "one")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--noises all", "without --snrs"),
+        ("--snrs 0 --noises nois noise_wav=.", "Did you mean 'noise'"),
+        ("--snrs 0 --noises all noise_wav=noise", "the folder above"),
+        ("--modalities both modalities=audio", "Leave modalities= out"),
+        ("--corruptions blur modalities=audio", "needs video"),
+    ],
+)
+def test_a_wrong_table_is_explained(folder, tmp_path, monkeypatch, capsys, arguments, message):
+    monkeypatch.chdir(folder)
+    assert decode(folder, tmp_path, *arguments.split()) == 2
+    assert message in capsys.readouterr().err
 
 
 def test_every_row_is_scored_even_if_it_is_empty_or_skipped(folder, clips, capsys):
@@ -259,11 +332,15 @@ def test_a_modality_that_the_model_never_had_is_refused(folder, tmp_path, capsys
 
 def test_a_transform_is_applied(folder, tmp_path):
     (code := tmp_path / "reverse.py").write_text(
-        "def audio(item, rng):\n    return {**item, 'audio_source': item['audio_source'].flip(0)}"
+        "def audio(item, rng):\n    return {**item, 'audio_source': item['audio_source'].flip(0)}\n"
+        "def samples(samples, rng):\n    return samples[::-1]"
     )
     assert decode(folder, tmp_path / "a", "modalities=audio") == 0
     assert decode(folder, tmp_path / "b", "modalities=audio", f"item_transform={code}:audio") == 0
-    assert hypotheses(tmp_path / "a")["hypo"] != hypotheses(tmp_path / "b")["hypo"]
+    keys = "modalities=audio", f"waveform_transform={code}:samples"
+    assert decode(folder, tmp_path / "c", *keys) == 0
+    plain, *changed = (hypotheses(tmp_path / name)["hypo"] for name in "abc")
+    assert plain not in changed
 
 
 def test_two_checkpoints_in_one_folder_are_both_kept_and_named(folder, tmp_path):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Sequence
 from functools import partial
@@ -17,19 +18,21 @@ from ...api import (
     PackSpec,
     SpeechDataset,
     file_digest,
+    find_transform,
     integers,
     keyed_generator,
     lazy_values,
     pad_batch,
 )
 from ...dsp import filterbank
-from ...dsp.image import draw_crop
-from ...formats.arrays.fields import Field, LazyArray
+from ...dsp.image import Crop, draw_crop
+from ...formats.arrays.fields import Field, LazyArray, as_field
 from ...kernels import kernels
 from ...kernels.reference import grey_level_table
 from ...problems import ConfigError, Problems
-from ..config import MODALITIES, VIDEO_FPS, AVHubertTaskConfig
+from ..config import MODALITIES, TRANSCRIPT_RATE, VIDEO_FPS, AVHubertTaskConfig
 from .augmentation import masked_audio, masked_video
+from .corruption import corrupt
 from .expectations import TOLERATED_FRAMES
 from .label_origin import mislabelled_rows
 from .label_processor import LabelProcessor
@@ -38,6 +41,7 @@ from .manifest import Manifest
 from .media import Media
 from .noise import NoiseMixer, noise_list_path
 from .vocabulary import Vocabulary
+from .waveform import as_waveform, collate_waveforms, transformed
 
 _ROWS_PER_VIDEO_FRAME = filterbank.RATE // filterbank.HOP // VIDEO_FPS
 
@@ -48,7 +52,8 @@ class AVHubertDataset(SpeechDataset):
     B is the batch size, T frames, F = 26 x `stack_order_audio`, S = `image_crop_size`, U labels.
 
     An item has `fid` (the utterance id), `audio_source` (float32 [T, F]), `video_source`
-    (float32 [T, S, S, 1]) and `label_list` (int64 [U] for each label file). A batch has::
+    (float32 [T, S, S, 1]), `label_list` (int64 [U] for each label file), and its `extra_inputs`.
+    A batch has::
 
         id, utt_id
         net_input
@@ -67,6 +72,11 @@ class AVHubertDataset(SpeechDataset):
 
         with `single_target`, for the first file: target, target_lengths, ntokens
 
+        with `extra_inputs`:
+        waveform                float32 [B, samples] at 16 kHz in [-1, 1], as the filterbank saw it
+        waveform_lengths        int64 [B]
+        text                    B strings, the lines of `{split}.wrd`
+
     A modality that is not asked for is None. Padding is on the right: zeros, or <pad> in labels.
     """
 
@@ -83,10 +93,8 @@ class AVHubertDataset(SpeechDataset):
         problems: Problems | None = None,
     ) -> None:
         super().__init__(config, split, training=training, problems=problems)
-        config.check_for_loading()
-        self.config = config
-        self._has_audio, self._has_video = (name in config.modalities for name in MODALITIES)
-        manifest_path, label_paths, noise_path = self._list_paths()
+        self._use_inputs(config)
+        manifest_path, label_paths, _ = self._list_paths()
         self.manifest = Manifest(manifest_path, self.problems)
         self.media = Media(self.manifest, config)
         self._labels = [
@@ -106,13 +114,21 @@ class AVHubertDataset(SpeechDataset):
             for _, error in mislabelled_rows(labels, self.manifest, self.problems):
                 self.problems.reject(error)
         self._has_transcripts = any(labels.is_transcript for labels in self._labels)
+        self._texts = None
+        if "text" in config.extra_inputs:
+            path = os.path.join(config.label_folder, f"{split}.wrd")
+            self._texts = LabelFile(path, self.manifest, Vocabulary([]), rate=TRANSCRIPT_RATE)
         self._select_rows()
         self._frames = self.manifest.frames[self.rows]
         longest = int(self._frames.argmax())
+        if self._texts is not None and not config.pad_audio and np.ptp(self._frames):
+            cause = "batches would be cropped to their shortest item while their text stays whole"
+            raise ConfigError(cause, fix="Set pad_audio=true.")
         self._refuse_cropped_transcript(longest, self._frames[longest])
         self.sizes = np.minimum(self._frames, config.trim_size or self._frames[longest])
-        noisy = config.noise_prob > 0 and self._has_audio
-        self._noise = NoiseMixer(config, noise_path, self.problems) if noisy else None
+        self._waveform_transform: Any = None
+        if training and config.waveform_transform is not None:
+            self.use_waveform_transform(config.waveform_transform)
         self._video_type: type = np.uint8 if config.uint8_video else np.float32
         self._grey_levels = grey_level_table(config.image_mean, config.image_std)
         has_both = self._has_audio and self._has_video
@@ -121,6 +137,17 @@ class AVHubertDataset(SpeechDataset):
                 f"with stack_order_audio={config.stack_order_audio}, audio frames do not line up "
                 "with 25 fps video, and are cut or padded to its length. Set stack_order_audio=4."
             )
+
+    def with_inputs(self, config: AVHubertTaskConfig) -> AVHubertDataset:
+        """Return a view of these rows and records with other noise, corruption or modalities."""
+        view = copy.copy(self)
+        view._use_inputs(config)
+        return view
+
+    def use_waveform_transform(self, transform: Any) -> None:
+        """Pass each item's samples through a user's function, as a training set does by itself."""
+        find_transform(transform, "waveform_transform")  # a wrong name fails now, not in a worker
+        self._waveform_transform = transform
 
     def utt_id(self, index: int) -> str:
         return self.manifest.utt_id(self.rows.item(index))
@@ -139,12 +166,13 @@ class AVHubertDataset(SpeechDataset):
         return self._frames / (listed if listed <= VIDEO_FPS * _ROWS_PER_VIDEO_FRAME else VIDEO_FPS)
 
     def pack_spec(self) -> PackSpec:
-        fields = ["video"] * self._has_video + ["filterbank", "samples"] * self._has_audio
+        fields = ["video"] * self._has_video + ["filterbank"] * self._has_audio
+        fields += ["samples"] * ("audio" in self.config.media)
         rows = file_digest(self.manifest.path, skipped_lines=1)  # the root may move
         return PackSpec(fields, {}, {"the manifest": rows}, {"samples": np.int16})
 
     def source_files(self, row: int) -> dict[str, str]:
-        return {name: getattr(self.manifest[row], name) for name in self.config.modalities}
+        return {name: getattr(self.manifest[row], name) for name in self.config.media}
 
     def read_record(self, row: int) -> dict[str, Any]:
         """Return whole frames, for any crop; unstacked filterbanks; and the samples, for noise."""
@@ -162,9 +190,10 @@ class AVHubertDataset(SpeechDataset):
             self.media.check(row, shapes)  # a pack was made under other settings
             if self._has_video:
                 video = self._lazy_video(index, record["video"])
+            if self._has_audio or self._has_waveform:
+                samples = self.augmented_samples(index, clean := record["samples"])
             if self._has_audio:
-                noisy = self.with_noise(index, record["samples"])
-                rows = record["filterbank"] if noisy is None else _lazy_filterbank(noisy)
+                rows = record["filterbank"] if samples is clean else _lazy_filterbank(samples)
                 audio = self._lazy_audio(rows, None if video is None else len(video))
         self._refuse_cropped_transcript(index, len(video or audio or ()) - TOLERATED_FRAMES)
         labels = [labels[row] for labels in self._labels]
@@ -172,11 +201,25 @@ class AVHubertDataset(SpeechDataset):
             utt_id=name, fid=name, video_source=video, audio_source=audio, label_list=labels
         )
         config, draw = self.config, partial(self.draw, index)
+        if self._has_waveform:
+            end = None if video is None else len(video) * config.frame_samples
+            item["waveform"] = torch.from_numpy(as_waveform(samples)[:end])
+        if self._texts is not None:
+            item["text"] = self._texts.text(row).strip()
         if self.training and audio and (config.audio_time_masks or config.frequency_masks):
             item.update(masked_audio(audio, config, draw))
         if self.training and video and config.video_time_masks:
             item.update(masked_video(video, config, draw, self._grey_levels))
         return item
+
+    def augmented_samples(self, index: int, samples: Any) -> Any:
+        """Apply noise and then `waveform_transform`. Without either, `samples` come back unread."""
+        if (noisy := self.with_noise(index, samples)) is not None:
+            samples = noisy
+        if self._waveform_transform is None:
+            return samples
+        transform, rng = find_transform(self._waveform_transform), self.draw(index, "waveform")
+        return transformed(samples, transform, rng, self.utt_id(index))
 
     def with_noise(self, index: int, samples: Any) -> np.ndarray | None:
         """Return the item's samples with its noise, or None if it gets none."""
@@ -213,11 +256,23 @@ class AVHubertDataset(SpeechDataset):
                 source["masked_frames"] = pad_batch(masks, windows=windows)
         padding_mask = torch.from_numpy(np.arange(frames) >= np.array(lengths)[:, None])
         batch: Batch = {"net_input": {"source": source, "padding_mask": padding_mask}}
+        if self._has_waveform:
+            waveforms = lazy_values(items, "waveform")
+            batch.update(collate_waveforms(waveforms, lengths, windows, config.frame_samples))
+        if self._texts is not None:
+            batch["text"] = lazy_values(items, "text")
         if self._labels:
             self._add_targets(batch, items, starts, frames)
         elif config.single_target:
             batch["target"] = None  # fairseq-generate looks for the key
         return batch
+
+    def _use_inputs(self, config: AVHubertTaskConfig) -> None:
+        config.check_for_loading()
+        self.config, self._has_waveform = config, "waveform" in config.extra_inputs
+        self._has_audio, self._has_video = (name in config.modalities for name in MODALITIES)
+        path = self._list_paths()[2]
+        self._noise = NoiseMixer(config, path, self.problems) if config.adds_noise else None
 
     def _list_paths(self) -> tuple[str, list[str], str]:
         """Return the paths of the manifest, the label files and the noise list."""
@@ -253,8 +308,8 @@ class AVHubertDataset(SpeechDataset):
             labels.require_rate(frames / config.sample_rate)
 
     def _refuse_cropped_transcript(self, index: int, frames: int) -> None:
-        limit = self.config.trim_size
-        if self._has_transcripts and limit is not None and frames > limit:
+        limit, has_text = self.config.trim_size, self._has_transcripts or self._texts is not None
+        if has_text and limit is not None and frames > limit:
             raise ConfigError(
                 f"would be cropped to {limit} frames while its transcript stays whole",
                 path=self.manifest.path,
@@ -281,10 +336,15 @@ class AVHubertDataset(SpeechDataset):
     def _lazy_video(self, index: int, clip: Field) -> LazyArray:
         config, size = self.config, self.config.image_crop_size
         rng = self.draw(index, "image") if self.training and config.image_aug else None
-        how = *draw_crop(clip.shape[1:], size, rng), config.image_mean, config.image_std
+        crop, scale = draw_crop(clip.shape[1:], size, rng), (config.image_mean, config.image_std)
+        if config.video_corruptions:
+            frames = np.empty((len(clip), size, size), np.uint8)
+            clip.feed(kernels.crop_frames, frames, range(len(clip)), *crop, *scale)
+            corrupt(frames, config, self.draw(index, "corruption"))
+            clip, crop = as_field(frames), Crop(0, 0, mirror=False)
 
         def fill(out: np.ndarray, window: range) -> None:
-            clip.feed(kernels.crop_frames, out[..., 0], window, *how)
+            clip.feed(kernels.crop_frames, out[..., 0], window, *crop, *scale)
 
         return LazyArray((len(clip), size, size, 1), fill, dtype=self._video_type)
 

@@ -30,12 +30,12 @@ class Media:
             raise self._manifest.cite(error, row) from error
 
     def decode(self, row: int) -> Record:
-        """Return the row's `video` and `samples`, as far as the modalities ask for them."""
+        """Return the row's `video` and `samples`, as far as the config asks for them."""
         listed, record = self._manifest[row], {}
         if "video" in self._config.modalities:
             record["video"], info = read_grey_clip(listed.video)
             require_usable_video(listed.video, info, self._config)
-        if "audio" in self._config.modalities:
+        if "audio" in self._config.media:
             record["samples"] = read_samples(listed.audio)
         self.check(row, {field: array.shape for field, array in record.items()})
         return record
@@ -48,7 +48,7 @@ class Media:
             if problem := size_problem(height, width, config):
                 raise problem.at(self._manifest[row].video)
             self._check_length(row, "video", frames)
-        if "audio" in config.modalities:
+        if "audio" in config.media:
             (count,) = shapes["samples"]
             stacked = -(-filterbank.frame_count(count) // config.stack_order_audio)
             # An audio-only manifest may count feature rows instead of video frames.

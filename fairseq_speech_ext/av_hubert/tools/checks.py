@@ -118,7 +118,7 @@ class AVHubertInspector(Inspector):
         for name, labels in self._labels.items():
             self._count_tokens(position, labels, traits[f"{name} tokens"])
         shapes: dict[str, tuple[int, ...]] = {}
-        for modality in sorted(set(self.config.modalities)):
+        for modality in sorted(set(self.config.media)):
             with self.problems.rejecting(), self.dataset.media.citing(position):
                 if modality == "video":
                     video = video_info(row.video)
@@ -131,7 +131,7 @@ class AVHubertInspector(Inspector):
                     is_track = is_video(row.audio)
                     count = count_samples(row.audio) if is_track else info.samples_at(RATE)
                     shapes["samples"] = (count,)
-        if len(shapes) < len(set(self.config.modalities)):
+        if len(shapes) < len(set(self.config.media)):
             return Probe()
         with self.dataset.media.citing(position):
             self.dataset.media.check(position, shapes)

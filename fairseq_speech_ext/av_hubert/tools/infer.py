@@ -2,24 +2,33 @@
 
 from __future__ import annotations
 
+import json
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from functools import partial
+from importlib.util import find_spec
+from itertools import chain
 from pathlib import Path
 from typing import Any, Optional
 
 from ... import api
 from ...api import ConfigError, DataError, flag
 from ...formats.arrays.tensors import write_npy_rows
-from ...formats.atomic import write_lines
+from ...formats.atomic import write_bytes, write_lines
 from ...formats.subtitles import SUFFIXES
 from ...formats.video.container import is_video
-from ..config import NOISE_KEYS
+from ..config import CORRUPTIONS
 from ..crops.face_models import FACE_MODELS_HELP
 from ..crops.speaker import FACE_HELP
 from ..decoding.search import Search
 from ..model.files import FileModel, load_file_model
 from ..model.scoring import BLEU_TOKENIZERS
-from .transcriber import Scores, Transcriber, snr_table
+from .conditions import INPUTS, Grid, plot_table
+from .results import snr_table, wer_table
+from .transcriber import Transcriber
+
+logger = logging.getLogger(__name__)
 
 _SEARCH_FLAGS = tuple(field.name for field in fields(Search))
 _FILE_FLAGS = ("audio", "features", "layer", "times", "window_seconds")
@@ -51,6 +60,12 @@ class Infer(api.DeviceJob):
     out: Path = flag(None, "for a data folder: the folder of results; for a file: X.srt or X.vtt")
     split: str = _flag("valid", "the split to transcribe")
     snrs: list[float] = _flag([], "with noise_wav=DIR, a table of WER: --snrs=-5,0,5")
+    noises: list[str] = _flag([], "with --snrs: rows for these kinds in noise_wav, or for all")
+    modalities: list[str] = _flag([], "rows for each of audio,video,both", choices=tuple(INPUTS))
+    corruptions: list[str] = _flag(
+        [], f"rows for each of {','.join(CORRUPTIONS)}", choices=CORRUPTIONS
+    )
+    language: str = _flag("", "with en, normalising also unifies numbers and spellings")
     max_tokens: int = _flag(1000, "frames in a batch", minimum=1)
     bleu: bool = _flag(False, "report sacreBLEU as well as WER and CER")
     bleu_tokenizer: str = _flag("13a", "sacreBLEU's", choices=BLEU_TOKENIZERS)
@@ -93,9 +108,10 @@ class Infer(api.DeviceJob):
 
 
 class _Split(Infer):
-    """Decodes a split once, or with `snrs` once clean and once at each SNR with the same noise."""
+    """Decodes a split once, or once for each row of a table of WER."""
 
-    unit_name = "decoding"
+    unit_name = "part"
+    publishes_units = False
 
     def check(self) -> None:
         self.refuse("for a data folder", *_FILE_FLAGS)
@@ -104,6 +120,8 @@ class _Split(Infer):
             raise ConfigError("a data folder needs --out")
         if self.out.suffix.lower() in SUFFIXES:
             raise ConfigError("subtitles are for one file", fix="For a split's times, use --words.")
+        if not self.snrs:
+            self.refuse("without --snrs", "noises")
         if not self.bleu:
             self.warn_of_unused("without --bleu", "bleu_tokenizer")
 
@@ -112,48 +130,51 @@ class _Split(Infer):
 
     def plan(self) -> api.Plan:
         keys = api.parse_overrides(self.overrides)
+        self._grid = Grid(*(getattr(self, name) for name in Grid._fields))
         self._transcriber = transcriber = Transcriber(
             self.checkpoint,
             self.data,
             self.split,
             keys,
+            grid=self._grid,
             search=self._search(),
             word_times=self.words,
             max_tokens=self.max_tokens,
             bleu=self.bleu_tokenizer if self.bleu else None,
+            language=self.language,
         )
         self._warn_of_lenpen(transcriber.decoder.model)
-        if keys.get("item_transform"):
-            self.refuse("with item_transform", "shard")
-        clean = {key: value for key, value in keys.items() if key not in NOISE_KEYS}
-        self._conditions = {"": keys}
-        if self.snrs:
-            if "noise_snr" in keys or not transcriber.adds_noise:
-                fix = "Give noise_wav=DIR and no noise_snr, and keep audio in modalities."
-                raise ConfigError("--snrs needs audio, and noise to add to it", fix=fix)
-            noisy = {f"{snr:g}": {**keys, "noise_snr": f"{snr:g}"} for snr in self.snrs}
-            self._conditions = {"clean": clean, **noisy}
-            self._table = transcriber.origin({**keys, "snrs": self.snrs})
-        units = list(map(transcriber.unit, self._conditions.values()))
-        if self.snrs and not transcriber.references:
-            raise ConfigError(
-                f"--snrs needs the transcripts of {self.split!r}", fix="Set label_dir."
-            )
-        if not transcriber.references:
-            self.warn_of_unused("without references", "bleu")
-        writes = [name for unit in units for name in transcriber.file_names(unit.name)]
-        return api.Plan(units, writes=writes, scope=transcriber.origin(clean).id)
+        if keys.get("item_transform") or keys.get("waveform_transform"):
+            self.refuse("with a transform", "shard")
+        if not (has_references := bool(transcriber.references)):
+            for name in filter(partial(getattr, self), Grid._fields):
+                cause = f"--{name} needs the transcripts of {self.split!r}"
+                raise ConfigError(cause, fix="Set label_dir.")
+            self.warn_of_unused("without references", "bleu", "language")
+        files = (each.file_names(has_references=has_references) for each in transcriber.origins())
+        writes, run = list(chain(*files)), transcriber.origin.id
+        joining = [run, bool(find_spec("matplotlib"))]  # a plot is added once it can be drawn
+        return api.Plan(list(transcriber.units()), writes=writes, scope=run, join_settings=joining)
 
-    def work(self, unit: api.Unit, folder: Path) -> Scores:
-        return self._transcriber.transcribe(unit.item, folder, self.device)
+    def work(self, unit: api.Unit, folder: Path) -> None:
+        decoded = self._transcriber.decode(unit.item, self.device)
+        write_lines(folder / "decoded.json", [json.dumps(decoded)])
 
     def join(self, done: Sequence[api.Done], folder: Path) -> str:
-        scores = [Scores(*each.result) for each in done]
-        if not self.snrs:
-            return f"{scores[0].summary()}; hypotheses are in {self.out / scores[0].hypotheses}"
-        lines = snr_table(dict(zip(self._conditions, scores)), self._table.checkpoint)
-        write_lines(folder / (name := f"snr-{self._table.id}.tsv"), lines)
-        self._table.write(folder)
+        parts = [json.loads((each.folder / "decoded.json").read_bytes()) for each in done]
+        scores, origin = self._transcriber.write(parts, folder), self._transcriber.origin
+        if not any(self._grid):
+            summary = next((each.summary() for each in scores.values()), "no references")
+            return f"{summary}; hypotheses are in {self.out / f'hypo-{origin.id}.json'}"
+        origin.write(folder)
+        write_lines(folder / (name := f"table-{origin.id}.tsv"), lines := wer_table(scores))
+        if not (self.modalities or self.noises or self.corruptions):
+            write_lines(folder / f"snr-{origin.id}.tsv", snr_table(scores, origin.checkpoint))
+        try:
+            picture = plot_table({row: each.normalized for row, each in scores.items()})
+            write_bytes(folder / f"table-{origin.id}.png", picture)
+        except ConfigError as error:  # the table is whole without matplotlib
+            logger.warning("no plot: %s", error)
         return "\n".join([*lines, f"this table is in {self.out / name}"])
 
 
@@ -167,8 +188,9 @@ class _File(Infer):
                 f"found {others[0]!r}, but one file takes its settings from the checkpoint",
                 fix="Name a video's sound with --audio. For task keys, decode a data folder.",
             )
-        self.refuse("for one file", "snrs", "shard")
-        self.warn_of_unused("for one file", "split", "max_tokens", "bleu", "bleu_tokenizer")
+        self.refuse("for one file", *Grid._fields, "shard")
+        for_a_split = "split", "max_tokens", "bleu", "bleu_tokenizer", "language"
+        self.warn_of_unused("for one file", *for_a_split)
         if not is_video(self.data):
             self.refuse("for an audio file", "audio", "crop_mouth")
         if not self.crop_mouth:
@@ -203,11 +225,12 @@ class _File(Infer):
             for transcript in model.transcribe(**given):
                 print(*transcript.cells(), sep="\t")
         else:
-            print(model.transcribe(**given | {"nbest": None}))
+            del given["nbest"]
+            print(model.transcribe(**given))
 
     def plan(self) -> api.Plan:
         search = {} if self.features else {**vars(self._search()), "lm": bool(self.lm)}
-        inputs = [self.data, *([self.lm] if search.get("lm") else [])]
+        inputs = [self.data, *([self.lm] if self.lm and search else [])]
         unit = api.Unit(self._file.name, None, inputs, [self._keys, search])
         return api.Plan([unit], file=self._file)
 

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-import numpy as np
-
 from ...api import Batch, Example, Film, Heatmap, Labels, Pictures, Sound
 from ...dsp import filterbank
-from ...formats.audio.clips import INT16_SCALE
 from ..config import TRANSCRIPT_RATE
+from ..data.waveform import as_waveform
 
 
 class AVHubertPictures(Pictures):
@@ -37,15 +35,13 @@ class AVHubertPictures(Pictures):
 
     def sounds(self, batch: Batch, row: int) -> Mapping[str, Sound]:
         """Return the samples that the filterbanks were made of, noise included."""
-        if "audio" not in self.config.modalities:
+        if "audio" not in self.config.media:
             return {}
         dataset, index, frames = self.dataset, int(batch["id"][row]), _frames(batch, row)
-        item, samples = dataset[index], dataset.record(index)["samples"].astype(np.float32)
-        if (noisy := dataset.with_noise(index, samples)) is not None:
-            samples = noisy
-        start = dataset.crop_start(item, len(item["audio_source"]), frames)
-        hop = filterbank.HOP * self.config.stack_order_audio
-        waveform = samples[start * hop : (start + frames) * hop] / INT16_SCALE
+        item, hop = dataset[index], self.config.frame_samples
+        samples = dataset.augmented_samples(index, dataset.record(index)["samples"])
+        start = dataset.crop_start(item, len(item[f"{self.config.modalities[0]}_source"]), frames)
+        waveform = as_waveform(samples)[start * hop : (start + frames) * hop]
         return {"audio": Sound(waveform, filterbank.RATE)}
 
     def _targets(self, batch: Batch, row: int) -> Iterator[tuple[str, float, list[str], int]]:

@@ -16,8 +16,11 @@ task:
   label_dir: null
   store_labels: false
   modalities: [audio, video]
+  extra_inputs: []
   sample_rate: 25
   skip_verify: false
+  allow_uncropped: false
+  allow_new_modality: false
   stack_order_audio: 4
   normalize: true
   image_crop_size: 88
@@ -29,6 +32,11 @@ task:
   noise_prob: 0.0
   noise_snr: 0
   noise_num: 1
+  waveform_transform: null
+  video_corruptions: []
+  corruption_prob: 1.0
+  corruption_share: 0.5
+  corruption_strength: 0.5
   audio_time_masks: 0.0
   video_time_masks: 0.0
   time_mask_seconds: 0.4
