@@ -84,15 +84,12 @@ class Alignment(NamedTuple):
     mouth: np.ndarray
     """The mouth's centre on the canvas."""
 
-    def square(self, frame: int) -> tuple[complex, complex]:
-        """Return the `origin` and `step` of the frame's crop, as `sample_square` takes them."""
-        half = CROP_SIZE // 2
-        centre = [self.mouth[frame].real, self.mouth[frame].imag]
-        corner = complex(*np.rint(np.clip(centre, half, _CANVAS_SIZE - half)) - half)
-        return (corner - self.shift[frame]) / self.scale[frame], 1 / self.scale[frame]
-
     def crop(self, picture: np.ndarray, frame: int) -> np.ndarray:
-        return sample_square(picture, *self.square(frame), CROP_SIZE, cv2.BORDER_CONSTANT)
+        half = CROP_SIZE // 2
+        scale, shift, mouth = (each.item(frame) for each in self)
+        x, y = (round(min(max(at, half), _CANVAS_SIZE - half)) for at in (mouth.real, mouth.imag))
+        origin = (complex(x - half, y - half) - shift) / scale
+        return sample_square(picture, origin, 1 / scale, CROP_SIZE, cv2.BORDER_CONSTANT)
 
 
 def align(track: FaceTrack) -> Alignment:

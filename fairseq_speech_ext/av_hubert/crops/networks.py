@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cmath
 from typing import NamedTuple
 
 import cv2
@@ -32,19 +33,15 @@ class Region(NamedTuple):
 
     @classmethod
     def around(cls, mesh: np.ndarray) -> Region:
-        low, high = (
-            complex(mesh.real.min(), mesh.imag.min()),
-            complex(mesh.real.max(), mesh.imag.max()),
-        )
-        return cls.of_box((low + high) / 2, high - low, *mesh[_OUTER_EYE_CORNERS])
+        (left, right), (top, bottom) = (cv2.minMaxLoc(each)[:2] for each in (mesh.real, mesh.imag))
+        low, high = complex(left, top), complex(right, bottom)
+        return cls.of_box((low + high) / 2, high - low, *map(mesh.item, _OUTER_EYE_CORNERS))
 
     @classmethod
     def of_box(
         cls, centre: complex, size: complex, left_eye: complex, right_eye: complex
     ) -> Region:
-        return cls(
-            centre, _MARGIN * max(size.real, size.imag), float(np.angle(right_eye - left_eye))
-        )
+        return cls(centre, _MARGIN * max(size.real, size.imag), cmath.phase(right_eye - left_eye))
 
     def distance(self, other: Region) -> float:
         """Return the distance between the centres, as a share of this region's side."""
@@ -52,7 +49,7 @@ class Region(NamedTuple):
 
     def sample(self, picture: np.ndarray, size: int) -> np.ndarray:
         """Return the region as an upright picture of this size."""
-        step = self.side / size * np.exp(1j * self.angle)
+        step = cmath.rect(self.side / size, self.angle)
         origin = self.centre - step * (size - 1) / 2 * (1 + 1j)
         return sample_square(picture, origin, step, size, cv2.BORDER_REPLICATE)
 
@@ -85,7 +82,7 @@ class FaceNetworks:
         if logit.item() <= min_logit:
             return None
         offsets = _as_points(points.reshape(-1, 3)) / _MESH_SIZE - (0.5 + 0.5j)
-        return region.centre + region.side * np.exp(1j * region.angle) * offsets
+        return region.centre + cmath.rect(region.side, region.angle) * offsets
 
 
 class _Network:

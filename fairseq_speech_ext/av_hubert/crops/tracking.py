@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cmath
 import itertools
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -58,7 +59,7 @@ class _Face:
         self.rows[frame], self.last_frame = np.append(points, opening), frame
         self.region, self.is_lost = Region.around(mesh), False
         self._look = self._look_in(picture)
-        self._tolerance = _STILL_CHANGE * float(self._look.std())
+        self._tolerance = _STILL_CHANGE * cv2.meanStdDev(self._look)[1].item()
 
     def stays_still(self, frame: int, picture: np.ndarray) -> bool:
         """Repeat the last points, and return True, if the face looks as it did then."""
@@ -70,7 +71,7 @@ class _Face:
     def _look_in(self, picture: np.ndarray) -> np.ndarray:
         """Return a coarse grey picture of the lower face, from the nose to the chin."""
         centre, side, angle = self.region
-        lower = Region(centre + 0.14j * side * np.exp(1j * angle), 0.32 * side, angle)
+        lower = Region(centre + 0.14j * cmath.rect(side, angle), 0.32 * side, angle)
         grey = cv2.cvtColor(lower.sample(picture, 3 * _CELLS), cv2.COLOR_BGR2GRAY)
         return cv2.resize(grey, (_CELLS, _CELLS), interpolation=cv2.INTER_AREA)
 
