@@ -120,7 +120,8 @@ class Cropper:
         passes = _Passes(video)
         for segment, track, flaw in parts if listed else self._cut(raw, cues, tracks[0], speech):
             flaw = flaw or _flaw(track)
-            if self.keep_faceless and faces and _flaw(track):
+            must_stay = self.keep_faceless and (listed or segment.utt_id == raw.utt_id)
+            if must_stay and flaw and faces:
                 track = choose_face(faces, speech, self.face or "largest").part(segment.frames)
             first, frames = segment.first_frame, len(track.points)
             samples = np.zeros(0) if sound is None else sound[first * SAMPLES_PER_FRAME :]
@@ -136,8 +137,7 @@ class Cropper:
                 marks=_marks(track, first),
                 flaw=flaw,
             )
-            is_whole = listed or segment.utt_id == raw.utt_id
-            if not flaw or (self.keep_faceless and is_whole and frames):
+            if not flaw or (must_stay and frames):
                 clip = self._write(folder, clip, passes.pictures(first, frames), track, samples)
             yield clip
 

@@ -91,15 +91,18 @@ class _Tracker:
         for face in self.current:
             if face.is_lost or face.stays_still(frame, picture):
                 continue
-            mesh = self._networks.mesh(picture, face.region)
-            if mesh is not None and face.region.distance(Region.around(mesh)) <= _SUSPECT_MOVE:
+            mesh, face.is_lost = self._networks.mesh(picture, face.region), True
+            # Where one face passes behind another, both tracks can end up on the one in front.
+            if mesh is None or not self._is_free(region := Region.around(mesh)):
+                continue
+            if face.region.distance(region) <= _SUSPECT_MOVE:
                 face.see(frame, picture, mesh)
             else:
-                face.is_lost, doubted[face] = True, mesh
+                doubted[face] = region
         if frame >= self._next_search or not self._in_view() or any(self._lost()):
             self._search(frame, picture)
-        for face, mesh in doubted.items():  # the detector may miss a small or turned face
-            if face.is_lost and mesh is not None and self._is_free(region := Region.around(mesh)):
+        for face, region in doubted.items():  # the detector may miss a small or turned face
+            if face.is_lost and self._is_free(region):
                 mesh = self._networks.mesh(picture, region, CLEAR_LOGIT)
                 if mesh is not None:
                     face.see(frame, picture, mesh)
@@ -111,7 +114,7 @@ class _Tracker:
     def _search(self, frame: int, picture: np.ndarray) -> None:
         tiles = frame >= self._next_tiles
         found = find_faces(self._networks, picture, self._in_view(), tiles)
-        for mesh in itertools.islice(found, _MOST_FACES - len(self._in_view())):
+        for mesh in itertools.islice(found, max(_MOST_FACES - len(self._in_view()), 0)):
             region = Region.around(mesh)
             nearest = min(self._lost(), key=lambda face: region.distance(face.region), default=None)
             if nearest and region.distance(nearest.region) < 2 * SAME_FACE:

@@ -50,7 +50,7 @@ class Crops(api.CorpusOptions, api.Job):
     max_seconds: Optional[int] = flag(
         None, "cut videos until no clip is longer", minimum=1, metavar="S"
     )
-    keep_faceless: bool = flag(False, "leave no clip out; shrink one that has no face")
+    keep_faceless: bool = flag(False, "keep every uncut clip; shrink one that has no face")
 
     name = "prepare av_hubert_pretraining crops"
     example = f"fairseq-speech {name} faces --out corpus"
@@ -120,6 +120,7 @@ def _raw_videos(corpus: api.Corpus) -> list[RawVideo]:
     corpus.own_splits()
     videos, by_file = [], defaultdict(list)
     subtitles = find_subtitles(each.video or each.path for each in corpus.recordings)
+    corpus.count_as_used(path for paths in subtitles.values() for path in paths)
     for each in corpus.recordings:
         if each.span:
             by_file[_picture(each), each.path].append(each)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -177,6 +177,10 @@ class Corpus(CorpusReader):
         inputs = list(dict.fromkeys(filter(None, files)))
         item = recordings if item is None else item
         return Unit(name or members[0].name, item, inputs, [settings, parts])
+
+    def count_as_used(self, paths: Iterable[Path]) -> None:
+        """Keep files that the job reads by itself out of the list of those passed over."""
+        self._tree.unused -= set(map(self._tree.relative, paths))
 
     def extend(self, plan: Plan) -> Plan:
         """Return the plan with all that it takes from this corpus: its lists, texts and splits."""

@@ -67,6 +67,13 @@ def test_a_face_can_be_named(networks, name, x):
     assert track.is_empty if x is None else abs(track.points[:, -1] - complex(x, 150)).max() < 4
 
 
+def test_a_track_ends_where_its_face_gives_way_to_lettering(networks):
+    slide = np.full((240, 320, 3), 255, np.uint8)
+    for y, text in ((100, "O_O"), (170, "Agenda")):
+        cv2.putText(slide, text, (60, y), cv2.FONT_HERSHEY_SIMPLEX, 2, (0, 0, 0), 5)
+    assert follow(networks, [scene()] * 2 + [slide] * 2).has_face.tolist() == [1, 1, 0, 0]
+
+
 def test_frames_that_are_skipped_are_no_gap(networks):
     faces = track_faces([scene()] * 6, networks, every=4)
     assert np.isfinite(faces.openings[:, 0]).tolist() == [True, False, False, False, True, True]

@@ -66,7 +66,8 @@ def cut_by_subtitles(
         pauses, limit = gaps + depths[starts], max_frames or WHOLE_UNDER_FRAMES
         for first, end in split_at_pauses(zip(cuts, cuts[1:]), starts, ends, pauses, limit):
             text = " ".join(span.text or "" for span in spans[first:end])
-            yield Span(int(starts[first]), int(ends[end - 1]), text, flaw)
+            brevity = "too short" if ends[end - 1] - starts[first] < _SHORTEST_FRAMES else ""
+            yield Span(int(starts[first]), int(ends[end - 1]), text, flaw or brevity)
 
 
 def _placed(cue: Word, numbers: np.ndarray, is_heard: np.ndarray, max_frames: int | None) -> Span:

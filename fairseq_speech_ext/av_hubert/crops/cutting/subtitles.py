@@ -6,6 +6,7 @@ import html
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import groupby
 from pathlib import Path
 
 import pysubs2
@@ -56,7 +57,9 @@ def read_subtitles(paths: Iterable[Path]) -> list[Word]:
     cues = [
         Word(_spoken(event.text), event.start / 1000, event.end / 1000) for event in sorted(events)
     ]
-    words = [word for cue in _without_repeats(cues) for word in _timed_words(cue)]
+    timed = (word for cue in _without_repeats(cues) for word in _timed_words(cue))
+    together = (list(group) for _, group in groupby(timed, lambda word: word.start))
+    words = [own[-1]._replace(text=" ".join(word.text for word in own)) for own in together]
     if not words:
         raise DataError("holds no subtitles with words", path=path, fix="Correct or remove it.")
     # A cue may stay on the screen while the next one is spoken.
