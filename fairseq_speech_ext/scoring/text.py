@@ -6,8 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 
 import editdistance
-
-from ..problems import import_extra
+from whisper_normalizer.basic import BasicTextNormalizer
 
 
 def normalize_text(text: str, language: str = "en") -> str:
@@ -22,10 +21,10 @@ def normalize_text(text: str, language: str = "en") -> str:
 @functools.cache
 def _normalizer(is_english: bool) -> Callable[[str], str]:
     if is_english:
-        return import_extra("whisper_normalizer.english", "score").EnglishTextNormalizer()
-    # Many scripts write their vowels as marks.
-    basic = import_extra("whisper_normalizer.basic", "score")
-    return basic.BasicTextNormalizer(preserve_marks=True)
+        from whisper_normalizer.english import EnglishTextNormalizer  # it is seldom needed
+
+        return EnglishTextNormalizer()
+    return BasicTextNormalizer(preserve_marks=True)  # many scripts write their vowels as marks
 
 
 def count_word_errors(references: Sequence[str], hypotheses: Sequence[str]) -> tuple[int, int]:
