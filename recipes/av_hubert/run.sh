@@ -21,18 +21,23 @@
 #   --layers LIST               the layer clustered for round 2, 3, ... (9,12; for tiny, 2)
 #   --noise DIR                 lists from `prepare ... noise`: train in noise, and score by SNR
 #   --snrs LIST                 those SNRs, in dB (10,5,0,-5,-10)
+#   --lm FILE                   decode with this language model: ARPA, KenLM or plain text
+#   --lm-weight X               its weight (0.5)
+#   --mirror yes|no             for ctc with video: average with the mirrored video (no)
 
 # shellcheck source=recipes/lib.sh
 source "$(dirname "${BASH_SOURCE[0]}")/../lib.sh"
 
 video=mouths face_models='' size=tiny head=ctc modalities='' speakers=''
 valid_every=8 subwords=1000 rounds=1 clusters=100 layers='' noise='' snrs=10,5,0,-5,-10
+lm='' lm_weight='' mirror=no
 options=(video face_models size head modalities speakers valid_every subwords)
-options+=(rounds clusters layers noise snrs)
+options+=(rounds clusters layers noise snrs lm lm_weight mirror)
 parse_arguments 2 "$@"
 require_choice video mouths faces
 require_choice size tiny base large
 require_choice head ctc seq2seq
+require_choice mirror yes no
 [[ $rounds =~ ^[1-9][0-9]*$ ]] || misuse "--rounds is a positive number"
 [[ -n $layers ]] || { [[ $size == tiny ]] && layers=2 || layers=9,12; }
 [[ $clusters,$layers =~ ^[0-9]+(,[0-9]+)+$ ]] || misuse "--clusters and --layers are lists such as 9,12"
@@ -111,6 +116,8 @@ fi
 if in_stage 5 "decoding"; then
     [[ -e $texts/test.tsv ]] && settings=(--split test) || settings=(--split valid)
     [[ -z $noise || $modalities == video ]] || settings+=("--snrs=$snrs" "noise_wav=$noise")
+    settings+=(${lm:+"--lm=$lm"} ${lm_weight:+"--lm-weight=$lm_weight"})
+    [[ $mirror == no ]] || settings+=(--mirror)
     # The last checkpoint, because the best one was picked on the validation clips.
     job fairseq-speech infer av_hubert_pretraining "$texts" "${settings[@]}" \
         --checkpoint "$recogniser/checkpoint_last.pt" --out "$recogniser/decoded"

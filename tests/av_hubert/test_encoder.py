@@ -1,4 +1,4 @@
-"""Limited attention, and the export of the encoder."""
+"""Limited attention, blank margins, and the export of the encoder."""
 
 import pytest
 import torch
@@ -50,3 +50,13 @@ def test_one_exported_encoder_serves_any_length_and_batch(kind):
     for lengths in [(1,), (40, 11, 25)]:
         batch = {**random_input(*lengths), **keys}
         torch.testing.assert_close(program.module()(**batch), module(**batch))
+
+
+def test_training_allows_only_blanks_in_the_margins_of_each_clip():
+    model = recogniser(blank_margin=5)
+    output = model(**random_input(30, 12, modalities=["audio"]))
+    usual = model.get_normalized_probs(output, log_probs=False)
+    trained = model.train().get_normalized_probs(output, log_probs=False)
+    allowed = [row.nonzero().flatten().tolist() for row in trained[..., 1:].sum(-1).T]
+    assert allowed == [list(range(5, 25)), list(range(3, 9))] and usual.min() > 0
+    assert torch.equal(trained[..., 0], usual[..., 0])

@@ -1,6 +1,7 @@
 """`fairseq-speech prepare` and the recipe around it."""
 
 import json
+import runpy
 import shutil
 
 import pytest
@@ -85,3 +86,12 @@ def test_the_recipe_explains_itself():
     assert "unknown option --stag" in run(RECIPE, "a", "b", "--stag", 1, status=2)
     assert "--head must be one of" in run(RECIPE, "a", "b", "--head", "rnnt", status=2)
     assert "expected 2 paths" in run(RECIPE, "a", status=2)
+
+
+def test_the_grid_recipe_holds_out_test_and_validation_clips(corpus, tmp_path):
+    hold_out = runpy.run_path(RECIPE.with_name("hold_out.py"))["hold_out"]
+    for source, out in [(corpus, "split"), (corpus, "split"), (tmp_path / "split", "again")]:
+        hold_out(source, tmp_path / out)
+    assert prepare(tmp_path / "again", tmp_path / "data", "--workers=1") == 0
+    texts = [tmp_path / f"data/{split}.wrd" for split in ("train", "valid", "test")]
+    assert [len(path.read_text().splitlines()) for path in texts] == [26, 2, 4]

@@ -24,7 +24,7 @@ _LEAST_SHARE_OF_PROBABILITY = 0.1
 _FASTEST_THREE_WORDS_SECONDS = 0.1  # from the first one's start to the third one's
 _MOST_STRAYS = 0.15
 _ALL = slice(None)
-_FIX = "Fine-tune a CTC model with model.attention_window=4, or do without word times."
+_FIX = "Fine-tune a CTC model with attention_window=4 and blank_margin=10, or do without times."
 
 
 class Word(NamedTuple):

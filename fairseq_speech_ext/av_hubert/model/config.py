@@ -223,6 +223,13 @@ class FineTuningConfig(MaskConfig):
 
 
 @dataclass
+class AVHubertCtcConfig(FineTuningConfig):
+    blank_margin: int = option(
+        0, "in training, frames at each end of a clip in which no token may be written", minimum=0
+    )
+
+
+@dataclass
 class AVHubertSeq2SeqConfig(DecoderConfig, FineTuningConfig):
     pass
 

@@ -14,13 +14,14 @@ from torch import Tensor, nn
 
 from ...api import citing_checkpoint, register_presets
 from ...problems import ConfigError, DataError
-from .config import AVHubertSeq2SeqConfig, DecoderConfig, FineTuningConfig
+from .config import AVHubertCtcConfig, AVHubertSeq2SeqConfig, DecoderConfig, FineTuningConfig
 from .encoder import FineTunedEncoder
 from .files import FileModel
 from .pretraining import AVHubertModel, Source
 from .recomputing import recompute_in_backward
 
 _DEVICE_MARKER = "embed_positions._float_tensor"
+_FORBIDDEN = -1e4
 
 
 def _target_dictionary(task: Any) -> Dictionary:
@@ -39,7 +40,7 @@ def _encoder(config: FineTuningConfig, task: Any, classes: int | None = None) ->
         return FineTunedEncoder(config, task, classes)
 
 
-@register_model("av_hubert_ctc", dataclass=FineTuningConfig)
+@register_model("av_hubert_ctc", dataclass=AVHubertCtcConfig)
 class AVHubertCtc(FileModel):
     """Gives logits as `encoder_out` [T, B, V]. The blank is <s>."""
 
@@ -84,7 +85,22 @@ class AVHubertCtc(FileModel):
         self, net_output: dict[str, Any], log_probs: bool, sample: Any = None
     ) -> Tensor:
         logits = net_output["encoder_out"].float()
-        return logits.log_softmax(-1) if log_probs else logits.softmax(-1)
+        scores = logits.log_softmax(-1)
+        if self.training and self.w2v_encoder.cfg.blank_margin:
+            scores = self._blank_at_the_ends(scores, net_output["padding_mask"])
+        return scores if log_probs else scores.exp()
+
+    def _blank_at_the_ends(self, log_probs: Tensor, padding: Tensor | None) -> Tensor:
+        """Close the margins to all tokens but the blank. Each takes at most a quarter of its clip.
+
+        A clip's edges are easy to find, so CTC learns to write there, far from the speech.
+        """
+        frames = torch.arange(len(log_probs), device=log_probs.device)[:, None]
+        lengths = frames[-1] + 1 if padding is None else (~padding).sum(1)
+        margins = (lengths // 4).clamp(max=self.w2v_encoder.cfg.blank_margin)
+        is_outside = (frames < margins) | (frames >= lengths - margins)
+        is_token = torch.arange(log_probs.shape[-1], device=log_probs.device) > 0
+        return log_probs.masked_fill(is_outside[..., None] & is_token, _FORBIDDEN)
 
 
 class Decoder(TransformerDecoderBase):
