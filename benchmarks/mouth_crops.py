@@ -190,7 +190,7 @@ def measure_speed(paths: Sequence[Path], release_python: str, scratch: Path) -> 
     for sign, clips in ((-1, paths[:1]), (1, paths)):
         (raw := scratch / f"clips{sign}").mkdir()
         for number, path in enumerate(clips):
-            (raw / f"{number}{path.suffix}").symlink_to(path.resolve())
+            (raw / f"{number}-{path.name}").symlink_to(path.resolve())
         for name, python in (("release", release_python), ("now", sys.executable)):
             command = [Path(python).with_name("fairseq-speech"), "prepare", "av_hubert_pretraining"]
             command += ["crops", raw, "--out", scratch / f"{name}{sign}", "--workers", "1"]
@@ -199,14 +199,16 @@ def measure_speed(paths: Sequence[Path], release_python: str, scratch: Path) -> 
             seconds[name] += sign * (sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before)
     for name, spent in seconds.items():
         print(f"{name}: {_FRAMES * (len(paths) - 1) / spent:.0f} frames per CPU-second")
-    shifts = [
-        _shift(*pair)
-        for path in (scratch / "now1/video").iterdir()
-        for pair in zip(
-            read_grey_video(path), read_grey_video(scratch / "release1/video" / path.name)
-        )
-    ]
-    print("crops by their shift in pixels:", dict(Counter(np.round(shifts, 1).tolist())))
+    shifts: Counter[float] = Counter()
+    for path in sorted((scratch / "release1/video").iterdir()):
+        if not (ours := scratch / "now1/video" / path.name).exists():
+            print(f"{path.stem} is now left out")
+            continue
+        own = [round(_shift(*pair), 1) for pair in zip(*map(read_grey_video, (ours, path)))]
+        shifts.update(own)
+        if far := [frame for frame, shift in enumerate(own) if shift > 1.5]:
+            print(f"{path.stem} differs by over a pixel in the frames {far}")
+    print("crops by their shift in pixels:", dict(shifts))
 
 
 def main() -> None:
