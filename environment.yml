@@ -16,6 +16,7 @@ dependencies:
   - tqdm
   - pip
   - pip:
+      - ai-edge-litert>=2.1
       - av>=15
       - editdistance
       - flashlight-text
