@@ -48,7 +48,7 @@ from .model import scoring
 from .model.config import warn_of_unused_model_keys
 from .model.files import FileModel
 from .model.pretraining import AVHubertModel
-from .model.published import fairseq_tokenizer, pickled_vocabularies
+from .model.published import fairseq_tokenizer, stored_vocabularies
 from .tools.checks import AVHubertInspector
 from .tools.commands import COMMANDS
 from .tools.pictures import AVHubertPictures
@@ -305,7 +305,7 @@ class AVHubertTask(SpeechTask):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         super().load_state_dict(state_dict)
-        if stored := _stored_vocabularies(state_dict):
+        if stored := stored_vocabularies(state_dict):
             labels = chain(self.cfg.labels, repeat("wrd"))
             self._vocabularies = [
                 Vocabulary(each.symbols, each.tokenizer, label)
@@ -323,7 +323,7 @@ class AVHubertTask(SpeechTask):
 
     def _require_vocabularies_of(self, checkpoint: str) -> None:
         with citing_checkpoint(checkpoint):
-            stored = _stored_vocabularies(read_checkpoint(checkpoint).get("task_state") or {})
+            stored = stored_vocabularies(read_checkpoint(checkpoint).get("task_state") or {})
         for name, then, now in zip(self.cfg.labels, stored, self.vocabularies):
             if then.symbols != now.symbols:
                 raise DataError(
@@ -331,9 +331,3 @@ class AVHubertTask(SpeechTask):
                     path=os.path.join(self.cfg.label_folder, f"dict.{name}.txt"),
                     fix="Put the earlier dictionary back, or train into a new folder.",
                 )
-
-
-def _stored_vocabularies(state: Mapping[str, Any]) -> list[Vocabulary]:
-    if "vocabularies" in state:
-        return [Vocabulary(**stored) for stored in state["vocabularies"]]
-    return pickled_vocabularies(state)

@@ -56,7 +56,7 @@ class AVHubertImporter(Importer):
         return {**contents, "cfg": {**contents["cfg"], "task": task}, "original": None}
 
 
-def pickled_vocabularies(task_state: Mapping[str, Any]) -> list[Vocabulary]:
+def stored_vocabularies(task_state: Mapping[str, Any]) -> list[Vocabulary]:
     """Return the vocabularies in a checkpoint of ours, or those that the original has pickled."""
     if "vocabularies" in task_state:
         return [Vocabulary(**stored) for stored in task_state["vocabularies"]]

@@ -28,7 +28,7 @@ from ..data.labels import LabelFile
 from ..data.manifest import Manifest
 from ..data.noise import NoiseMixer, noise_list_path
 from ..data.vocabulary import Vocabulary, read_symbols, read_tokenizer
-from .manifests import TOKENIZER_FILE
+from .label_files import TOKENIZER_FILE
 
 _SAMPLED_ROWS = 100
 

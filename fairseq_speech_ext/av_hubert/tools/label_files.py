@@ -15,7 +15,7 @@ from ...api import ConfigError, Recording, citing_checkpoint, read_checkpoint
 from ...formats.text import TextFile, composed
 from ..config import AVHubertTaskConfig
 from ..data.vocabulary import Vocabulary, read_symbols, read_tokenizer
-from ..model.published import pickled_vocabularies
+from ..model.published import stored_vocabularies
 
 logger = logging.getLogger(__name__)
 
@@ -79,7 +79,7 @@ def _files_in_checkpoint(path: Path) -> Files:
     state, files = read_checkpoint(path), Files()
     with citing_checkpoint(str(path)):
         labels = AVHubertTaskConfig.resolve(state["cfg"]["task"], ignore_unknown=True).labels
-        for label, vocabulary in zip(labels, pickled_vocabularies(state.get("task_state") or {})):
+        for label, vocabulary in zip(labels, stored_vocabularies(state.get("task_state") or {})):
             if label in _LABELS:
                 files[f"dict.{label}.txt"] = [f"{symbol} 1" for symbol in vocabulary.symbols]
                 if vocabulary.tokenizer:

@@ -23,7 +23,7 @@ from ..config import VIDEO_FPS, AVHubertTaskConfig
 from ..data.expectations import require_same_length, require_usable_video
 from ..data.features import count_samples
 from ..data.label_origin import record_path
-from .label_files import TOKENIZER_FILE, label_files, vocabulary_files
+from .label_files import label_files, vocabulary_files
 
 logger = logging.getLogger(__name__)
 
@@ -51,7 +51,7 @@ class Manifests(api.HoldOutOptions, api.Job):
     )
     like: Optional[Path] = flag(
         None,
-        f"take the dictionaries and the {TOKENIZER_FILE} of this data folder or checkpoint",
+        "take the dictionaries and the tokenizer of this data folder or checkpoint",
         metavar="DATA_OR_CHECKPOINT",
         affects_work=False,
     )
