@@ -31,7 +31,7 @@ from benchmarks import (
 from benchmarks.report import Figures
 from benchmarks.timing import compare
 from benchmarks.workload import Sources, Workload
-from fairseq_speech_ext.data.index_cache import CACHE_VARIABLE
+from fairseq_speech_ext.formats.cache import CACHE_VARIABLE
 from fairseq_speech_ext.kernels import kernels
 from fairseq_speech_ext.tools.parallel import available_cores
 from fairseq_speech_ext.tools.sample.corpus import Sample

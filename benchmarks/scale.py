@@ -36,9 +36,9 @@ import numpy as np
 
 from fairseq_speech_ext import load_dataset
 from fairseq_speech_ext.data.dataset import SpeechDataset
-from fairseq_speech_ext.data.index_cache import CACHE_VARIABLE
 from fairseq_speech_ext.formats.atomic import write_lines
 from fairseq_speech_ext.formats.audio.clips import write_wav
+from fairseq_speech_ext.formats.cache import CACHE_VARIABLE
 from fairseq_speech_ext.formats.video.frames import write_grey_video
 from fairseq_speech_ext.stop_prediction.data.labels import write_offsets
 

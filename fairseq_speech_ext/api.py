@@ -4,12 +4,13 @@ from .data.collation import Item, integers, lazy_values, pad_batch
 from .data.dataset import Batch, SpeechDataset
 from .data.devices import keeping_broadcast, to_device, true_places
 from .data.draws import keyed_generator, keyed_global_state
-from .data.index_cache import cache_folder, file_stamp, scan_headers, text_stamp
+from .data.index_cache import file_stamp, scan_headers, text_stamp
 from .data.loaders import build_dataloader
 from .data.packs import PackSpec, listing_digest
 from .data.transforms import find_transform
 from .dsp.mel import MelSpectrogram
 from .formats.audio.clips import read_audio
+from .formats.cache import cache_folder
 from .formats.digests import file_digest
 from .formats.table import read_table
 from .problems import ConfigError, DataError, Problems, citing

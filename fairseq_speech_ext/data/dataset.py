@@ -279,7 +279,10 @@ class SpeechDataset(FairseqDataset):
         """Put the longest first. Ties are drawn in each epoch, or without `shuffle` reversed."""
         count = len(self)
         ties = self.draw(-1, "order").permutation(count) if self.shuffle else np.arange(count)
-        return ties[np.argsort(self.sort_keys()[ties], kind="stable")][::-1].astype(np.int64)
+        keys = self.sort_keys()
+        if np.array_equal(narrow := keys.astype(np.uint16), keys):
+            keys = narrow  # NumPy sorts 16 bits by radix, many times as fast
+        return ties[np.argsort(keys[ties], kind="stable")][::-1].astype(np.int64)
 
     def filter_indices_by_size(
         self, indices: np.ndarray, max_sizes: Any

@@ -3,28 +3,20 @@
 from __future__ import annotations
 
 import hashlib
-import logging
 import os
 from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
-from ..formats.atomic import atomic_file
+from ..formats.cache import Columns, load_columns, store_columns
 from ..problems import DataError, Problems
 
-logger = logging.getLogger(__name__)
-
-CACHE_VARIABLE = "FAIRSEQ_SPEECH_EXT_CACHE"
 UNKNOWN = 0
 """The stamp of something whose changes cannot be noticed. It is read at every start."""
 
-_VERSION = 2
 _BLOCK = 1 << 14  # files whose rows are Python objects at one time
-
-Columns = list[np.ndarray]
 
 
 def file_stamp(path: str, *, strict: bool = True) -> int:
@@ -56,8 +48,7 @@ def scan_headers(
     A bad file is reported and not remembered; the rows that it gave before failing are kept.
     """
     current = np.fromiter(stamps, np.uint64)
-    path = cache_folder() / f"{hashlib.sha256(os.fsencode(name)).hexdigest()[:32]}-{_VERSION}.npz"
-    parts = _still_valid(path, current)
+    parts = _still_valid(name, current)
     wanted = np.setdiff1d(np.arange(len(current)), parts[0][0] if parts else [])
     remembered = current.copy()
     with tqdm(total=len(wanted), desc="reading headers", unit="file", delay=2, leave=False) as bar:
@@ -73,7 +64,7 @@ def scan_headers(
     order = np.argsort(joined[0], kind="stable")
     owners, *columns = (column[order] for column in joined)
     if (remembered[wanted] != UNKNOWN).any():
-        _store(path, [remembered[owners], *columns])
+        store_columns(name, [remembered[owners], *columns])
     return owners, columns
 
 
@@ -95,31 +86,12 @@ def _read_block(
     return [row for rows in found.values() for row in rows], errors
 
 
-def cache_folder() -> Path:
-    usual = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
-    return Path(os.environ.get(CACHE_VARIABLE) or usual / "fairseq_speech_ext")
-
-
-def _still_valid(path: Path, current: np.ndarray) -> list[Columns]:
+def _still_valid(name: str, current: np.ndarray) -> list[Columns]:
     """Return the stored rows whose stamps still exist, behind their files' new positions."""
-    try:
-        with np.load(path, allow_pickle=False) as archive:
-            stamps, *columns = (archive[f"arr_{n}"] for n in range(len(archive.files)))
-        order = np.argsort(current)
-        owners = order[np.minimum(np.searchsorted(current[order], stamps), len(order) - 1)]
-        valid = (current[owners] == stamps) & (stamps != UNKNOWN)
-        return [[column[valid] for column in (owners, *columns)]]
-    except Exception:  # absent or damaged in any way: the headers are simply read again
+    if not len(current) or (stored := load_columns(name)) is None:
         return []
-
-
-def _store(path: Path, columns: Columns) -> None:
-    """Write the index. Ranks that build the same one each rename a whole file into place."""
-    try:
-        with atomic_file(path) as partial, open(partial, "wb") as stream:
-            np.savez(stream, *columns)
-    except OSError as error:
-        logger.warning(
-            "cannot keep the index in %s (%s), so the next start reads all headers again; set %s",
-            *(path.parent, error.strerror, CACHE_VARIABLE),
-        )
+    stamps, *columns = stored
+    order = np.argsort(current)
+    owners = order[np.minimum(np.searchsorted(current[order], stamps), len(order) - 1)]
+    valid = (current[owners] == stamps) & (stamps != UNKNOWN)
+    return [[column[valid] for column in (owners, *columns)]]

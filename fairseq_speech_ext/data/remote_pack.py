@@ -17,13 +17,13 @@ import numpy as np
 from ..formats import store
 from ..formats.arrays.fields import Field, MemoryField
 from ..formats.arrays.stored import StoredArray
+from ..formats.cache import cache_folder
 from ..formats.packs.guard import ShardFile
 from ..formats.packs.header import HEADER_NAME, PACK_AGAIN, PACK_FORMAT, Header
 from ..formats.packs.layout import PAGE, Layout, parse_layout
 from ..formats.packs.pack import Pack
 from ..formats.packs.shard import ENTRY, FAILS, CheckedPages, Shard, shard_bytes
 from ..problems import ConfigError, DataError, import_extra
-from .index_cache import cache_folder
 
 CACHE_SIZE_VARIABLE = "FAIRSEQ_SPEECH_EXT_PACK_CACHE_GB"
 WHOLE_RECORD_BYTES = 32 << 20

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain
 
 import numpy as np
@@ -16,35 +16,48 @@ class TextColumn:
     In a list of files, that is most of each path.
     """
 
-    def __init__(self) -> None:
-        self._blocks: list[tuple[bytes, bytes, np.ndarray]] = []
-        self._firsts = [0]
-
-    def extend(self, raw: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> None:
-        """Add `raw[start:end]` for each pair. `raw` is UTF-8 lines, and each `end` an LF."""
-        heads = sliding_window_view(raw, (ends - starts).min() + 1)[starts]
-        shared = np.append((heads == heads[0]).all(axis=0)[:-1], False).argmin()
-        # Stretches to drop and to keep, in turn.
-        runs = np.diff(np.column_stack([starts + shared, ends + 1]).ravel(), prepend=0)
-        tails = raw[np.repeat(np.tile([False, True], len(starts)), runs)]
-        offsets = (np.cumsum(runs[1::2]) - runs[1::2]).astype(np.uint32)
-        self._blocks.append((heads[0, :shared].tobytes(), tails.tobytes(), offsets))
-        self._firsts.append(len(self) + len(starts))
+    def __init__(self, *arrays: np.ndarray) -> None:
+        """Take the arrays that `join_blocks` returns."""
+        prefixes, firsts, self._tails, self._offsets = arrays
+        self._prefixes, self._firsts = prefixes.tobytes().split(b"\n")[:-1], firsts.tolist()
 
     def __len__(self) -> int:
         return self._firsts[-1]
 
     def __getitem__(self, position: int) -> str:
-        block = bisect(self._firsts, position) - 1
-        prefix, tails, offsets = self._blocks[block]
-        start = offsets.item(position - self._firsts[block])
-        return (prefix + tails[start : tails.index(b"\n", start)]).decode()
+        prefix = self._prefixes[bisect(self._firsts, position) - 1]
+        return (prefix + self._tails_of(position, position + 1)).decode()
 
     def __iter__(self) -> Iterator[str]:
+        blocks = map(self._tails_of, self._firsts, self._firsts[1:])
         return chain.from_iterable(
-            (prefix + tails[:-1].replace(b"\n", b"\n" + prefix)).decode().split("\n")
-            for prefix, tails, _ in self._blocks
+            (prefix + tails.replace(b"\n", b"\n" + prefix)).decode().split("\n")
+            for prefix, tails in zip(self._prefixes, blocks)
         )
+
+    def _tails_of(self, first: int, end: int) -> bytes:
+        return self._tails[self._offsets.item(first) : self._offsets.item(end) - 1].tobytes()
+
+
+def text_block(raw: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Return the common prefix, the tails and their sizes for the texts `raw[start:end]`.
+
+    `raw` is UTF-8 lines, and each `end` an LF.
+    """
+    heads = sliding_window_view(raw, (ends - starts).min() + 1)[starts]
+    shared = np.append((heads == heads[0]).all(axis=0)[:-1], False).argmin()
+    # Stretches to drop and to keep, in turn.
+    runs = np.diff(np.column_stack([starts + shared, ends + 1]).ravel(), prepend=0)
+    tails = raw[np.repeat(np.tile([False, True], len(starts)), runs)]
+    return np.append(heads[0, :shared], raw[ends[0]]), tails, runs[1::2].astype(np.uint32)
+
+
+def join_blocks(blocks: Sequence[tuple[np.ndarray, ...]]) -> list[np.ndarray]:
+    """Join results of `text_block` to the arrays of a `TextColumn`."""
+    prefixes, tails, sizes = map(np.concatenate, zip(*blocks))
+    firsts = np.cumsum([0, *(len(block[-1]) for block in blocks)])
+    offsets = np.insert(sizes, 0, 0).cumsum(dtype=np.min_scalar_type(len(tails)))
+    return [prefixes, firsts, tails, offsets]
 
 
 def fixed_width(raw: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:

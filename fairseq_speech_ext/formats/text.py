@@ -6,18 +6,22 @@ import io
 import os
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from itertools import chain
+from typing import BinaryIO
 
 import numpy as np
 import webencodings
 
-from ..problems import DataError, PathLike
+from ..problems import STRICT, DataError, PathLike, Problems
 from .binary import reading
+from .cache import Columns, checksum, load_columns, store_columns
 from .limits import MAX_LINE_BYTES
 
 _BLOCK_BYTES = 1 << 18
+_LEAST_CACHED_BYTES = 1 << 20
 _BARE_CR = re.compile(r"\r(?!\r?\n)")  # csv.writer on Windows ends its lines with CR CR LF
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")  # NUL, or a byte that could not be decoded
 _BOM = "\ufeff"  # joining files with `cat` leaves one at the start of a line
@@ -35,6 +39,7 @@ class TextFile:
         self.path, self._in_memory = os.path.abspath(path), in_memory
         self._content: bytes | None = None
         self._stamp: tuple[int, int] | None = None
+        self._checksum: bytes | None = None
 
     def __getitem__(self, position: int) -> str:
         start, end = self._offsets[position : position + 2].tolist()
@@ -55,11 +60,7 @@ class TextFile:
 
     def blocks(self) -> Iterator[str]:
         """Yield the whole text, many lines at a time. All but the last line end with LF."""
-        with reading(self.path) as stream:
-            self._require_unchanged(stream.fileno())
-            if self._in_memory:
-                stream = io.BytesIO(content := stream.read())
-                self._content = content
+        with self._open() as stream:
             pieces = iter(partial(stream.read, _BLOCK_BYTES), b"")
             starts, size, number = [], 0, 1
             try:
@@ -75,6 +76,48 @@ class TextFile:
             self._offsets = np.concatenate([*starts, [size]])
             self._offsets += stream.tell() - size  # the byte-order mark
             self._encoding = encoding.name
+
+    def cached(
+        self, purpose: str, scan: Callable[[], Columns], problems: Problems = STRICT
+    ) -> Columns:
+        """Return what `scan` makes of this file, from an earlier start if the bytes are the same.
+
+        `purpose` stands for `scan` and its settings. It must `reject` what is bad: that raises,
+        so nothing is kept, or else problems are being collected, and the cache is not used.
+        """
+        with self._open() as stream:
+            size = stream.seek(0, os.SEEK_END)
+        if size < _LEAST_CACHED_BYTES or problems.policy == "collect":
+            return scan()
+        name = f"{purpose} {self.path}"
+        self._checksum = self._checksum or self._read_checksum()
+        if (columns := load_columns(name, self._checksum)) is None:
+            columns = scan()
+            if self._read_checksum() == self._checksum:  # or it was edited during the scan
+                store_columns(name, columns, self._checksum)
+        return columns
+
+    def indexed(
+        self, purpose: str, scan: Callable[[], Columns], problems: Problems = STRICT
+    ) -> Columns:
+        """Do as `cached` for a `scan` that passes over the file. Lines can then be read."""
+        *columns, self._offsets, encoding = self.cached(
+            purpose, lambda: [*scan(), self._offsets, np.array(self._encoding)], problems
+        )
+        self._encoding = encoding.item()
+        return columns
+
+    def _read_checksum(self) -> bytes:
+        with self._open() as stream:
+            return checksum(stream)
+
+    @contextmanager
+    def _open(self) -> Iterator[BinaryIO]:
+        with reading(self.path) as stream:
+            self._require_unchanged(stream.fileno())
+            if self._in_memory and self._content is None:
+                self._content = stream.read()
+            yield stream if self._content is None else io.BytesIO(self._content)
 
     def _require_unchanged(self, descriptor: int) -> None:
         status = os.fstat(descriptor)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from fairseq_speech_ext.data.index_cache import CACHE_VARIABLE
+from fairseq_speech_ext.formats.cache import CACHE_VARIABLE
 from fairseq_speech_ext.masked_set.data import index
 from fairseq_speech_ext.stop_prediction.data import dataset as clips
 from fairseq_speech_ext.tools.parallel import map_unordered

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from fairseq_speech_ext.av_hubert.crops.face_models import load_face_models
-from fairseq_speech_ext.data.index_cache import cache_folder
+from fairseq_speech_ext.formats.cache import cache_folder
 from tests.av_hubert.crops.faces import save_video, scene
 from tests.support import CHECKOUT, assert_same
 

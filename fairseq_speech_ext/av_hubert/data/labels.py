@@ -38,7 +38,7 @@ class LabelFile:
         self.rate = rate
         self.pad, self.eos = vocabulary.dictionary.pad(), vocabulary.dictionary.eos()
         self._closing = self.eos if append_eos else None
-        counts = np.concatenate([np.zeros(0, np.int32), *map(count_tokens, self._text.blocks())])
+        (counts,) = self._text.indexed("token counts", lambda: [self._count_tokens()])
         self._positions = self._match_rows(counts, manifest)
         if len(manifest.bad_lines):
             rows = np.searchsorted(manifest.lines, manifest.bad_lines)
@@ -106,16 +106,19 @@ class LabelFile:
             indices if self._closing is None else np.append(indices, self._closing)
         )
 
+    def _count_tokens(self) -> np.ndarray:
+        return np.concatenate([np.zeros(0, np.int32), *map(count_tokens, self._text.blocks())])
+
     def _match_rows(self, counts: np.ndarray, manifest: Manifest) -> np.ndarray:
         """Return each row's line. A blank line is an empty transcript.
 
         It is passed over only where it can be nothing else: at the end, where the manifest has one
         too, or after every line. Otherwise it could hide that a row has been deleted.
         """
-        lines = np.union1d(manifest.lines, manifest.bad_lines)
-        rows, filled = len(lines), np.flatnonzero(counts)
+        rows = len(manifest.lines) + len(manifest.bad_lines)
         if len(counts) >= rows and not counts[rows:].any():
             return np.arange(rows)
+        lines, filled = np.union1d(manifest.lines, manifest.bad_lines), np.flatnonzero(counts)
         is_double_spaced = len(counts) > 3 and np.array_equal(filled, 2 * np.arange(rows))
         if is_double_spaced or np.array_equal(filled, lines - 2):  # the manifest has a root line
             return filled

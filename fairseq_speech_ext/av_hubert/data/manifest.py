@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...api import launch_directory
+from ...formats.cache import Columns
 from ...formats.folders import as_stored, base_folder, where_paths_start
 from ...formats.table import split_fields, whole_number
 from ...formats.text import TextFile
@@ -34,31 +35,9 @@ class Manifest:
 
     def __init__(self, path: str, problems: Problems = STRICT) -> None:
         self.path, self._text = os.path.abspath(path), TextFile(path)
-        root: str | None = None
-        lines, frames, bad_lines = array("q"), array("q"), array("q")
-        self._ids, self._id_ends = bytearray(), array("q", [0])
-        for number, line in enumerate(self._text, 1):
-            fields = split_fields(line)
-            if not any(fields):
-                continue
-            if root is None and not any(fields[1:]):
-                root = fields[0]
-                continue
-            if number == 1:  # otherwise the root line is there, if only empty
-                problem = "found tab-separated fields where the root folder belongs"
-                fix = "Start the file with the folder that its paths are relative to, or with '/'."
-                problems.reject(DataError(problem, path=self.path, line=number, fix=fix))
-            root = root or ""
-            try:
-                frames.append(_frame_count(fields, line))
-                lines.append(number)
-                self._ids += fields[0].encode()
-                self._id_ends.append(len(self._ids))
-            except DataError as error:
-                problems.reject(error.at(self.path, number))
-                bad_lines.append(number)
-        self.lines, self.frames, self.bad_lines = map(np.array, (lines, frames, bad_lines))
-        self._listed_root = os.path.expanduser(root or "")
+        columns = self._text.indexed("manifest", lambda: self._scan(problems), problems)
+        self.lines, self.frames, self.bad_lines, self._ids, self._id_ends, root = columns
+        self._listed_root = os.path.expanduser(root.item())
         self.root = self._locate(self._listed_root)
 
     def __len__(self) -> int:
@@ -69,7 +48,7 @@ class Manifest:
         return Row(utt_id, self._below_root(video), self._below_root(audio), int(self.lines[row]))
 
     def utt_id(self, row: int) -> str:
-        return self._ids[self._id_ends[row] : self._id_ends[row + 1]].decode()
+        return self._ids[self._id_ends.item(row) : self._id_ends.item(row + 1)].tobytes().decode()
 
     def text(self, row: int) -> str:
         return self._text[self.lines[row] - 1]
@@ -85,6 +64,32 @@ class Manifest:
                 fix += f" {where_paths_start(launch_directory(), self.path)}"
             error = DataError(error.cause, path=error.path, fix=fix)
         return error.at(self.path, listed.line, listed.utt_id)
+
+    def _scan(self, problems: Problems) -> Columns:
+        root: str | None = None
+        lines, frames, bad_lines = array("q"), array("q"), array("q")
+        ids, id_ends = bytearray(), array("q", [0])
+        for number, line in enumerate(self._text, 1):
+            fields = split_fields(line)
+            if not any(fields):
+                continue
+            if root is None and not any(fields[1:]):
+                root = fields[0]
+                continue
+            if number == 1:  # otherwise the root line is there, if only empty
+                problem = "found tab-separated fields where the root folder belongs"
+                fix = "Start the file with the folder that its paths are relative to, or with '/'."
+                problems.reject(DataError(problem, path=self.path, line=number, fix=fix))
+            root = root or ""
+            try:
+                frames.append(_frame_count(fields, line))
+                lines.append(number)
+                ids += fields[0].encode()
+                id_ends.append(len(ids))
+            except DataError as error:
+                problems.reject(error.at(self.path, number))
+                bad_lines.append(number)
+        return list(map(np.asarray, (lines, frames, bad_lines, ids, id_ends, root or "")))
 
     def _below_root(self, path: str) -> str:
         return as_stored(path if path.startswith("/") else self.root + path)  # os.path.join is slow

@@ -59,6 +59,7 @@ class Scp(KaldiTable):
         problems: Problems = STRICT,
     ) -> None:
         self.base, self._allow_pipes = os.path.abspath(base or os.getcwd()), allow_pipes
+        self._rules = f"scp {allow_pipes=}"
         super().__init__(path, problems)
 
     @contextmanager

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import compress
 
 import numpy as np
 
 from ...problems import STRICT, DataError, PathLike, Problems
 from ..atomic import write_lines
-from ..column import TextColumn, fixed_width
+from ..cache import Columns
+from ..column import TextColumn, fixed_width, join_blocks, text_block
 from ..limits import MAX_KEY_BYTES
 from ..table import whole_number
 from ..text import TextFile, composed, split_lines
@@ -26,16 +27,18 @@ class KaldiTable:
 
     _marks = b""
     """`_check` also sees each row whose value starts or ends with one of these."""
+    _rules = "table"
+    """Names what `_check` accepts, so that a laxer reader's index never serves a stricter one."""
 
     def __init__(self, path: PathLike, problems: Problems = STRICT) -> None:
         self.path, self.problems = os.path.abspath(path), problems
-        self._values = TextColumn()  # one for each line, even a blank or a bad one
-        blocks = list(map(self._add_block, TextFile(path).blocks()))
-        if not any(len(keys) for keys, _ in blocks):
-            problem = "is empty or has no usable line"
-            raise DataError(problem, path=self.path, fix="List at least one utterance.")
-        self.keys, self.lines = map(np.concatenate, zip(*blocks))
-        self._refuse_repeats()
+        self._text = TextFile(path)
+        self.keys, self.lines, *values = self.cached("rows", self._scan)
+        self._values = TextColumn(*values)  # one for each line, even a blank or a bad one
+
+    def cached(self, purpose: str, scan: Callable[[], Columns]) -> Columns:
+        """Return what `scan` makes of this table alone, as `TextFile.cached` does."""
+        return self._text.cached(f"{self._rules} {purpose}", scan, self.problems)
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -90,18 +93,32 @@ class KaldiTable:
         if not good.all():
             self.keys, self.lines = self.keys[good], self.lines[good]
 
-    def _add_block(self, block: str) -> tuple[np.ndarray, np.ndarray]:
-        """Keep the values of some lines, and return the keys and line numbers of the good ones."""
-        raw, starts, gaps, ends = _split(block)
-        first, value_starts = len(self._values), np.minimum(gaps + 1, ends)
-        self._values.extend(raw, value_starts, ends)
+    def _scan(self) -> Columns:
+        rows, values, first = [], [], 0
+        for raw, starts, gaps, ends in map(_split, self._text.blocks()):
+            rows.append(self._good_rows(first, raw, starts, gaps, ends))
+            values.append(text_block(raw, np.minimum(gaps + 1, ends), ends))
+            first += len(starts)
+        if not any(len(keys) for keys, _ in rows):
+            problem = "is empty or has no usable line"
+            raise DataError(problem, path=self.path, fix="List at least one utterance.")
+        self.keys, self.lines = map(np.concatenate, zip(*rows))
+        rows.clear()  # before the values need their memory twice
+        self._refuse_repeats()
+        return [self.keys, self.lines, *join_blocks(values)]
+
+    def _good_rows(
+        self, first: int, raw: np.ndarray, starts: np.ndarray, gaps: np.ndarray, ends: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the keys and line numbers of a block's good lines. `first` lines came before."""
+        value_starts = np.minimum(gaps + 1, ends)
         good, suspect = starts < ends, (gaps == ends) | (gaps - starts > MAX_KEY_BYTES)
         for mark in self._marks:
             suspect |= (raw[value_starts] == mark) | (raw[ends - 1] == mark)
         for row in np.flatnonzero(good & suspect).tolist():
             try:
                 key = raw[starts[row] : gaps[row]].tobytes().decode()
-                self._check(key, self._values[first + row])
+                self._check(key, raw[value_starts[row] : ends[row]].tobytes().decode())
             except DataError as error:
                 self.problems.reject(error.at(self.path, first + row + 1))
                 good[row] = False
@@ -165,6 +182,10 @@ def _composed(keys: np.ndarray) -> np.ndarray:
 
 def read_counts(table: KaldiTable) -> np.ndarray:
     """Return the numbers of a table such as `utt2num_frames`, with -1 for a rejected one."""
+    return table.cached("counts", lambda: [_parse_counts(table)])[0]
+
+
+def _parse_counts(table: KaldiTable) -> np.ndarray:
     numbers = map(whole_number, table.values())
     counts = np.fromiter((-1 if n is None or n < 0 else n for n in numbers), np.int64, len(table))
     for position in np.flatnonzero(counts < 0).tolist():

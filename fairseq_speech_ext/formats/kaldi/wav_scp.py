@@ -50,7 +50,8 @@ class WavScp:
         self.table = self.recordings if segments is None else KaldiTable(segments, problems)
         self.recording_rows = np.arange(len(self.recordings))
         if segments is not None:
-            rows = self.recordings.require(_check_segments(self.table), segments)
+            (named,) = self.table.cached("recordings", lambda: [_check_segments(self.table)])
+            rows = self.recordings.require(named, segments)
             self.table.keep(rows >= 0)
             self.recording_rows = rows[rows >= 0]
 

@@ -6,11 +6,13 @@ import os
 from array import array
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from ...api import launch_directory
+from ...formats.cache import Columns
 from ...formats.folders import exists, listed_path, where_paths_start
 from ...formats.table import unquote, whole_number
 from ...formats.text import TextFile
@@ -53,24 +55,12 @@ class ClipList:
         texts: Iterable[str] | None = None,
     ) -> None:
         self.path, self._working = path, launch_directory()
-        self._names = names = bytearray()
-        limit = num_domains or MAX_SPEAKERS
-        lines, speakers, ends = array("q"), array("q"), array("q", [0])
-        for number, line in enumerate(TextFile(path) if texts is None else texts, 1):
-            try:
-                name, speaker = _parse_clip(line, limit)
-            except DataError as error:
-                if line.strip().strip(_EMPTY_CELLS):
-                    problems.reject(error.at(path, number))
-                continue
-            names += name.encode()
-            lines.append(number)
-            speakers.append(speaker)
-            ends.append(len(names))
-        self.lines, self.speakers, self._ends = map(np.array, (lines, speakers, ends))
+        limit, file = num_domains or MAX_SPEAKERS, TextFile(path)
+        scan = partial(self._scan, file if texts is None else texts, limit, problems)
+        columns = file.cached(f"clips of {limit}", scan, problems) if texts is None else scan()
+        self.lines, self.speakers, self._names, self._ends, self._by_speaker = columns
         if not len(self):
             raise DataError("lists no clips", path=path, fix="Add lines of the form path|speaker.")
-        self._by_speaker = np.argsort(self.speakers, kind="stable")
         self._sorted_speakers = self.speakers[self._by_speaker]
 
     def __len__(self) -> int:
@@ -78,7 +68,7 @@ class ClipList:
 
     def name(self, row: int) -> str:
         """Return a row's path as it is written."""
-        return self._names[self._ends[row] : self._ends[row + 1]].decode()
+        return self._names[self._ends.item(row) : self._ends.item(row + 1)].tobytes().decode()
 
     def audio_path(self, row: int) -> str:
         """A relative path starts at the working directory or, failing that, beside the list."""
@@ -100,6 +90,22 @@ class ClipList:
     def rows_of(self, speaker: int) -> np.ndarray:
         first, end = self._sorted_speakers.searchsorted((speaker, speaker + 1)).tolist()
         return self._by_speaker[first:end]
+
+    def _scan(self, texts: Iterable[str], limit: int, problems: Problems) -> Columns:
+        lines, speakers, names, ends = array("q"), array("q"), bytearray(), array("q", [0])
+        for number, line in enumerate(texts, 1):
+            try:
+                name, speaker = _parse_clip(line, limit)
+            except DataError as error:
+                if line.strip().strip(_EMPTY_CELLS):
+                    problems.reject(error.at(self.path, number))
+                continue
+            names += name.encode()
+            lines.append(number)
+            speakers.append(speaker)
+            ends.append(len(names))
+        by_speaker = np.argsort(speakers, kind="stable")
+        return list(map(np.asarray, (lines, speakers, names, ends, by_speaker)))
 
 
 def _parse_clip(line: str, limit: int) -> tuple[str, int]:

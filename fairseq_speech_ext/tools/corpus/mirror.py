@@ -6,9 +6,9 @@ import logging
 from pathlib import Path
 from urllib.parse import unquote
 
-from ...data.index_cache import cache_folder
 from ...formats import store
 from ...formats.atomic import stays_inside
+from ...formats.cache import cache_folder
 from ...formats.digests import value_digest
 from ...formats.urls import require_no_credentials
 from ...problems import DataError

@@ -17,8 +17,8 @@ from typing import Any
 import numpy as np
 
 from ...data.dataset import SpeechDataset
-from ...data.index_cache import cache_folder
 from ...formats import store
+from ...formats.cache import cache_folder
 from ...formats.digests import value_digest
 from ...formats.job_record import STATE_FOLDER, Work, read_records
 from ...formats.packs.header import HEADER_NAME

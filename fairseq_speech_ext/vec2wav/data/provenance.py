@@ -128,13 +128,19 @@ def split_origins(config: Vec2WavTaskConfig, split: str, *, mels: bool = True) -
 
 
 def _archive_folders(scp: str, kind: str) -> list[str]:
-    name, found = f"/{kind}.ark:", set[str]()
-    with suppress(DataError):  # the dataset reports a bad list
-        for block in TextFile(scp).blocks():
+    name, text, base = f"/{kind}.ark:", TextFile(scp), launch_directory()
+
+    def scan() -> list[np.ndarray]:
+        found = set[str]()
+        for block in text.blocks():
             if block.count(name) > sum(block.count(f" {folder}{name}") for folder in found):
                 found.update(re.findall(rf"^[ \t]*\S+[ \t]+(.*){re.escape(name)}", block, re.M))
-    base = launch_directory()
-    return sorted(os.path.normpath(os.path.join(base, folder)) for folder in found)
+        return [np.array(list(found), str)]
+
+    with suppress(DataError):  # the dataset reports a bad list
+        (folders,) = text.cached(f"folders of {kind}", scan)
+        return sorted(os.path.normpath(os.path.join(base, folder)) for folder in folders)
+    return []
 
 
 def _archive_facts(folder: str) -> Facts:

@@ -11,7 +11,7 @@ from fairseq_speech_ext.av_hubert.crops.alignment import align
 from fairseq_speech_ext.av_hubert.crops.face_models import load_face_models
 from fairseq_speech_ext.av_hubert.crops.face_video import FaceVideo
 from fairseq_speech_ext.av_hubert.crops.tracking import track_faces
-from fairseq_speech_ext.data.index_cache import cache_folder
+from fairseq_speech_ext.formats.cache import cache_folder
 from fairseq_speech_ext.problems import ConfigError
 from tests.av_hubert.commands import prepare
 from tests.av_hubert.crops.faces import crops_of, follow, save_video, scene, talking
