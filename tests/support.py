@@ -8,6 +8,7 @@ import re
 import subprocess
 import sys
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 
 import pytest
@@ -121,7 +122,7 @@ def contents(folder):
 
 def assert_same(left, right):
     """Nested batches or state dicts are equal, bit for bit."""
-    if isinstance(left, dict):
+    if isinstance(left, Mapping):
         assert left.keys() == right.keys()
         for key in left:
             assert_same(left[key], right[key])
