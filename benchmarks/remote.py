@@ -50,7 +50,7 @@ def _measure(settings: RunSettings, pack_dir: str) -> None:
     count = 1000 // dataset.sizes.max()
     for first in range(0, 5 * count, count):
         started = time.process_time()
-        dataset.collater(dataset.__getitems__(np.arange(first, first + count) % len(dataset)))
+        dataset.collater(dataset.__getitems__([(first + n) % len(dataset) for n in range(count)]))
         costs.append(1000 * (time.process_time() - started))
     share = Loading(task, dataset, _LIMITS).waiting(_WORKERS, _STEP_SECONDS, _SECONDS)
     print(f"{pack_dir}: waits {share:.1%}; {count} clips cost {np.median(costs):.0f} ms of CPU")
