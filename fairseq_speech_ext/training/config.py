@@ -19,6 +19,7 @@ from fairseq.dataclass import FairseqDataclass
 from omegaconf import II, MISSING, DictConfig, ListConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from ..formats.urls import hide_credentials, is_url, require_no_credentials
 from ..problems import ConfigError, nearest_hint
 from .fairseq_patches import launch_directory
 
@@ -77,6 +78,14 @@ def absolute_path(value: Any) -> Optional[str]:
         return None
     text = os.fspath(value) if isinstance(value, os.PathLike) else str(value)
     return os.path.abspath(os.path.join(launch_directory(), os.path.expanduser(text)))
+
+
+def path_or_url(value: Any) -> Optional[str]:
+    """Parse a value like `absolute_path`, but keep a URL as it is."""
+    if not is_url(value):
+        return absolute_path(value)
+    require_no_credentials(value)
+    return value
 
 
 def parse_transform(value: Any) -> Any:
@@ -152,8 +161,8 @@ class SpeechTaskConfig(SpeechConfig):
     max_skipped: int = option(1000, "with on_error=skip, stop past this many bad items", minimum=0)
     pack_dir: Optional[str] = option(
         None,
-        "folder that `fairseq-speech pack` wrote, to read in place of the files",
-        parse=absolute_path,
+        "folder or URL that `fairseq-speech pack` wrote, to read in place of the files",
+        parse=path_or_url,
     )
     mix_weights: Any = option(
         None,
@@ -250,7 +259,8 @@ def _parse(field: dataclasses.Field, value: Any) -> Any:
     try:
         value = rules["parse"](value) if rules.get("parse") else _convert(field, value)
     except (TypeError, ValueError) as error:
-        raise ConfigError(f"{field.name}={value!r} is not valid: {error}") from error
+        shown = hide_credentials(repr(value))
+        raise ConfigError(f"{field.name}={shown} is not valid: {error}") from error
     for part in value if isinstance(value, list) else [] if value is None else [value]:
         if rules.get("choices") and part not in rules["choices"]:
             hint = nearest_hint(str(part), rules["choices"])

@@ -17,7 +17,10 @@ from fairseq.utils import apply_to_sample
 from tqdm import tqdm
 
 from ... import api
+from ...formats import store
 from ...formats.arrays.fields import as_field
+from ...formats.packs.header import HEADER_NAME
+from ...formats.urls import is_url
 from ..config import AVHubertTaskConfig, decoding_config
 from ..data.dataset import AVHubertDataset
 from ..data.labels import LabelFile
@@ -111,7 +114,10 @@ class Transcriber:
         noisy = [view.config for view in self._views if view.config.adds_noise]
         lists = dict.fromkeys(noise_list_path(each, self._split) for each in noisy)
         shared = [*self._lists, *(path for each in lists for path in noise_files(each))]
-        if config.pack_dir:
+        remote_pack = None
+        if config.pack_dir and is_url(config.pack_dir):
+            remote_pack = store.describe(os.path.join(config.pack_dir, self._split, HEADER_NAME))
+        elif config.pack_dir:
             shared.append(os.path.join(config.pack_dir, self._split))
         # The user's code may have changed in ways that no digest shows, so it runs every time.
         nonce = os.urandom(8).hex() if config.item_transform or config.waveform_transform else None
@@ -120,7 +126,7 @@ class Transcriber:
         for number in range(count):
             rows = dataset.rows[np.concatenate(part := batches[number::count])].tolist()
             files = [path for row in rows for path in dataset.source_files(row).values()]
-            yield api.Unit(f"part {number + 1}", part, [*shared, *files], nonce)
+            yield api.Unit(f"part {number + 1}", part, [*shared, *files], nonce or remote_pack)
 
     def decode(self, batches: Sequence[list[int]], device: str) -> list[list[tuple[int, Decoded]]]:
         """Return, for each condition, the manifest rows that can be read and their results."""

@@ -9,7 +9,7 @@ from typing import Any
 
 from ...data.mixing import require_mixable, require_weights_fit
 from ...problems import ConfigError, DataError, Problems
-from ...training.config import SpeechTaskConfig, absolute_path
+from ...training.config import SpeechTaskConfig, path_or_url
 from ...training.splits import is_for_training, locate_split, split_names
 from ...training.task import SpeechTask
 from ..jobs.job import Job
@@ -94,7 +94,7 @@ class _Check:
         inspector = self._task.inspector or Inspector
         task, pack_dir = (
             self._assuming(inspector),
-            absolute_path(self._settings.keys.get("pack_dir")),
+            path_or_url(self._settings.keys.get("pack_dir")),
         )
         by_split = {name: Findings(name, self._sink) for name in self.names}
         for name, findings in by_split.items():
