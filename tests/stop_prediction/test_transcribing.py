@@ -197,6 +197,11 @@ def test_a_killed_run_goes_on_within_a_recording(reader, transcribe, tmp_path):
     assert not (tmp_path / "cut/text").exists()
 
 
+def test_the_cuts_of_a_predictor_get_their_text_too(transcribe):
+    clips = transcribe(checkpoint=shared("cases/stop_checkpoint.pt"), threshold=1)
+    assert [row["text"] for row in clips] == ["batch1", "batch2", "batch3"]
+
+
 def test_suspect_text_is_heard_again_and_else_not_trained_on(reader, transcribe, tmp_path, capsys):
     reader.loops = (1, 3, 5)
     assert [row["suspect"] for row in transcribe()] == ["", "", "loop"]
