@@ -15,6 +15,7 @@ from fairseq.trainer import Trainer
 from ..data.devices import to_device
 from ..data.wrappers import unwrap
 from ..problems import DataError
+from .adam import fuse_adam
 from .importers import read_contents
 from .precision import in_precision
 
@@ -65,6 +66,11 @@ class SpeechTrainer(Trainer):
             )
             limits.max_epoch = -1
         return extra_state
+
+    def _build_optimizer(self) -> None:
+        super()._build_optimizer()
+        if not getattr(self.cfg.optimizer, "use_old_adam", False):
+            fuse_adam(self._optimizer)
 
     def _build_ema(self) -> None:
         """Let the average copy integers, such as a batch norm's count, on which fairseq's fails."""

@@ -40,6 +40,17 @@ def test_the_ranks_hold_equal_weights_at_every_step(left_alone):
     assert first == second and len(set(first)) > 8
 
 
+def test_the_ranks_stay_equal_when_only_one_skips_the_resnet(miniatures, tmp_path):
+    flags = "--modality-dropout", 0.5, "--audio-dropout", 0, "--max-epoch", 2
+    quick = "--image-crop-size", 32, "--disable-validation", "--no-save"
+    first, second = watch(
+        miniatures("av_hubert_pretraining"), tmp_path, *flags, *quick, ranks=2
+    ).by_rank
+    assert any(a["normed_batches"] != b["normed_batches"] for a, b in zip(first, second))
+    weights = [step["weights"] for step in first]
+    assert weights == [step["weights"] for step in second] and len(set(weights)) == 8
+
+
 @pytest.mark.parametrize("task", ["av_hubert_pretraining", "vec2wav"])  # the second is a GAN
 def test_a_run_that_loses_a_rank_resumes_and_ends_with_the_same_weights(
     task, miniatures, runs_left_alone, tmp_path

@@ -220,10 +220,13 @@ class AVHubertModel(FileModel):
         """Run one modality's front end, scale its gradient, and return [B, D, T]."""
         if modality not in MODALITIES:
             raise ConfigError(f"modality is {modality!r}, expected audio or video")
-        scale = self.cfg.feature_grad_mult
+        return self._front_end(modality, source, None)
+
+    def _front_end(self, modality: str, source: Tensor, padding: Tensor | None) -> Tensor:
+        scale, stream = self.cfg.feature_grad_mult, getattr(self, f"feature_extractor_{modality}")
         with torch.set_grad_enabled(torch.is_grad_enabled() and scale > 0):
             # fairseq-generate and fairseq-validate halve the model, but not the batch.
-            x = getattr(self, f"feature_extractor_{modality}")(source.to(self.mask_emb.dtype))
+            x = stream(source.to(self.mask_emb.dtype), padding)
         return x if scale in (0, 1) else GradMultiply.apply(x, scale)
 
     def _checked_padding(self, source: Source, padding_mask: Tensor | None) -> Tensor:
@@ -254,17 +257,19 @@ class AVHubertModel(FileModel):
             cfg.check_masking()
         audio, video = source.get("audio"), source.get("video")
         masked = torch.zeros(padding.shape, dtype=torch.bool)
-        padding_on_cpu = padding.cpu() if mask else masked
+        padding_on_cpu = padding.cpu() if mask or self.training else masked
         if video is not None and (levels := source.get("grey_levels")) is not None:
             blank = source.get("masked_frames")
             video = scale_on_device(video, levels, padding if blank is None else padding | blank)
         if mask and cfg.masking_type == "input":
             audio, video, masked = self._mask_inputs(audio, video, padding_on_cpu)
-        pair = [self._run_stream(name, x, padding) for name, x in zip(MODALITIES, (audio, video))]
-        both = audio is not None and video is not None
+        both, dropped = audio is not None and video is not None, None
         if drop_modality and both and np.random.random() < cfg.modality_dropout:
-            lost = 0 if np.random.random() < cfg.audio_dropout else 1
-            pair[lost] = 0 * pair[lost]
+            dropped = "audio" if np.random.random() < cfg.audio_dropout else "video"
+        pair = [
+            self._run_stream(name, x, padding_on_cpu, is_dropped=name == dropped)
+            for name, x in zip(MODALITIES, (audio, video))
+        ]
         streams = torch.cat(pair, -1) if cfg.modality_fuse == "concat" else pair[0] + pair[1]
         features = self.dropout_input(self.post_extract_proj(self.layer_norm(streams)))
         if mask and cfg.masking_type == "feature":
@@ -292,10 +297,19 @@ class AVHubertModel(FileModel):
             union = union | spans
         return audio, video, union
 
-    def _run_stream(self, modality: str, source: Tensor | None, padding: Tensor) -> Tensor:
-        if source is None:  # zeros after the projection, which differs from a zero input
-            return self.mask_emb.new_zeros(*padding.shape, self.cfg.encoder_embed_dim)
-        return self.forward_features(source, modality).transpose(1, 2)
+    def _run_stream(
+        self, modality: str, source: Tensor | None, padding: Tensor, *, is_dropped: bool
+    ) -> Tensor:
+        if source is not None and not is_dropped:
+            # Evaluation runs every frame, so that an exported model has no shape from its data.
+            return self._front_end(modality, source, padding if self.training else None).mT
+        # Zeros after the projection, which differs from a zero input.
+        zeros = self.mask_emb.new_zeros(*padding.shape, self.cfg.encoder_embed_dim)
+        if source is None or not self.cfg.feature_grad_mult:
+            return zeros
+        # Gradients of zero, as if it had run: Adam moves on, and ranks reduce the same tensors.
+        skipped = source, *getattr(self, f"feature_extractor_{modality}").parameters()
+        return zeros + torch.cat([each[:0].flatten().to(zeros) for each in skipped]).sum()
 
     def _encode(
         self, features: Tensor, padding: Tensor, layers: Sequence[int | None]

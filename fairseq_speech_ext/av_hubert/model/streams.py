@@ -58,7 +58,10 @@ def _limit_attention(window: int, _: nn.Module, args: Any, kwargs: dict[str, Any
     query = kwargs["query"]
     frames = torch.arange(query.shape[0], device=query.device)
     is_far = (frames[:, None] - frames).abs() > window
-    return args, {**kwargs, "attn_mask": is_far.to(query.dtype) * _OUTSIDE_THE_WINDOW}
+    masks = {"attn_mask": is_far.to(query.dtype) * _OUTSIDE_THE_WINDOW}
+    if (padding := kwargs["key_padding_mask"]) is not None:  # torch wants both of one type
+        masks["key_padding_mask"] = query.new_zeros(padding.shape).masked_fill(padding, -torch.inf)
+    return args, {**kwargs, **masks}
 
 
 class Stream(nn.Module):
@@ -75,6 +78,7 @@ class Stream(nn.Module):
             blocks = [block for stage in resnet.trunk.children() for block in stage.children()]
             recompute_in_backward(resnet.frontend3D, *blocks)
 
-    def forward(self, source: Tensor) -> Tensor:
-        x = self.proj((source if self.resnet is None else self.resnet(source)).transpose(1, 2))
+    def forward(self, source: Tensor, padding: Tensor | None = None) -> Tensor:
+        x = source if self.resnet is None else self.resnet(source, padding)
+        x = self.proj(x.transpose(1, 2))
         return (x if self.encoder is None else self.encoder(x)[0]).transpose(1, 2)

@@ -45,8 +45,8 @@ def _digest(value):
     return hashlib.sha256(content).hexdigest()
 
 
-def _record(kind, sample, weights):
-    step = {"kind": kind, "update": _updates, "ids": sample["id"].tolist()}
+def _record(kind, sample, weights, **more):
+    step = {"kind": kind, "update": _updates, "ids": sample["id"].tolist(), **more}
     step |= {"batch": _digest(sample), "weights": _digest(weights)}
     step["workers"] = sorted(each.pid for each in multiprocessing.active_children())
     with open(Path(os.environ["WITNESS_FOLDER"], f"{_place()[0]}.jsonl"), "a") as log:
@@ -85,7 +85,9 @@ def _watch(task):
         _updates = update_num + 1
         if _KILL.endswith(f":{update_num}") and _place()[1]:
             _do_harm(_KILL.partition(":")[0], self)
-        _record("dummy" if ignore_grad else "train", sample, list(model.parameters()))
+        counts = [int(x) for name, x in model.named_buffers() if name.endswith("batches_tracked")]
+        kind = "dummy" if ignore_grad else "train"
+        _record(kind, sample, list(model.parameters()), normed_batches=max(counts, default=0))
         return train_step(self, sample, model, criterion, optimizer, update_num, ignore_grad)
 
     def watched_valid_step(self, sample, model, criterion):

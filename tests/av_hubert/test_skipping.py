@@ -1,0 +1,55 @@
+"""Work that a training step leaves out: dropped modalities and blank frames."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from fairseq_speech_ext.av_hubert.model.resnet import VideoResNet
+from tests.av_hubert.models import build, random_input
+
+SMALL = {"_name": "av_hubert_tiny", "encoder_layers": 1, "conv_pos": 3, "resnet_width": 2}
+
+
+def gradients(model):
+    torch.manual_seed(1), np.random.seed(1)
+    model(**random_input(30, 25), features_only=True)["x"].sin().sum().backward()
+    return {name: each.grad for name, each in model.named_parameters() if each.grad is not None}
+
+
+@pytest.mark.parametrize("scale", [0, 0.1])
+@pytest.mark.parametrize("dropped", ["audio", "video"])
+def test_a_dropped_stream_does_not_run_but_has_the_gradients_of_one_times_zero(dropped, scale):
+    config = {**SMALL, "feature_grad_mult": scale, "audio_dropout": int(dropped == "audio")}
+    skipping, running = (
+        build({**config, "modality_dropout": share}, label_rate=25)[1].train() for share in (1, 0)
+    )
+    stream = f"feature_extractor_{dropped}"
+    getattr(skipping, stream).register_forward_pre_hook(lambda *_: pytest.fail("it ran"))
+    getattr(running, stream).register_forward_hook(lambda _, __, output: 0 * output)
+    running.encoder.layerdrop = skipping.encoder.layerdrop = 0
+    torch.testing.assert_close(gradients(skipping), gradients(running))
+
+
+def test_blank_frames_run_once_for_each_clip_and_change_nothing():
+    torch.manual_seed(0)
+    sparing = VideoResNet(2, "prelu", 1).double().eval()  # batch statistics would differ
+    plain, counts = copy.deepcopy(sparing), []
+    sparing.trunk.register_forward_pre_hook(lambda _, given: counts.append(len(given[0])))
+    padding = torch.arange(20) >= torch.tensor([20, 18, 9, 1])[:, None]
+    video = torch.randn(4, 1, 20, 24, 24).double() * ~padding[:, None, :, None, None]
+    outputs = sparing(video, padding), plain(video)
+    torch.testing.assert_close(*outputs)
+    sum(outputs).sin().sum().backward()
+    torch.testing.assert_close(*([p.grad for p in net.parameters()] for net in (sparing, plain)))
+    assert counts == [20 + 20 + 12 + 4]
+
+
+def test_the_first_layer_is_a_3d_convolution():
+    resnet, video, seen = VideoResNet(2, "prelu", 1), torch.randn(2, 1, 6, 24, 24), []
+    resnet.frontend3D[0].register_forward_hook(lambda _, __, output: seen.append(output))
+    resnet(video)
+    expected = nn.Conv3d.forward(resnet.frontend3D[0], video).transpose(1, 2).flatten(0, 1)
+    torch.testing.assert_close(seen[0], expected)
