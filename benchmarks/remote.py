@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from fairseq_speech_ext.av_hubert.tools.manifests import Manifests
-from fairseq_speech_ext.data.index_cache import CACHE_VARIABLE
+from fairseq_speech_ext.formats.cache import CACHE_VARIABLE
 from fairseq_speech_ext.tools.bench import Limits, Loading
 from fairseq_speech_ext.tools.pack.job import PackSplit
 from fairseq_speech_ext.tools.run_settings import RunSettings
