@@ -29,7 +29,7 @@ from fairseq_speech_ext.api import Corpus
 
 SMALL, LARGE = 10_000, 100_000
 _SHARD_ROWS = 5000
-_HEAVY_ROWS, _HEAVY_BYTES = 2000, (2_500, 250_000)
+_HEAVY_ROWS, _HEAVY_BYTES = (400, 2000), 250_000
 
 Lines = Iterator[tuple[str, str]]
 """Files, and text to add to each. Recordings have one size, so that each must be sampled."""
@@ -151,10 +151,10 @@ def main() -> None:
     for name, write in LAYOUTS.items():
         (few, _), (many, memory) = _measure(write, SMALL), _measure(write, LARGE)
         print(f"| {name} | {few:.2f} | {many:.1f} | {many / few:.1f} | {memory:.0f} |", flush=True)
-    totals = (f"{_HEAVY_ROWS * size // 10**6} MB of media, MiB" for size in _HEAVY_BYTES)
-    print(f"\n| {_HEAVY_ROWS:,} recordings | {' | '.join(totals)} |\n|---|---|---|")
+    totals = (f"{count * _HEAVY_BYTES // 10**6} MB of media, MiB" for count in _HEAVY_ROWS)
+    print(f"\n| One shard | {' | '.join(totals)} |\n|---|---|---|")
     for name, write in SHARDS.items():
-        light, heavy = (_measure(write, _HEAVY_ROWS, size)[1] for size in _HEAVY_BYTES)
+        light, heavy = (_measure(write, count, _HEAVY_BYTES)[1] for count in _HEAVY_ROWS)
         print(f"| {name} | {light:.0f} | {heavy:.0f} |", flush=True)
 
 
