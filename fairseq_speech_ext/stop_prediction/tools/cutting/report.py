@@ -69,7 +69,7 @@ class Report(NamedTuple):
 
     def write_sentences(self, folder: Path) -> None:
         """Write Kaldi's lists of the sentences, in a folder for each split if there are splits."""
-        splits = defaultdict(list)
+        splits: dict[str, list[api.Recording]] = defaultdict(list)
         for each, cuts in self.cut.items():
             splits[each.split or "train"] += [each] if cuts.sentences else []
         for split, recordings in splits.items():
