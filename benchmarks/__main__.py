@@ -1,4 +1,4 @@
-"""Measures every figure of docs/performance.md, and rewrites it, its chart and the README's."""
+"""Measure the speed figures, and write them into the docs and the README (docs/benchmarks.md)."""
 
 from __future__ import annotations
 
@@ -60,6 +60,7 @@ def main() -> None:
     add("--tensorflow-python", default=sys.executable, help="an interpreter that has TensorFlow")
     add("--out", type=Path, default=report.DOCS, help="the folder to write (default: docs)")
     add("--parts", nargs="*", choices=_PARTS, default=list(_PARTS), help="measure only these")
+    add("--short", action="store_true", help="half the items, and three rounds for five")
     add("--quick", action="store_true", help="a trial run, whose figures mean little")
     args = parser.parse_args()
     logging.disable(logging.WARNING)
@@ -85,17 +86,19 @@ def _sources(args: argparse.Namespace, scratch: Path) -> Sources:
     clips = args.clips or scratch / "sample"
     if args.clips is None and args.parts:
         Sample(out=clips, utterances=16 if args.quick else 240).run()
-    share, rounds = (0.02, 1) if args.quick else (1, 5)
+    share, rounds = (0.02, 1) if args.quick else (0.5, 3) if args.short else (1, 5)
     speech = args.speech or clips / "audio"
     return Sources(clips.resolve(), speech, args.tensorflow_python, share, rounds)
 
 
 def _minutes(sources: Sources) -> tuple[float, float]:
-    return (1, 10) if sources.share == 1 else (0.05, 0.1)
+    return (1, 10) if sources.rounds > 1 else (0.05, 0.1)
 
 
 def _measure_scale(sources: Sources) -> Figures:
     rows, files = map(sources.count, scale.SIZES)
+    if sources.rounds > 1:  # the README names the full number
+        rows = scale.SIZES[0]
     return {"scale": list(scale.measure(rows, files))}
 
 

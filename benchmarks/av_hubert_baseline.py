@@ -6,12 +6,39 @@ as their reference, so it shares no code with the package.
 
 from __future__ import annotations
 
+from itertools import accumulate
+
 import cv2
 import numpy as np
 import torch
 import torch.nn.functional as F
 from python_speech_features import logfbank
 from scipy.io import wavfile
+
+
+def open_split(manifest: str, labels: str) -> tuple[list[tuple[str, ...]], list[int], np.ndarray]:
+    """Return the rows, the labels' offsets and the order, from Python lists.
+
+    Like the original, it reads the labels three times: to filter, for offsets, and to verify.
+    """
+
+    def label_counts() -> list[int]:
+        with open(labels) as lines:
+            return [len(line.split()) for line in lines]
+
+    rows, sizes = [], []
+    with open(manifest) as lines:
+        root = next(lines).strip()
+        for line, count in zip(lines, label_counts()):
+            name, video, audio, frames, _ = line.strip().split("\t")
+            if abs(int(frames) - count) / 25 < 0.1:
+                rows.append((root, video, f"{audio}:{name}"))
+                sizes.append(int(frames))
+    with open(labels) as lines:
+        offsets = list(accumulate((len(line.encode()) for line in lines), initial=0))
+    if any(abs(size - count) / 25 > 0.1 for size, count in zip(sizes, label_counts())):
+        raise ValueError("the labels do not fit the manifest")
+    return rows, offsets, np.lexsort((np.random.permutation(len(sizes)), sizes))[::-1]
 
 
 def load_video(path: str, size: int = 88, mean: float = 0.421, std: float = 0.165) -> np.ndarray:

@@ -16,6 +16,7 @@ from fairseq_speech_ext.formats.atomic import write_lines
 DOCS = Path(__file__).parents[1] / "docs"
 README = DOCS.parent / "README.md"
 PAGE, FIGURES, CHART = "performance.md", "performance.json", "performance.png"
+PAGES = (DOCS / PAGE, DOCS / "benchmarks.md", README)
 
 Figures = dict[str, Any]
 Row = Sequence[str]
@@ -40,8 +41,8 @@ _COLOURS = {"files": "#56b4e9", "pack": "#0072b2", "pack, uint8": "#009e73"}
 
 def write(figures: Figures, out: Path) -> None:
     """Write to `docs` and the README, or put copies of them all into another folder."""
-    readme = README if out.resolve() == DOCS.resolve() else out / README.name
-    for source, target in ((DOCS / PAGE, out / PAGE), (README, readme)):
+    for source in PAGES:
+        target = source if out.resolve() == DOCS.resolve() else out / source.name
         write_lines(target, fill(source.read_text(encoding="utf-8"), figures).splitlines())
     write_figures(figures, out)
     _chart(figures).savefig(out / CHART, dpi=100)
@@ -63,7 +64,6 @@ def fill(page: str, figures: Figures) -> str:
         "waiting": _table(_waiting_rows(figures["waiting"])),
         "real_files": _table(_real_file_rows(figures["real_files"])),
         "scale": _table(_scale_rows(figures["scale"])),
-        "mixture": _table(_mixture_rows(figures["scale"])),
         "start_up": _table(_start_up_rows(figures["start_up"])),
         "handwritten": _table(_handwritten_rows(figures["handwritten"])),
         "conversion": _table(_conversion_rows(figures["conversion"])),
@@ -79,15 +79,20 @@ def fill(page: str, figures: Figures) -> str:
 def _headline(figures: Figures) -> str:
     def speedups(route: str) -> str:
         ratios = [_speedup(measured, route) for measured in figures["tasks"].values()]
-        return f"{_round(min(ratios))} to {_round(max(ratios))} times"
+        return f"{_roughly(min(ratios))} to {_roughly(max(ratios))} times"
 
-    starts = [row for row in figures["scale"] if row["task"] == "av_hubert_pretraining"]
-    rows, seconds = max((row["rows"], row["wall_s"]) for row in starts)
+    first, second = (row for row in figures["scale"] if row["task"] == "av_hubert_pretraining")
     return (
-        f"On one thread, loading from your own files is {speedups('files')} as fast as the "
+        f"On one thread, loading from your own files is about {speedups('files')} as fast as the "
         f"originals' methods,\nand from a pack {speedups('pack')}, depending on the task.\n"
-        f"An AV-HuBERT split of {rows:,} rows opens in {_round(seconds)} s."
+        f"An AV-HuBERT split of {first['rows']:,} rows opens in about {_roughly(first['cpu_s'])} s "
+        f"of CPU time, and in {_roughly(second['cpu_s'])} s at later starts."
     )
+
+
+def _roughly(value: float) -> str:
+    """Keep one significant digit, since these figures can change by half between runs."""
+    return f"{float(f'{value:.1g}'):g}"
 
 
 def _speedup(measured: Figures, route: str) -> float:
@@ -154,6 +159,7 @@ def _scale_rows(rows: Sequence[Figures]) -> Iterator[Row]:
     yield (
         "Task",
         "Rows",
+        "Original, s",
         "First start, s",
         "Second start, s",
         "Peak, MB",
@@ -163,16 +169,9 @@ def _scale_rows(rows: Sequence[Figures]) -> Iterator[Row]:
     for first, second in zip(rows[::2], rows[1::2]):
         peak = max(first["peak_mb"], second["peak_mb"])
         memory = (f"{size:.0f}" for size in (peak, second["worker_mb"], second["loading_mb"]))
-        seconds = (f"{row['wall_s']:.2f}" for row in (first, second))
+        starts = second.get("original_s"), first["cpu_s"], second["cpu_s"]
+        seconds = ("" if each is None else _round(each) for each in starts)
         yield f"`{first['task']}`", f"{first['rows']:,}", *seconds, *memory
-
-
-def _mixture_rows(rows: Sequence[Figures]) -> Iterator[Row]:
-    yield "Task", "Rows", "The two parts, s", "Their mixture, s"
-    for row in rows:
-        if "mixture_s" in row:
-            seconds = map(_round, (2 * row["cpu_s"], row["mixture_s"]))
-            yield f"`{row['task']}`", f"{2 * row['rows']:,}", *seconds
 
 
 def _start_up_rows(seconds: dict[str, float]) -> Iterator[Row]:

@@ -11,8 +11,8 @@ the package; the file cache is warm, and the index cache is empty at the first s
     loading_mb      that growth after it has also loaded 200 items of all lengths, and so holds
                     the buffers of decoding
 
-A worker is measured at the second start only. The corpus of a task with lists is also mixed
-with a copy of itself: `mixture_s` is the CPU time of that start.
+A worker is measured at the second start only. `original_s` is the CPU time of the original
+AV-HuBERT's way to open the same lists.
 """
 
 from __future__ import annotations
@@ -34,6 +34,7 @@ from typing import Any
 import kaldiio
 import numpy as np
 
+from benchmarks import av_hubert_baseline
 from fairseq_speech_ext import load_dataset
 from fairseq_speech_ext.data.dataset import SpeechDataset
 from fairseq_speech_ext.formats.atomic import write_lines
@@ -64,28 +65,27 @@ def measure(rows: int, files: int, tasks: Sequence[str] = ()) -> Iterator[dict[s
             (data / "train").mkdir(parents=True)
             start = partial(_in_new_process, task, data, write(data, count))
             row = {"task": task, "rows": count}
-            yield {**row, "start": 1, **start("train")}
-            row |= {"start": 2, **start("train", with_worker=True)}
-            if not is_folder:
-                shutil.copytree(data, data.with_name("other"), copy_function=os.link)
-                row["mixture_s"] = start("train,../other/train")["cpu_s"]
+            yield {**row, "start": 1, **start()}
+            row |= {"start": 2, **start(with_worker=True)}
+            if write is _av_hubert:
+                started = time.process_time()
+                av_hubert_baseline.open_split(f"{data}/train.tsv", f"{data}/train.km")
+                row["original_s"] = time.process_time() - started
             yield row
 
 
 def _in_new_process(*arguments: Any, **options: Any) -> dict[str, float]:
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["fairseq_speech_ext"])
+    context.set_forkserver_preload(["fairseq_speech_ext", "benchmarks.scale"])
     with ProcessPoolExecutor(1, context) as process:
         return process.submit(_start, *arguments, **options).result()
 
 
-def _start(
-    task: str, data: Path, config: Config, split: str, with_worker: bool = False
-) -> dict[str, float]:
+def _start(task: str, data: Path, config: Config, with_worker: bool = False) -> dict[str, float]:
     os.environ[CACHE_VARIABLE] = str(data.with_name("cache"))
     logging.disable(logging.WARNING)
     memory, cpu, wall = megabytes("status", "VmRSS"), sum(os.times()[:4]), time.perf_counter()
-    dataset = load_dataset(task, data, split, **config)
+    dataset = load_dataset(task, data, "train", **config)
     order = dataset.ordered_indices()
     return {
         "wall_s": time.perf_counter() - wall,
