@@ -16,7 +16,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import soundfile
@@ -27,7 +27,13 @@ from fairseq_speech_ext.cli.main import main as fairseq_speech
 from fairseq_speech_ext.formats.kaldi.wav_scp import WavScp
 from fairseq_speech_ext.pretrained.whisper import Whisper
 from fairseq_speech_ext.scoring.text import count_word_errors, normalize_text
-from fairseq_speech_ext.stop_prediction.model.boundaries import count_hits, precision_recall_f1
+from fairseq_speech_ext.stop_prediction.model.boundaries import (
+    count_hits,
+    pair_boundaries,
+    peaks_above,
+    precision_recall_f1,
+)
+from fairseq_speech_ext.stop_prediction.tools.cutting.scan import scan_recording
 from fairseq_speech_ext.stop_prediction.tools.cutting.sound import sound_runs
 from fairseq_speech_ext.stop_prediction.tools.pauses import find_speech, join, without_rumble
 
@@ -128,6 +134,19 @@ def cut(recordings: Path, out: Path, *flags: object) -> Clips:
     return {name: np.array(spans) for name, spans in clips.items()}
 
 
+def predicted_sentences(recordings: Path, checkpoint: Path) -> Clips:
+    """Return the model's own starts and ends, before `infer` moves them out of all sound."""
+    task, model = api.load_task_and_model(checkpoint)
+    config: Any = task.cfg
+    clips = {}
+    for path in recordings.glob("*/*.wav"):
+        scan = scan_recording(model, config, path)
+        starts, ends = (peaks_above(row, config.boundary_threshold) for row in scan.scores)
+        slots = np.reshape(pair_boundaries(starts, ends, len(scan.sound)), (-1, 2))
+        clips[f"{path.parent.name}-{path.stem}"] = slots * scan.slot_seconds
+    return clips
+
+
 def report_word_errors(joined: dict[str, Joined], out: Path, model: str) -> None:
     """Compare the text of the clips with that of the true sentences, recording by recording."""
     cache = out.with_name(f"sentences-{Path(model).name}.json")
@@ -211,6 +230,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     run("train", "stop_predictor_tiny", work / "data", "--out", work / "model")
     model = "--checkpoint", work / "model/checkpoint_best.pt"
     report("predictor", cut(work / "scored", work / "by_predictor", *model), scored)
+    report("its own boundaries", predicted_sentences(work / "scored", model[1]), scored)
 
 
 if __name__ == "__main__":
