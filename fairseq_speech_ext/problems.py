@@ -53,7 +53,10 @@ class DataError(ValueError):
     def at(
         self, path: PathLike | None = None, line: int | None = None, item: str | None = None
     ) -> DataError:
-        """This error as met there. If it names another file already, that moves into the cause."""
+        """Return a copy of this error with the place where it was met.
+
+        If it names another file already, that moves into the cause.
+        """
         if path is None or self.path in (None, os.fspath(path)):
             cause, path = self.cause, self.path or path
             line, item = self.line or line, self.item or item
@@ -122,7 +125,7 @@ class Finding(NamedTuple):
 
 
 class Problems:
-    """Where code that meets bad data hands it. What happens then is the `policy`:
+    """The receiver of all bad data that code meets. The `policy` says what happens then:
 
                     `report`: a bad item            `reject`: a bad list    `warn`
         raise       raises                          raises                  logs
@@ -154,7 +157,7 @@ class Problems:
         self.count({str(error): str(error)})
 
     def reject(self, error: DataError) -> None:
-        """For what training cannot skip, such as a line that cannot be parsed."""
+        """Take an error that training cannot skip, such as a line that cannot be parsed."""
         if self.policy != "collect":
             raise error
         self.findings.append(Finding("list", error))
@@ -166,13 +169,13 @@ class Problems:
             logger.warning("%s", message)
 
     def note(self, message: str, level: int = logging.WARNING) -> None:
-        """For the log alone: whoever collects finds this out in more detail."""
+        """Log a message, except when collecting: `check` reports the same in more detail."""
         if self.policy != "collect":
             logger.log(level, "%s", message)
 
     @contextmanager
     def rejecting(self) -> Iterator[None]:
-        """`reject` the bad data that ends the block."""
+        """Pass a `DataError` that ends the block to `reject`. A `ConfigError` is raised."""
         try:
             yield
         except ConfigError:
@@ -181,12 +184,12 @@ class Problems:
             self.reject(error)
 
     def take(self) -> list[Finding]:
-        """What was found since the last call."""
+        """Return the findings that were collected since the last call."""
         findings, self.findings = self.findings, []
         return findings
 
     def raise_findings(self) -> None:
-        """So that one run names every bad file. Warnings are logged."""
+        """Raise the collected errors as one, which names every bad file, and log warnings."""
         errors = []
         for kind, error in self.take():
             if kind == "warning":
@@ -211,7 +214,7 @@ class Problems:
                     raise self.too_many(text)
 
     def uncounted(self) -> Problems:
-        """The same policy, for a reader whose skipped items are counted by someone else."""
+        """Return a copy for a reader whose skipped items are counted elsewhere."""
         other = Problems(self.policy, self.limit)
         other.skipped, other._is_counting = dict(self.skipped), False
         return other
@@ -225,7 +228,7 @@ class Problems:
     def attempt(
         self, read: Callable[[int], Value], keys: Iterable[int], known_bad: Container[int] = ()
     ) -> tuple[dict[int, Value], dict[int, DataError]]:
-        """What `read` gives for each key, and the errors of those that keep failing.
+        """Return what `read` gives for each key, and the errors of keys that keep failing.
 
         The only place that retries: once at once, and but for the `known_bad` once more after a
         pause that all share. Under the policy `raise`, the first error that stays is raised.
@@ -254,7 +257,10 @@ class Problems:
         return values, errors
 
     def replaceable(self, read: Callable[[], Value]) -> Value | DataError:
-        """For a part of an item that can be drawn again: its error, if bad items are skipped."""
+        """Call `read`, and return its error in place of a result if bad items are skipped.
+
+        Use it for a part of an item that can be drawn again, such as a noise file.
+        """
         if not self.skips:
             return read()  # the whole item is tried again
         values, errors = self.attempt(lambda _: read(), [0], known_bad=[0])

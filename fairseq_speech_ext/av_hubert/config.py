@@ -177,7 +177,7 @@ class AVHubertTaskConfig(SpeechTaskConfig):
 
     @property
     def label_rates(self) -> list[float]:
-        """One rate for each label file."""
+        """The label rate of each label file, in labels per second."""
         rates: list[float] = self.label_rate
         return rates * len(self.labels) if len(rates) == 1 else rates[: len(self.labels)]
 

@@ -138,7 +138,7 @@ class SpeechDataset(FairseqDataset):
 
     @cached_property
     def source(self) -> Source:
-        """The user's files or a pack, opened at first use."""
+        """The source of the records: the user's files or a pack. It is opened at first use."""
         hooks = self.read_record, self.source_files, self._data_folder
         if self._pack_dir is not None and self.pack_name:
             if folder := find_pack(

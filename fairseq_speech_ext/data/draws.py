@@ -17,7 +17,7 @@ from ..kernels import kernels
 
 
 class _Seed(ISpawnableSeedSequence):
-    """`SeedSequence(entropy)`, which takes longer to make than most items take to draw."""
+    """A quick stand-in for `SeedSequence(entropy)`, which is slower than most items' draws."""
 
     def __init__(self, entropy: int) -> None:
         self.entropy = entropy

@@ -21,7 +21,7 @@ _MOST_MEASURED = 200
 
 
 class Selection(NamedTuple):
-    """For each item of an epoch: its corpus, its index there, and how often it came before."""
+    """The items of an epoch: each one's corpus, its index there, and how often it came before."""
 
     parts: np.ndarray
     indices: np.ndarray
@@ -47,7 +47,7 @@ class Mixture(SpeechDataset):
         select: Callable[[int], Selection],
         names: Sequence[str] = (),
     ) -> None:
-        """`select(epoch)` chooses the items of an epoch."""
+        """Join datasets into one. `select(epoch)` chooses the items of an epoch."""
         first, self.names = parts[0], list(names or (part.split for part in parts))
         require_mixable(parts, self.names)
         settings: Any = SimpleNamespace(seed=first.seed, shuffle=first.shuffle, pack_dir=None)

@@ -37,7 +37,10 @@ class _SourceFile(NamedTuple):
 
 
 class PackSource(Source):
-    """`files` is the source that the dataset would have without the pack."""
+    """The source that reads a dataset's records from a pack.
+
+    `files` is the source that the dataset would have without the pack.
+    """
 
     pack: Pack
 

@@ -32,7 +32,7 @@ _TRIES_OF_A_CHECKSUM = 3  # bytes may also be damaged on their way
 
 
 class RemotePack(Pack):
-    """Of each record it gives only these `fields`."""
+    """A pack at a URL, which fetches only the given `fields` of each record."""
 
     def __init__(self, url: str, header: Header, fields: Sequence[str]) -> None:
         if header.format_version < 4:  # they do not tell where a record's arrays lie
@@ -164,7 +164,7 @@ class _RemoteShard(Shard):
 
 
 class _Record:
-    """`places` has each array's layout, position and checksum."""
+    """A record of a remote pack. `places` has each array's layout, position and checksum."""
 
     def __init__(self, file: _RemoteFile, places: dict[str, tuple[Layout, int, int]]) -> None:
         self._file, self._places = file, places

@@ -41,7 +41,10 @@ class Source:
 
 
 class FileSource(Source):
-    """`paths` gives a row's files by role, and `folder` is the task's data folder."""
+    """The source that reads a dataset's records from the user's own files.
+
+    `paths` gives a row's files by role, and `folder` is the task's data folder.
+    """
 
     def __init__(
         self,

@@ -226,7 +226,7 @@ def _end_with_the_parent() -> None:
 
 
 class _ReadAhead:
-    """Like fairseq's `BufferedIterator`, but its thread can be stopped."""
+    """An iterator that loads batches ahead in a thread. Unlike fairseq's, it can be stopped."""
 
     def __init__(self, batches: Iterator[Any], size: int) -> None:
         self._ready: queue.Queue[tuple[Any, BaseException | None]] = queue.Queue(size)

@@ -13,7 +13,9 @@ def fresh_seed() -> int:
 
 
 class FreshDraws(SpeechDataset):
-    """In training, each draw is keyed by NumPy's global generator. Validation stays fixed.
+    """A dataset without epochs, which makes new random choices at each access.
+
+    In training, each draw is keyed by NumPy's global generator. Validation stays fixed.
 
     Scripts and fairseq seed that generator, and a `DataLoader` seeds it anew in each worker.
     """

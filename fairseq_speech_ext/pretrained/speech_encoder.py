@@ -65,7 +65,7 @@ class SpeechEncoder:
 
     @cached_property
     def weights_digest(self) -> str:
-        """Of the layers that are run. Some other weights are drawn anew whenever a model loads."""
+        """Digest the layers that are run. Some other weights are random at each loading."""
         weights = sorted(self._model.encoder.layers.state_dict().items())
         return digest(*(values.cpu().numpy() for _, values in weights))
 

@@ -49,7 +49,10 @@ _NAMES = {
 
 
 class WavLMFile:
-    """`config` is a `WavLMConfig`. `normalize` says whether the model wants normalised audio."""
+    """A WavLM checkpoint in Microsoft's own layout, such as `WavLM-Large.pt`.
+
+    `config` is a `WavLMConfig`. `normalize` says whether the model wants normalised audio.
+    """
 
     def __init__(self, path: PathLike) -> None:
         self._transformers = import_extra("transformers", "encoder")

@@ -262,7 +262,10 @@ def gather(own: Any, group: Any = None) -> list[Any]:
 def _gather_validation_logs(
     gather_list: Any, data: Any, group: Any = None, *args: Any, **kwargs: Any
 ) -> Any:
-    """`fairseq-validate` sends the logs of all batches through a GPU buffer of 16 kB."""
+    """Gather the validation logs of all ranks, whatever their size.
+
+    `fairseq-validate` sends the logs of all batches through a GPU buffer of 16 kB.
+    """
     if not (isinstance(data, list) and data and isinstance(data[0], ValidationLog)):
         return gather_list(data, group, *args, **kwargs)
     return gather(utils.apply_to_sample(lambda x: x.cpu() if x.ndim else x.item(), data), group)

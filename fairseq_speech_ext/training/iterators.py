@@ -74,7 +74,7 @@ def _attributes(dataset: Any) -> dict[str, Any]:
 
 
 class KeptSplits:
-    """At most one set of workers for each name."""
+    """The workers that stay alive between epochs, at most one set for each split's name."""
 
     def __init__(self) -> None:
         self._by_name: dict[Hashable, KeptSplit] = {}

@@ -30,12 +30,12 @@ class RealFrames:
 
     @cached_property
     def mask(self) -> Tensor:
-        """bool [B, T]"""
+        """A bool tensor [B, T] that is true on the real frames."""
         return to_device(self.on_cpu, self._device)
 
     @cached_property
     def places(self) -> tuple[Tensor, ...]:
-        """`x[places]` is `x[mask]`."""
+        """The indices of the real frames, so that `x[places]` equals `x[mask]`."""
         return true_places(self.on_cpu, self._device)
 
     def every(self, stride: int) -> RealFrames:

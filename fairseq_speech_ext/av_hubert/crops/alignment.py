@@ -77,7 +77,10 @@ class FaceTrack(NamedTuple):
 
 
 class Alignment(NamedTuple):
-    """In each frame, z lies at `scale * z + shift` on the canvas. All are complex [T]."""
+    """The scale, rotation and shift that put each frame's face on the canvas.
+
+    In each frame, z lies at `scale * z + shift` on the canvas. All are complex [T].
+    """
 
     scale: np.ndarray
     shift: np.ndarray

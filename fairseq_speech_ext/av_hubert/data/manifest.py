@@ -28,7 +28,9 @@ class Row(NamedTuple):
 
 
 class Manifest:
-    """Only the ids and frame counts are kept; the rest of a row is read when it is needed.
+    """The rows of an AV-HuBERT manifest, `SPLIT.tsv`.
+
+    Only the ids and frame counts are kept; the rest of a row is read when it is needed.
 
     `lines` has each row's line number. `bad_lines` is empty unless errors are being collected.
     """

@@ -82,7 +82,7 @@ class NoiseMixer:
     def _read_or_replace(
         self, number: int, samples: int, rng: np.random.Generator, problems: Problems
     ) -> np.ndarray:
-        """With `on_error=skip`, a bad noise file must not cost a good item."""
+        """Read a noise file or, if it is bad and bad items are skipped, another random one."""
         read = partial(self._read, samples=samples)
         for _ in range(_REPLACEMENTS):
             noise = problems.replaceable(partial(read, number))

@@ -34,7 +34,9 @@ class LabelSet(NamedTuple):
 
 
 class Fused(NamedTuple):
-    """`features` [B, T, D] is layer 0. `streams` is the same before its norm and projection.
+    """The joined audio and video features that the transformer gets.
+
+    `features` [B, T, D] is layer 0. `streams` is the same before its norm and projection.
 
     `masked` [B, T] is on the CPU.
     """
@@ -46,7 +48,10 @@ class Fused(NamedTuple):
 
 @register_model("av_hubert", dataclass=AVHubertConfig)
 class AVHubertModel(FileModel):
-    """`source` is {"audio": [B, F, T], "video": [B, 1, T, H, W]}; either may be None or absent."""
+    """The AV-HuBERT encoder, which learns to predict the cluster labels of masked frames.
+
+    `source` is {"audio": [B, F, T], "video": [B, 1, T, H, W]}; either may be None or absent.
+    """
 
     criteria = ("av_hubert",)
 

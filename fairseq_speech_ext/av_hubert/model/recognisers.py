@@ -61,7 +61,7 @@ class AVHubertCtc(FileModel):
 
     @property
     def encoder(self) -> FineTunedEncoder:
-        """`w2v_encoder` without its last projection: features, as `av_hubert_seq2seq` gives."""
+        """The encoder without its last projection, which gives features and not logits."""
         view = copy.copy(self.w2v_encoder)
         view._modules = {**view._modules, "proj": nn.Identity()}
         return view

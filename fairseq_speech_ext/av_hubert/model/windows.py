@@ -40,7 +40,10 @@ class Text(NamedTuple):
 
 
 class Window(NamedTuple):
-    """`frames` and `kept` count from the recording's start. Each frame is kept by one window."""
+    """A part of a long recording that the model runs on at once.
+
+    `frames` and `kept` count from the recording's start. Each frame is kept by one window.
+    """
 
     net_input: dict[str, Any]
     frames: range

@@ -44,7 +44,7 @@ class StoredFile:
         return StoredFile, (self.path, self.size)
 
     def read_head(self, offset: int, count: int) -> bytes:
-        """For the first read of an item: it also notices a cut further back."""
+        """Read the first bytes that an item needs, and check that the file keeps its size."""
         try:
             opened = self._opened or self._open()
             content = os.pread(opened.descriptor, count, offset)
@@ -55,7 +55,7 @@ class StoredFile:
         return content
 
     def read_into(self, out: np.ndarray, offset: int) -> None:
-        """`out` is contiguous."""
+        """Fill `out`, which must be contiguous, with the file's bytes from `offset` on."""
         place: Any = out
         try:
             opened = self._opened or self._open()
@@ -109,7 +109,10 @@ class StoredFile:
 
 
 class StoredArray(Field):
-    """`by_column` is Fortran's order, in which a window of the last axis is one piece."""
+    """An array that lies uncompressed in a file, and is read by windows.
+
+    `by_column` is Fortran's order, in which a window of the last axis is one piece.
+    """
 
     __slots__ = "by_column", "dtype", "file", "offset", "shape"
 
@@ -139,7 +142,7 @@ class StoredArray(Field):
         return out.T if axis else out
 
     def write(self, out: np.ndarray, window: range, axis: int = 0) -> None:
-        """`out[:] = read(window, axis)`, if possible with no copy in between."""
+        """Write `read(window, axis)` into `out`, if possible with no copy in between."""
         is_alike = out.dtype == self.dtype and out.shape == (len(window), *self.shape[1:])
         if is_alike and not (axis or self.by_column) and out.flags.c_contiguous:
             self.file.read_into(out, self._start(window, self.shape))
@@ -147,7 +150,7 @@ class StoredArray(Field):
             widen_into(out, self.read(window, axis))
 
     def feed(self, kernel: Callable[..., None], out: np.ndarray, window: range, *more: Any) -> None:
-        """`kernel(out, read(window), *more)`, for a kernel whose C code is `GUARDED`."""
+        """Call `kernel(out, read(window), *more)`. The kernel's C code must be `GUARDED`."""
         shape, start = (len(window), *self.shape[1:]), self._start(window, self.shape)
         row_bytes = math.prod(shape[1:]) * self.dtype.itemsize
         if not self.by_column and (mapping := self.file.mapped(start, len(window) * row_bytes)):
@@ -158,7 +161,7 @@ class StoredArray(Field):
             kernel(out[first : first + count], self.read(window[first : first + count]), *more)
 
     def gather(self, out: np.ndarray, rows: np.ndarray, divisor: float) -> None:
-        """`out[:] = self[rows] / divisor`, for a table that is stored row by row."""
+        """Write `self[rows] / divisor` into `out`. The table must be stored row by row."""
         if self.by_column or out.shape[1:] != self.shape[1:] or rows.max() >= len(self):
             raise self._misfit()
         self.file.read_rows(out, self.offset, self.dtype, rows, divisor)

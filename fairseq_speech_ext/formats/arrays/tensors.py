@@ -196,7 +196,7 @@ def _load(stream: BinaryIO, path_to_map: str | None = None, device: str = "cpu")
 
 
 def _bound_method_patches(stream: BinaryIO) -> dict[int, bytes]:
-    """By offset, the bytes that let torch's safe loader pass a scheduler that holds its own method.
+    """Return the bytes, by offset, that let safe loading pass a scheduler's own method.
 
     Pickle closes that circle with POP and GET, and the loader knows no POP. GET and TUPLE2 take the
     same room, and also leave one value.

@@ -36,7 +36,7 @@ class Decoder(Protocol):
 
 
 class Section:
-    """`size` bytes of a stream as a file of their own, for C callbacks, which must not raise."""
+    """A part of a stream as a file of its own. C code calls its methods, so they never raise."""
 
     def __init__(self, stream: BinaryIO | MemberFile, start: int, size: int) -> None:
         if isinstance(stream, MemberFile):

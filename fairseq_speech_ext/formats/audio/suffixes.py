@@ -24,7 +24,7 @@ COPIES = "videos or copies of other recordings"
 
 
 def choose_recordings(names: Iterable[str], *, quiet: bool = False) -> list[str]:
-    """These names, which end in `AUDIO_SUFFIXES`, without copies in another format.
+    """Return the names, which end in `AUDIO_SUFFIXES`, without copies in another format.
 
     Videos count only where there is no other recording, since many have no sound.
     """
@@ -40,5 +40,5 @@ def choose_recordings(names: Iterable[str], *, quiet: bool = False) -> list[str]
 
 
 def _recording(name: str) -> str:
-    """`video/ID.webm` is the same recording as `audio/ID.wav`."""
+    """Return a key that all files of a recording share, as `video/ID.webm` and `audio/ID.wav`."""
     return re.sub(r"^video/", "audio/", name.rpartition(".")[0])

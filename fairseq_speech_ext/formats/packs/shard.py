@@ -73,7 +73,7 @@ def shard_bytes(pages: int, entries: np.ndarray) -> int:
 
 
 class Shard:
-    """`entries` is uint8, with a row for each record."""
+    """One file of a pack's records. `entries` is uint8, with a row for each record."""
 
     def __init__(
         self, path: PathLike, fields: Sequence[str], entries: np.ndarray, key: int, pages: int

@@ -94,7 +94,7 @@ class MaskedSetDataset(SpeechDataset):
 
     @cached_property
     def store(self) -> FeatureStore:
-        """The feature files. Beside a pack, which reports the bad ones, they are only compared."""
+        """The split's feature files. With a pack, they are only compared with it."""
         return self._open_store(Problems("collect"))
 
     def source_files(self, row: int) -> dict[str, str]:

@@ -19,7 +19,10 @@ _TYPES = {"encoder": str, "layer": int, "normalize": bool}
 
 
 def load_encoder(name: str, layer: int, normalize: bool | None, device: str) -> SpeechEncoder:
-    """By default WavLM gets raw samples, as in kNN-VC, and other encoders what they ask for."""
+    """Load the speech encoder that makes the frames of masked sets.
+
+    By default WavLM gets raw samples, as in kNN-VC, and other encoders what they ask for.
+    """
     encoder = SpeechEncoder(name, layer, normalize=normalize, device=device)
     if normalize is None and encoder.model_type == "wavlm":
         encoder.normalize = False
@@ -36,7 +39,7 @@ def folder_origin(data: Path) -> Origin:
 
 
 def file_origin(features: Path) -> Origin:
-    """That of the split or the data folder which a feature file lies in, if any."""
+    """Return the origin of the split or data folder that a feature file lies in, if any."""
     for folder in features.resolve().parents:
         with suppress(DataError):  # other programs use these file names too
             for origin in read_origin(folder / ORIGIN_FILE), folder_origin(folder):

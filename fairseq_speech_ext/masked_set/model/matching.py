@@ -10,7 +10,7 @@ _BLOCK_FRAMES = 2048
 
 
 def nearest_neighbours(frames: Tensor, pool: Tensor, count: int) -> Tensor:
-    """For each of `frames` [T, D], the `count` rows of `pool` [M, D] that are nearest by cosine.
+    """Find for each of `frames` [T, D] the `count` rows of `pool` [M, D] nearest by cosine.
 
     Both go in blocks, since all distances for an hour of each would take 130 GB.
     """

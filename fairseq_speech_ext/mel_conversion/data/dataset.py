@@ -35,7 +35,9 @@ _REFERENCE_DRAWS = 100
 
 
 class MelConversionDataset(SpeechDataset):
-    """One item for each line of `SPLIT_list.txt`. Its mels are [M, at most T], not yet padded.
+    """Source and reference mels for voice conversion with StarGANv2-VC.
+
+    An item is a line of `SPLIT_list.txt`. Its mels are [M, at most T], not yet padded.
 
     B = items, M = `n_mels`, T = `max_mel_length`, Z = `latent_dim`. A batch's `net_input` holds:
 
@@ -81,7 +83,10 @@ class MelConversionDataset(SpeechDataset):
         return (np.array(frames) - 1) * self.config.hop_length / self.config.sr
 
     def shared_properties(self) -> dict[str, Any]:
-        """A speaker's number must stand for one person, and only names can show that."""
+        """Return what mixed corpora must agree on.
+
+        A speaker's number must stand for one person, and only names can show that.
+        """
         folder = os.path.realpath(self.config.data)
         names = read_speaker_names(folder) or [f"unnamed ({folder} has no {SPEAKER_NAMES})"]
         return {f"speaker {number}": name for number, name in enumerate(names)}

@@ -46,7 +46,9 @@ _LABEL_SUFFIX = "_se.pth"
 
 
 class StopPredictionDataset(SpeechDataset):
-    """`{data}/{split}/NAME.wav`, each with `NAME_se.pth`. Nothing is augmented.
+    """Log-mels of clips, with labels for where sentences start and end.
+
+    The clips are `{data}/{split}/NAME.wav`, each with `NAME_se.pth`. Nothing is augmented.
 
     An item is `mels` [F, W], `labels_start` and `labels_end` [ceil(W / c)], and its `length` in
     frames before padding. A batch is cut to its longest item:

@@ -15,7 +15,9 @@ _HEAD_BYTES = 1 << 14
 
 
 class Tree:
-    """`files` are sorted paths below `root`, with `/`. Those in `unused` have no known purpose yet.
+    """The listing of a corpus's files.
+
+    `files` are sorted paths below `root`, with `/`. Those in `unused` have no known purpose yet.
 
     For a source that is a file, `root` is its folder and `files` has nothing else. What our own
     commands wrote there, such as the folder `out`, is in `outputs` and not in `files`.

@@ -104,7 +104,7 @@ class Options:
             raise ConfigError(f"{option} has no effect {reason}", fix="Leave it out.")
 
     def warn_of_unused(self, reason: str, *names: str) -> None:
-        """Like `refuse`, but only warn. Use it where the result is right without the option."""
+        """Warn of given options that have no effect. If the result would be wrong, `refuse`."""
         for option in self._given(names):
             logger.warning("%s has no effect %s", option, reason)
 

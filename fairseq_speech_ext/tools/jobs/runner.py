@@ -32,7 +32,7 @@ _LOG_FILE_SECONDS = 60  # between two progress lines that go to no terminal
 
 
 class Runner:
-    """`job` is a `Job`, and `plan` is what its `plan` returned."""
+    """One run of a `Job`, which does the units of the plan that the job returned."""
 
     def __init__(self, job: Any, plan: Plan) -> None:
         if plan.file:

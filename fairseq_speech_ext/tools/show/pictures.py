@@ -59,7 +59,7 @@ class Pictures:
 
 
 class MixturePictures(Pictures):
-    """Each item is plotted by the pictures of its own corpus."""
+    """The pictures of a mixture, which plot each item as its own corpus does."""
 
     def __init__(self, task: SpeechTask, dataset: Mixture) -> None:
         super().__init__(task, dataset)

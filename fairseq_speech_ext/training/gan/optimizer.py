@@ -143,7 +143,10 @@ class _Schedules:
 
 @register_optimizer("gan", dataclass=GanOptimizerConfig)
 class GanOptimizer(FairseqOptimizer):
-    """`step` moves the networks named in `active`. `GanTask` sets that, and tags the parameters."""
+    """An optimizer with one AdamW for each network of a GAN.
+
+    `step` moves the networks named in `active`. `GanTask` sets that, and tags the parameters.
+    """
 
     supports_flat_params = supports_groups = False
     supports_memory_efficient_fp16 = supports_step_with_scale = False

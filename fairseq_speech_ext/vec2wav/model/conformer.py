@@ -46,7 +46,7 @@ class Attention(nn.Module):
         self.dropout = nn.Dropout(config.frontend_dropout)
 
     def forward(self, x: Tensor, memory: Tensor, real: Tensor, *extra: Tensor) -> Tensor:
-        """`real` marks the memory's frames."""
+        """Let `x` attend to those frames of `memory` that `real` marks."""
         query, key = self._split(self.query(x)), self._split(self.key(memory))
         scores = self.scores(query, key, *extra) / math.sqrt(query.shape[-1])
         scores = scores.masked_fill(~real[:, None, None], torch.finfo(scores.dtype).min)

@@ -24,7 +24,9 @@ _FOLDER = ".unpacked"  # hidden, so that it is taken neither for a split nor for
 
 
 class Unpacked:
-    """Each tar is named by the content that it was made from, so it is written only once.
+    """The plain tars that hold media which cannot be read in place.
+
+    Each tar is named by the content that it was made from, so it is written only once.
 
     They lie below `out` or, without that, in a folder that lasts as long as the process.
     """
