@@ -26,7 +26,8 @@ def open_split(manifest: str, labels: str) -> tuple[list[tuple[str, ...]], list[
         with open(labels) as lines:
             return [len(line.split()) for line in lines]
 
-    rows, sizes = [], []
+    rows: list[tuple[str, ...]] = []
+    sizes = []
     with open(manifest) as lines:
         root = next(lines).strip()
         for line, count in zip(lines, label_counts()):
@@ -38,7 +39,7 @@ def open_split(manifest: str, labels: str) -> tuple[list[tuple[str, ...]], list[
         offsets = list(accumulate((len(line.encode()) for line in lines), initial=0))
     if any(abs(size - count) / 25 > 0.1 for size, count in zip(sizes, label_counts())):
         raise ValueError("the labels do not fit the manifest")
-    return rows, offsets, np.lexsort((np.random.permutation(len(sizes)), sizes))[::-1]
+    return rows, offsets, np.lexsort((np.random.permutation(len(sizes)), np.array(sizes)))[::-1]
 
 
 def load_video(path: str, size: int = 88, mean: float = 0.421, std: float = 0.165) -> np.ndarray:
