@@ -27,6 +27,7 @@ from benchmarks import (
     report,
     scale,
     start_up,
+    updates,
 )
 from benchmarks.report import Figures
 from benchmarks.timing import compare
@@ -45,6 +46,7 @@ _PARTS: dict[str, Callable[[Sources], Figures]] = {
     "scale": lambda sources: _measure_scale(sources),
     "start_up": lambda sources: {"start_up": start_up.measure(sources.rounds)},
     "conversion": lambda sources: {"conversion": list(conversion.measure(_minutes(sources)))},
+    "updates": lambda sources: _measure_updates(sources),
     "handwritten": lambda sources: {
         "handwritten": list(handwritten.measure(min(sources.rounds, 3)))
     },
@@ -58,6 +60,7 @@ def main() -> None:
     add("--clips", type=Path, help="with audio/, video/ and transcripts.tsv (default: the sample)")
     add("--speech", type=Path, help="any folder of audio (default: that of the clips)")
     add("--tensorflow-python", default=sys.executable, help="an interpreter that has TensorFlow")
+    add("--baseline", type=Path, help="a checkout of another version, for the part `updates`")
     add("--out", type=Path, default=report.DOCS, help="the folder to write (default: docs)")
     add("--parts", nargs="*", choices=_PARTS, default=list(_PARTS), help="measure only these")
     add("--short", action="store_true", help="half the items, and three rounds for five")
@@ -88,11 +91,18 @@ def _sources(args: argparse.Namespace, scratch: Path) -> Sources:
         Sample(out=clips, utterances=16 if args.quick else 240).run()
     share, rounds = (0.02, 1) if args.quick else (0.5, 3) if args.short else (1, 5)
     speech = args.speech or clips / "audio"
-    return Sources(clips.resolve(), speech, args.tensorflow_python, share, rounds)
+    return Sources(clips.resolve(), speech, args.tensorflow_python, share, rounds, args.baseline)
 
 
 def _minutes(sources: Sources) -> tuple[float, float]:
     return (1, 10) if sources.rounds > 1 else (0.05, 0.1)
+
+
+def _measure_updates(sources: Sources) -> Figures:
+    if sources.baseline is None:
+        print(" skipped: it needs --baseline")
+        return {}
+    return {"updates": list(updates.measure(sources.baseline, min(sources.rounds, 3)))}
 
 
 def _measure_scale(sources: Sources) -> Figures:

@@ -66,6 +66,7 @@ def fill(page: str, figures: Figures) -> str:
         "scale": _table(_scale_rows(figures["scale"])),
         "start_up": _table(_start_up_rows(figures["start_up"])),
         "handwritten": _table(_handwritten_rows(figures["handwritten"])),
+        "updates": _table(_update_rows(figures["updates"])),
         "conversion": _table(_conversion_rows(figures["conversion"])),
     }
     return re.sub(
@@ -192,6 +193,15 @@ def _handwritten_rows(rows: Sequence[Figures]) -> Iterator[Row]:
     for row in rows:
         ours, theirs = row["ours_ms"], row["instead_ms"]
         yield row["work"], row["instead"], f"{ours:.3g}", f"{theirs:.3g}", f"{theirs / ours:.1f}"
+
+
+def _update_rows(rows: Sequence[Figures]) -> Iterator[Row]:
+    yield "Preset", "Batch", "Baseline, s", "Ours, s", "Speed-up", "Of it the optimiser, s"
+    for row in rows:
+        theirs, ours = row["baseline"], row["ours"]
+        values = theirs["update"], ours["update"], theirs["update"] / ours["update"]
+        optimiser = f"{_round(theirs['optimizer'])}, ours {_round(ours['optimizer'])}"
+        yield f"`{row['preset']}`", row["case"], *map(_round, values), optimiser
 
 
 def _conversion_rows(rows: Sequence[Figures]) -> Iterator[Row]:

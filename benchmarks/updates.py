@@ -14,7 +14,7 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -99,11 +99,9 @@ _ON_THE_CPU = {
 }
 
 
-def measure(
-    baseline: Path, rounds: int, presets: Sequence[str] = tuple(PRESETS)
-) -> Iterator[dict[str, Any]]:
+def measure(baseline: Path, rounds: int) -> Iterator[dict[str, Any]]:
     """Yield a row for each case, with the seconds of the `baseline` checkout and of ours."""
-    for preset in presets:
+    for preset in PRESETS:
         theirs, ours = (
             _in_checkout(each, preset, rounds) for each in (baseline, Path(__file__).parents[1])
         )

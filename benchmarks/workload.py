@@ -28,6 +28,8 @@ class Sources(NamedTuple):
     share: float
     """Of the usual number of items."""
     rounds: int
+    baseline: Path | None = None
+    """A checkout of the version to compare updates with."""
 
     def count(self, usual: int) -> int:
         return max(2, round(usual * self.share))

@@ -5,7 +5,6 @@ import copy
 import numpy as np
 import pytest
 import torch
-from torch import nn
 
 from fairseq_speech_ext.av_hubert.model.resnet import VideoResNet
 from tests.av_hubert.models import build, random_input
@@ -45,11 +44,3 @@ def test_blank_frames_run_once_for_each_clip_and_change_nothing():
     sum(outputs).sin().sum().backward()
     torch.testing.assert_close(*([p.grad for p in net.parameters()] for net in (sparing, plain)))
     assert counts == [20 + 20 + 12 + 4]
-
-
-def test_the_first_layer_is_a_3d_convolution():
-    resnet, video, seen = VideoResNet(2, "prelu", 1), torch.randn(2, 1, 6, 24, 24), []
-    resnet.frontend3D[0].register_forward_hook(lambda _, __, output: seen.append(output))
-    resnet(video)
-    expected = nn.Conv3d.forward(resnet.frontend3D[0], video).transpose(1, 2).flatten(0, 1)
-    torch.testing.assert_close(seen[0], expected)

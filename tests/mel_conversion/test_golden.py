@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from fairseq_speech_ext.mel_conversion.model import criterion, pieces
+from fairseq_speech_ext.mel_conversion.model import chunks, criterion
 from fairseq_speech_ext.mel_conversion.model.stargan import StarGANv2VC, StarGANv2VCConfig
 from tests.golden import Golden, weights
 
@@ -54,7 +54,7 @@ def test_each_network_gives_the_originals_output(golden, model, batch):
 def test_conversion_gives_the_originals_mel_at_any_length(golden, model, piece, monkeypatch):
     source, reference = (golden[f"convert.{name}"].squeeze() for name in ("source", "reference"))
     style = model.style(2, reference=reference)
-    monkeypatch.setattr(pieces, "WHOLE_FRAMES", piece)
+    monkeypatch.setattr(chunks, "WHOLE_FRAMES", piece)
     golden.check("convert.by_reference", model.restyle(source[:, :100], style))
     odd = model.restyle(source, style)
     golden.check("convert.by_reference_103", odd[:, :100])

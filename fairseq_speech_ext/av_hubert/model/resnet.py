@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -58,22 +57,15 @@ class ResidualBlock(nn.Module):
         return self.relu2(branch + self.downsample(x))
 
 
-class _Stem(nn.Conv3d):
-    """The 3-D convolution as a faster 2-D one, whose channels are a frame and its neighbours."""
+class FramePool(nn.Module):
+    """Halves each frame of [B, C, T, H, W], and leaves the memory in the order the trunk reads."""
 
-    def forward(self, frames: torch.Tensor) -> torch.Tensor:
-        return F.conv2d(frames, self.weight[:, 0], stride=self.stride[1:], padding=3)
-
-
-class _FrontEnd(nn.Sequential):
-    """Turns the `chosen` of the B x T frames of [B, T, H, W] into maps [N, C, H / 4, W / 4]."""
-
-    def forward(self, video: torch.Tensor, chosen: Any = slice(None)) -> torch.Tensor:
-        padded = F.pad(video, (0, 0, 0, 0, _REACH, _REACH))
-        shifted = [padded.narrow(1, first, video.shape[1]) for first in range(2 * _REACH + 1)]
-        frames = torch.stack(shifted, -1).flatten(0, 1)[chosen].permute(0, 3, 1, 2)
-        # On a CPU, pooling and narrow convolutions are faster with the channels last.
-        return super().forward(frames if frames.is_cpu else frames.contiguous())
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        frames = x.transpose(1, 2).flatten(0, 1)
+        if x.is_cpu:  # where pooling and narrow convolutions are faster with the channels last
+            frames = frames.contiguous(memory_format=torch.channels_last)
+        pooled = F.max_pool2d(frames, 3, stride=2, padding=1)
+        return pooled.unflatten(0, (x.shape[0], -1)).transpose(1, 2)
 
 
 def _distinct_frames(padding: torch.Tensor) -> torch.Tensor:
@@ -90,11 +82,11 @@ class VideoResNet(nn.Module):
         super().__init__()
         self.input_pool = input_pool
         self.output_width = 8 * width
-        self.frontend3D = _FrontEnd(
-            _Stem(1, width, (5, 7, 7), stride=(1, 2, 2), padding=(2, 3, 3), bias=False),
-            nn.BatchNorm2d(width),
+        self.frontend3D = nn.Sequential(
+            nn.Conv3d(1, width, (5, 7, 7), stride=(1, 2, 2), padding=(2, 3, 3), bias=False),
+            nn.BatchNorm3d(width),
             _activation(activation, width),
-            nn.MaxPool2d(3, stride=2, padding=1),
+            FramePool(),
         )
         self.trunk = nn.Sequential()
         for stage in range(4):
@@ -106,12 +98,14 @@ class VideoResNet(nn.Module):
             self.trunk.add_module(f"layer{stage + 1}", blocks)
 
     def forward(self, video: torch.Tensor, padding: torch.Tensor | None = None) -> torch.Tensor:
-        """Given the `padding` [B, T] on the CPU, blank frames share one result for each clip."""
+        """Given the `padding` [B, T] on the CPU, a clip's blank frames pass the trunk as one."""
+        batch, _, frames = video.shape[:3]
         if self.input_pool > 1:
             video = F.avg_pool2d(video[:, 0], self.input_pool).unsqueeze(1)
+        maps = self.frontend3D(video).transpose(1, 2).flatten(0, 1)
         if padding is None or (distinct := _distinct_frames(padding)).all():
-            x = self.trunk(self.frontend3D(video[:, 0])).mean((2, 3))
+            x = self.trunk(maps).mean((2, 3))
         else:
-            maps = self.frontend3D(video[:, 0], true_places(distinct, video.device))
-            x = self.trunk(maps).mean((2, 3))[to_device(distinct.cumsum(0) - 1, video.device)]
-        return x.view(video.shape[0], video.shape[2], -1).transpose(1, 2)
+            x = self.trunk(maps[true_places(distinct, maps.device)]).mean((2, 3))
+            x = x[to_device(distinct.cumsum(0) - 1, maps.device)]
+        return x.view(batch, frames, -1).transpose(1, 2)

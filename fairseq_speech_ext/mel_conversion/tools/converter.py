@@ -66,13 +66,14 @@ class Converter:
         if not length:
             raise DataError(f"has no sample at {self.config.sr} Hz", path=path, fix="Leave it out.")
         divisor = peak if unit_peak and peak else 1.0
-        energies = np.empty((analysis.bands, analysis.frame_count(length)), np.float32)
+        mel = np.empty((analysis.bands, analysis.frame_count(length)), np.float32)
         with stream_audio(path, self.config.sr) as stream:
-            for first in range(0, energies.shape[1], _BLOCK_FRAMES):
-                energies[:, first : first + _BLOCK_FRAMES] = analysis.read(
+            for first in range(0, mel.shape[1], _BLOCK_FRAMES):
+                energies = analysis.read(
                     lambda start, stop: stream[start:stop] / divisor, length, first, _BLOCK_FRAMES
                 )
-        return torch.from_numpy(features.normalise(energies)), length
+                mel[:, first : first + _BLOCK_FRAMES] = features.normalise(energies)
+        return torch.from_numpy(mel), length
 
     def synthesise(self, mel: np.ndarray, length: int, seed: int = 1) -> Iterator[np.ndarray]:
         """Yield `length` samples of the mel in blocks, made quieter if they would clip."""

@@ -89,6 +89,7 @@ class Convert(ConversionJob):
         style = self._style(self._speakers[conversion.speaker], *conversion.references)
         source, length = converter.read_mel(conversion.source, unit_peak=True)
         mel = converter.model.restyle(source, style).cpu().numpy()
+        del source  # before the vocoder, which needs the most memory
         if not np.isfinite(mel).all():
             fix = "Check the checkpoint and the F0 network."
             raise DataError("its converted mel holds NaN or infinite values", fix=fix)
