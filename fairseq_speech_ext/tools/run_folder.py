@@ -34,12 +34,14 @@ _RECORD = f"{STATE_FOLDER}/training.json"
 _LAST = "checkpoint_last.pt"
 _RUN_FILES = ("checkpoint*.pt", "train.log", _RECORD)
 _EARLIER = "earlier/training-"
+_SPLIT = "the split "
 _UNKNOWN = "unknown"  # the digest of what is absent, as the data may be beside a pack
 _COMPARED = re.compile(
     r"(task|model|criterion|dataset|optimization|optimizer|lr_scheduler|ema)\."
     r"|common\.(seed|amp|(memory_efficient_)?[bf][fp]16)$"
     r"|checkpoint\.(finetune_from_model|restore_file|(maximize_)?best_checkpoint_metric)$"
 )
+_NAMES_A_PATH = re.compile(r"_(path|model|wav|transform)$")
 _FREE_TO_CHANGE = re.compile(
     r"\w+\.data$|task\.(label_dir|pack_dir|on_error|max_skipped|deterministic)$"
     r"|dataset\.(num_workers|data_buffer_size|validate_.*|(batch_size|max_tokens)_valid)$"
@@ -112,6 +114,8 @@ def _changes(folder: Path, run: Run) -> list[str]:
     earlier = _read(folder)
     keys = {key for key in earlier.keys() | run.keys() if not _FREE_TO_CHANGE.match(key)}
     keys.discard("processes")
+    if {value for key, value in earlier.items() if key.startswith(_SPLIT)} == {_UNKNOWN}:
+        keys |= {"task.data", "task.pack_dir"}  # only its place tells such data from other data
     if earlier.get("processes") != run["processes"]:  # it then keeps an update's size the same
         keys.discard("optimization.update_freq")
     changes = [key for key in sorted(keys) if run.get(key) not in (earlier.get(key), _UNKNOWN)]
@@ -153,14 +157,17 @@ def _flatten(cfg: Any) -> Run:
 def _describe(cfg: Any, digests: Digests) -> Run:
     run = _flatten(cfg)
     for key, value in run.items():  # a file that a key names counts by its content
-        if isinstance(value, str) and "/" in value and not _FREE_TO_CHANGE.match(key):
-            path = absolute_path(value.partition(".py:")[0] + ".py" * (".py:" in value)) or ""
-            if not key.endswith("_subset") and (os.path.exists(path) or os.path.isabs(value)):
-                run[key] = digests.of(path) or _UNKNOWN
+        if not isinstance(value, str) or _FREE_TO_CHANGE.match(key) or key.endswith("_subset"):
+            continue
+        if "/" in value or (value and _NAMES_A_PATH.search(key)):
+            file, is_code, function = value.partition(".py:")
+            path = absolute_path(file + ".py" * bool(is_code)) or ""
+            if os.path.exists(path) or os.path.isabs(value):
+                run[key] = digest + function if (digest := digests.of(path)) else _UNKNOWN
     task = as_dict(cfg.task)
     for name in (*split_names(cfg.dataset.train_subset), *cfg.dataset.valid_subset.split(",")):
         folder, split, _ = locate_split(absolute_path(task["data"]) or "", name)
-        run[f"the split {name}"] = _split_digest(Path(folder), split, task, digests)
+        run[_SPLIT + name] = _split_digest(Path(folder), split, task, digests)
     run["processes"] = cfg.distributed_training.distributed_world_size
     return run
 

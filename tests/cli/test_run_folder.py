@@ -128,3 +128,19 @@ def test_checkpoints_without_a_record_are_resumed_only_if_they_fit(train, out):
     shutil.rmtree(out / ".fairseq-speech")
     assert train(preset="av_hubert_base", overwrite=True) == 2
     assert (out / "earlier/training-1/checkpoint_last.pt").exists()
+
+
+def test_files_count_by_their_content_in_the_working_directory_too(train, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for run, text in enumerate("ab", 1):
+        Path("start.pt").write_text(text)
+        assert train("checkpoint.finetune_from_model=start.pt") == run
+    Path("own.py").write_text("pass")
+    for run, function in enumerate(["louder", "softer"], 3):
+        assert train(f"task.item_transform={tmp_path}/own.py:{function}") == run
+
+
+def test_data_whose_files_are_not_found_counts_by_its_place(train, tmp_path):
+    assert train(data=tmp_path / "one") == train(data=tmp_path / "one") == 1
+    assert train(data=tmp_path / "other") == 2
+    assert train("task.pack_dir=pack", data=tmp_path / "other") == 3
