@@ -51,3 +51,20 @@ def test_text_takes_the_case_of_the_dictionary(second, tmp_path):
     command = "manifests", second, "--out", tmp_path / "out", "--split", "test", "--like", like
     assert prepare(*command) == 0
     assert (tmp_path / "out/test.ltr").read_text().splitlines()[-1] == "S S |"
+
+
+@pytest.mark.parametrize("first_flags", [(), ("--split", "train")])
+def test_a_test_set_joins_a_folder_and_takes_nothing_from_it(second, tmp_path, capsys, first_flags):
+    first, out = Clips(tmp_path / "first"), tmp_path / "out"
+    for number in range(3):
+        first.text(f"{number}.txt", ["a b"])
+        first.wav(f"{number}.wav", random_samples(6400, 10 + number))
+    assert prepare("manifests", first.folder, "--out", out, *first_flags) == 0
+    before = {path: path.read_bytes() for path in out.glob("[!.]*")}
+    for like in (), ("--like", out):
+        assert prepare("manifests", second, "--out", out, "--split", "test", *like) == 0
+        assert all(path.read_bytes() == content for path, content in before.items())
+    assert prepare("manifests", first.folder, "--out", out, *first_flags) == 0
+    assert len((out / "test.wrd").read_text().splitlines()) == 4
+    assert prepare("manifests", first.folder, "--out", out, "--split", "test") == 2
+    assert "would be in test, and is in train" in capsys.readouterr().err

@@ -16,6 +16,7 @@ from ...dsp.filterbank import RATE
 from ...formats.atomic import stays_inside, write_lines
 from ...formats.audio.clips import write_wav
 from ...formats.digests import value_digest
+from ...formats.job_record import files_of_job
 from ...formats.table import join_fields, split_fields
 from ...formats.video.frames import video_info
 from ...formats.video.soundtrack import read_soundtrack
@@ -80,7 +81,12 @@ class Manifests(api.HoldOutOptions, api.Job):
                 problem = f"is only a part of the video {clip.video}"
                 raise clip.cited(DataError(problem, fix="Run the step `crops`, which cuts it."))
             self._labels = label_files(self._splits, self.subwords, like)
-            splits = {*_SPLITS, *self._splits}
+            own = files_of_job(self.out, self.name, self.split or "")
+            if self.like and self.like.resolve() == self.out.resolve():
+                for name in like.keys() - own:  # it is in place, and stays another run's
+                    del self._labels[name]
+            unshared = (each for each in _SPLITS if not files_of_job(self.out, self.name, each))
+            splits = {*self._splits, *(() if self.split else unshared)}
             names = [path.name[5:-4] for path in self.out.glob("dict.?*.txt")]
             labels = [f"{split}.{name}" for split in splits for name in names]
             plan = api.Plan(
@@ -94,6 +100,7 @@ class Manifests(api.HoldOutOptions, api.Job):
                 writes=[*self._labels, *(_wav(each) for each in clips if not _is_audio_file(each))],
                 claims=[f"{split}.tsv" for split in splits],
                 derived=[*labels, *map(record_path, labels)],
+                scope=self.split or "",
             )
             yield corpus.extend(plan)
 
