@@ -54,5 +54,6 @@ def _read(table: Path) -> list[Row]:
 def _locate(name: str, table: Path) -> Path:
     """Look beside the table first: in the working directory, a source has its result's name."""
     beside = listed_path(name, os.fspath(table.parent), table)
-    found = beside if os.path.exists(beside) else listed_path(name, os.getcwd(), table)
+    is_ours = table.name == TABLE_FILE or table.name.endswith(f".wav{TABLE_SUFFIX}")
+    found = beside if is_ours or os.path.exists(beside) else listed_path(name, os.getcwd(), table)
     return Path(os.path.abspath(found))

@@ -58,6 +58,9 @@ def test_a_result_is_not_taken_for_its_namesake_in_the_working_directory(folder,
     shutil.copy("b.wav", "made/a.wav")
     assert score(folder / "made", ["audio,target", "a.wav,b.wav"]) == 0
     assert results(folder / "made")[0]["mcd"] == 0
+    (folder / "made/list.tsv").rename("made/conversions.tsv")
+    (folder / "made/a.wav").unlink()
+    assert main(["score", "made", "--out", "scores"]) == 1
 
 
 def test_a_bad_row_leaves_no_score_of_the_others_and_a_changed_file_is_scored_again(folder, capsys):
