@@ -265,3 +265,12 @@ def test_memory_does_not_hold_the_recording(tmp_path, cut):
         tracemalloc.stop()
         (tmp_path / "out").rename(tmp_path / str(seconds))
     assert peaks[1] < 1.1 * peaks[0]
+
+
+def test_recordings_that_may_be_for_testing_do_not_become_plain_clips(edges, tmp_path):
+    for part in "train", "holdout":
+        (folder := tmp_path / "books" / part / "ann").mkdir(parents=True)
+        record(folder / "one.wav", [(0.5, 2.0)], 3)
+    with pytest.raises(DataError, match=r"holdout.* is named like a test set"):
+        clips_of(edges, tmp_path / "books", tmp_path / "out")
+    assert len(clips_of(edges, tmp_path / "books", tmp_path / "out", allow_test_in_train=True)) == 2

@@ -66,6 +66,9 @@ class CutRecordings(CutOptions, api.DeviceJob):
     speaker: Optional[str] = api.flag(
         None, "of all clips (default: as the corpus says, or the first folder)", affects_work=False
     )
+    allow_test_in_train: bool = api.flag(
+        False, "give no split to recordings that may be meant for testing", affects_work=False
+    )
 
     name = "infer stop_prediction"
     version = 2
@@ -85,7 +88,9 @@ class CutRecordings(CutOptions, api.DeviceJob):
             self.refuse("without --transcribe", "language", "batch_size")
 
     def plan(self) -> api.Plan:
-        recordings, self._passed_over = find_inputs(self.recording, self.out, self.speaker)
+        recordings, self._passed_over = find_inputs(
+            self.recording, self.out, self.speaker, allow_test=self.allow_test_in_train
+        )
         self._recordings = {each.name: each for each in recordings}
         units = [api.Unit(each.name, each, [each.path]) for each in recordings]
         self._silero = Silero() if self.transcribe or not self.checkpoint else None

@@ -16,7 +16,8 @@ from .metadata.columns import STATED, Columns
 from .metadata.transcripts import listed_clips
 from .recordings import Attributes, Recording
 from .splits.copies import Contents
-from .splits.names import FolderSplits
+from .splits.doubts import find_doubts
+from .splits.names import FolderSplits, strictness
 from .summary import Summary
 from .tree import Tree
 
@@ -145,12 +146,17 @@ def list_recordings(folder: PathLike) -> list[Recording]:
 
 
 def find_recordings(
-    folder: PathLike, out: PathLike | None = None, *, unique_names: bool = False
+    folder: PathLike,
+    out: PathLike | None = None,
+    *,
+    unique_names: bool = False,
+    for_training: bool = False,
 ) -> tuple[list[Recording], dict[Path, str]]:
     """Return each audio file below `folder` as a recording, and why the others are passed over.
 
     Files are whole, whatever lists lie beside them. With `unique_names`, two files that differ
-    only in their suffix are an error.
+    only in their suffix are an error. With `for_training`, so are files that have no split and may
+    be meant for testing.
     """
     tree = Tree(Path(folder), None if out is None else Path(out))
     if not (found := _sounds(tree, summary := Summary(tree))):
@@ -165,8 +171,15 @@ def find_recordings(
     for each, parts in _describe(found, tree, summary, matcher, tables):
         known = parts[0] if len(parts) == 1 else {}
         stated = {key: known[key] for key in (*STATED, "subset") if known.get(key) is not None}
+        stated["split"] = max((part.get("split") for part in parts), key=strictness, default=None)
         speaker = parts[0].get("speaker") if parts else None
         named.append(each._replace(speaker=speaker or each.speaker)._replace(**stated))
+    if for_training:
+        unsplit = {each.name for each in named if not each.split}
+        doubts = [doubt for doubt, concerned in summary.doubts if unsplit.intersection(concerned)]
+        for doubt in (*doubts, *find_doubts(named, named, tree)):
+            fix = "Say what they are in the column split of transcripts.tsv, or move them away"
+            raise doubt._replace(fix=fix).error()
     summary.log_reasons()
     recordings = Contents(allow_pipes=False).without_links(named)
     reasons = {

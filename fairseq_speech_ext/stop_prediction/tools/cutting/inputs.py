@@ -13,11 +13,11 @@ _NAME_BYTES = 200  # leaves room for the numbers and the suffix in a file name
 
 
 def find_inputs(
-    source: Path, out: Path, speaker: str | None
+    source: Path, out: Path, speaker: str | None, *, allow_test: bool = False
 ) -> tuple[list[api.Recording], dict[Path, str]]:
     """Return the recordings, named by their ids, and why each other file is passed over."""
     if source.is_dir():
-        found, passed_over = api.find_recordings(source, out)
+        found, passed_over = api.find_recordings(source, out, for_training=not allow_test)
     elif not source.exists():
         raise api.DataError("no such file or folder", path=source, fix="Correct the path.")
     else:
