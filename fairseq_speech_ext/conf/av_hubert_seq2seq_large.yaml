@@ -1,6 +1,6 @@
 # @package _global_
 # The published 30 h lip-reading recipe (8 GPUs) for a LARGE pre-trained on LRS3 and VoxCeleb2, but
-# with audio too, and with the best checkpoint chosen by WER. docs/presets.md has the overrides
+# with audio too, and with the best checkpoint chosen by WER. docs/training.md has the overrides
 # that make it that recipe, and those for the others.
 defaults:
   - _self_

@@ -1,4 +1,4 @@
-"""Mel-cepstral distortion and F0 correlation. docs/score.md states their conventions."""
+"""Mel-cepstral distortion and F0 correlation. docs/conversion.md states their conventions."""
 
 from __future__ import annotations
 

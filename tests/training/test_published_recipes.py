@@ -1,4 +1,4 @@
-"""docs/presets.md names every full-size preset, and hydra takes its overrides."""
+"""docs/training.md names every full-size preset, and hydra takes its overrides."""
 
 import re
 
@@ -9,7 +9,7 @@ from fairseq_speech_ext.av_hubert.config import AVHubertTaskConfig
 from fairseq_speech_ext.training.model import CONFIG_DIR
 from tests.support import CHECKOUT, run
 
-PAGE = (CHECKOUT / "docs/presets.md").read_text()
+PAGE = (CHECKOUT / "docs/training.md").read_text()
 RECIPES = re.findall(r"^\| ([^|]*) \| `(\w+)` \| `(.*)` \|$", PAGE, re.M)
 
 
