@@ -126,7 +126,10 @@ class Generator(nn.Module):
             self.F0_conv = nn.Sequential(DownBlock(pitch_dim, pitch_dim // 2, _BOTH, norm=True))
 
     def forward(self, mel: Tensor, style: Tensor, pitch: Tensor | None = None) -> Tensor:
-        """`pitch` is the F0 network's feature of `mel`. The result has the shape of `mel`."""
+        """Convert a mel to the voice that `style` describes.
+
+        `pitch` is the F0 network's feature of `mel`. The result has the shape of `mel`.
+        """
         return self.render(self.analyse(mel, pitch), style)[..., : mel.shape[-1]]
 
     def analyse(self, mel: Tensor, pitch: Tensor | None) -> Tensor:
@@ -234,7 +237,10 @@ class _SpeakerLogits(nn.Module):
 
 
 class Discriminator(nn.Module):
-    """`cls` gives a logit for each speaker that a converted mel may have come from."""
+    """The network that tells real mels from converted ones.
+
+    `cls` gives a logit for each speaker that a converted mel may have come from.
+    """
 
     def __init__(self, dim_in: int, max_conv_dim: int, speakers: int) -> None:
         super().__init__()
