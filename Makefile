@@ -2,14 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 PEERS := .venv/.peers
-RCLONE := .venv/.rclone
 GPU ?= real
 STACKS ?= lowest-3.9 conda-3.10 pypi-3.11 pypi-3.12 pypi-3.13
 PYTEST := $(BIN)/python -m pytest -q
 ON_TWO_CORES := -n 2 --dist loadfile --no-loadscope-reorder -p tests.slow_first
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: setup demo test test-fast test-gpu test-matrix test-offline test-slurm lint docs bench
+.PHONY: setup rclone demo test test-fast test-gpu test-matrix test-offline test-slurm lint docs bench
 
 setup: $(READY)
 
@@ -20,11 +19,10 @@ $(READY): requirements.txt pyproject.toml setup.py $(wildcard fairseq_speech_ext
 demo: $(READY)
 	$(BIN)/python -m recipes.demo --out exp/demo
 
-$(RCLONE): | $(READY)
+rclone: $(READY)
 	bash tools/install_rclone.sh
-	touch $@
 
-test: $(READY) $(RCLONE)
+test: $(READY) rclone
 	$(PYTEST) $(ON_TWO_CORES)
 
 test-fast: $(READY)
@@ -43,7 +41,7 @@ test-matrix: $(if $(filter pypi-3.11,$(STACKS)),$(READY))
 test-offline:
 	PYTHON="$(PYTHON)" bash tools/test_offline.sh
 
-bench: $(PEERS) $(RCLONE)
+bench: $(PEERS) rclone
 	$(BIN)/python -m benchmarks --tensorflow-python .venv/tensorflow/bin/python $(BENCH_ARGS)
 
 # TensorFlow gets an environment of its own, or other packages would import it.

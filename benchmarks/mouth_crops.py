@@ -41,7 +41,7 @@ _FRAMES, _RATE, _SENTENCES = 75, 16000, 6
 _TUNED_ON_EVERY = 4
 _LISTENING = np.pad(np.arange(63, _FRAMES), (0, 63), "reflect")  # the silent end, to and fro
 _CANVAS = 360, 768, 3
-_PLACES = {
+_PLACES: dict[int, Any] = {
     1: [[(200, 40, 1)], [(20, 100, 0.8)], [(300, 0, 1.25)]],
     2: [[(10, 40, 1), (440, 90, 0.8)]],
     3: [[(0, 120, 0.7), (258, 60, 0.7), (516, 120, 0.7)]],
@@ -110,7 +110,7 @@ def _scenes(edit: Edit, pool: Sequence[Sentence], rng: np.random.Generator) -> I
 
     def draw(talker: str, unlike: Sentence | None = None) -> Sentence:
         choices = [each for each in by_talker[talker] if each is not unlike] or pool
-        while len((sentence := choices[rng.integers(len(choices))]).crops) != _FRAMES:
+        while len((sentence := choices[int(rng.integers(len(choices)))]).crops) != _FRAMES:
             pass  # some GRID clips lack frames
         return sentence
 
@@ -186,7 +186,7 @@ def measure_edits(pool: Sequence[Sentence], videos: int, seed: int, scratch: Pat
 
 def measure_speed(paths: Sequence[Path], release_python: str, scratch: Path) -> None:
     """Time both commands on the clips and on one of them, so that their start does not count."""
-    seconds: Counter[str] = Counter()
+    seconds: dict[str, float] = defaultdict(float)
     for sign, clips in ((-1, paths[:1]), (1, paths)):
         (raw := scratch / f"clips{sign}").mkdir()
         for number, path in enumerate(clips):
@@ -195,7 +195,7 @@ def measure_speed(paths: Sequence[Path], release_python: str, scratch: Path) -> 
             command = [Path(python).with_name("fairseq-speech"), "prepare", "av_hubert_pretraining"]
             command += ["crops", raw, "--out", scratch / f"{name}{sign}", "--workers", "1"]
             before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-            subprocess.run(command, check=True, capture_output=True)
+            subprocess.run(list(map(str, command)), check=True, capture_output=True)
             seconds[name] += sign * (sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before)
     for name, spent in seconds.items():
         print(f"{name}: {_FRAMES * (len(paths) - 1) / spent:.0f} frames per CPU-second")

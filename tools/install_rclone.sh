@@ -8,10 +8,5 @@ serves_s3 && exit
 if command -v micromamba >/dev/null; then
     micromamba create --quiet --yes --prefix "$PWD/.venv/rclone" --channel conda-forge 'rclone>=1.65'
     ln -sf ../rclone/bin/rclone .venv/bin/rclone
-elif [[ $EUID == 0 ]] && command -v apt-get >/dev/null; then
-    apt-get update && apt-get install -y rclone
 fi
-serves_s3 || {
-    echo "The tests of URLs need rclone 1.65 or later. Install it, or micromamba." >&2
-    exit 1
-}
+serves_s3 || echo "The tests of S3 will be skipped. For them, install micromamba or rclone 1.65 or later." >&2

@@ -43,6 +43,10 @@ def read_average(
     return {**state, "model": {**weights, **means}}, last
 
 
+def _cosine(one: Any, other: Any) -> float:
+    return float(F.cosine_similarity(one.float().flatten(), other.float().flatten(), 0))
+
+
 def _difference(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> str | None:
     """Say why two checkpoints cannot be averaged, if they cannot."""
     shapes = [
@@ -56,7 +60,7 @@ def _difference(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> str | Non
     if not all(theirs["model"][name].isfinite().all() for name in shapes[0]):
         return "it holds NaN or infinite values"
     similarities = [
-        float(F.cosine_similarity(*(s["model"][name].float().flatten() for s in (ours, theirs)), 0))
+        _cosine(ours["model"][name], theirs["model"][name])
         for name, shape in shapes[0].items()
         if len(shape) > 1
     ]
