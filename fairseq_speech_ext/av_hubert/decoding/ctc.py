@@ -3,35 +3,41 @@
 from __future__ import annotations
 
 import itertools
+import logging
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from fairseq.dataclass.configs import GenerationConfig
-from flashlight.lib.text import decoder as flashlight
 from torch import Tensor
 
 from ...api import Batch
 from ...problems import ConfigError
-from .fusion import FlashlightScorer
+from .language_model import has_flashlight, require_flashlight
 from .search import Decoder
 from .seq2seq import LENGTH_LIMIT
 from .spelling import Hypothesis, Token, best_of_each_text, make_hypothesis
+
+logger = logging.getLogger(__name__)
 
 BLANK = 0
 
 _SILENT = slice(0, 3)  # the blank, <pad> and </s>, none of which is written
 _IMPOSSIBLE = -1e4
-_TOKENS_IN_A_FRAME = 25
-_BEAM_THRESHOLD = 50.0
-_SURELY_BLANK = -1e-3
 # The search uses the first two, and fairseq-generate itself acts on the others.
 _USED_FLAGS = ("beam", "nbest", "no_seed_provided", "replace_unk", "retain_dropout", "sacrebleu")
 
 
 class CtcDecoder(Decoder):
     """Greedy with a beam of 1. Otherwise flashlight's search, which sums over the alignments."""
+
+    @cached_property
+    def _is_greedy(self) -> bool:
+        if self.search.beam > 1 and self.search.nbest == 1 and not has_flashlight():
+            logger.warning("decoding greedily, since flashlight-text is not installed")
+            return True
+        return self.search.beam == 1
 
     def decode(self, net_input: Mapping[str, Any]) -> list[list[Hypothesis]]:
         return list(map(self.search_frames, self.log_probs(net_input)))
@@ -57,40 +63,19 @@ class CtcDecoder(Decoder):
 
     def search_frames(self, log_probs: Tensor, first_frame: int = 0) -> list[Hypothesis]:
         """Return the best hypotheses for frames [T, V], whose numbers start at `first_frame`."""
-        if self.search.beam == 1:
+        if self._is_greedy:
             scores, path = log_probs.max(-1)
             paths = [(scores.sum().item(), path)]
         else:
-            paths = self._beam_search(log_probs)
+            require_flashlight("a list of hypotheses")
+            from .ctc_beam import beam_search
+
+            paths = beam_search(log_probs, self.search.beam, self.fusion)
         hypotheses = (
             make_hypothesis(score, path_tokens(path, log_probs, first_frame), self.spellings)
             for score, path in paths
         )
         return best_of_each_text(hypotheses, self.search.nbest)
-
-    def _beam_search(self, log_probs: Tensor) -> list[tuple[float, Tensor]]:
-        """Return scores, each with a token for every frame."""
-        # Most frames are blank. One of each such run is searched, which is several times faster.
-        is_blank = log_probs[:, BLANK] > _SURELY_BLANK
-        is_skipped = is_blank & F.pad(is_blank, (1, -1))
-        searched = log_probs[~is_skipped].float().contiguous()
-        options = flashlight.LexiconFreeDecoderOptions(
-            beam_size=self.search.beam,
-            beam_size_token=_TOKENS_IN_A_FRAME,
-            beam_threshold=_BEAM_THRESHOLD,
-            lm_weight=1.0,
-            sil_score=0.0,
-            log_add=True,
-            criterion_type=flashlight.CriterionType.CTC,
-        )
-        scorer = FlashlightScorer(self.fusion) if self.fusion else flashlight.ZeroLM()
-        decoder = flashlight.LexiconFreeDecoder(options, scorer, BLANK, BLANK, [])
-        skipped_score, paths = log_probs[is_skipped, BLANK].sum().item(), []
-        for result in decoder.decode(searched.data_ptr(), *searched.shape):
-            path = torch.full((len(log_probs),), BLANK)
-            path[~is_skipped] = torch.tensor(result.tokens[1:-1], dtype=torch.int64)
-            paths.append((result.score + skipped_score, path))
-        return paths
 
 
 def path_tokens(path: Tensor, log_probs: Tensor, first_frame: int = 0) -> list[Token]:

@@ -7,8 +7,6 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from flashlight.lib.text.decoder import LM, LMState
-
 from ...formats.text import composed
 from ...problems import DataError, PathLike
 from ..data.vocabulary import Vocabulary
@@ -16,7 +14,6 @@ from .language_model import LanguageModel
 from .spelling import Spelling, spell_tokens
 
 _CACHED_BEGINNINGS = 1 << 16
-_END_OF_SENTENCE = -1
 
 
 class Prefix(NamedTuple):
@@ -95,25 +92,3 @@ class Fusion:
         if not index:
             score += prefix.tokens * self._blind_guess
         return Prefix(history), self._weight * score + self._word_score - prefix.lent
-
-
-class FlashlightScorer(LM):
-    """A `Fusion` as flashlight's search calls it. It remembers every prefix of one search."""
-
-    def __init__(self, fusion: Fusion) -> None:
-        super().__init__()
-        self._fusion = fusion
-        self._known: dict[LMState, tuple[Prefix, float]] = {}
-
-    def start(self, start_with_nothing: bool) -> LMState:
-        state = LMState()
-        self._known = {state: (self._fusion.start(), 0.0)}
-        return state
-
-    def score(self, state: LMState, token: int) -> tuple[LMState, float]:
-        if (child := state.child(token)) not in self._known:
-            self._known[child] = self._fusion.extend(self._known[state][0], token)
-        return child, self._known[child][1]
-
-    def finish(self, state: LMState) -> tuple[LMState, float]:
-        return state.child(_END_OF_SENTENCE), self._fusion.finish(self._known[state][0])

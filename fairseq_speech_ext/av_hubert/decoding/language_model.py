@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gzip
+import importlib.util
 import itertools
 import math
 import mmap
@@ -17,12 +18,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from flashlight.lib.text.decoder.kenlm import KenLM
-from flashlight.lib.text.dictionary import Dictionary
 
 from ...formats.binary import reading
 from ...formats.text import TextFile, composed
-from ...problems import DataError, PathLike
+from ...problems import ConfigError, DataError, PathLike
 from .ngrams import END, START, UNKNOWN, estimate_arpa
 
 MAX_TEXT_BYTES = 32 << 20
@@ -35,6 +34,17 @@ _LAST_CHARACTER = "\U0010ffff"
 _NATS = math.log(10)  # KenLM's scores are logarithms to base 10
 
 
+def has_flashlight() -> bool:
+    """Return whether flashlight-text is installed. It has no wheel for Python 3.13."""
+    return importlib.util.find_spec("flashlight") is not None
+
+
+def require_flashlight(purpose: str) -> None:
+    if not has_flashlight():
+        fix = "Use Python 3.12 or earlier, where it is installed with this package."
+        raise ConfigError(f"{purpose} needs the package flashlight-text", fix=fix)
+
+
 class LanguageModel:
     """Scores words in natural logarithms. A word is found in any Unicode form, and any case.
 
@@ -43,6 +53,10 @@ class LanguageModel:
     """
 
     def __init__(self, path: PathLike, order: int, alphabet: str) -> None:
+        require_flashlight("a language model")
+        from flashlight.lib.text.decoder.kenlm import KenLM
+        from flashlight.lib.text.dictionary import Dictionary
+
         with tempfile.TemporaryDirectory() as folder:
             try:
                 file, words = _prepare(Path(path), Path(folder), order, alphabet)

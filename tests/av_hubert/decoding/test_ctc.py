@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import sys
 
 import pytest
 import torch
@@ -120,3 +121,12 @@ def test_a_model_of_another_language_is_refused(tmp_path, unit):
 def test_settings_that_make_no_sense_are_refused(search, message):
     with pytest.raises(DataError, match=message):
         decoder("a", **search)
+
+
+def test_without_flashlight_the_search_is_greedy_or_says_what_it_needs(monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "flashlight", None)
+    log_probs = torch.tensor([[0.6, 0, 0, 0, 0.4]] * 2).log().clamp(min=-1e4)
+    assert decoder("a").search_frames(log_probs)[0].text == ""
+    for search in ({"nbest": 2}, {"lm": tmp_path / "lm"}):
+        with pytest.raises(DataError, match="needs the package flashlight-text"):
+            decoder("a", **search).search_frames(log_probs)
