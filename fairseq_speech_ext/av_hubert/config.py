@@ -97,6 +97,9 @@ class AVHubertTaskConfig(SpeechTaskConfig):
     )
     allow_uncropped: bool = option(False, "accept frames over 1.5 times as large as the crop")
     allow_new_modality: bool = option(False, "decode a modality that the model never trained on")
+    allow_unknown_centroids: bool = option(
+        False, "mix folders of cluster labels that have no record of their k-means"
+    )
 
     stack_order_audio: int = option(
         0, "filterbank rows joined into one frame; 0 means 4 with video and 1 without", minimum=0

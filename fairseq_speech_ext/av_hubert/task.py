@@ -191,12 +191,6 @@ class AVHubertTask(SpeechTask):
     def require_folder_fits(self, cfg: Any) -> None:
         """Raise unless another folder has our centroids, and our dictionary or none."""
         self.require_origins(*label_origins(self.cfg), *label_origins(cfg))
-        are_frames = any(rate != TRANSCRIPT_RATE for rate in cfg.label_rates)
-        if are_frames and not all(list(label_origins(each)) for each in (self.cfg, cfg)):
-            self.problems.note(
-                f"cannot tell whether one k-means labelled {self.cfg.data} and {cfg.data}, because "
-                f"they have not both saved their centroids. {CENTROIDS_FIX}"
-            )
         for name, ours in zip(cfg.labels, self.vocabularies):
             path = os.path.join(cfg.label_folder, f"dict.{name}.txt")
             if os.path.exists(path) and read_symbols(path) != ours.symbols:
@@ -205,6 +199,14 @@ class AVHubertTask(SpeechTask):
                     path=path,
                     fix="Give both folders one dictionary, with the symbols of both.",
                 )
+        are_frames = any(rate != TRANSCRIPT_RATE for rate in cfg.label_rates)
+        are_recorded = all(list(label_origins(each)) for each in (self.cfg, cfg))
+        if are_frames and not (are_recorded or cfg.allow_unknown_centroids):
+            raise DataError(
+                f"cannot tell whether one k-means labelled {self.cfg.data} and {cfg.data}, because "
+                "they have not both saved their centroids",
+                fix=f"{CENTROIDS_FIX} If you know that one did, set allow_unknown_centroids=true.",
+            )
 
     def find_splits(self) -> list[str]:
         tables = {path.stem for path in Path(self.cfg.data).glob("[!.]*.tsv")}

@@ -45,7 +45,7 @@ _NAMES_A_PATH = re.compile(r"_(path|model|wav|transform)$")
 _FREE_TO_CHANGE = re.compile(
     r"\w+\.data$|task\.(label_dir|pack_dir|on_error|max_skipped|deterministic)$"
     r"|dataset\.(num_workers|data_buffer_size|validate_.*|(batch_size|max_tokens)_valid)$"
-    r"|dataset\.ignore_unused_valid_subsets$"
+    r"|dataset\.ignore_unused_valid_subsets$|task\.allow_unknown_centroids$"
     r"|optimization\.(max_update|max_epoch|stop_time_hours)$"
 )
 

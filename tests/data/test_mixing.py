@@ -29,6 +29,8 @@ def write_two(task, folder):
         corpus = write_miniature(task, folder / name)
         if task == "mel_conversion":
             (corpus.data / "speakers.txt").write_text("a\nb\n")
+        if task == "av_hubert_pretraining":
+            np.savez(corpus.data / "centroids.km.npz", centroids=np.eye(5), features="")
     return corpus
 
 
@@ -148,6 +150,14 @@ def _widen(folder):
 
 def _name_speakers(folder):
     (folder / "speakers.txt").write_text("a\nc\n")
+
+
+def test_cluster_labels_without_a_record_are_mixed_only_on_purpose(tmp_path):
+    corpus = write_two("av_hubert_pretraining", tmp_path)
+    (tmp_path / "second/centroids.km.npz").unlink()
+    with pytest.raises(DataError, match=r"one k-means.*allow_unknown_centroids"):
+        corpus.load(BOTH)
+    assert len(corpus.load(BOTH, allow_unknown_centroids=True)) == 25
 
 
 def test_mel_folders_without_names_are_refused_in_a_wrapper_too(tmp_path):

@@ -21,6 +21,7 @@ task:
   skip_verify: false
   allow_uncropped: false
   allow_new_modality: false
+  allow_unknown_centroids: false
   stack_order_audio: 4
   normalize: true
   image_crop_size: 88
