@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import logging
 import math
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from fairseq.tasks import register_task
 from torch import Tensor
 
 from ..api import Batch, Clip, GanTask, Network, absolute_path, read_checkpoint
+from ..formats.digests import file_digest
 from ..problems import ConfigError, DataError
 from .config import MEAN, STD, MelConversionConfig
 from .data.dataset import MelConversionDataset
@@ -57,6 +59,7 @@ class MelConversionTask(GanTask):
         super().__init__(cfg)
         self.epoch = 1
         self.speaker_names: list[str] = []
+        self._list_digests: list[str] = []
 
     def build_dataset(self, split: str, *, training: bool) -> MelConversionDataset:
         numbers = _model_numbers(self.speaker_names, self.cfg.data)
@@ -116,6 +119,7 @@ class MelConversionTask(GanTask):
         """Set `speaker_names` and `num_domains`. The checkpoint `start` has `known` speakers."""
         names = self.speaker_names = read_speaker_names(self.cfg.data)
         earlier = (start.get("task_state") or {}).get("speaker_names", [])
+        self._list_digests = [file_digest(p) for p in self._training_lists() if os.path.isfile(p)]
         if not self.cfg.num_domains:
             self.cfg.num_domains = max(known, 1 + int(self._training_speakers().max()))
         if is_resumed:
@@ -127,15 +131,28 @@ class MelConversionTask(GanTask):
             self.cfg.num_domains = max(self.cfg.num_domains, len(self.speaker_names))
             logger.info("added %d speakers to %d", len(self.speaker_names) - known, known)
         elif known and adds and not names and self._training_speakers().min() < known:
-            logger.warning(
-                "the data has no %s, so its numbers below %d stand for the checkpoint's speakers",
-                *(SPEAKER_NAMES, known),
-            )
+            self._require_trained_on_our_lists(start, known)
         logger.info("the model has %d speakers", self.cfg.num_domains)
 
+    def _require_trained_on_our_lists(self, start: Mapping[str, Any], known: int) -> None:
+        if digests := (start.get("task_state") or {}).get("list_digests"):
+            is_same = digests == self._list_digests
+        else:  # an earlier release saved only the folder's path
+            is_same = absolute_path(start["cfg"]["task"].get("data")) == self.cfg.data
+        if not is_same:
+            raise DataError(
+                f"has no {SPEAKER_NAMES}, so its numbers below {known} would train the "
+                "checkpoint's own speakers",
+                path=self.cfg.data,
+                fix=f"To add your speakers, name them in {SPEAKER_NAMES}. To train the "
+                "checkpoint's by number, set add_speakers=false.",
+            )
+
+    def _training_lists(self) -> list[Any]:
+        return [list_path(task.cfg.data, split) for task, split in self.training_parts()]
+
     def _training_speakers(self) -> np.ndarray:
-        lists = (list_path(task.cfg.data, split) for task, split in self.training_parts())
-        return np.concatenate([ClipList(path).speakers for path in lists])
+        return np.concatenate([ClipList(path).speakers for path in self._training_lists()])
 
     def require_fits_original(self, original: Mapping[str, Any]) -> None:
         if self.run_config.model.get("pretrained_model"):
@@ -170,6 +187,7 @@ class MelConversionTask(GanTask):
             "epoch": self.epoch,
             "num_domains": self.cfg.num_domains,
             "speaker_names": self.speaker_names,
+            "list_digests": self._list_digests,
         }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -177,6 +195,7 @@ class MelConversionTask(GanTask):
         self.epoch = state_dict.get("epoch", self.epoch)
         self.cfg.num_domains = state_dict.get("num_domains", self.cfg.num_domains)
         self.speaker_names = state_dict.get("speaker_names", [])
+        self._list_digests = state_dict.get("list_digests", [])
 
 
 def _model_numbers(trained: list[str], data: str) -> list[int] | None:

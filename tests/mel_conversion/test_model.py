@@ -1,5 +1,7 @@
 """The networks against their published sizes and a plain reading of their weights."""
 
+import shutil
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -8,7 +10,7 @@ from fairseq_speech_ext import DataError
 from fairseq_speech_ext.mel_conversion.model.frozen import AsrNetwork, F0Network
 from fairseq_speech_ext.mel_conversion.model.stargan import StarGANv2VC, StarGANv2VCConfig
 from tests.mel_conversion.helpers import as_original, build
-from tests.support import assert_same
+from tests.support import CHECKOUT, assert_same
 
 
 def small(speakers=3, **settings):
@@ -205,3 +207,20 @@ def test_speakers_are_added_to_a_checkpoint_unless_they_are_to_replace_its_own(d
         assert model.num_domains == 1 + labels[-1]
         for key, weight in old.state_dict().items():
             assert torch.equal(model.state_dict()[key][: len(weight)], weight), key
+
+
+def test_unnamed_speakers_take_a_checkpoints_places_only_on_purpose_or_if_its_own(data, tmp_path):
+    unnamed = shutil.copytree(data, tmp_path / "data", ignore=lambda *_: ["speakers.txt"])
+    task, model, _ = build(unnamed)
+    own, original = tmp_path / "own.pt", tmp_path / "original.pth"
+    state = torch.load(next(CHECKOUT.glob("tests/stored/checkpoint1-pack1/mel*/*/*_last.pt")))
+    state.update(model=model.state_dict(), task_state=task.state_dict())
+    torch.save(state, own)
+    torch.save(as_original(model), original)
+    assert build(unnamed, pretrained_model=own)[1].num_domains == 3
+    assert build(unnamed, pretrained_model=original, add_speakers=False)[1].num_domains == 3
+    listed = unnamed / "train_list.txt"
+    listed.write_text(listed.read_text().replace("|1", "|0", 1))
+    for path in own, original:
+        with pytest.raises(DataError, match=r"no speakers\.txt.*add_speakers=false"):
+            build(unnamed, pretrained_model=path)
