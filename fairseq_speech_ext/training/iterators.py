@@ -1,22 +1,32 @@
 """fairseq's epoch iterator, reading through workers that outlast it.
 
 fairseq builds a new iterator for each epoch and each validation. It still chooses the batches and
-their order, and saves its place in them.
+their order. A checkpoint also says which items the epoch has seen, since fairseq's count of batches
+means other items under other ranks or batch limits.
 """
 
 from __future__ import annotations
 
+import copy
+import logging
 from collections.abc import Hashable
 from functools import cached_property
 from typing import Any
 
-from fairseq.data.iterators import CountingIterator, EpochBatchIterator
+import numpy as np
+import torch
+from fairseq.data.iterators import CountingIterator, EpochBatchIterator, ShardedIterator
 
 from ..data.workers import Pass, SplitLoader
+from ..problems import ConfigError
+
+logger = logging.getLogger(__name__)
 
 
 class SplitIterator(EpochBatchIterator):
     split: KeptSplit
+    # Where this epoch was resumed: the position, the items seen, and all ranks' remaining batches.
+    _resumed: tuple[int, np.ndarray, list[Any]] | None = None
 
     @property
     def first_batch(self) -> Any:
@@ -26,19 +36,74 @@ class SplitIterator(EpochBatchIterator):
             self.split.dummy = size, super().first_batch
         return self.split.dummy[1]
 
+    def state_dict(self) -> dict[str, Any]:
+        state = super().state_dict()
+        if position := state["iterations_in_epoch"]:
+            start, earlier, batches = self._resumed or (0, False, self._all_batches(self.shuffle))
+            seen = earlier | self._items_in(batches[: (position - start) * self.num_shards])
+            state["seen"] = torch.from_numpy(seen)
+        return state
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Go on with the items that the epoch has not seen. The trainer adds `update_freq`."""
+        if "seen" not in state_dict:
+            return super().load_state_dict(state_dict)
+        self.epoch, seen = state_dict["epoch"], state_dict["seen"].numpy()
+        if len(seen) != len(self.dataset):
+            logger.warning("the training data has changed, so epoch %d begins again", self.epoch)
+            return None
+        position, update_freq = state_dict["iterations_in_epoch"], state_dict.get("update_freq", 1)
+        batches, done = self._all_batches(state_dict["shuffle"]), position * self.num_shards
+        if np.array_equal(seen, self._items_in(batches[:done])):
+            batches = batches[done:]
+        else:
+            batches = [[index for index in batch if not seen[index]] for batch in batches]
+        batches = [batch for batch in batches if len(batch)]
+        own = list(ShardedIterator(batches, self.num_shards, self.shard_id, fill_value=[]))
+        if len(own) <= (update_freq if self.skip_remainder_batch else 0):
+            raise ConfigError(
+                f"with these ranks and batch limits, no update is left of epoch {self.epoch}",
+                fix="Finish that epoch with the earlier settings, or pass --reset-dataloader.",
+            )
+        if self._supports_prefetch:
+            self.dataset.prefetch([index for batch in own for index in batch])
+        position += -position % update_freq  # or fairseq miscounts the updates that are left
+        self._resumed = position, seen, batches
+        self._next_epoch_itr = self._iterate(own, self.epoch, position)
+        return None
+
+    def _all_batches(self, shuffle: bool) -> list[Any]:
+        """Return the batches of all ranks, in the order in which this epoch trains on them."""
+        other, by_rank = copy.copy(self), []
+        other._supports_prefetch = False
+        for rank in range(self.num_shards):
+            other.shard_id = rank
+            by_rank.append(other.ordered_batches(self.epoch, False, shuffle))
+        return [batch for step in zip(*by_rank) for batch in step]
+
+    def _items_in(self, batches: list[Any]) -> np.ndarray:
+        found = np.zeros(len(self.dataset), bool)
+        for batch in batches:
+            found[list(batch)] = True
+        return found
+
     def _get_iterator_for_epoch(
         self, epoch: int, shuffle: bool, fix_batches_to_gpus: bool = False, offset: int = 0
     ) -> CountingIterator | None:
         batches = self.ordered_batches(epoch, fix_batches_to_gpus, shuffle)
         if offset and offset >= len(batches):
             return None
+        self._resumed = None
+        return self._iterate(batches[offset:], epoch, offset)
+
+    def _iterate(self, batches: list[Any], epoch: int, position: int) -> CountingIterator:
         if self._supports_prefetch:  # running workers lack what the dataset has just fetched
             self.split.loader.close()
         if self.skip_remainder_batch:
             batches = batches[:-1]
         seed = (self.seed + epoch) * self.num_shards + self.shard_id
-        plan = Pass(self.dataset, self.collate_fn, epoch, batches[offset:], seed)
-        return CountingIterator(_read(self.split.loader, plan), offset, len(batches))
+        plan = Pass(self.dataset, self.collate_fn, epoch, batches, seed)
+        return CountingIterator(_read(self.split.loader, plan), position, position + len(batches))
 
 
 def _read(loader: SplitLoader, plan: Pass) -> Any:

@@ -349,6 +349,8 @@ class SpeechTask(FairseqTask):
     ) -> Step:
         with self.step_state(sample, update_num):
             step = super().train_step(sample, model, criterion, optimizer, update_num, ignore_grad)
+        if ignore_grad and torch.distributed.is_initialized():  # a dummy's items do not count
+            step = step[0], 0, {key: value * 0 for key, value in step[2].items()}
         return self.with_skipped(sample, step)
 
     def valid_step(self, sample: Batch, model: Any, criterion: Any) -> Step:

@@ -14,7 +14,7 @@ from fairseq.trainer import Trainer
 
 from ..data.devices import to_device
 from ..data.wrappers import unwrap
-from ..problems import DataError
+from ..problems import ConfigError, DataError
 from .adam import fuse_adam
 from .importers import read_contents
 from .precision import in_precision
@@ -22,6 +22,12 @@ from .precision import in_precision
 logger = logging.getLogger(__name__)
 
 _NO_MEMORY = "out of memory|can't allocate memory"  # torch's words for a GPU and for the CPU
+_BATCHING_KEYS = (
+    ("distributed_training", "distributed_world_size"),
+    ("dataset", "max_tokens"),
+    ("dataset", "batch_size"),
+    ("optimization", "update_freq"),
+)
 
 
 class SpeechTrainer(Trainer):
@@ -58,6 +64,9 @@ class SpeechTrainer(Trainer):
         ]
         if extra_state and not (reset_optimizer or reset_meters):
             self._require_same_validation(extra_state, filename)
+        saving = self.cfg.checkpoint
+        if extra_state and not saving.reset_dataloader and filename != saving.finetune_from_model:
+            self._prepare_position(extra_state["train_iterator"], filename)
         # fairseq checks `max_update` after an update, so each restart of a finished run adds one.
         limits, done = self.cfg.optimization, self.get_num_updates()
         if 0 < limits.max_update <= done:
@@ -66,6 +75,23 @@ class SpeechTrainer(Trainer):
             )
             limits.max_epoch = -1
         return extra_state
+
+    def _prepare_position(self, position: dict[str, Any], filename: str) -> None:
+        """Give the iterator `update_freq`, and refuse a count of batches that no longer holds."""
+        by_epoch = self.cfg.optimization.update_freq
+        position["update_freq"] = by_epoch[min(position["epoch"], len(by_epoch)) - 1]
+        if "seen" in position or not position.get("iterations_in_epoch"):
+            return
+        saved = read_contents(filename)["cfg"]
+        for group, key in _BATCHING_KEYS:
+            if (earlier := saved[group][key]) != self.cfg[group][key]:
+                raise ConfigError(
+                    f"was saved in mid-epoch with {key}={earlier}, and does not say which items "
+                    "that epoch has seen",
+                    path=filename,
+                    fix="Resume with that value until the next checkpoint, or pass "
+                    "--reset-dataloader to count from epoch 1 again.",
+                )
 
     def _build_optimizer(self) -> None:
         super()._build_optimizer()
@@ -103,6 +129,8 @@ class SpeechTrainer(Trainer):
         distributed = self.cfg.distributed_training
         if distributed.distributed_world_size == 1:
             return super().train_step(samples, raise_oom)
+        # If a rank's last batch is empty, fairseq leaves all its items out of the divisor.
+        samples = sorted(samples, key=bool)
         try:
             return super().train_step(samples, raise_oom=True)
         except (MemoryError, RuntimeError) as error:

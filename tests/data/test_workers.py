@@ -116,6 +116,20 @@ def test_a_resumed_epoch_goes_on_with_the_same_batches(task, skip):
     assert second.end_of_epoch()
 
 
+@pytest.mark.parametrize("layouts", [[(2, 2), (3, 1), (1, 5)], [(1, 3), (2, 4), (2, 4)]])
+def test_an_epoch_sees_each_item_once_although_ranks_and_batch_sizes_change(task, layouts):
+    dataset, state, seen = ToyDataset([5] * 41), {"epoch": 2}, []
+    for (ranks, size), steps in zip(layouts, (3, 2, None)):
+        options = {"max_sentences": size, "num_shards": ranks, "num_workers": 0}
+        for rank in range(ranks):
+            kept = iterator(task, dataset, 2, shard_id=rank, **options)
+            kept.load_state_dict(state)
+            for batch in filter(None, islice(kept.next_epoch_itr(), steps)):
+                seen += batch["id"].tolist()
+        state = kept.state_dict()
+    assert sorted(seen) == list(range(41)) and state["epoch"] == 3
+
+
 def test_what_is_assigned_to_a_dataset_between_epochs_reaches_the_workers(task, workers):
     for width in (3, 4):
         task.dataset("train").width = width

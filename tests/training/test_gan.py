@@ -125,7 +125,7 @@ def test_yaml_and_flags_give_each_network_its_own_rate_and_schedule(tmp_path):
 
 @pytest.mark.parametrize(
     ("ranks", "batch_size", "update_freq"),
-    [(1, 5, 3), (2, 6, 1), (2, 3, 2), (2, 12, 1)],  # the last leaves a rank without a batch
+    [(1, 5, 3), (2, 6, 1), (2, 3, 2), (2, 4, 2), (2, 12, 1)],  # in the last two, a rank runs short
 )
 def test_splitting_a_batch_over_steps_or_ranks_changes_nothing(
     tmp_path, ranks, batch_size, update_freq
