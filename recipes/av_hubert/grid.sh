@@ -30,8 +30,9 @@ run() {
 }
 
 # Without blank_margin, CTC learns to write the words at the clip's edges.
-fine_tuning=(--stage 4 --lm "$work/data/train.wrd" --lm-weight 1 +model.blank_margin=10)
+fine_tuning=(--stage 4 +model.blank_margin=10)
 fine_tuning+=("optimization.lr=[0.001]" model.dropout=0 "lr_scheduler.phase_ratio=[0.05,0.35,0.6]")
+fine_tuning+=(--lm "$work/data/train.wrd" --lm-order 2 --lm-weight 1 --word-score 3)
 babble=(--noise "$work/noise/babble" --snrs 0)
 
 if in_stage 1 "crops, labels and babble"; then
@@ -46,7 +47,7 @@ fi
 if in_stage 2 "pre-training"; then
     # Lips take the longest to learn, so most updates predict the sound's clusters from them alone.
     from_lips=(model.modality_dropout=0.8 model.audio_dropout=0.9 model.mask_prob_image=0.15)
-    # On a CPU, ReLU is faster than PReLU, and 16 channels of small frames cost what 8 of large ones do.
+    # On a CPU, ReLU is faster than PReLU, and smaller frames pay for more channels.
     network=(+model.resnet_relu_type=relu model.resnet_width=16 model.resnet_input_pool=3)
     network+=(+model.attention_window=4 model.dropout=0 model.dropout_input=0)
     # Two of a clip's three seconds hold most of its speech.
@@ -60,10 +61,10 @@ if in_stage 3 "lips"; then
 fi
 
 if in_stage 4 "sound"; then
-    run --modalities audio "${fine_tuning[@]}" "${babble[@]}" optimization.max_update=2000
+    run --modalities audio "${fine_tuning[@]}" "${babble[@]}" optimization.max_update=3000
 fi
 
 if in_stage 5 "both"; then
-    run --modalities audio,video "${fine_tuning[@]}" "${babble[@]}" optimization.max_update=400 \
+    run --modalities audio,video "${fine_tuning[@]}" "${babble[@]}" optimization.max_update=1200 \
         "checkpoint.finetune_from_model=$(quoted "$work/ctc_video/checkpoint_last.pt")"
 fi

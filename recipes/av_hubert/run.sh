@@ -22,7 +22,7 @@
 #   --noise DIR                 lists from `prepare ... noise`: train in noise, and score by SNR
 #   --snrs LIST                 those SNRs, in dB (10,5,0,-5,-10)
 #   --lm FILE                   decode with this language model: ARPA, KenLM or plain text
-#   --lm-weight X               its weight (0.5)
+#   --lm-order N, --lm-weight X, --word-score X   its settings, as for `infer`
 #   --mirror yes|no             for ctc with video: average with the mirrored video (no)
 
 # shellcheck source=recipes/lib.sh
@@ -30,9 +30,9 @@ source "$(dirname "${BASH_SOURCE[0]}")/../lib.sh"
 
 video=mouths face_models='' size=tiny head=ctc modalities='' speakers=''
 valid_every=8 subwords=1000 rounds=1 clusters=100 layers='' noise='' snrs=10,5,0,-5,-10
-lm='' lm_weight='' mirror=no
+lm='' lm_order='' lm_weight='' word_score='' mirror=no
 options=(video face_models size head modalities speakers valid_every subwords)
-options+=(rounds clusters layers noise snrs lm lm_weight mirror)
+options+=(rounds clusters layers noise snrs lm lm_order lm_weight word_score mirror)
 parse_arguments 2 "$@"
 require_choice video mouths faces
 require_choice size tiny base large
@@ -116,7 +116,8 @@ fi
 if in_stage 5 "decoding"; then
     [[ -e $texts/test.tsv ]] && settings=(--split test) || settings=(--split valid)
     [[ -z $noise || $modalities == video ]] || settings+=("--snrs=$snrs" "noise_wav=$noise")
-    settings+=(${lm:+"--lm=$lm"} ${lm_weight:+"--lm-weight=$lm_weight"})
+    settings+=(${lm:+"--lm=$lm"} ${lm_order:+"--lm-order=$lm_order"})
+    settings+=(${lm_weight:+"--lm-weight=$lm_weight"} ${word_score:+"--word-score=$word_score"})
     [[ $mirror == no ]] || settings+=(--mirror)
     # The last checkpoint, because the best one was picked on the validation clips.
     job fairseq-speech infer av_hubert_pretraining "$texts" "${settings[@]}" \
