@@ -33,12 +33,18 @@ dependencies:
       - soxr
       - webencodings
       # The extras; `encoder` is transformers.
+      - aiobotocore
+      - aiohttp
+      - diskcache
       - dtaidistance
+      - fsspec
       - h5py
       - jinja2
       - kaldi-native-fbank
       - matplotlib>=3.6
       - praat-parselmouth
+      - pyarrow
+      - s3fs
       - scikit-learn
       - silero-vad>=6.3
       - whisper-normalizer>=0.1.15

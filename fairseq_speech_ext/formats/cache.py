@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import hashlib
 import logging
+import math
 import os
 from collections.abc import Sequence
 from contextlib import suppress
@@ -38,10 +39,16 @@ def cache_folder() -> Path:
     return Path(os.environ.get(CACHE_VARIABLE) or usual / "fairseq_speech_ext")
 
 
-def checksum(stream: BinaryIO, key: bytes = b"") -> bytes:
-    """Return a digest of `key` and the rest of a stream. CRCs make it about as fast as reading."""
-    digest = hashlib.sha256(_VERSION + key)
+def checksum(stream: BinaryIO, key: bytes = b"", longest_line: float = math.inf) -> bytes:
+    """Return a digest of `key` and the rest of a stream. CRCs make it about as fast as reading.
+
+    It is empty if a line has more bytes than `longest_line`, and the rest is then not read.
+    """
+    digest, unbroken = hashlib.sha256(_VERSION + key), 0
     while block := stream.read(_BLOCK_BYTES):
+        unbroken = 0 if b"\n" in block or b"\r" in block else unbroken + len(block)
+        if unbroken > longest_line:
+            return b""
         digest.update(b"%d %d " % (len(block), google_crc32c.value(block)))
     return digest.digest()
 

@@ -91,6 +91,8 @@ class TextFile:
             return scan()
         name = f"{purpose} {self.path}"
         self._checksum = self._checksum or self._read_checksum()
+        if not self._checksum:  # a line is too long, and `scan` says which
+            return scan()
         if (columns := load_columns(name, self._checksum)) is None:
             columns = scan()
             if self._read_checksum() == self._checksum:  # or it was edited during the scan
@@ -109,7 +111,7 @@ class TextFile:
 
     def _read_checksum(self) -> bytes:
         with self._open() as stream:
-            return checksum(stream)
+            return checksum(stream, longest_line=2 * MAX_LINE_BYTES)  # UTF-16 has two for one
 
     @contextmanager
     def _open(self) -> Iterator[BinaryIO]:

@@ -71,7 +71,9 @@ def test_the_example_of_the_docs_runs_by_file_by_module_and_after_pickling(
     miniatures, tmp_path, monkeypatch
 ):
     page = (CHECKOUT / "docs/augmentation.md").read_text()
-    (tmp_path / "my_augment.py").write_text(page.split("```python\n")[1].split("```")[0])
+    (tmp_path / "my_augment.py").write_text(
+        page.split("```python\n# my_augment.py\n")[1].split("```")[0]
+    )
     monkeypatch.chdir(tmp_path)
     corpus = miniatures("av_hubert_pretraining")
     by_file = pickle.loads(pickle.dumps(corpus.load(item_transform="my_augment.py:jitter")))

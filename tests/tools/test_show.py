@@ -171,9 +171,9 @@ def test_ids_transcripts_and_paths_stay_text(tmp_path, show):
     folder.mkdir()
     clips = Clips(folder).write(8)
     clips.edit("train.tsv", lambda text: text.replace(b"u0", HOSTILE.encode()))
-    clips.text("train.wrd", [f"a {HOSTILE} 日本語"])
+    clips.text("train.wrd", [(known := "a " * 9) + f"{HOSTILE} 日本語"])
     page = show(AV, folder, **TRANSCRIPTS)
-    assert {HOSTILE, f"a {HOSTILE} 日本語", "a" + " <unk>" * 5} <= set(page.texts)
+    assert {HOSTILE, f"{known}{HOSTILE} 日本語", known + " ".join(["<unk>"] * 5)} <= set(page.texts)
     assert not {"script", "b", "link"} & {tag for tag, _ in page.tags}
     assert all(attrs.get("src", "data:").startswith("data:") for _, attrs in page.tags)
     [settings] = (text for text in page.texts if "single_target" in text)

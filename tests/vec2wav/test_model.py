@@ -182,7 +182,7 @@ def test_both_phases_see_one_crop_and_leave_the_idle_networks_buffers(prepared):
         assert_same(before, list(idle.buffers()))
     criterion.phase_loss(model, batch, phase, 2)
     _, real, again, _, next_update, _ = heard
-    assert real.shape == (3, 6 * 240)
+    assert real.shape == (len(batch["id"]), 6 * 240)
     assert torch.equal(real, again) and not torch.equal(real, next_update)
     for whole, crop in zip(batch["audio"], real):
         assert (whole.unfold(0, len(crop), 240) == crop).all(1).any()

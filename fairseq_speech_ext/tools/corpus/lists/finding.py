@@ -61,7 +61,7 @@ def find_lists(source: Path, context: Context, *, has_files: bool) -> list[Listi
         if not source.name.endswith((*JSON_SUFFIXES, ".csv", ".tsv")):
             problem = "is neither a folder, a list of recordings nor a shard"
             raise DataError(problem, path=source, fix="Name the corpus's folder.")
-        if re.search(r"cuts|recordings|supervisions", source.name):
+        if re.search(r"cuts|recordings|supervisions|trials", source.name):
             return [Listing(tree.root / source.name, LHOTSE, "")]
         formats[source.name] = NEMO
     card = tree.root / "README.md"
