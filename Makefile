@@ -8,7 +8,7 @@ PYTEST := $(BIN)/python -m pytest -q
 ON_TWO_CORES := -n 2 --dist loadfile --no-loadscope-reorder -p tests.slow_first
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: setup rclone demo test test-fast test-gpu test-matrix test-offline test-slurm lint docs bench
+.PHONY: setup rclone demo test test-all test-fast test-gpu test-matrix test-offline test-slurm lint docs bench
 
 setup: $(READY)
 
@@ -23,6 +23,9 @@ rclone: $(READY)
 	bash tools/install_rclone.sh
 
 test: $(READY) rclone
+	$(PYTEST) $(ON_TWO_CORES) -p tests.without_repeats
+
+test-all: $(READY) rclone
 	$(PYTEST) $(ON_TWO_CORES)
 
 test-fast: $(READY)

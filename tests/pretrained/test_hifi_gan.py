@@ -50,7 +50,7 @@ def test_its_context_covers_all_that_a_sample_depends_on():
     ("change", "message"),
     [
         ({"lin_pre.weight": None}, "is not kNN-VC's HiFi-GAN"),
-        ({"resblocks.4.convs2.1.bias": None}, "do not fit.*\n.*resblocks.4.convs2.1.bias"),
+        ({"resblocks.4.convs2.1.bias": None}, "do not fit.*resblocks.4.convs2.1.bias"),
         ({"conv_post.bias": torch.tensor([torch.nan])}, "NaN"),
         ({"ups.0.weight": torch.ones(16, 8, 10)}, r"strides \[5, 8, 2, 2\]"),
     ],

@@ -41,10 +41,9 @@ def test_features_are_the_whole_models_hidden_state(wavlm, layer, normalize):
 
 def test_a_pretrained_wav2vec2_gives_its_sixth_hidden_state():
     name = "facebook/wav2vec2-base-960h"
-    weights = pytest.importorskip("huggingface_hub").try_to_load_from_cache(
-        name, "model.safetensors"
-    )
-    if not isinstance(weights, str):
+    cached = pytest.importorskip("huggingface_hub").try_to_load_from_cache
+    weights, settings = cached(name, "model.safetensors"), cached(name, "preprocessor_config.json")
+    if not (isinstance(weights, str) and isinstance(settings, str)):
         pytest.skip(f"needs {name} in the Hugging Face cache: hf download {name}")
     folder = os.path.dirname(weights)
     features = SpeechEncoder(folder).encode(SAMPLES)
