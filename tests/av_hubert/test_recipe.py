@@ -31,7 +31,8 @@ def test_the_chosen_speakers_clips_are_split_and_keep_their_text(corpus, tmp_pat
 
 def test_audio_alone_gives_the_same_manifest(corpus, data, tmp_path):
     shutil.copytree(corpus, tmp_path / "audio only", ignore=shutil.ignore_patterns("video"))
-    assert prepare(tmp_path / "audio only", tmp_path) == 0
+    held_out = str(data.with_name("valid.ids"))
+    assert prepare(tmp_path / "audio only", tmp_path, "--valid-ids", held_out) == 0
     rows = [(folder / "train.tsv").read_text().splitlines()[1:] for folder in (tmp_path, data)]
     assert rows[0] == rows[1]
 

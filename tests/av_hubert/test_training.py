@@ -187,21 +187,24 @@ def test_a_seq2seq_checkpoint_decodes_with_no_other_file(subword_data, pretraine
     key = "encoder.layers.1.fc1.weight"
     assert_same(weights(tmp_path)[f"encoder.w2v_model.{key}"], weights(pretrained[0])[key])
 
+    shutil.rmtree(data / ".fairseq-speech")
     for path in data.iterdir():
         if path.name != "valid.tsv":
             path.unlink()
+    clips = len((data / "valid.tsv").read_text().splitlines()) - 1
     output = run(
         *("fairseq-generate", data, "--user-dir", USER_DIR, "--task", TASK, "--num-workers", 0),
         *("--path", tmp_path / "checkpoint_last.pt", "--gen-subset", "valid", "--fp16"),
         *("--modalities", "video"),
     )
-    assert len(re.findall(r"^D-\d\t\S+\t[^\u2581\n]*$", output, re.M)) == 4
+    assert len(re.findall(r"^D-\d\t\S+\t[^\u2581\n]*$", output, re.M)) == clips
 
 
 def test_letter_labels_train_and_decode_as_words(data, tmp_path):
     fairseq_train(data, tmp_path, *CTC, "--max-update", 2)
     command = ["infer", TASK, data, "--checkpoint", tmp_path / "checkpoint_last.pt"]
-    assert main([*map(str, command), "--out", str(tmp_path), "modalities=audio,video"]) == 0
+    command += ["modalities=audio,video", "allow_new_modality=true"]
+    assert main([*map(str, command), "--out", str(tmp_path)]) == 0
     result = json.loads(next(tmp_path.glob("hypo-*.json")).read_text())
     assert result["ref"] == (data / "valid.wrd").read_text().splitlines()
     assert len(result["hypo"]) == 4 and "|" not in "".join(result["hypo"])
