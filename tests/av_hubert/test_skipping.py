@@ -1,12 +1,13 @@
-"""Work that a training step leaves out: dropped modalities and blank frames."""
+"""Work that a training step leaves out: dropped modalities, blank frames and pooled values."""
 
 import copy
 
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 
-from fairseq_speech_ext.av_hubert.model.resnet import VideoResNet
+from fairseq_speech_ext.av_hubert.model.resnet import Stem, VideoResNet
 from tests.av_hubert.models import build, random_input
 
 SMALL = {"_name": "av_hubert_tiny", "encoder_layers": 1, "conv_pos": 3, "resnet_width": 2}
@@ -36,7 +37,7 @@ def test_blank_frames_run_once_for_each_clip_and_change_nothing():
     torch.manual_seed(0)
     sparing = VideoResNet(2, "prelu", 1).double().eval()  # batch statistics would differ
     plain, counts = copy.deepcopy(sparing), []
-    sparing.trunk.register_forward_pre_hook(lambda _, given: counts.append(len(given[0])))
+    sparing.frontend3D[1].register_forward_pre_hook(lambda _, given: counts.append(len(given[0])))
     padding = torch.arange(20) >= torch.tensor([20, 18, 9, 1])[:, None]
     video = torch.randn(4, 1, 20, 24, 24).double() * ~padding[:, None, :, None, None]
     outputs = sparing(video, padding), plain(video)
@@ -44,3 +45,22 @@ def test_blank_frames_run_once_for_each_clip_and_change_nothing():
     sum(outputs).sin().sum().backward()
     torch.testing.assert_close(*([p.grad for p in net.parameters()] for net in (sparing, plain)))
     assert counts == [20 + 20 + 12 + 4]
+
+
+@pytest.mark.parametrize("training", [False, True])
+@pytest.mark.parametrize("shape", [(2, 1, 6, 22, 22), (1, 1, 1, 13, 18)])
+def test_the_stem_is_torchs_3d_layers_for_slopes_of_either_sign(shape, training):
+    torch.manual_seed(0)
+    stem, video = Stem(4, "prelu").double().train(training), torch.randn(shape).double()
+    convolution, norm, activation = stem
+    activation.weight.data = torch.tensor([0.25, -0.5, -3, 2]).double()
+    x = F.conv3d(video.requires_grad_(), convolution.weight, None, (1, 2, 2), (2, 3, 3))
+    statistics = norm.running_mean.clone(), norm.running_var.clone()
+    x = activation(F.batch_norm(x, *statistics, norm.weight, norm.bias, training))
+    plain = F.max_pool3d(x, (1, 3, 3), (1, 2, 2), (0, 1, 1)).transpose(1, 2).flatten(0, 1)
+    found, expected = (
+        (y, torch.autograd.grad(y.sin().sum(), [video, *stem.parameters()]))
+        for y in (stem(video), plain)
+    )
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close((norm.running_mean, norm.running_var), statistics)

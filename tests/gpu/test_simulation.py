@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from fairseq_speech_ext.data.draws import keyed_global_state
-from fairseq_speech_ext.masked_set.model import set_expander
+from fairseq_speech_ext.masked_set.model import flow
 from fairseq_speech_ext.vec2wav.model import conformer
 from tests.gpu.hardware import IS_REAL, gpus
 from tests.gpu.trainers import start
@@ -73,7 +73,7 @@ def really_waits(call, x):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "module", "name"),
-    [("vec2wav", conformer, "distance_codes"), ("masked_set", set_expander, "_with_mask")],
+    [("vec2wav", conformer, "distance_codes"), ("masked_set", flow, "_interleave")],
 )
 def test_a_tensor_that_a_model_leaves_on_the_cpu_fails_its_update(
     data, monkeypatch, model, module, name

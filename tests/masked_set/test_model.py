@@ -10,7 +10,7 @@ from fairseq_speech_ext import DataError
 from fairseq_speech_ext.masked_set.config import MaskedSetTaskConfig, SetExpanderConfig
 from fairseq_speech_ext.masked_set.model.criterion import SetElboCriterion
 from fairseq_speech_ext.masked_set.model.flow import Flow
-from fairseq_speech_ext.masked_set.model.layers import Attend
+from fairseq_speech_ext.masked_set.model.layers import Attend, PartsLinear
 from fairseq_speech_ext.masked_set.model.set_expander import SetExpanderModel
 from fairseq_speech_ext.masked_set.task import MaskedSetTask
 from fairseq_speech_ext.problems import ConfigError
@@ -98,7 +98,7 @@ def test_the_loss_is_the_negative_elbo_by_torchs_distributions():
     z = posterior.rsample()
     base, log_det = model.flow(z)
     of_set = (posterior.entropy() + Normal(*model.prior(seen)).log_prob(base)).sum(1) + log_det
-    condition = torch.cat([z[:, None].repeat(1, 10, 1), model.row_embedding(seen)], -1)
+    condition = [torch.cat([z[:, None].repeat(1, 10, 1), model.row_embedding(seen)], -1)]
     q = Normal(*model.row_encoder(x, condition))
     fit = Normal(*model.row_decoder(q.rsample(), condition)).log_prob(x).sum(2).mean(1)
     elbo = fit - kl_divergence(q, Normal(0, 1)).sum(2).mean(1) + of_set / 10
@@ -134,7 +134,7 @@ def test_half_precision_gives_a_float32_loss_and_frames():
 @pytest.mark.parametrize("given, count", [(1, 1), (30, 171), (100, 100), (200, 7), (450, 1701)])
 def test_expansion_gives_the_count_from_real_observations(given, count):
     model, real, seen = tiny(), 10 * torch.randn(given, 6), []
-    model.prior.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs[0]))
+    model.prior.register_forward_pre_hook(lambda _, inputs: seen.extend(torch.cat(inputs[0], -1)))
     new = model.expand(real, count)
     assert new.shape == (count, 6) and len(new.unique(dim=0)) == count
     known, rows = min(given, 100), set(map(tuple, (real / 10).tolist()))
@@ -183,3 +183,16 @@ def test_expansion_refuses_bad_frames(real):
 def test_impossible_widths_are_refused(key, value):
     with pytest.raises(ConfigError, match=key):
         SetExpanderConfig.resolve({key: value})
+
+
+def test_broadcast_parts_give_the_values_and_gradients_of_their_concatenation():
+    torch.manual_seed(0)
+    layer = PartsLinear(4 + 5 + 6, 3).double()
+    shapes = (2, 7, 4), (2, 7, 1), (2, 1, 6)
+    given = [torch.randn(shape).double().requires_grad_() for shape in shapes]
+    parts = tuple(each.expand(2, 7, width) for each, width in zip(given, (4, 5, 6)))
+    found, expected = (
+        (y, torch.autograd.grad(y.sin().sum(), [*given, *layer.parameters()]))
+        for y in (layer(parts), torch.nn.Linear.forward(layer, torch.cat(parts, -1)))
+    )
+    torch.testing.assert_close(found, expected)

@@ -182,3 +182,17 @@ def test_augmentation_draws_afresh_and_stays_within_its_limits():
         assert {augment.augment(ramp[..., :frames]).shape for _ in range(20)} == {
             (1, 1, 80, frames)
         }
+
+
+def test_the_phases_share_the_pitch_of_a_source_but_not_with_the_next_update(complete):
+    task, model, losses = complete
+    task.epoch, sample, seen = 1, {"net_input": make_batch([0], [1], frames=6)}, []
+    first, second = losses.phases(0)[:2]
+    with model.f0_model.register_forward_pre_hook(lambda _, given: seen.append(given[0])):
+        for _ in range(2):
+            sample["net_input"]["mel"] = torch.randn_like(sample["net_input"]["mel"])
+            losses.phase_loss(model.train(), sample, first, 0)
+            shared = losses.phase_loss(model, sample, second, 0)
+    assert len(seen) == 2
+    alone = losses.discriminator_loss(model, sample["net_input"], by_reference=True)
+    torch.testing.assert_close(shared, alone, atol=0, rtol=0)

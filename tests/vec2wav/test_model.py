@@ -1,3 +1,4 @@
+import copy
 import math
 from types import SimpleNamespace
 
@@ -11,10 +12,11 @@ from fairseq_speech_ext import build_dataloader
 from fairseq_speech_ext.problems import ConfigError
 from fairseq_speech_ext.vec2wav.config import Vec2WavTaskConfig
 from fairseq_speech_ext.vec2wav.model import losses
-from fairseq_speech_ext.vec2wav.model.bigvgan import AdaptiveSnake
 from fairseq_speech_ext.vec2wav.model.config import Vec2WavModelConfig
 from fairseq_speech_ext.vec2wav.model.conformer import RelativeAttention, distance_codes
+from fairseq_speech_ext.vec2wav.model.discriminators import Discriminators
 from fairseq_speech_ext.vec2wav.model.frontend import MaskedGroupNorm
+from fairseq_speech_ext.vec2wav.model.snake import AdaptiveSnake, Snake
 from fairseq_speech_ext.vec2wav.model.vec2wav import Vec2WavModel
 from tests.support import assert_same, task_from_flags
 
@@ -96,7 +98,7 @@ def test_relative_attention_knows_distance_and_direction_but_not_place():
 
 @torch.no_grad()
 def test_the_activation_bends_by_the_speaker_and_its_filters_neither_delay_nor_scale():
-    snake, slow = AdaptiveSnake(1, 3), torch.arange(100).div(8).sin()[None, None]
+    snake, slow = AdaptiveSnake(1, 3), torch.arange(100).div(8).sin()[None, None, None]
     one, other = (snake(slow, speaker) for speaker in torch.randn(2, 1, 3))
     assert (one - slow).min() > -0.01 and (one - other).abs().max() > 0.05
     snake.log_beta += 20  # no bend is left
@@ -175,7 +177,8 @@ def test_each_option_weighs_its_own_term(prepared):
 def test_both_phases_see_one_crop_and_leave_the_idle_networks_buffers(prepared):
     model, criterion, batch = tiny(prepared, "--crop-max-frames", 6)
     heard = []
-    model.discriminator.register_forward_pre_hook(lambda _, audio: heard.append(audio[0]))
+    first = model.discriminator.scales[0]
+    first.register_forward_pre_hook(lambda _, audio: heard.append(audio[0][:, 0]))
     for phase, idle in zip(criterion.phases(1), [model.discriminator, model.generator]):
         before = [each.clone() for each in idle.buffers()]
         criterion.phase_loss(model.train(), batch, phase, 1)
@@ -198,7 +201,7 @@ def test_a_generator_that_diverges_stops_the_run_by_name(prepared):
 def test_adversarial_terms_sum_over_discriminators_and_skip_the_scores():
     fake = [[torch.full((2, 3), 1.0), torch.full((2, 5), 0.5)]] * 3
     real = [[torch.full((2, 3), 3.0), torch.full((2, 5), 9.0)]] * 3
-    assert losses.least_squares_loss(fake, 1) == 3 * 0.25
+    assert losses.least_squares_loss([maps[-1] for maps in fake], 1) == 3 * 0.25
     assert losses.feature_matching_loss(fake, real) == 3 * 2
 
 
@@ -210,3 +213,23 @@ def test_the_losss_mel_is_the_published_one():
     expected = transformers.spectrogram(audio[0].numpy(), window, 2048, 300, mel_filters=filters)
     np.testing.assert_allclose(losses.log_mel(audio, 24000)[0], np.log(expected), atol=1e-3)
     assert losses.log_mel(audio[:, :240], 24000).isfinite().all()
+
+
+def test_the_snakes_own_gradients_are_the_numerical_ones():
+    torch.manual_seed(0)
+    shapes = (2, 3, 1, 5), (2, 3, 1, 1), (2, 3, 1, 1)
+    given = [torch.randn(shape).double().requires_grad_() for shape in shapes]
+    assert torch.autograd.gradcheck(Snake.apply, given)
+
+
+def test_real_and_fake_in_one_batch_train_the_discriminators_as_two_calls_do():
+    torch.manual_seed(0)
+    config = Vec2WavModelConfig(scale_channels=[4] * 7, period_channels=[2, 3], periods=[2, 7])
+    joint, audio = Discriminators(config).double(), torch.randn(2, 3, 500).double()
+    separate = copy.deepcopy(joint)
+    scores = joint.scores(*audio), [[maps[-1] for maps in separate(each)] for each in audio]
+    torch.testing.assert_close(*scores)
+    for real, fake in scores:
+        sum(a.sin().sum() + b.cos().sum() for a, b in zip(real, fake)).backward()
+    torch.testing.assert_close(*([p.grad for p in net.parameters()] for net in (joint, separate)))
+    torch.testing.assert_close(joint.state_dict(), separate.state_dict())  # spectral norm's too

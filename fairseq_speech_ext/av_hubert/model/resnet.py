@@ -12,6 +12,8 @@ from ...api import to_device, true_places
 
 _REACH = 2  # frames that the first convolution sees to either side
 
+Places = tuple[torch.Tensor, ...]
+
 
 def _activation(kind: str, channels: int) -> nn.Module:
     return nn.PReLU(channels) if kind == "prelu" else nn.ReLU()
@@ -57,22 +59,52 @@ class ResidualBlock(nn.Module):
         return self.relu2(branch + self.downsample(x))
 
 
-class FramePool(nn.Module):
-    """Halves each frame of [B, C, T, H, W], and leaves the memory in the order the trunk reads."""
+class Stem(nn.Sequential):
+    """The 3-D convolution and what follows it, from video [B, 1, T, H, W] to maps [N, C, h, w].
 
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        frames = x.transpose(1, 2).flatten(0, 1)
-        if x.is_cpu:  # where pooling and narrow convolutions are faster with the channels last
-            frames = frames.contiguous(memory_format=torch.channels_last)
-        pooled = F.max_pool2d(frames, 3, stride=2, padding=1)
-        return pooled.unflatten(0, (x.shape[0], -1)).transpose(1, 2)
+    It runs in 2-D, with a frame's neighbours as its channels. So frames can be left out, and the
+    result is in the order that the trunk reads.
+    """
+
+    def __init__(self, width: int, activation: str) -> None:
+        super().__init__(
+            nn.Conv3d(1, width, (2 * _REACH + 1, 7, 7), bias=False),  # it only holds the weight
+            nn.BatchNorm2d(width),
+            _activation(activation, width),
+        )
+
+    def forward(self, video: torch.Tensor, places: Places | None = None) -> torch.Tensor:
+        """`places` names the clip and the time of each frame to take; by default all are taken."""
+        convolution, norm, activation = self
+        extended = F.pad(video[:, 0], (0, 0, 0, 0, _REACH, _REACH))
+        shifted = [extended[:, n : n + video.shape[2]] for n in range(2 * _REACH + 1)]
+        frames = [each.flatten(0, 1) if places is None else each[places] for each in shifted]
+        # On a CPU, pooling and narrow convolutions are faster with the channels last.
+        x = torch.stack(frames, 3).movedim(3, 1) if video.is_cpu else torch.stack(frames, 1)
+        x = F.conv2d(x, convolution.get_parameter("weight")[:, 0], stride=2, padding=3)
+        return pooled_activation(norm(x), activation)
+
+
+def pooled_activation(x: torch.Tensor, activation: nn.Module) -> torch.Tensor:
+    """Return the 3x3 maxima of `activation(x)`, at half the size.
+
+    For the backward pass, only the values that win are activated: a quarter of them.
+    """
+    if not (activation.training and x.requires_grad):
+        return F.max_pool2d(activation(x), 3, 2, 1)
+    with torch.no_grad():
+        winners = F.max_pool2d(activation(x), 3, 2, 1, return_indices=True)[1]
+    if not x.is_cpu:
+        return activation(x.flatten(2).gather(2, winners.flatten(2)).view_as(winners))
+    taken = x.flatten(2).mT.gather(1, winners.flatten(2).mT)  # keeps the channels last
+    return activation(taken.mT.unflatten(2, winners.shape[2:]))
 
 
 def _distinct_frames(padding: torch.Tensor) -> torch.Tensor:
     """Mark the frames that see a real one, and the first that sees only padding."""
     distinct = F.max_pool1d((~padding).float(), 2 * _REACH + 3, 1, _REACH + 1).bool()
     distinct[:, 0] = True
-    return distinct.flatten()
+    return distinct
 
 
 class VideoResNet(nn.Module):
@@ -82,12 +114,7 @@ class VideoResNet(nn.Module):
         super().__init__()
         self.input_pool = input_pool
         self.output_width = 8 * width
-        self.frontend3D = nn.Sequential(
-            nn.Conv3d(1, width, (5, 7, 7), stride=(1, 2, 2), padding=(2, 3, 3), bias=False),
-            nn.BatchNorm3d(width),
-            _activation(activation, width),
-            FramePool(),
-        )
+        self.frontend3D = Stem(width, activation)
         self.trunk = nn.Sequential()
         for stage in range(4):
             outputs, stride = width * 2**stage, 2 if stage else 1
@@ -98,14 +125,13 @@ class VideoResNet(nn.Module):
             self.trunk.add_module(f"layer{stage + 1}", blocks)
 
     def forward(self, video: torch.Tensor, padding: torch.Tensor | None = None) -> torch.Tensor:
-        """Given the `padding` [B, T] on the CPU, a clip's blank frames pass the trunk as one."""
+        """Given the `padding` [B, T] on the CPU, a clip's blank frames are computed as one."""
         batch, _, frames = video.shape[:3]
         if self.input_pool > 1:
             video = F.avg_pool2d(video[:, 0], self.input_pool).unsqueeze(1)
-        maps = self.frontend3D(video).transpose(1, 2).flatten(0, 1)
         if padding is None or (distinct := _distinct_frames(padding)).all():
-            x = self.trunk(maps).mean((2, 3))
+            x = self.trunk(self.frontend3D(video)).mean((2, 3))
         else:
-            x = self.trunk(maps[true_places(distinct, maps.device)]).mean((2, 3))
-            x = x[to_device(distinct.cumsum(0) - 1, maps.device)]
+            x = self.trunk(self.frontend3D(video, true_places(distinct, video.device))).mean((2, 3))
+            x = x[to_device(distinct.flatten().cumsum(0) - 1, video.device)]
         return x.view(batch, frames, -1).transpose(1, 2)

@@ -15,6 +15,9 @@ _SLOPE = 0.2
 _HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 _NEAR_ZERO = 1e-5
 
+Parts = tuple[Tensor, ...]
+"""Tensors [B, N, *] that stand for their concatenation along the last axis."""
+
 
 class Gaussian(NamedTuple):
     """A diagonal Gaussian in float32. Densities are summed over the last axis."""
@@ -43,9 +46,27 @@ class Gaussian(NamedTuple):
         return (0.5 * (self.mean.square() + self.std.square() - 1) - self.std.log()).sum(-1)
 
 
+class PartsLinear(nn.Linear):
+    """A linear layer that also takes `Parts`, and multiplies a broadcast part only once.
+
+    A mask has one value for a row, and a latent vector is the same in all rows of its set.
+    """
+
+    def forward(self, x: Tensor | Parts) -> Tensor:
+        if isinstance(x, Tensor):
+            return super().forward(x)
+        total: Tensor = self.bias
+        for part, weight in zip(x, self.weight.split([part.shape[-1] for part in x], 1)):
+            if not part.stride(2):
+                part, weight = part[..., :1], weight.sum(1, keepdim=True)
+            product = F.linear(part if part.stride(1) else part[:, :1], weight)
+            total = product + total.type_as(product)  # autocast leaves the bias in float32
+        return total.expand(*x[0].shape[:2], -1)
+
+
 def linear(inputs: int, outputs: int, std: float | None = None) -> nn.Linear:
     """Make a layer with zero bias, and Xavier-uniform weights or normal ones of spread `std`."""
-    layer = nn.Linear(inputs, outputs)
+    layer = PartsLinear(inputs, outputs)
     nn.init.zeros_(layer.bias)
     if std is None:
         nn.init.xavier_uniform_(layer.weight)
@@ -63,7 +84,7 @@ class Attend(nn.Module):
         self.value = linear(key_width, width)
         self.out = linear(width, width)
 
-    def forward(self, queries: Tensor, keys: Tensor) -> Tensor:
+    def forward(self, queries: Tensor | Parts, keys: Tensor | Parts) -> Tensor:
         q, k, v = (
             projected.unflatten(-1, (self.heads, -1)).transpose(1, 2)
             for projected in (self.query(queries), self.key(keys), self.value(keys))
@@ -84,8 +105,9 @@ class InducedLayer(nn.Module):
         self.gather = Attend(width, inputs, width, cfg.set_heads)
         self.scatter = Attend(inputs, width, width, cfg.set_heads)
 
-    def forward(self, rows: Tensor) -> Tensor:
-        return self.scatter(rows, self.gather(self.points.expand(len(rows), -1, -1), rows))
+    def forward(self, rows: Tensor | Parts) -> Tensor:
+        sets = len(rows if isinstance(rows, Tensor) else rows[0])
+        return self.scatter(rows, self.gather(self.points.expand(sets, -1, -1), rows))
 
 
 class SetEncoder(nn.Sequential):
@@ -107,7 +129,7 @@ class LatentHead(nn.Module):
         # Nothing normalises the encoder's output, and Xavier weights here give spreads of 1e-11.
         self.out = linear(cfg.latent_hidden_dim, 2 * cfg.latent_dim, _NEAR_ZERO)
 
-    def forward(self, rows: Tensor) -> Gaussian:
+    def forward(self, rows: Parts) -> Gaussian:
         hidden = F.leaky_relu(self.hidden(self.encoder(rows).mean(dim=1)), _SLOPE)
         return Gaussian.from_output(self.out(hidden), self.min_std)
 
@@ -128,8 +150,8 @@ class GatedMlp(nn.Module):
         self.gates = nn.ModuleList(linear(condition, hidden, std) for _ in widths)
         self.out = linear(hidden, 2 * outputs, std)
 
-    def forward(self, rows: Tensor, condition: Tensor) -> Gaussian:
-        hidden = torch.cat([rows.to(condition.dtype), condition], dim=-1)
+    def forward(self, rows: Tensor, condition: Parts) -> Gaussian:
+        hidden: Tensor | Parts = (rows.type_as(condition[0]), *condition)
         for layer, gate in zip(self.layers, self.gates):
             hidden = F.leaky_relu(layer(hidden), _SLOPE) * gate(condition).sigmoid()
         return Gaussian.from_output(self.out(hidden), self.min_std)

@@ -14,7 +14,7 @@ from ...api import SpeechModel, keyed_global_state, register_presets
 from ...problems import ConfigError, DataError, PathLike
 from ..config import MaskedSetTaskConfig, SetExpanderConfig
 from .flow import Flow
-from .layers import GatedMlp, LatentHead, SetEncoder
+from .layers import GatedMlp, LatentHead, Parts, SetEncoder
 
 _SETS_AT_ONCE = 16
 
@@ -118,23 +118,23 @@ class SetExpanderModel(SpeechModel):
         All noise is drawn on the CPU, so that a seed means the same on every device.
         """
         x = frames.new_zeros(sets, self.set_size, self.width)
-        b = torch.zeros_like(x)
+        b = torch.zeros_like(x[..., :1])
         b[:, :known] = 1
         for rows in x:
             rows[:known] = frames[torch.randperm(len(frames))[:known]]
-        observed = _with_mask(x, b)
+        observed = _with_mask(x, b.expand_as(x))
         z = self.flow.inverse(self.prior(observed).sample("cpu").type_as(x))
-        condition = self._condition(z, observed)[:, known:]
-        noise = torch.randn(*condition.shape[:2], self.cfg.row_latent_dim).to(x.device)
+        condition = tuple(part[:, known:] for part in self._condition(z, observed))
+        noise = torch.randn(sets, self.set_size - known, self.cfg.row_latent_dim).to(x.device)
         return self.row_decoder(noise, condition).sample("cpu")
 
-    def _condition(self, z: Tensor, observed: Tensor) -> Tensor:
+    def _condition(self, z: Tensor, observed: Parts) -> Parts:
         embedding = self.row_embedding(observed)
-        return torch.cat([z[:, None].expand(-1, embedding.shape[1], -1), embedding], dim=-1)
+        return z[:, None].expand(-1, embedding.shape[1], -1), embedding
 
 
-def _with_mask(x: Tensor, mask: Tensor) -> Tensor:
-    return torch.cat([x * mask, mask], dim=-1)
+def _with_mask(x: Tensor, mask: Tensor) -> Parts:
+    return x * mask, mask.type_as(x)
 
 
 register_presets(SetExpanderModel, "set_expander_tiny")

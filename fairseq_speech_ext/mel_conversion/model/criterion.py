@@ -19,6 +19,7 @@ _PHASES = (
     Phase("g_latent", ("generator", "mapping_network", "style_encoder")),
     Phase("g_reference", ("generator",)),
 )
+_PITCH = "source_pitch"
 
 
 def _weight(default: float, term: str) -> Any:
@@ -60,7 +61,10 @@ class StarGANv2VCCriterion(GanCriterion):
     def phase_loss(self, model: Any, sample: Batch, phase: Phase, update_num: int) -> Losses:
         trains_discriminator = phase.networks == ("discriminator",)
         losses = self.discriminator_loss if trains_discriminator else self.generator_loss
-        return losses(model, sample["net_input"], by_reference=phase.name.endswith("reference"))
+        if phase == _PHASES[0] or _PITCH not in sample:  # its network is frozen
+            sample[_PITCH] = model.pitch_feature(_as_input(sample["net_input"]))
+        batch = {**sample["net_input"], _PITCH: sample[_PITCH]}
+        return losses(model, batch, by_reference=phase.name.endswith("reference"))
 
     def validation_loss(self, model: Any, sample: Batch) -> Losses:
         batch = sample["net_input"]
@@ -73,7 +77,7 @@ class StarGANv2VCCriterion(GanCriterion):
         real, source, target = _as_input(batch), batch["label"], batch["ref_label"]
         with torch.no_grad():
             style = _style(model, batch, by_reference, second=False)
-            fake = model.generator(real, style, model.pitch_feature(real))
+            fake = model.generator(real, style, _source_pitch(model, batch))
         penalised = model.training and cfg.lambda_reg > 0
         real = real.detach().requires_grad_(penalised)
         real_logits, fake_logits = discriminator(real, source), discriminator(fake, target)
@@ -101,10 +105,8 @@ class StarGANv2VCCriterion(GanCriterion):
     def generator_loss(self, model: Any, batch: Batch, *, by_reference: bool) -> Losses:
         cfg, generator, f0, asr = self.cfg, model.generator, model.f0_model, model.asr_model
         real, source, target = _as_input(batch), batch["label"], batch["ref_label"]
-        style, real_pitch = (
-            _style(model, batch, by_reference, second=False),
-            model.pitch_feature(real),
-        )
+        style = _style(model, batch, by_reference, second=False)
+        real_pitch = _source_pitch(model, batch)
         analysed = generator.analyse(real, real_pitch)
         fake = generator.render(analysed, style)[..., : real.shape[-1]]
         fake_pitch = model.pitch_feature(fake)
@@ -149,6 +151,11 @@ class StarGANv2VCCriterion(GanCriterion):
 def _as_input(batch: Batch) -> Tensor:
     """Return the source in the networks' precision. As a target it stays float32."""
     return batch["mel"].type_as(batch["ref_mel"])
+
+
+def _source_pitch(model: Any, batch: Batch) -> Any:
+    """Return the F0 network's feature of the source, which the phases of an update share."""
+    return batch[_PITCH] if _PITCH in batch else model.pitch_feature(_as_input(batch))
 
 
 def _style(model: Any, batch: Batch, by_reference: bool, *, second: bool) -> Tensor:

@@ -8,12 +8,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from .resizing import ConvThenPool, RepeatThenConv, pooled, repeated
+
 BANDS = 80
 
 _BOTH, _FREQUENCY, _NEITHER = (2, 2), (2, 1), (1, 1)
 _GENERATOR_STEPS = (_BOTH, _FREQUENCY, _BOTH, _FREQUENCY)
 _TOWER_BLOCKS = 4
 _SUMMARY_SIZE = 5
+_NARROW = 16
 _SLOPE = 0.2
 
 
@@ -58,19 +61,16 @@ class DownBlock(nn.Module):
     def __init__(self, inputs: int, outputs: int, step: tuple[int, int], *, norm: bool) -> None:
         super().__init__()
         self.step = step
-        self.conv1, self.conv2 = _conv(inputs, inputs), _conv(inputs, outputs)
+        self.conv1, self.conv2 = ConvThenPool(inputs, inputs, step), _conv(inputs, outputs)
         self.norm1 = InstanceNorm(inputs) if norm else nn.Identity()
         self.norm2 = InstanceNorm(inputs) if norm else nn.Identity()
         self.conv1x1 = _shortcut(inputs, outputs)
 
     def forward(self, x: Tensor) -> Tensor:
-        h = self._pool(self.conv1(F.leaky_relu(self.norm1(x), _SLOPE)))
+        h = self.conv1(F.leaky_relu(self.norm1(x), _SLOPE))
         h = self.conv2(F.leaky_relu(self.norm2(h), _SLOPE))
         # A 1x1 convolution commutes with resizing, so it runs on the smaller side.
-        return (h + self.conv1x1(self._pool(x))) / math.sqrt(2)
-
-    def _pool(self, x: Tensor) -> Tensor:
-        return x if self.step == _NEITHER else F.avg_pool2d(x, self.step)
+        return (h + self.conv1x1(pooled(x, self.step))) / math.sqrt(2)
 
 
 class StyleNorm(nn.Module):
@@ -88,20 +88,14 @@ class UpBlock(nn.Module):
     def __init__(self, inputs: int, outputs: int, step: tuple[int, int], style_dim: int) -> None:
         super().__init__()
         self.step = step
-        self.conv1, self.conv2 = _conv(inputs, outputs), _conv(outputs, outputs)
+        self.conv1, self.conv2 = RepeatThenConv(inputs, outputs, step), _conv(outputs, outputs)
         self.norm1, self.norm2 = StyleNorm(style_dim, inputs), StyleNorm(style_dim, outputs)
         self.conv1x1 = _shortcut(inputs, outputs)
 
     def forward(self, x: Tensor, style: Tensor) -> Tensor:
-        h = self.conv1(self._enlarge(F.leaky_relu(self.norm1(x, style), _SLOPE)))
+        h = self.conv1(F.leaky_relu(self.norm1(x, style), _SLOPE))
         h = self.conv2(F.leaky_relu(self.norm2(h, style), _SLOPE))
-        return (h + self._enlarge(self.conv1x1(x))) / math.sqrt(2)
-
-    def _enlarge(self, x: Tensor) -> Tensor:
-        for axis, factor in enumerate(self.step, 2):
-            if factor > 1:
-                x = torch.stack([x] * factor, axis + 1).flatten(axis, axis + 1)
-        return x
+        return (h + repeated(self.conv1x1(x), self.step)) / math.sqrt(2)
 
 
 class Generator(nn.Module):
@@ -182,7 +176,9 @@ class MappingNetwork(nn.Module):
 class _Stem(nn.Conv2d):
     def forward(self, mel: Tensor) -> Tensor:
         h = super().forward(_tiled(mel, 2**_TOWER_BLOCKS))
-        return h.contiguous(memory_format=torch.channels_last)  # faster where no norm follows
+        # Where no norm follows, channels last is faster, but wide layers train slower on a CPU.
+        is_slower = self.training and h.is_cpu and self.out_channels > _NARROW
+        return h if is_slower else h.contiguous(memory_format=torch.channels_last)
 
 
 class _Summary(nn.Conv2d):

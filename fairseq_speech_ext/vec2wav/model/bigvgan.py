@@ -1,6 +1,7 @@
 """The waveform generator: BigVGAN, with activations that adapt to the speaker.
 
-Signals are [B,C,N]. Weights start as PyTorch starts them, as the published model's in fact did.
+Signals are [B,C,1,N], because only 2-D convolutions can keep the channels last in memory.
+Weights start as PyTorch starts them, as the published model's in fact did.
 """
 
 from __future__ import annotations
@@ -14,54 +15,24 @@ from torch.nn.utils.parametrizations import weight_norm
 
 from ...pretrained.vocoder import Vocoder
 from .config import Vec2WavModelConfig
-
-_TAPS = 12
-_KAISER_BETA = 4.6638
+from .snake import TAPS, AdaptiveSnake
 
 
-def low_pass_filter() -> Tensor:
-    """Return the half-band filter of both resamplers."""
-    window = torch.kaiser_window(_TAPS, periodic=False, beta=_KAISER_BETA)
-    taps = window * torch.sinc((torch.arange(_TAPS) - (_TAPS - 1) / 2) / 2)
-    return taps / taps.sum()
+class _Conv(nn.Conv1d):
+    def forward(self, x: Tensor) -> Tensor:
+        sizes = (1, *self.stride), (0, *self.padding), (1, *self.dilation)
+        return functional.conv2d(x, self.weight[:, :, None], self.bias, *sizes)
 
 
-class AdaptiveSnake(nn.Module):
-    """x + sin²(a·x) / b at twice the rate, so that its overtones do not fold back."""
-
-    taps: Tensor
-
-    def __init__(self, channels: int, speaker_width: int) -> None:
-        super().__init__()
-        self.log_alpha = nn.Parameter(torch.zeros(channels))
-        self.log_beta = nn.Parameter(torch.zeros(channels))
-        self.condition = nn.Linear(speaker_width, channels)
-        self.register_buffer("taps", low_pass_filter().repeat(channels, 1, 1), persistent=False)
-
-    def forward(self, x: Tensor, speaker: Tensor) -> Tensor:
-        return self._downsample(self.snake(self._upsample(x), speaker))
-
-    def snake(self, x: Tensor, speaker: Tensor) -> Tensor:
-        # In float32, because the divisor can come close to zero.
-        shift = self.condition(speaker).float().tanh()
-        alpha = (self.log_alpha.float().exp() + shift)[..., None]
-        gain = 1 / (self.log_beta.float().exp() + shift / 2 + 1e-9)[..., None]
-        return torch.addcmul(x.float(), gain, (alpha * x.float()).sin().square()).type_as(x)
-
-    def _upsample(self, x: Tensor) -> Tensor:
-        x = functional.pad(x, (5, 5), mode="replicate")
-        return functional.conv_transpose1d(
-            x, 2 * self.taps, stride=2, padding=15, groups=x.shape[1]
-        )
-
-    def _downsample(self, x: Tensor) -> Tensor:
-        x = functional.pad(x, (5, 6), mode="replicate")
-        return functional.conv1d(x, self.taps, stride=2, groups=x.shape[1])
+class _TransposedConv(nn.ConvTranspose1d):
+    def forward(self, x: Tensor) -> Tensor:  # type: ignore[override]
+        sizes = (1, *self.stride), (0, *self.padding), (0, *self.output_padding)
+        return functional.conv_transpose2d(x, self.weight[:, :, None], self.bias, *sizes)
 
 
 def _conv(inputs: int, outputs: int, kernel: int, dilation: int = 1) -> nn.Module:
     padding = dilation * (kernel // 2)
-    return weight_norm(nn.Conv1d(inputs, outputs, kernel, padding=padding, dilation=dilation))
+    return weight_norm(_Conv(inputs, outputs, kernel, padding=padding, dilation=dilation))
 
 
 class ResidualBlock(nn.Module):
@@ -87,9 +58,7 @@ class Stage(nn.Module):
     ) -> None:
         super().__init__()
         self.upsample = weight_norm(
-            nn.ConvTranspose1d(
-                inputs, inputs // 2, 2 * stride, stride, (stride + 1) // 2, stride % 2
-            )
+            _TransposedConv(inputs, inputs // 2, 2 * stride, stride, (stride + 1) // 2, stride % 2)
         )
         self.blocks = nn.ModuleList(
             ResidualBlock(inputs // 2, kernel, config.resblock_dilations, speaker_width)
@@ -104,7 +73,7 @@ class Stage(nn.Module):
 
 def _context(config: Vec2WavModelConfig) -> int:
     """Return how many frames to each side can affect a frame's samples."""
-    half, snake = max(config.resblock_kernel_sizes) // 2, _TAPS // 2
+    half, snake = max(config.resblock_kernel_sizes) // 2, TAPS // 2
     block = sum(half * (dilation + 1) + 2 * snake for dilation in config.resblock_dilations)
     frames, rate = 3.0, 1
     for stride in config.upsample_scales:
@@ -128,7 +97,9 @@ class BigVgan(Vocoder):
 
     def forward(self, hidden: Tensor, speaker: Tensor) -> Tensor:
         """Make audio [B,T*H] from frames [B,T,C] and speaker vectors [B,D]."""
-        x = self.first(hidden.mT)
+        # On a CPU, the resamplers and narrow convolutions are faster with the channels last.
+        order = torch.channels_last if hidden.is_cpu else torch.contiguous_format
+        x = self.first(hidden.mT[:, :, None].contiguous(memory_format=order))
         for stage in self.stages:
             x = stage(x, speaker)
-        return self.last(self.activation(x, speaker)).tanh()[:, 0]
+        return self.last(self.activation(x, speaker)).tanh()[:, 0, 0]

@@ -70,9 +70,10 @@ class Vec2WavCriterion(GanCriterion):
         with torch.set_grad_enabled(phase == _GENERATOR):
             fake, real, predicted_mel = self._generate_crops(model, sample, update_num)
         if phase == _DISCRIMINATOR:
+            real_scores, fake_scores = model.discriminator.scores(real.type_as(fake), fake)
             terms = {
-                "real": least_squares_loss(model.discriminator(real.type_as(fake)), 1),
-                "fake": least_squares_loss(model.discriminator(fake), 0),
+                "real": least_squares_loss(real_scores, 1),
+                "fake": least_squares_loss(fake_scores, 0),
             }
             return terms["real"] + terms["fake"], terms
         terms = {"mel": waveform_mel_loss(fake, real, self._rate)}
@@ -136,7 +137,7 @@ def _adversarial_terms(model: Any, fake: Tensor, real: Tensor) -> dict[str, Tens
     with torch.no_grad():
         real_outputs = model.discriminator(real.type_as(fake))
     return {
-        "adversarial": least_squares_loss(fake_outputs, 1),
+        "adversarial": least_squares_loss([each[-1] for each in fake_outputs], 1),
         "feature_matching": feature_matching_loss(fake_outputs, real_outputs),
     }
 

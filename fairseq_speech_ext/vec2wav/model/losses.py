@@ -42,8 +42,8 @@ def mirror_ends(audio: Tensor, before: int, after: int) -> Tensor:
     return audio.index_select(-1, last - (last - places.abs()).abs())
 
 
-def least_squares_loss(outputs: Outputs, label: float) -> Tensor:
-    return torch.stack([(each[-1].float() - label).square().mean() for each in outputs]).sum()
+def least_squares_loss(scores: list[Tensor], label: float) -> Tensor:
+    return torch.stack([(each.float() - label).square().mean() for each in scores]).sum()
 
 
 def feature_matching_loss(fake: Outputs, real: Outputs) -> Tensor:
