@@ -1,6 +1,6 @@
-"""`crops` on made-up edits of GRID videos, with known answers, and its speed on unedited ones.
+"""`crops` on made-up edits of GRID videos, with known answers.
 
-python -m benchmarks.mouth_crops GRID_FOLDER [MORE_FOLDERS] [--release-python PYTHON]
+python -m benchmarks.mouth_crops GRID_FOLDER [MORE_FOLDERS]
 
 The folders hold whole-face videos of 3 s with sound, named `TALKER_SENTENCE` or `TALKER/SENTENCE`.
 """
@@ -10,9 +10,6 @@ from __future__ import annotations
 import argparse
 import logging
 import os
-import resource
-import subprocess
-import sys
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -153,10 +150,10 @@ def _score(scenes: Sequence[Scene], out: Path, counts: Counter[str], shifts: lis
             is_speech, is_right = scene.heard.is_speech[frame], taken == scene.speaker
             counts.update(kept=1, kept_speech=int(is_speech), right=int(is_right))
             counts.update(right_speech=int(is_right and is_speech))
-            shifts.append(_shift(crop, seen[taken]))
+            shifts.append(shift_in_pixels(crop, seen[taken]))
 
 
-def _shift(crop: np.ndarray, reference: np.ndarray) -> float:
+def shift_in_pixels(crop: np.ndarray, reference: np.ndarray) -> float:
     """Return by how many pixels the middle of a crop lies from its place in the reference."""
     fits = cv2.matchTemplate(reference, crop[16:-16, 16:-16], cv2.TM_CCOEFF_NORMED)
     return float(np.hypot(*np.subtract(np.unravel_index(fits.argmax(), fits.shape), 16)))
@@ -184,42 +181,11 @@ def measure_edits(pool: Sequence[Sentence], videos: int, seed: int, scratch: Pat
         print(f"| {name} |", *(f"{share:.1%} |" for share in shares), flush=True)
 
 
-def measure_speed(paths: Sequence[Path], release_python: str, scratch: Path) -> None:
-    """Time both commands on the clips and on one of them, so that their start does not count."""
-    seconds: dict[str, float] = defaultdict(float)
-    for sign, clips in ((-1, paths[:1]), (1, paths)):
-        (raw := scratch / f"clips{sign}").mkdir()
-        for number, path in enumerate(clips):
-            (raw / f"{number}-{path.name}").symlink_to(path.resolve())
-        for name, python in (("release", release_python), ("now", sys.executable)):
-            command = [Path(python).with_name("fairseq-speech"), "prepare", "av_hubert_pretraining"]
-            command += ["crops", raw, "--out", scratch / f"{name}{sign}", "--workers", "1"]
-            before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-            subprocess.run(list(map(str, command)), check=True, capture_output=True)
-            seconds[name] += sign * (sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before)
-    for name, spent in seconds.items():
-        print(f"{name}: {_FRAMES * (len(paths) - 1) / spent:.0f} frames per CPU-second")
-    shifts: Counter[float] = Counter()
-    for path in sorted((scratch / "release1/video").iterdir()):
-        if not (ours := scratch / "now1/video" / path.name).exists():
-            print(f"{path.stem} is now left out")
-            continue
-        own = [round(_shift(*pair), 1) for pair in zip(*map(read_grey_video, (ours, path)))]
-        shifts.update(own)
-        if far := [frame for frame, shift in enumerate(own) if shift > 1.5]:
-            print(f"{path.stem} differs by over a pixel in the frames {far}")
-    print("crops by their shift in pixels:", dict(shifts))
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folders", type=Path, nargs="+")
     parser.add_argument("--videos", type=int, default=4, help="of 18 s, for each kind of edit")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument(
-        "--release-python", help="compare the speed with the package installed there"
-    )
-    parser.add_argument("--clips", type=int, default=100, help="for the speed")
     args = parser.parse_args()
     logging.disable(logging.WARNING)
     cv2.setNumThreads(1)
@@ -229,10 +195,7 @@ def main() -> None:
     networks = FaceNetworks(load_face_models())
     pool = [Sentence(path, networks) for folder in (paths, *more) for path in folder]
     with tempfile.TemporaryDirectory() as scratch:
-        if args.release_python:
-            measure_speed(paths[: args.clips], args.release_python, Path(scratch))
-        if args.videos:
-            measure_edits(pool, args.videos, args.seed, Path(scratch))
+        measure_edits(pool, args.videos, args.seed, Path(scratch))
 
 
 if __name__ == "__main__":

@@ -184,7 +184,9 @@ class Cropper:
         """Write a clip's files unless too many crops are blank, and return what became of it."""
         mouths, path = Mouths(pictures, track), folder / clip.video_name
         shrunk = (cv2.resize(picture, (CROP_SIZE, CROP_SIZE)) for picture in pictures)
-        write_video(path, shrunk if track.is_empty else mouths, VIDEO_FPS)
+        # Ready landmarks give the original's own crops, so they get its encoder too.
+        quickly = not self.landmarks
+        write_video(path, shrunk if track.is_empty else mouths, VIDEO_FPS, quickly=quickly)
         if (written := video_info(path).frames) != clip.frames:
             raise DataError(f"got {written} of {clip.frames} frames", path=path, fix="Run again.")
         if not track.is_empty:

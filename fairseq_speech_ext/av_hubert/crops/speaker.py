@@ -92,9 +92,8 @@ def _speakers(faces: Faces, speech: Speech) -> np.ndarray:
     lag_chances = _LAG_CHANCES if speech.is_heard.any() else np.ones(1)
     kind_chances = _KIND_CHANCES if faces.tracks.max() > 0 else _KIND_CHANCES_FOR_ONE_TAKE
     kinds = _UNSEEN_SHARES if speech.is_heard.any() else _UNSEEN_SHARES[:1]
-    unseen = (np.where(all_listen, _UNSEEN_SHARE_IF_STILL, share) for share in kinds)
-    results = [_posterior(faces, evidence, is_speech, each, lag_chances) for each in unseen]
-    by_kind, log_likelihoods = map(np.array, zip(*results))
+    unseen = np.where(all_listen[:, None], _UNSEEN_SHARE_IF_STILL, kinds)
+    by_kind, log_likelihoods = _posterior(faces, evidence, is_speech, unseen, lag_chances)
     weights = softmax(log_likelihoods + np.log(kind_chances[: len(kinds)])[:, None])
     chances, lag = np.tensordot(weights.sum(axis=1), by_kind, 1), weights.sum(axis=0).argmax()
     best = chances.max(axis=1)
@@ -159,31 +158,33 @@ def _for_coming_speech(values: np.ndarray, is_speech: np.ndarray) -> np.ndarray:
 def _posterior(
     faces: Faces, evidence: np.ndarray, is_speech: np.ndarray, unseen: np.ndarray, lags: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return each face's chance [T, K] of being the speaker, and each lag's log likelihood.
+    """Return each face's chance [kinds, T, K] of speaking, and log likelihoods [kinds, lags].
 
-    This is the forward-backward algorithm, for all lags at once. The last state is "out of view".
+    This is the forward-backward algorithm, for all lags and all kinds of video in `unseen`
+    [T, kinds] at once. The last state is "out of view".
     """
-    in_view = faces.tracks >= 0
-    shares = (1 - unseen[:, None]) * in_view / np.maximum(in_view.sum(axis=1, keepdims=True), 1)
-    priors = np.c_[shares, 1 - shares.sum(axis=1)]
-    odds = np.exp(evidence) * in_view[:, None]
-    odds = np.pad(odds, [(0, 0), (0, 0), (0, 1)], constant_values=1)
+    in_view = faces.tracks[:, None] >= 0
+    shares = (1 - unseen[..., None]) * in_view / np.maximum(in_view.sum(2, keepdims=True), 1)
+    priors = np.dstack([shares, 1 - shares.sum(axis=2)])[:, :, None]
+    odds = np.pad(np.exp(evidence) * in_view, [(0, 0), (0, 0), (0, 1)], constant_values=1)
     changes = np.where(is_speech, _CHANGE_IN_SPEECH, _CHANGE_IN_PAUSE)[..., None]
     changes[1:][(faces.tracks[1:] != faces.tracks[:-1]).any(axis=1)] = _CHANGE_WITH_FACES
     changes[np.diff(faces.shots, prepend=-1) > 0] = 1
 
-    chances, totals = np.empty(odds.shape), np.empty(changes.shape)
-    forward = backward = np.ones(odds.shape[1:])
+    chances = np.empty((*unseen.shape, *odds.shape[1:]))
+    totals = np.empty((*chances.shape[:3], 1))
+    forward = backward = np.ones(chances.shape[1:])
     for frame, change in enumerate(changes):
         forward = ((1 - change) * forward + change * priors[frame]) * odds[frame]
-        totals[frame] = forward.sum(axis=1, keepdims=True)
+        totals[frame] = forward.sum(axis=2, keepdims=True)
         chances[frame] = forward = forward / totals[frame]
     for frame in reversed(range(len(odds))):
         chances[frame] *= backward
         backward, change = backward * odds[frame] / totals[frame], changes[frame]
-        backward = (1 - change) * backward + change * (backward @ priors[frame])[:, None]
-    log_likelihoods = np.log(totals).sum(axis=(0, 2)) + np.log(lags)
-    return np.einsum("tlk,l->tk", chances[..., :-1], softmax(log_likelihoods)), log_likelihoods
+        backward = (1 - change) * backward + change * (backward @ priors[frame].swapaxes(1, 2))
+    log_likelihoods = np.log(totals).sum(axis=(0, 3)) + np.log(lags)
+    by_lag = softmax(log_likelihoods, axis=1)
+    return np.einsum("tvlk,vl->vtk", chances[..., :-1], by_lag), log_likelihoods
 
 
 def _carry_over_pauses(columns: np.ndarray, is_speech: np.ndarray, in_view: np.ndarray) -> None:

@@ -54,7 +54,7 @@ class Crops(api.CorpusOptions, api.Job):
 
     name = "prepare av_hubert_pretraining crops"
     example = f"fairseq-speech {name} faces --out corpus"
-    version = 2
+    version = 3
     kind = api.OutputKind.CORPUS
     unit_name = "video"
     tolerates_failures = True

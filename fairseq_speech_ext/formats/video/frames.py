@@ -116,10 +116,14 @@ def write_video(
     *,
     codec: str = "libx264",
     pixels: str = "yuv444p",
+    quickly: bool = False,
 ) -> None:
-    """Write grey [H, W] or BGR [H, W, 3] pictures as they come. The defaults are AV-HuBERT's."""
-    # With AVX-512, x264's default gives other values from run to run.
-    x264 = {"crf": "20", "x264-params": "cpu-independent=1"}
+    """Write grey [H, W] or BGR [H, W, 3] pictures as they come. The defaults are AV-HuBERT's.
+
+    `quickly` makes H.264 with the same error in under half the time, but a larger file.
+    """
+    x264 = {"preset": "veryfast", "crf": "17.5"} if quickly else {"crf": "20"}
+    x264["x264-params"] = "cpu-independent=1"  # or with AVX-512, values differ from run to run
     quality = x264 if codec == "libx264" else {"qmax": "3"}
     with atomic_file(path) as partial, av.open(partial, "w") as container:
         track: Any = None
