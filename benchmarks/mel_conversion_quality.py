@@ -78,7 +78,7 @@ def _read(converter: Converter, data: Path, split: str, content: str) -> list[Cl
         with rows.citing(row) as path:
             mel, length = converter.read_mel(path, unit_peak=True)
         said = re.search(content, Path(rows.name(row)).name)
-        clips.append(Clip(speaker, said[0] if said else "", length, mel.numpy()))
+        clips.append(Clip(speaker, said[0] if said else "", length, mel[:, :]))
     return clips
 
 

@@ -17,6 +17,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..formats.arrays.spool import Signal
 from ..formats.arrays.tensors import read_torch_file
 from ..formats.audio.decoder import BLOCK_VALUES, AudioStream
 from ..problems import DataError
@@ -109,7 +110,7 @@ class ParallelWaveGan(Vocoder):
             total += skip
         return self.last_conv_layers(total / math.sqrt(len(self.conv_layers)))[0, 0]
 
-    def synthesise(self, mel: np.ndarray, seed: int) -> Iterator[np.ndarray]:
+    def synthesise(self, mel: Signal, seed: int) -> Iterator[np.ndarray]:
         """Yield the audio of a mel of any length. A seed gives the same noise on any device."""
         generator = torch.Generator().manual_seed(seed)
         noise = AudioStream(

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from tempfile import TemporaryFile
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -14,8 +12,6 @@ from torch import Tensor, nn
 from ..problems import DataError
 from ..training.checkpoint import load_weights
 from .chunks import stream_chunks
-
-_BLOCK_BYTES = 1 << 21
 
 
 class Vocoder(nn.Module):
@@ -61,17 +57,3 @@ def fold_weight_norm(stored: Mapping[str, Tensor]) -> dict[str, Tensor]:
             norm = torch.norm_except_dim(direction.float(), dim=0)
             weights[key[:-2]] = stored[f"{key[:-2]}_g"] * direction / norm
     return weights
-
-
-@contextmanager
-def kept_on_disk(blocks: Iterable[np.ndarray]) -> Iterator[Callable[[], Iterator[np.ndarray]]]:
-    """Give a function that reads these float32 blocks again, for a gain that depends on all."""
-    with TemporaryFile() as file:
-        file.writelines(block.tobytes() for block in blocks)
-
-        def read() -> Iterator[np.ndarray]:
-            file.seek(0)
-            while content := file.read(_BLOCK_BYTES):
-                yield np.frombuffer(content, np.float32)
-
-        yield read

@@ -89,7 +89,7 @@ def test_a_file_read_in_blocks_has_the_mel_of_the_whole(original, rate, tmp_path
     mel, length = converter.Converter(original).read_mel(tmp_path / "a.wav", unit_peak=True)
     samples = read_audio(tmp_path / "a.wav", RATE)
     assert length == len(samples)
-    np.testing.assert_allclose(mel, plain_mel(samples / np.abs(samples).max()), atol=1e-3)
+    np.testing.assert_allclose(mel[:, :], plain_mel(samples / np.abs(samples).max()), atol=1e-3)
 
 
 def test_the_drifted_f0_network_is_used_only_with_a_warning(

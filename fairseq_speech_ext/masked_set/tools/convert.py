@@ -15,13 +15,13 @@ from torch import Tensor
 
 from ... import api
 from ...dsp.loudness import integrated_loudness
+from ...formats.arrays.spool import Spool
 from ...formats.audio.clips import open_clip, open_wav
 from ...formats.audio.stream import stream_clip
 from ...pretrained.chunks import frames_in_chunks
 from ...pretrained.conversions import Conversion, ConversionJob, Request
 from ...pretrained.hifi_gan import load_hifi_gan
 from ...pretrained.speech_encoder import DEFAULT_ENCODER, ENCODER_RATE
-from ...pretrained.vocoder import kept_on_disk
 from ...problems import ConfigError, DataError
 from ..model.matching import nearest_neighbours
 from .frames import list_inputs
@@ -61,10 +61,10 @@ class Convert(InferOptions, ConversionJob):
         """Write the result, and return its peak. It is stored as floats, since that may pass 1."""
         pool, peak = self._pool(conversion.references), 0.0
         rows = torch.from_numpy(self._match(conversion.source, pool))
-        audio = self._vocoder.stream(lambda part: [pool[rows[part]].mean(dim=1)], len(rows))
-        with kept_on_disk(audio) as blocks, open_wav(wav, ENCODER_RATE, 1, "FLOAT") as file:
-            gain = self._gain(blocks())
-            for block in blocks():
+        audio = Spool(self._vocoder.stream(lambda part: [pool[rows[part]].mean(dim=1)], len(rows)))
+        with open_wav(wav, ENCODER_RATE, 1, "FLOAT") as file:
+            gain = self._gain(audio.blocks())
+            for block in audio.blocks():
                 file.write(gain * block)
                 peak = max(peak, float(gain * np.abs(block).max()))
         return peak

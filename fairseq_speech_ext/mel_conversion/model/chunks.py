@@ -7,9 +7,8 @@ passes one block at a time, and waits in a temporary file between them.
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -17,8 +16,8 @@ import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
+from ...formats.arrays.spool import Signal, Spool
 from ...pretrained.chunks import plan_chunks, run_in_chunks
-from ...problems import DataError
 from .networks import Generator, InstanceNorm, StyleEncoder
 
 WHOLE_FRAMES = 2400
@@ -29,24 +28,6 @@ _CONTEXT = 3  # groups; a block sees 2 to either side, and so does the F0 networ
 _STYLE_CONTEXT = 3  # columns
 
 
-class _Stored:
-    """Keeps a layer's output [1, channels, bands, columns] in a temporary file."""
-
-    def __init__(self, files: ExitStack) -> None:
-        self.file, self.columns = files.enter_context(tempfile.TemporaryFile()), 0  # noqa: SIM115
-
-    def append(self, chunk: Tensor) -> None:
-        self._shape, self._device = chunk.shape[1:3], chunk.device
-        self.file.write(chunk[0].permute(2, 0, 1).float().contiguous().cpu().numpy().data)
-        self.columns += chunk.shape[-1]
-
-    def read(self, start: int, stop: int) -> Tensor:
-        values = np.empty((stop - start, *self._shape), np.float32)
-        self.file.seek(start * values[0].nbytes)
-        self.file.readinto(values.data)
-        return torch.from_numpy(values).to(self._device).permute(1, 2, 0).contiguous()[None]
-
-
 class _Measured(Exception):
     """Stops a block at the norm that is being measured."""
 
@@ -54,29 +35,28 @@ class _Measured(Exception):
 class _Passes:
     """Takes a recording of `frames` through one block of the generator at a time."""
 
-    def __init__(self, frames: int, files: ExitStack) -> None:
-        self._groups, self._files = frames // _GROUP, files
+    def __init__(self, frames: int, device: torch.device) -> None:
+        self._groups, self._device = frames // _GROUP, device
         overlap = 2 * _CONTEXT
         self._parts = plan_chunks(self._groups, WHOLE_FRAMES // _GROUP + overlap, overlap)
 
-    def through(self, run: Callable[..., Tensor], block: nn.Module, *inputs: _Stored) -> _Stored:
-        """Apply `run` to the inputs, and delete them. Each norm in `block` takes a pass first."""
+    def through(self, run: Callable[..., Tensor], block: nn.Module, *inputs: Signal) -> Spool:
+        """Apply `run` to the inputs. Each norm in `block` takes a pass first.
+
+        A signal is [channels, bands, columns], or [bands, columns] where it has one channel.
+        """
         norms = [module for module in block.modules() if isinstance(module, InstanceNorm)]
-        output = _Stored(self._files)
         try:
             for norm in norms:
                 norm.statistics = self._measure(norm, run, inputs)
-            for chunks, kept in self._chunks(inputs):
-                output.append(kept(run(*chunks)))
+            outputs = (kept(run(*chunks)) for chunks, kept in self._chunks(inputs))
+            return Spool(each[0].squeeze(0).float().cpu().numpy() for each in outputs)
         finally:
             for norm in norms:
                 norm.statistics = None
-        for each in inputs:
-            each.file.close()
-        return output
 
     def _measure(
-        self, norm: InstanceNorm, run: Callable[..., Tensor], inputs: tuple[_Stored, ...]
+        self, norm: InstanceNorm, run: Callable[..., Tensor], inputs: tuple[Signal, ...]
     ) -> tuple[Tensor, Tensor]:
         moments, counts = [], []
 
@@ -95,17 +75,20 @@ class _Passes:
         return mean, (shares * (variances + (means - mean).square())).sum(0)
 
     def _chunks(
-        self, inputs: tuple[_Stored, ...]
+        self, inputs: tuple[Signal, ...]
     ) -> Iterator[tuple[list[Tensor], Callable[[Tensor], Tensor]]]:
         """Yield each chunk of the inputs, with a function that cuts its context off an output."""
-        rates = [divmod(each.columns, self._groups) for each in inputs]
+        rates = [divmod(each.shape[-1], self._groups) for each in inputs]
         for part in self._parts:
             # Spare frames change how the pitch is pooled all along, so every chunk gets as many.
             chunks = [
-                each.read(part.start * rate, part.stop * rate + spare)
+                self._as_batch(each[..., part.start * rate : part.stop * rate + spare])
                 for each, (rate, spare) in zip(inputs, rates)
             ]
             yield chunks, partial(self._without_context, part)
+
+    def _as_batch(self, chunk: np.ndarray) -> Tensor:
+        return torch.from_numpy(chunk).to(self._device).reshape(1, -1, *chunk.shape[-2:])
 
     def _without_context(self, part: slice, x: Tensor) -> Tensor:
         groups = part.stop - part.start
@@ -115,49 +98,27 @@ class _Passes:
 
 
 def convert_in_chunks(
-    generator: Generator, f0_model: nn.Module | None, mel: Tensor, style: Tensor
-) -> Tensor:
-    """Run the generator on a mel [1, 1, 80, T] of more than `WHOLE_FRAMES`."""
-    try:
-        with ExitStack() as files:
-            return _convert(generator, f0_model, mel, style, files)
-    except OSError as error:
-        raise DataError(
-            f"a long recording needs temporary files in {tempfile.gettempdir()} ({error.strerror})",
-            fix="Set TMPDIR to a folder with 100 MB of room for each minute.",
-        ) from error
-
-
-def _convert(
-    generator: Generator, f0_model: nn.Module | None, mel: Tensor, style: Tensor, files: ExitStack
-) -> Tensor:
-    through = _Passes(mel.shape[-1], files).through
-
-    def source() -> _Stored:
-        stored = _Stored(files)
-        stored.append(mel)
-        return stored
-
+    generator: Generator, f0_model: nn.Module | None, mel: Signal, style: Tensor
+) -> Spool:
+    """Run the generator on a mel [80, T] of more than `WHOLE_FRAMES`."""
+    through = _Passes(mel.shape[-1], style.device).through
     # The widest outputs, the stem's and the last block's, are computed again and never stored.
     (first, *down), (*up, last) = generator.encode, generator.decode
     encode = [nn.Sequential(generator.stem, first), *down]
-    count = len(encode) + len(up)
-    progress = files.enter_context(
-        tqdm(desc="mel", total=count, unit="block", leave=False, disable=None)
-    )
-    h = source()
-    for block in encode:
-        h = through(block, block, h)
-        progress.update()
-    if f0_model is not None and generator.F0_conv is not None:
-        pitch = through(f0_model, f0_model, source())
-        h = through(generator.with_pitch, generator.F0_conv, h, pitch)
-    for block in up:
-        h = through(partial(block, style=style), block, h)
-        progress.update()
+    count, h = len(encode) + len(up), mel
+    with tqdm(desc="mel", total=count, unit="block", leave=False, disable=None) as progress:
+        for block in encode:
+            h = through(block, block, h)
+            progress.update()
+        if f0_model is not None and generator.F0_conv is not None:
+            pitch = through(f0_model, f0_model, mel)
+            h = through(generator.with_pitch, generator.F0_conv, h, pitch)
+            del pitch  # and with it its file
+        for block in up:
+            h = through(partial(block, style=style), block, h)
+            progress.update()
     ending = nn.ModuleList([last, generator.to_out])
-    h = through(lambda x: generator.to_out(last(x, style)), ending, h)
-    return h.read(0, h.columns)
+    return through(lambda x: generator.to_out(last(x, style)), ending, h)
 
 
 def style_in_chunks(encoder: StyleEncoder, mel: Tensor, speaker: Tensor) -> Tensor:

@@ -1,16 +1,18 @@
 """The model `stargan_v2_vc`."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Callable, Optional
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from fairseq.models import register_model
 from torch import Tensor, nn
 
 from ...api import SpeechConfig, SpeechModel, absolute_path, option, register_presets
+from ...formats.arrays.spool import Signal
 from ...problems import ConfigError, DataError, PathLike
 from . import chunks
 from .frozen import PITCH_CHANNELS, AsrNetwork, F0Network
@@ -112,21 +114,31 @@ class StarGANv2VC(SpeechModel):
         latent = torch.randn(1, self.latent_dim, generator=torch.Generator().manual_seed(seed))
         return averages.mapping_network(latent.to(self._device), target)
 
-    @torch.no_grad()
     def restyle(self, mel: Tensor, style: Tensor) -> Tensor:
         """Convert a mel [80, T] of any length to a style that `style` has returned."""
+        blocks = self.stream(_checked(mel).detach().cpu().numpy(), style)
+        return torch.from_numpy(np.hstack(list(blocks))).to(self._device)
+
+    @torch.no_grad()
+    def stream(self, mel: Signal, style: Tensor) -> Iterator[np.ndarray]:
+        """Yield the frames of `restyle` in consecutive blocks, in bounded memory."""
         generator: Any = self.model_ema["generator"]
         f0_model = None if generator.F0_conv is None else self.f0_model
-        source = _at_least(_checked(mel), Generator.FRAME_MULTIPLE).to(self._device)[None, None]
-        frames = mel.shape[1]
-        if frames > chunks.WHOLE_FRAMES:
-            converted = chunks.convert_in_chunks(generator, f0_model, source, style)
+        missing = mel.shape[1]
+        if missing > chunks.WHOLE_FRAMES:
+            blocks = chunks.convert_in_chunks(generator, f0_model, mel, style).blocks()
         else:
+            source = _at_least(torch.from_numpy(mel[:, :]), Generator.FRAME_MULTIPLE)
+            source = source.to(self._device)[None, None]
             pitch = None if f0_model is None else f0_model(source).float()
             converted = generator.render(generator.analyse_unpadded(source, pitch), style)
+            blocks = iter([converted[0, 0, :, :missing].cpu().numpy()])
+        for block in blocks:
+            missing -= block.shape[1]
+            yield block
         # Padding would change every frame through the instance norms, so the frames that the
         # generator drops are filled in afterwards.
-        return _at_least(converted[0, 0], frames)[:, :frames]
+        yield block[:, -1:].repeat(missing, axis=1)
 
     @torch.no_grad()
     def update_averages(self) -> None:

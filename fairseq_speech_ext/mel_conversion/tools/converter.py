@@ -8,11 +8,11 @@ import numpy as np
 import torch
 
 from ... import api
+from ...formats.arrays.spool import Signal, Spool
 from ...formats.audio.stream import stream_audio
 from ...formats.table import whole_number
 from ...formats.text import composed
 from ...pretrained.parallel_wavegan import VocoderFiles
-from ...pretrained.vocoder import kept_on_disk
 from ...problems import ConfigError, DataError, PathLike, nearest_hint
 from ..config import MelConversionConfig
 from ..data import features
@@ -57,7 +57,7 @@ class Converter:
     def mel(self, samples: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(features.normalise(self.config.analysis()(samples)))
 
-    def read_mel(self, path: PathLike, *, unit_peak: bool) -> tuple[torch.Tensor, int]:
+    def read_mel(self, path: PathLike, *, unit_peak: bool) -> tuple[Spool, int]:
         """Return a file's mel [80, T] and its number of samples. The file is read in blocks."""
         analysis, length, peak = self.config.analysis(), 0, 0.0
         with stream_audio(path, self.config.sr) as stream:
@@ -66,24 +66,22 @@ class Converter:
         if not length:
             raise DataError(f"has no sample at {self.config.sr} Hz", path=path, fix="Leave it out.")
         divisor = peak if unit_peak and peak else 1.0
-        mel = np.empty((analysis.bands, analysis.frame_count(length)), np.float32)
         with stream_audio(path, self.config.sr) as stream:
-            for first in range(0, mel.shape[1], _BLOCK_FRAMES):
-                energies = analysis.read(
-                    lambda start, stop: stream[start:stop] / divisor, length, first, _BLOCK_FRAMES
-                )
-                mel[:, first : first + _BLOCK_FRAMES] = features.normalise(energies)
-        return torch.from_numpy(mel), length
+            energies = (
+                analysis.read(lambda a, b: stream[a:b] / divisor, length, first, _BLOCK_FRAMES)
+                for first in range(0, analysis.frame_count(length), _BLOCK_FRAMES)
+            )
+            return Spool(map(features.normalise, energies)), length
 
-    def synthesise(self, mel: np.ndarray, length: int, seed: int = 1) -> Iterator[np.ndarray]:
+    def synthesise(self, mel: Signal, length: int, seed: int = 1) -> Iterator[np.ndarray]:
         """Yield `length` samples of the mel in blocks, made quieter if they would clip."""
         if self.vocoder is None:
             blocks = griffin_lim_in_chunks(mel, self.config, length)
         else:
             blocks = self.vocoder.synthesise(mel, seed)
-        with kept_on_disk(_first_samples(blocks, length)) as kept:
-            peak = max(1.0, *map(_peak, kept()))
-            yield from (block / peak for block in kept())
+        audio = Spool(_first_samples(blocks, length))
+        peak = max(1.0, *map(_peak, audio.blocks()))
+        yield from (block / peak for block in audio.blocks())
 
 
 def _first_samples(blocks: Iterator[np.ndarray], count: int) -> Iterator[np.ndarray]:

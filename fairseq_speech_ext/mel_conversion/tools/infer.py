@@ -13,7 +13,8 @@ import numpy as np
 import torch
 
 from ... import api
-from ...formats.arrays.tensors import write_npy
+from ...formats.arrays.spool import Spool
+from ...formats.arrays.tensors import write_npy_rows
 from ...formats.atomic import write_lines
 from ...formats.audio.clips import audio_info, write_wav_blocks
 from ...pretrained.conversions import SOURCE_HELP, Conversion, ConversionJob, Request
@@ -88,15 +89,14 @@ class Convert(ConversionJob):
         converter = self._converter
         style = self._style(self._speakers[conversion.speaker], *conversion.references)
         source, length = converter.read_mel(conversion.source, unit_peak=True)
-        mel = converter.model.restyle(source, style).cpu().numpy()
-        del source  # before the vocoder, which needs the most memory
-        if not np.isfinite(mel).all():
+        mel = Spool(converter.model.stream(source, style))
+        if not all(np.isfinite(block).all() for block in mel.blocks()):
             fix = "Check the checkpoint and the F0 network."
             raise DataError("its converted mel holds NaN or infinite values", fix=fix)
         if not self.mel_only:
             write_wav_blocks(wav, converter.synthesise(mel, length, self.seed), converter.config.sr)
         if not self.writes_one_file:
-            write_npy(wav.with_suffix(".npy"), np.ascontiguousarray(mel.T))
+            write_npy_rows(wav.with_suffix(".npy"), (block.T for block in mel.blocks()))
 
     def join(self, done: Sequence[api.Done], folder: Path) -> str:
         if not self.writes_one_file:
@@ -111,7 +111,9 @@ class Convert(ConversionJob):
             raise error.at(conversion.listing, conversion.line) from error
 
     def _make_style(self, speaker: int, path: Path | None = None) -> torch.Tensor:
-        reference = None if path is None else self._converter.read_mel(path, unit_peak=False)[0]
+        reference = None
+        if path is not None:
+            reference = torch.from_numpy(self._converter.read_mel(path, unit_peak=False)[0][:, :])
         return self._converter.model.style(speaker, reference=reference, seed=self.seed)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ...formats.arrays.spool import Signal
 from ...pretrained.chunks import stream_chunks
 from ...pretrained.parallel_wavegan import ParallelWaveGan, VocoderFiles
 from ...pretrained.published import require_settings
@@ -62,7 +63,7 @@ def _require_same_mels(files: VocoderFiles, config: MelConversionConfig) -> None
 
 
 def griffin_lim_in_chunks(
-    mel: np.ndarray, config: MelConversionConfig, length: int
+    mel: Signal, config: MelConversionConfig, length: int
 ) -> Iterator[np.ndarray]:
     """Yield `length` samples, then zeros. Chunks have their own phases, so they are cross-faded."""
     hop = config.hop_length

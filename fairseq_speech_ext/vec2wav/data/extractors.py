@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import scipy
 
 from ...dsp.mel import MelSpectrogram
+from ...formats.arrays.spool import Signal, Spool
 from ...formats.audio.clips import read_audio
 from ...formats.settings import read_json_object
 from ...pretrained.speech_encoder import ENCODER_RATE, SpeechEncoder
@@ -24,6 +25,8 @@ TARGET_MEL = MelSpectrogram(24000, 1024, 240, 697, 80, 80, 11400, power=1, centr
 _PROMPT_MEL = MelSpectrogram(ENCODER_RATE, 512, 320, 400, 80, 0, 8000, power=1, centred=False)
 _SHORTEST_SECONDS = 0.05
 
+Samples = TypeVar("Samples", np.ndarray, Spool)
+
 
 def target_mel(samples: np.ndarray) -> np.ndarray:
     """Return the mel of 24 kHz audio as float32 [T, 80], before normalisation."""
@@ -36,7 +39,7 @@ def read_speech(path: PathLike) -> np.ndarray:
         return long_enough(read_audio(path, ENCODER_RATE))
 
 
-def long_enough(samples: np.ndarray) -> np.ndarray:
+def long_enough(samples: Samples) -> Samples:
     if (seconds := len(samples) / ENCODER_RATE) < _SHORTEST_SECONDS:
         raise DataError(
             f"lasts {seconds:.3f} s, expected at least {_SHORTEST_SECONDS} s",
@@ -81,11 +84,11 @@ class Extractors:
             return self._encoder.encode(samples)
         return np.log10(np.maximum(_PROMPT_MEL(samples), 1e-5)).T + 2.5  # about zero for speech
 
-    def tokens(self, samples: np.ndarray, codebook: np.ndarray) -> np.ndarray:
+    def tokens(self, samples: Signal, codebook: np.ndarray) -> np.ndarray:
         """Return the tokens as int64 [frames, groups], with 100 frames a second."""
         if self.quantiser is not None:
             return self.quantiser.tokens(samples)
-        return nearest_tokens(self.prompt(samples), codebook)
+        return nearest_tokens(self.prompt(samples[:]), codebook)
 
 
 def content(prompt: np.ndarray, groups: int) -> list[np.ndarray]:

@@ -16,6 +16,7 @@ from fairseq.models.wav2vec.wav2vec import Wav2VecConfig, Wav2VecModel
 from torch import Tensor, nn
 
 from ...api import known_keys, without_tf32
+from ...formats.arrays.spool import Signal
 from ...formats.arrays.tensors import read_torch_file
 from ...pretrained.chunks import plan_chunks
 from ...pretrained.conv_layers import parse_conv_layers
@@ -62,14 +63,14 @@ class VqWav2Vec:
 
     @torch.inference_mode()
     @without_tf32()
-    def tokens(self, samples: np.ndarray) -> np.ndarray:
+    def tokens(self, samples: Signal) -> np.ndarray:
         """Return int64 [frames, groups] for 16 kHz samples, at any length as from one run.
 
         The norms span the whole recording. So a long one passes the network in chunks once for
         each norm, to collect its statistics, and once more for the tokens.
         """
         if len(samples) <= _WHOLE_SAMPLES:
-            return self._run(samples)
+            return self._run(samples[:])
         with ExitStack() as hooks:
             for norm, hop, span in self._norms:
                 moments = self._moments(norm, _chunks(samples, hop, span))
@@ -101,7 +102,7 @@ class _NormReached(Exception):
     """Ends a pass whose later layers are not needed."""
 
 
-def _chunks(samples: np.ndarray, hop: int, span: int) -> Iterator[np.ndarray]:
+def _chunks(samples: Signal, hop: int, span: int) -> Iterator[np.ndarray]:
     """Yield chunks in which each frame of a layer with this hop and span occurs once."""
     for part in plan_chunks(1 + (len(samples) - span) // hop, _CHUNK_SAMPLES // hop, overlap=0):
         yield samples[part.start * hop : (part.stop - 1) * hop + span]

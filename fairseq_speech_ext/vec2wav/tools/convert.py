@@ -12,13 +12,15 @@ from typing import Optional
 import torch
 
 from ... import api
+from ...formats.arrays.spool import Spool
 from ...formats.audio.clips import audio_info, open_clip
+from ...formats.audio.decoder import BLOCK_VALUES
 from ...formats.audio.stream import stream_clip
 from ...formats.digests import array_digest
 from ...pretrained.conversions import SOURCE_HELP, Conversion, ConversionJob, Request
 from ...pretrained.speech_encoder import ENCODER_RATE
-from ...problems import ConfigError
-from ..data.extractors import at_frame_rate, read_speech
+from ...problems import ConfigError, citing
+from ..data.extractors import at_frame_rate, long_enough, read_speech
 from ..data.provenance import Provenance
 from .trained import ExtractorOptions, TrainedModel, read_vec2wav_checkpoint
 
@@ -89,5 +91,8 @@ class Convert(ExtractorOptions, ConversionJob):
 
     def _read_tokens(self, path: Path) -> torch.Tensor:
         task = self._trained.task
-        tokens = self._extractors.tokens(read_speech(path), task.codebook)
+        with citing(path), stream_clip(open_clip(path), ENCODER_RATE) as (stream, length):
+            starts = range(0, length, BLOCK_VALUES)
+            speech = long_enough(Spool(stream[at : at + BLOCK_VALUES] for at in starts))
+        tokens = self._extractors.tokens(speech, task.codebook)
         return torch.from_numpy(at_frame_rate(tokens, task.cfg.sampling_rate, task.cfg.hop_size))
