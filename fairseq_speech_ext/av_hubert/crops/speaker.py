@@ -37,6 +37,7 @@ _UNSEEN_SHARES, _UNSEEN_SHARE_IF_STILL = (0.002, 0.4, 0.99), 0.5
 _KIND_CHANCES, _KIND_CHANCES_FOR_ONE_TAKE = (0.85, 0.12, 0.03), (0.994, 0.003, 0.003)
 _CHANGE_IN_SPEECH, _CHANGE_IN_PAUSE, _CHANGE_WITH_FACES = 0.002, 0.05, 0.5  # for each frame
 _SURE, _MOST_FOR_OTHER_FACES = 0.7, 0.25
+_SURE_IN_ONE_TAKE = 0.5  # with no other face and no cut, the likelier answer is enough
 
 
 def require_face_name(name: str) -> None:
@@ -90,14 +91,16 @@ def _speakers(faces: Faces, speech: Speech) -> np.ndarray:
     evidence, is_speech = _evidence(faces, motion, stillness, speech)
     all_listen = _for_coming_speech(stillness.min(axis=1) * speech.clarity, speech.is_heard) > 0.5
     lag_chances = _LAG_CHANCES if speech.is_heard.any() else np.ones(1)
-    kind_chances = _KIND_CHANCES if faces.tracks.max() > 0 else _KIND_CHANCES_FOR_ONE_TAKE
+    is_one_take = faces.tracks.max() <= 0
+    kind_chances = _KIND_CHANCES_FOR_ONE_TAKE if is_one_take else _KIND_CHANCES
     kinds = _UNSEEN_SHARES if speech.is_heard.any() else _UNSEEN_SHARES[:1]
     unseen = np.where(all_listen[:, None], _UNSEEN_SHARE_IF_STILL, kinds)
     by_kind, log_likelihoods = _posterior(faces, evidence, is_speech, unseen, lag_chances)
     weights = softmax(log_likelihoods + np.log(kind_chances[: len(kinds)])[:, None])
     chances, lag = np.tensordot(weights.sum(axis=1), by_kind, 1), weights.sum(axis=0).argmax()
     best = chances.max(axis=1)
-    is_sure = (best >= _SURE) & (chances.sum(axis=1) - best <= _MOST_FOR_OTHER_FACES)
+    needed = _SURE_IN_ONE_TAKE if is_one_take else _SURE
+    is_sure = (best >= needed) & (chances.sum(axis=1) - best <= _MOST_FOR_OTHER_FACES)
     columns = np.where(is_sure, chances.argmax(axis=1), -1)
     for shot in runs(faces.shots):
         _carry_over_pauses(columns[shot], is_speech[shot, lag], faces.tracks[shot] >= 0)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -68,20 +69,21 @@ class Stem(nn.Sequential):
 
     def __init__(self, width: int, activation: str) -> None:
         super().__init__(
-            nn.Conv3d(1, width, (2 * _REACH + 1, 7, 7), bias=False),  # it only holds the weight
+            nn.Conv3d(1, width, (2 * _REACH + 1, 7, 7), (1, 2, 2), (_REACH, 3, 3), bias=False),
             nn.BatchNorm2d(width),
             _activation(activation, width),
         )
 
     def forward(self, video: torch.Tensor, places: Places | None = None) -> torch.Tensor:
         """`places` names the clip and the time of each frame to take; by default all are taken."""
-        convolution, norm, activation = self
+        layers: Any = self
+        convolution, norm, activation = layers
         extended = F.pad(video[:, 0], (0, 0, 0, 0, _REACH, _REACH))
         shifted = [extended[:, n : n + video.shape[2]] for n in range(2 * _REACH + 1)]
         frames = [each.flatten(0, 1) if places is None else each[places] for each in shifted]
         # On a CPU, pooling and narrow convolutions are faster with the channels last.
         x = torch.stack(frames, 3).movedim(3, 1) if video.is_cpu else torch.stack(frames, 1)
-        x = F.conv2d(x, convolution.get_parameter("weight")[:, 0], stride=2, padding=3)
+        x = F.conv2d(x, convolution.weight[:, 0], stride=2, padding=3)
         return pooled_activation(norm(x), activation)
 
 

@@ -5,9 +5,11 @@ import numpy as np
 import pytest
 
 from fairseq_speech_ext.av_hubert.crops.alignment import NO_SPEAKER
+from fairseq_speech_ext.av_hubert.crops.face_video import FaceVideo
 from fairseq_speech_ext.av_hubert.crops.speaker import choose_face
 from fairseq_speech_ext.av_hubert.crops.speech import measure_speech
-from fairseq_speech_ext.av_hubert.crops.tracking import Faces
+from fairseq_speech_ext.av_hubert.crops.tracking import Faces, track_faces
+from fairseq_speech_ext.formats.video.soundtrack import read_soundtrack
 from tests.av_hubert.commands import prepare
 from tests.av_hubert.crops.faces import (
     crops_of,
@@ -117,3 +119,10 @@ def test_real_talkers_across_a_cut_and_side_by_side(networks, tmp_path):
     assert np.array_equal(crops_of(found, "two_talkers"), crops_of(named, "two_talkers"))
     crops = crops_of(found, "shot_cut").astype(int)
     assert len(crops) == 75 and abs(crops - crops[0]).mean(axis=(1, 2)).max() < 15
+
+
+def test_a_lone_talker_who_ends_with_nearly_still_lips_is_kept(networks):
+    path = shared("data/grid_faces/video/s1_lbiq1s.mp4")
+    faces = track_faces(FaceVideo(path), networks)
+    speech = measure_speech(read_soundtrack(path, 16000), 75)
+    assert set(choose_face(faces, speech).stretches) == {0}
