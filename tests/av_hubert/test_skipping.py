@@ -47,9 +47,11 @@ def test_blank_frames_run_once_for_each_clip_and_change_nothing():
     assert counts == [20 + 20 + 12 + 4]
 
 
+@pytest.mark.parametrize("is_cpu", [False, True])  # each has its own order in memory
 @pytest.mark.parametrize("training", [False, True])
 @pytest.mark.parametrize("shape", [(2, 1, 6, 22, 22), (1, 1, 1, 13, 18)])
-def test_the_stem_is_torchs_3d_layers_for_slopes_of_either_sign(shape, training):
+def test_the_stem_is_torchs_3d_layers_for_any_slopes(shape, training, is_cpu, monkeypatch):
+    monkeypatch.setattr(torch.Tensor, "is_cpu", is_cpu, raising=False)
     torch.manual_seed(0)
     stem, video = Stem(4, "prelu").double().train(training), torch.randn(shape).double()
     convolution, norm, activation = stem
@@ -64,3 +66,12 @@ def test_the_stem_is_torchs_3d_layers_for_slopes_of_either_sign(shape, training)
     )
     torch.testing.assert_close(found, expected)
     torch.testing.assert_close((norm.running_mean, norm.running_var), statistics)
+
+
+@pytest.mark.integration  # older versions of torch cache a weight as they first cast it
+def test_all_of_the_stem_learns_under_autocast():
+    stem = Stem(2, "prelu")
+    with torch.autocast("cpu"):
+        maps = stem(torch.randn(1, 1, 3, 16, 16))
+    maps.float().sin().sum().backward()
+    assert all(each.grad is not None and each.grad.any() for each in stem.parameters())

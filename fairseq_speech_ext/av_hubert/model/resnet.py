@@ -90,12 +90,13 @@ class Stem(nn.Sequential):
 def pooled_activation(x: torch.Tensor, activation: nn.Module) -> torch.Tensor:
     """Return the 3x3 maxima of `activation(x)`, at half the size.
 
-    For the backward pass, only the values that win are activated: a quarter of them.
+    PReLU's backward pass is costly, so it gets only the values that win: a quarter of them.
     """
-    if not (activation.training and x.requires_grad):
+    if not (isinstance(activation, nn.PReLU) and activation.training and x.requires_grad):
         return F.max_pool2d(activation(x), 3, 2, 1)
-    with torch.no_grad():
-        winners = F.max_pool2d(activation(x), 3, 2, 1, return_indices=True)[1]
+    # Not under no_grad, where autocast would cache slopes that have no gradient.
+    activated = F.prelu(x.detach(), activation.weight.detach())
+    winners = F.max_pool2d(activated, 3, 2, 1, return_indices=True)[1]
     if not x.is_cpu:
         return activation(x.flatten(2).gather(2, winners.flatten(2)).view_as(winners))
     taken = x.flatten(2).mT.gather(1, winners.flatten(2).mT)  # keeps the channels last

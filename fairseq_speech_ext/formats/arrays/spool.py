@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import errno
 import math
-import os
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, Union
 
 import numpy as np
@@ -15,6 +15,7 @@ import numpy as np
 from ...problems import DataError
 
 _BLOCK_VALUES = 1 << 19
+_MEMORY_BYTES = 1 << 20  # a short signal needs no file
 
 
 class Spool:
@@ -24,15 +25,13 @@ class Spool:
     """
 
     def __init__(self, blocks: Iterable[np.ndarray]) -> None:
-        with _explaining():
-            self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
+        self._file = tempfile.SpooledTemporaryFile(_MEMORY_BYTES)  # noqa: SIM115
+        weakref.finalize(self, _close, self._file)
         self.shape: tuple[int, ...] = (0,)
         for block in blocks:
-            content = memoryview(np.moveaxis(block, -1, 0).astype(np.float32, copy=False).tobytes())
             with _explaining():
-                while content:
-                    content = content[self._file.write(content) :]
+                self._file.write(np.moveaxis(block, -1, 0).astype(np.float32, copy=False).tobytes())
+                self._file.flush()
             self.shape = (*block.shape[:-1], self.shape[-1] + block.shape[-1])
 
     def __len__(self) -> int:
@@ -41,12 +40,11 @@ class Spool:
     def __getitem__(self, index: Any) -> np.ndarray:
         part: slice = index[-1] if isinstance(index, tuple) else index
         window = range(self.shape[-1])[part]
-        values: Any = np.empty((len(window), *self.shape[:-1]), np.float32)
-        offset = window.start * math.prod(self.shape[:-1]) * values.itemsize
+        column_bytes = 4 * math.prod(self.shape[:-1])
         with _explaining():
-            if os.preadv(self._file.fileno(), [values], offset) < values.nbytes:
-                raise OSError(0, "one was cut short")
-        return np.ascontiguousarray(np.moveaxis(values, 0, -1))
+            self._file.seek(window.start * column_bytes)
+            values = np.frombuffer(self._file.read(len(window) * column_bytes), np.float32)
+        return np.moveaxis(values.reshape(len(window), *self.shape[:-1]), 0, -1).copy()
 
     def blocks(self) -> Iterator[np.ndarray]:
         """Yield all values, front to back."""
@@ -58,12 +56,19 @@ class Spool:
 Signal = Union[np.ndarray, Spool]
 
 
+def _close(file: Any) -> None:
+    with suppress(OSError):  # a write that failed has been reported, and would fail again
+        file.close()
+
+
 @contextmanager
 def _explaining() -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        if error.errno == errno.EMFILE:  # no other folder would help
+            raise
         raise DataError(
-            f"needs temporary files in {tempfile.gettempdir()} ({error.strerror})",
+            f"needs temporary files in {tempfile.tempdir or 'some folder'} ({error.strerror})",
             fix="Set TMPDIR to a folder with 100 MB of room for each minute of a recording.",
         ) from error

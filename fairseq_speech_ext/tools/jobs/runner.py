@@ -265,7 +265,8 @@ class _Worker:
         except ConfigError:
             raise
         except DataError as error:
-            return error if error.path or not unit.inputs else error.at(unit.inputs[0])
+            # A copy, since a traceback would keep the unit's memory and temporary files.
+            return error.at(None if error.path or not unit.inputs else unit.inputs[0])
 
 
 def _plain(value: Any) -> Any:

@@ -2,6 +2,7 @@ import argparse
 import json
 import os
 import shutil
+import weakref
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Optional
@@ -9,6 +10,7 @@ from typing import Optional
 import pytest
 
 from fairseq_speech_ext import api
+from fairseq_speech_ext.formats.arrays.spool import Spool
 from fairseq_speech_ext.formats.job_record import read_records, require_finished
 from fairseq_speech_ext.tools.jobs import moves
 from tests.tools.jobs.toy import Shout, ShoutCorpus, ShoutIndex, ShoutResults
@@ -292,3 +294,17 @@ def test_derived_files_move_aside_when_the_units_change(run, source, out):
     run(ShoutWithDerived)
     assert not (out / "valid.index").exists()
     assert (out / ".fairseq-speech/earlier/valid.index").exists()
+
+
+def test_a_failed_unit_lets_go_of_what_it_held_before_the_next_one_starts(run):
+    held, alive = weakref.WeakSet(), []
+
+    class Failing(Shout):
+        def work(self, unit, folder):
+            alive.append(len(held))
+            held.add(signal := Spool([]))
+            raise api.DataError(f"has {len(signal)} samples", path=unit.item)
+
+    with pytest.raises(api.DataError, match="3 of 3"):
+        run(Failing)
+    assert alive == [0, 0, 0]
