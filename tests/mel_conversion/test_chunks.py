@@ -36,7 +36,7 @@ def test_no_room_for_temporary_files_is_explained(model):
     def convert():
         resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
         with pytest.raises(DataError) as caught:
-            model.convert(torch.zeros(80, 2401), 1)
+            model.convert(torch.zeros(80, 4001), 1)
         return str(caught.value)
 
     assert "Set TMPDIR" in in_child(convert)[1]
