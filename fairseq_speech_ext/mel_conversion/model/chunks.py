@@ -58,18 +58,20 @@ class _Passes:
     def _measure(
         self, norm: InstanceNorm, run: Callable[..., Tensor], inputs: tuple[Signal, ...]
     ) -> tuple[Tensor, Tensor]:
-        moments, counts = [], []
+        # One table, since a small tensor from each chunk would split the heap's free blocks.
+        moments = torch.empty(2, len(self._parts), norm.num_channels, device=self._device)
+        counts: list[int] = []
 
         def note(kept: Callable[[Tensor], Tensor], _: nn.Module, given: tuple[Tensor]) -> None:
             x = kept(given[0])
-            moments.append(torch.stack(torch.var_mean(x, (0, 2, 3), correction=0)))
+            moments[:, len(counts)] = torch.stack(torch.var_mean(x, (0, 2, 3), correction=0))
             counts.append(x.shape[-1])
             raise _Measured
 
         for chunks, kept in self._chunks(inputs):
             with norm.register_forward_pre_hook(partial(note, kept)), suppress(_Measured):
                 run(*chunks)
-        variances, means = torch.stack(moments, 1)
+        variances, means = moments
         shares = means.new_tensor(counts)[:, None] / sum(counts)
         mean = (shares * means).sum(0)
         return mean, (shares * (variances + (means - mean).square())).sum(0)

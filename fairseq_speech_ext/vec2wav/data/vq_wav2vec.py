@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from ...api import known_keys, without_tf32
 from ...formats.arrays.spool import Signal
 from ...formats.arrays.tensors import read_torch_file
-from ...pretrained.chunks import plan_chunks
+from ...pretrained.chunks import frames_in_chunks, plan_chunks
 from ...pretrained.conv_layers import parse_conv_layers
 from ...problems import DataError, PathLike
 
@@ -75,22 +75,27 @@ class VqWav2Vec:
             for norm, hop, span in self._norms:
                 moments = self._moments(norm, _chunks(samples, hop, span))
                 hooks.enter_context(norm.register_forward_hook(partial(_normalize, *moments)))
-            return np.concatenate([*map(self._run, _chunks(samples, TOKEN_HOP, self._span))])
+            lengths = {"longest": _CHUNK_SAMPLES // TOKEN_HOP, "context": 0}
+            return frames_in_chunks(
+                self._run, samples, len(samples), TOKEN_HOP, self._span, **lengths
+            )
 
     def _moments(self, norm: nn.GroupNorm, chunks: Iterable[np.ndarray]) -> tuple[Tensor, Tensor]:
         """Return the mean and the variance of all that reaches the norm, as [groups, 1]."""
-        sums: list[Any] = []
+        # Summed in place, since small tensors from each chunk would split the heap's free blocks.
+        total, squares, count = torch.zeros(3, norm.num_groups, 1, dtype=torch.float64)
 
         def collect(_: nn.Module, inputs: tuple[Tensor]) -> None:
             groups = inputs[0].reshape(norm.num_groups, -1).cpu().double()
-            sums.append([groups.sum(1, True), groups.square().sum(1, True), groups.shape[1]])
+            total.add_(groups.sum(1, True))
+            squares.add_(groups.square().sum(1, True))
+            count.add_(groups.shape[1])
             raise _NormReached
 
         with norm.register_forward_pre_hook(collect):
             for chunk in chunks:
                 with suppress(_NormReached):
                     self._run(chunk)
-        total, squares, count = (torch.as_tensor(sum(column)) for column in zip(*sums))
         return total / count, squares / count - (total / count) ** 2
 
     def _run(self, samples: np.ndarray) -> np.ndarray:
