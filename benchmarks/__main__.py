@@ -20,7 +20,9 @@ from typing import Any
 from benchmarks import (
     cold,
     conversion,
+    crop_speed,
     handwritten,
+    layers,
     lhotse_peer,
     loading,
     real_files,
@@ -47,6 +49,10 @@ _PARTS: dict[str, Callable[[Sources], Figures]] = {
     "start_up": lambda sources: {"start_up": start_up.measure(sources.rounds)},
     "conversion": lambda sources: {"conversion": list(conversion.measure(_minutes(sources)))},
     "updates": lambda sources: _measure_updates(sources),
+    "layers": lambda sources: {
+        "layers": list(handwritten.measure(sources.rounds, cases=layers.CASES))
+    },
+    "crops": lambda sources: _measure_crops(sources),
     "handwritten": lambda sources: {
         "handwritten": list(handwritten.measure(min(sources.rounds, 3)))
     },
@@ -60,7 +66,8 @@ def main() -> None:
     add("--clips", type=Path, help="with audio/, video/ and transcripts.tsv (default: the sample)")
     add("--speech", type=Path, help="any folder of audio (default: that of the clips)")
     add("--tensorflow-python", default=sys.executable, help="an interpreter that has TensorFlow")
-    add("--baseline", type=Path, help="a checkout of another version, for the part `updates`")
+    add("--baseline", type=Path, help="a checkout of another version, for `updates` and `crops`")
+    add("--faces", type=Path, help="a folder of videos of whole faces, for the part `crops`")
     add("--out", type=Path, default=report.DOCS, help="the folder to write (default: docs)")
     add("--parts", nargs="*", choices=_PARTS, default=list(_PARTS), help="measure only these")
     add("--short", action="store_true", help="half the items, and three rounds for five")
@@ -91,11 +98,12 @@ def _sources(args: argparse.Namespace, scratch: Path) -> Sources:
         Sample(out=clips, utterances=16 if args.quick else 240).run()
     share, rounds = (0.02, 1) if args.quick else (0.5, 3) if args.short else (1, 5)
     speech = args.speech or clips / "audio"
-    return Sources(clips.resolve(), speech, args.tensorflow_python, share, rounds, args.baseline)
+    python = args.tensorflow_python
+    return Sources(clips.resolve(), speech, python, share, rounds, args.baseline, args.faces)
 
 
-def _minutes(sources: Sources) -> tuple[float, float]:
-    return (1, 10) if sources.rounds > 1 else (0.05, 0.1)
+def _minutes(sources: Sources) -> tuple[float, ...]:
+    return (1, 10, 30) if sources.rounds > 1 else (0.05, 0.1)
 
 
 def _measure_updates(sources: Sources) -> Figures:
@@ -103,6 +111,14 @@ def _measure_updates(sources: Sources) -> Figures:
         print(" skipped: it needs --baseline")
         return {}
     return {"updates": list(updates.measure(sources.baseline, min(sources.rounds, 3)))}
+
+
+def _measure_crops(sources: Sources) -> Figures:
+    if sources.baseline is None or sources.faces is None:
+        print(" skipped: it needs --baseline and --faces")
+        return {}
+    rounds = min(sources.rounds, 3)
+    return {"crops": crop_speed.measure(sources.faces, sources.baseline, sources.count(60), rounds)}
 
 
 def _measure_scale(sources: Sources) -> Figures:

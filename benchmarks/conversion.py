@@ -1,4 +1,4 @@
-"""Memory and time of `infer` on 1 and on 10 minutes of noise, with tiny random networks.
+"""Memory and time of `infer` on recordings of noise, with tiny random networks.
 
 Each conversion is a new process that has imported the package, on one thread. Linux only.
 

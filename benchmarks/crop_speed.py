@@ -7,16 +7,23 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from benchmarks.mouth_crops import shift_in_pixels
-from fairseq_speech_ext.formats.video.container import is_video
-from fairseq_speech_ext.formats.video.frames import read_grey_video, video_info
+import cv2
+import numpy as np
 
-_ON_THE_SHEET = 24
+from benchmarks.mouth_crops import shift_in_pixels
+from fairseq_speech_ext.av_hubert.crops.face_models import load_face_models
+from fairseq_speech_ext.av_hubert.crops.face_video import FaceVideo, MouthFinder
+from fairseq_speech_ext.av_hubert.crops.networks import FaceNetworks
+from fairseq_speech_ext.formats.video.container import is_video
+from fairseq_speech_ext.formats.video.frames import read_grey_video, video_info, write_video
+
+_ON_THE_SHEET, _ENCODED = 24, 12
 _TIMED_COMMAND = """
 import sys, time
 from fairseq_speech_ext.cli.main import main
@@ -46,8 +53,10 @@ def measure(faces: Path, baseline: Path, clips: int, rounds: int) -> dict[str, A
                 few = _crop(checkout, paths[:_ON_THE_SHEET], folder / name / "few")
                 rates[name].append(frames / (_crop(checkout, paths, folder / name) - few))
         shifts = _shifts(*(folder / name / "out/video" for name in checkouts))
-    print(f"  {rates} frames per CPU-second; shifts {shifts}", flush=True)
-    return {**{name: statistics.median(each) for name, each in rates.items()}, "shifts": shifts}
+        encoders = _encoders(paths[:_ENCODED], Path(scratch, "crop.mp4"))
+    print(f"  {rates} frames per CPU-second", flush=True)
+    medians = {name: statistics.median(each) for name, each in rates.items()}
+    return {**medians, "shifts": shifts, "encoders": encoders}
 
 
 def _crop(checkout: Path, paths: Sequence[Path], folder: Path) -> float:
@@ -57,6 +66,22 @@ def _crop(checkout: Path, paths: Sequence[Path], folder: Path) -> float:
     command = [sys.executable, "-c", _TIMED_COMMAND, "raw", "--out", "out"]
     environment = {**os.environ, "PYTHONPATH": str(checkout.resolve())}
     return float(subprocess.check_output(command, cwd=folder, env=environment).split()[-1])
+
+
+def _encoders(paths: Sequence[Path], out: Path) -> dict[str, list[float]]:
+    """Return each encoder's means for a clip: milliseconds, kilobytes and RMS error in grey."""
+    find = MouthFinder(FaceNetworks(load_face_models()), "largest")
+    results: dict[str, list[Any]] = {"The original's": [], "The quick one": []}
+    for path in paths:
+        crops = list(find(FaceVideo(path), None, path))
+        grey = np.array([cv2.cvtColor(crop, cv2.COLOR_BGR2GRAY) for crop in crops], float)
+        for quickly, rows in zip((False, True), results.values()):
+            started = time.process_time()
+            write_video(out, crops, 25, quickly=quickly)
+            milliseconds = 1000 * (time.process_time() - started)
+            error = np.sqrt(np.mean((read_grey_video(out) - grey) ** 2))
+            rows.append([milliseconds, out.stat().st_size / 1000, error])
+    return {name: np.mean(rows, axis=0).tolist() for name, rows in results.items()}
 
 
 def _shifts(theirs: Path, ours: Path) -> dict[str, int]:

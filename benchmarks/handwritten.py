@@ -44,7 +44,8 @@ Way = Callable[[], Any]
 Ways = tuple[Way, Way]
 """With our code, and without it. One that repeats its work returns the count."""
 
-CASES: dict[tuple[str, str], Callable[[Path], Ways]] = {}
+Cases = dict[tuple[str, str], Callable[[Path], Ways]]
+CASES: Cases = {}
 _MEL = MelSpectrogram(24000, 2048, 300, 1200, 80, 0, 8000, power=2)
 _TURN_SECONDS = 0.1
 _rng = np.random.default_rng(1)
@@ -246,9 +247,9 @@ def _once(way: Way) -> int | TimedElsewhere:
     return done if isinstance(done := way(), TimedElsewhere) or type(done) is int else 1
 
 
-def measure(rounds: int, word: str = "") -> Iterator[dict[str, Any]]:
+def measure(rounds: int, word: str = "", cases: Cases = CASES) -> Iterator[dict[str, Any]]:
     """A row for each case with `word` in its name."""
-    for (work, instead), build in CASES.items():
+    for (work, instead), build in cases.items():
         if word in work:
             print(f" {work}", flush=True)
             with tempfile.TemporaryDirectory() as folder:

@@ -21,7 +21,7 @@ import torch.nn.functional as F
 from fairseq import tasks
 from fairseq.trainer import Trainer
 
-from updates import preset_config  # type: ignore[import-not-found]  # isort: skip
+from updates import preset_config  # isort: skip
 
 _CLIPS, _SHORTEST_FRAMES = 4, 38
 
@@ -70,7 +70,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("data", type=Path)
     parser.add_argument("--seeds", type=int, nargs="+", default=[1])
-    parser.add_argument("--updates", type=int, default=1500)
+    parser.add_argument("--updates", type=int, default=1000)
     args = parser.parse_args()
     logging.disable(logging.WARNING)
     torch.set_num_threads(1)

@@ -16,7 +16,7 @@ from fairseq_speech_ext.formats.atomic import write_lines
 DOCS = Path(__file__).parents[1] / "docs"
 README = DOCS.parent / "README.md"
 PAGE, FIGURES, CHART = "performance.md", "performance.json", "performance.png"
-PAGES = (DOCS / PAGE, DOCS / "benchmarks.md", README)
+PAGES = (DOCS / PAGE, DOCS / "benchmarks.md", DOCS / "mouth_crops.md", README)
 
 Figures = dict[str, Any]
 Row = Sequence[str]
@@ -66,6 +66,8 @@ def fill(page: str, figures: Figures) -> str:
         "scale": _table(_scale_rows(figures["scale"])),
         "start_up": _table(_start_up_rows(figures["start_up"])),
         "handwritten": _table(_handwritten_rows(figures["handwritten"])),
+        "layers": _table(_handwritten_rows(figures["layers"])),
+        "crops": _crops(figures["crops"]),
         "updates": _table(_update_rows(figures["updates"])),
         "conversion": _table(_conversion_rows(figures["conversion"])),
     }
@@ -192,7 +194,7 @@ def _handwritten_rows(rows: Sequence[Figures]) -> Iterator[Row]:
     yield "Work", "Instead", "Ours, ms", "Instead, ms", "Ratio"
     for row in rows:
         ours, theirs = row["ours_ms"], row["instead_ms"]
-        yield row["work"], row["instead"], f"{ours:.3g}", f"{theirs:.3g}", f"{theirs / ours:.1f}"
+        yield row["work"], row["instead"], _digits(ours), _digits(theirs), f"{theirs / ours:.2f}"
 
 
 def _update_rows(rows: Sequence[Figures]) -> Iterator[Row]:
@@ -204,6 +206,17 @@ def _update_rows(rows: Sequence[Figures]) -> Iterator[Row]:
         yield f"`{row['preset']}`", row["case"], *map(_round, values), optimiser
 
 
+def _crops(measured: Figures) -> str:
+    ours, theirs, shifts = (measured[key] for key in ("ours", "baseline", "shifts"))
+    encoders = ((name, *map(_round, values)) for name, values in measured["encoders"].items())
+    return (
+        f"`crops` does {ours:.0f} frames per CPU-second, and the baseline {theirs:.0f}: "
+        f"{ours / theirs:.2f} times as many.\nOf the baseline's {sum(shifts.values()):,} crops, "
+        f"{shifts['same']:,} lie at the same place, {shifts['one pixel']:,} within a pixel each "
+        f"way and {shifts['more']:,} further off;\n{shifts['left out']:,} are left out.\n\n"
+    ) + _table([("Encoder", "A clip, ms", "Size, kB", "Error, grey levels"), *encoders])
+
+
 def _conversion_rows(rows: Sequence[Figures]) -> Iterator[Row]:
     yield "Task", "Minutes", "Peak, MB", "CPU, s"
     for row in rows:
@@ -212,6 +225,10 @@ def _conversion_rows(rows: Sequence[Figures]) -> Iterator[Row]:
 
 def _round(value: float) -> str:
     return f"{value:.0f}" if value >= 100 else f"{value:.1f}" if value >= 10 else f"{value:.2f}"
+
+
+def _digits(value: float) -> str:
+    return f"{float(f'{value:.3g}'):g}"
 
 
 def _table(rows: Iterable[Row]) -> str:

@@ -1,4 +1,4 @@
-"""How long the commands take that the README's training line calls."""
+"""How long the commands take that need no torch."""
 
 from __future__ import annotations
 
@@ -12,9 +12,10 @@ from pathlib import Path
 def measure(rounds: int) -> dict[str, float]:
     """The median CPU seconds of the whole process."""
     program = Path(sys.executable).with_name("fairseq-speech")
+    names = "--help", "--version", "user-dir", "config-dir"
     commands = {
         "python -c pass": [sys.executable, "-c", "pass"],
-        **{f"{program.name} {name}": [str(program), name] for name in ("user-dir", "config-dir")},
+        **{f"{program.name} {name}": [str(program), name] for name in names},
     }
     return {
         name: statistics.median(_seconds(command) for _ in range(rounds))

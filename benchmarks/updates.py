@@ -215,7 +215,8 @@ def main() -> None:
     np.random.seed(1)
     trainer, cases = _build_trainer(args.preset)
     first = next(iter(cases.values()))
-    _time_update(trainer, *first)  # this one allocates the optimiser's state
+    for _ in range(2):  # these allocate the optimiser's state, and grow the heap
+        _time_update(trainer, *first)
     if args.serve:
         print(json.dumps([fairseq_speech_ext.__file__, list(cases)]), flush=True)
         for line in sys.stdin:

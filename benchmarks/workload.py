@@ -29,7 +29,9 @@ class Sources(NamedTuple):
     """Of the usual number of items."""
     rounds: int
     baseline: Path | None = None
-    """A checkout of the version to compare updates with."""
+    """A checkout of the version to compare updates and crops with."""
+    faces: Path | None = None
+    """A folder of videos of whole faces."""
 
     def count(self, usual: int) -> int:
         return max(2, round(usual * self.share))

@@ -20,6 +20,7 @@ def test_the_page_agrees_with_the_data(page, figures):
     assert report.fill(text, figures) == text, "run `make bench BENCH_ARGS=--parts`"
     figures["tasks"]["vec2wav"]["ms"]["pack"] *= 1000
     figures["waiting"]["vec2wav"][0] += 1
+    figures["crops"]["ours"] *= 2
     assert report.fill(text, figures) != text, "the page has lost its generated part"
 
 
