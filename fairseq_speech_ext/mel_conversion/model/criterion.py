@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Optional
 
 import torch
 import torch.nn.functional as F
@@ -63,21 +63,28 @@ class StarGANv2VCCriterion(GanCriterion):
         losses = self.discriminator_loss if trains_discriminator else self.generator_loss
         if phase == _PHASES[0] or _PITCH not in sample:  # its network is frozen
             sample[_PITCH] = model.pitch_feature(_as_input(sample["net_input"]))
-        batch = {**sample["net_input"], _PITCH: sample[_PITCH]}
-        return losses(model, batch, by_reference=phase.name.endswith("reference"))
+        by_reference = phase.name.endswith("reference")
+        return losses(model, sample["net_input"], by_reference=by_reference, pitch=sample[_PITCH])
 
     def validation_loss(self, model: Any, sample: Batch) -> Losses:
         batch = sample["net_input"]
-        loss, terms = self.generator_loss(model, batch, by_reference=True)
-        _, discriminator_terms = self.discriminator_loss(model, batch, by_reference=True)
+        pitch = model.pitch_feature(_as_input(batch))
+        loss, terms = self.generator_loss(model, batch, by_reference=True, pitch=pitch)
+        _, discriminator_terms = self.discriminator_loss(
+            model, batch, by_reference=True, pitch=pitch
+        )
         return loss, {**terms, **discriminator_terms}
 
-    def discriminator_loss(self, model: Any, batch: Batch, *, by_reference: bool) -> Losses:
+    def discriminator_loss(
+        self, model: Any, batch: Batch, *, by_reference: bool, pitch: Optional[Tensor] = None
+    ) -> Losses:
+        """Return a discriminator phase's losses. `pitch` is the source's, if it is at hand."""
         cfg, discriminator = self.cfg, model.discriminator
         real, source, target = _as_input(batch), batch["label"], batch["ref_label"]
         with torch.no_grad():
             style = _style(model, batch, by_reference, second=False)
-            fake = model.generator(real, style, _source_pitch(model, batch))
+            real_pitch = model.pitch_feature(real) if pitch is None else pitch
+            fake = model.generator(real, style, real_pitch)
         penalised = model.training and cfg.lambda_reg > 0
         real = real.detach().requires_grad_(penalised)
         real_logits, fake_logits = discriminator(real, source), discriminator(fake, target)
@@ -102,11 +109,14 @@ class StarGANv2VCCriterion(GanCriterion):
             terms["consistency"] = cfg.lambda_con_reg, sum(changes[1:], changes[0])
         return _weighted(terms)
 
-    def generator_loss(self, model: Any, batch: Batch, *, by_reference: bool) -> Losses:
+    def generator_loss(
+        self, model: Any, batch: Batch, *, by_reference: bool, pitch: Optional[Tensor] = None
+    ) -> Losses:
+        """Return a generator phase's losses. `pitch` is the source's, if it is at hand."""
         cfg, generator, f0, asr = self.cfg, model.generator, model.f0_model, model.asr_model
         real, source, target = _as_input(batch), batch["label"], batch["ref_label"]
         style = _style(model, batch, by_reference, second=False)
-        real_pitch = _source_pitch(model, batch)
+        real_pitch = model.pitch_feature(real) if pitch is None else pitch
         analysed = generator.analyse(real, real_pitch)
         fake = generator.render(analysed, style)[..., : real.shape[-1]]
         fake_pitch = model.pitch_feature(fake)
@@ -151,11 +161,6 @@ class StarGANv2VCCriterion(GanCriterion):
 def _as_input(batch: Batch) -> Tensor:
     """Return the source in the networks' precision. As a target it stays float32."""
     return batch["mel"].type_as(batch["ref_mel"])
-
-
-def _source_pitch(model: Any, batch: Batch) -> Any:
-    """Return the F0 network's feature of the source, which the phases of an update share."""
-    return batch[_PITCH] if _PITCH in batch else model.pitch_feature(_as_input(batch))
 
 
 def _style(model: Any, batch: Batch, by_reference: bool, *, second: bool) -> Tensor:

@@ -16,7 +16,7 @@ _BOTH, _FREQUENCY, _NEITHER = (2, 2), (2, 1), (1, 1)
 _GENERATOR_STEPS = (_BOTH, _FREQUENCY, _BOTH, _FREQUENCY)
 _TOWER_BLOCKS = 4
 _SUMMARY_SIZE = 5
-_NARROW = 16
+_NARROW_CHANNELS = 16
 _SLOPE = 0.2
 
 
@@ -177,7 +177,7 @@ class _Stem(nn.Conv2d):
     def forward(self, mel: Tensor) -> Tensor:
         h = super().forward(_tiled(mel, 2**_TOWER_BLOCKS))
         # Where no norm follows, channels last is faster, but wide layers train slower on a CPU.
-        is_slower = self.training and h.is_cpu and self.out_channels > _NARROW
+        is_slower = self.training and h.is_cpu and self.out_channels > _NARROW_CHANNELS
         return h if is_slower else h.contiguous(memory_format=torch.channels_last)
 
 

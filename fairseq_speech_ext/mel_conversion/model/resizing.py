@@ -1,4 +1,4 @@
-"""A 3x3 convolution and a resizing by two as one strided convolution, with under half the work.
+"""A 3x3 convolution and a resizing by two as one strided convolution, with less arithmetic.
 
 The weights stay those of the 3x3 kernel. Along a resized axis, its taps (a, b, c) become
 (a, a + b, b + c, c), which gives the same sums, at the edges too.
