@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import logging
 import os
 from collections.abc import Mapping
 from typing import Any, ClassVar, cast
@@ -12,9 +11,7 @@ import numpy as np
 import torch.distributed
 from fairseq.data import Dictionary, FairseqDataset
 from fairseq.logging import metrics
-from fairseq.models import MODEL_REGISTRY
 from fairseq.tasks import FairseqTask
-from omegaconf import open_dict
 
 from ..data.batching import without_oversized
 from ..data.dataset import Batch, SpeechDataset
@@ -28,14 +25,13 @@ from ..formats.origin import Facts, Origin
 from ..formats.urls import is_url
 from ..problems import ConfigError, DataError, Problems
 from . import fairseq_patches
-from .config import RegisteredConfig, SpeechTaskConfig, as_dict
-from .importers import citing_checkpoint, import_original, read_checkpoint
+from .config import RegisteredConfig, SpeechTaskConfig
+from .fine_tuning import take_original
+from .importers import citing_checkpoint
 from .iterators import KeptSplits
 from .origins import OriginLedger
 from .precision import in_precision
 from .splits import is_for_training, locate_split, split_names
-
-logger = logging.getLogger(__name__)
 
 CHECKPOINT_FORMAT = 1
 
@@ -282,41 +278,8 @@ class SpeechTask(FairseqTask):
     def require_fits_original(self, original: Mapping[str, Any]) -> None:
         """Raise `DataError` unless the data suits an imported checkpoint that is fine-tuned."""
 
-    def _take_original(self, cfg: Any) -> dict[str, Any] | None:
-        """Read the original that the run fine-tunes, if any, and give the model's `cfg` its sizes.
-
-        fairseq never sees that path. It still resumes from the run's last checkpoint.
-        """
-        saving = self.run_config.checkpoint
-        resumed = None if saving.restore_file == "checkpoint_last.pt" else saving.restore_file
-        if not (path := resumed or saving.finetune_from_model):
-            return None
-        read = read_checkpoint if os.path.isdir(path) else import_original
-        if not ((state := read(path, training=True)) and state.get("original")):
-            return None
-        if resumed:
-            cause = "was written by the original, so fairseq cannot resume from it"
-            raise ConfigError(cause, path=path, fix="Name it with --finetune-from-model.")
-        keys = dict(state["cfg"]["model"])
-        name, model_class = keys.pop("_name"), MODEL_REGISTRY.get(cfg._name, object)
-        if not issubclass(model_class, MODEL_REGISTRY[name]):
-            raise ConfigError(f"holds the model {name}, and the run has {cfg._name}", path=path)
-        saving.finetune_from_model = None
-        if not self.checkpoint_to_continue:
-            self.require_fits_original(state)
-        given = model_class.config_class.resolve(cfg, ignore_unknown=True)
-        for key in {*given.TUNABLE_KEYS} & {*given.changed_keys()}:
-            keys.pop(key, None)
-        before = as_dict(given)
-        if changed := [f"{key}={value}" for key, value in keys.items() if before[key] != value]:
-            logger.info("%s sets %s", path, ", ".join(changed))
-        with open_dict(cfg):
-            for key, value in keys.items():
-                cfg[key] = value
-        return state
-
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
-        original = None if from_checkpoint or self.run_config is None else self._take_original(cfg)
+        original = None if from_checkpoint or self.run_config is None else take_original(self, cfg)
         model = super().build_model(cfg, from_checkpoint)
         if original:
             with citing_checkpoint(original["original"]):
