@@ -13,7 +13,7 @@ from tests.av_hubert.clips import Clips
 from tests.av_hubert.commands import infer
 from tests.av_hubert.models import build, random_input
 from tests.av_hubert.published import FINE_TUNING, fine_tuned_state, save
-from tests.av_hubert.test_use import table
+from tests.av_hubert.use.helpers import table
 from tests.formats.test_subtitles import cues
 from tests.support import assert_same
 
