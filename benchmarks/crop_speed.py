@@ -25,8 +25,10 @@ from fairseq_speech_ext.formats.video.frames import read_grey_video, video_info,
 
 _ON_THE_SHEET, _ENCODED = 24, 12
 _TIMED_COMMAND = """
-import sys, time
+import os, sys, time
 from fairseq_speech_ext.cli.main import main
+if not main.__code__.co_filename.startswith(os.environ["PYTHONPATH"] + os.sep):
+    sys.exit(os.environ["PYTHONPATH"] + " is not a checkout of this project")
 started = time.process_time()
 status = main(["prepare", "av_hubert_pretraining", "crops", "--workers", "1", *sys.argv[1:]])
 print(time.process_time() - started)

@@ -51,8 +51,8 @@ _TURN_SECONDS = 0.1
 _rng = np.random.default_rng(1)
 
 
-def case(work: str, instead: str) -> Callable[[Any], Any]:
-    return partial(CASES.setdefault, (work, instead))
+def case(work: str, instead: str, cases: Cases = CASES) -> Callable[[Any], Any]:
+    return partial(cases.setdefault, (work, instead))
 
 
 def _floats(*shape: int) -> np.ndarray:

@@ -12,6 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from benchmarks import handwritten
 from benchmarks.handwritten import Cases, Way, Ways
 from fairseq_speech_ext.av_hubert.model.resnet import Stem
 from fairseq_speech_ext.masked_set.model.layers import PartsLinear
@@ -25,10 +26,7 @@ from fairseq_speech_ext.vec2wav.model.discriminators import Discriminators, Peri
 from fairseq_speech_ext.vec2wav.model.snake import Snake
 
 CASES: Cases = {}
-
-
-def case(work: str, instead: str) -> Callable[[Any], Any]:
-    return partial(CASES.setdefault, (work, instead))
+case = partial(handwritten.case, cases=CASES)
 
 
 def _trained(*forwards: Callable[[], Tensor]) -> Any:
@@ -60,6 +58,15 @@ def _parts(_: Path) -> Ways:
     layer, x = PartsLinear(2048, 256), torch.randn(8, 200, 1024)
     parts = x, torch.ones(8, 200, 1).expand_as(x)
     return _trained(partial(layer, parts), partial(layer, torch.cat(parts, -1)))
+
+
+@case("A set's latent vector, multiplied once for each set", "Concatenating it")
+def _latent(_: Path) -> Ways:
+    layer, parts = (
+        PartsLinear(512, 512),
+        (_values(8, 1, 256).expand(8, 200, 256), _values(8, 200, 256)),
+    )
+    return _trained(partial(layer, parts), lambda: layer(torch.cat(parts, -1)))
 
 
 def _resizing(kind: Any, _: Path) -> Ways:

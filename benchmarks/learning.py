@@ -3,7 +3,7 @@
     PYTHONPATH=CHECKOUT python benchmarks/learning.py DATA --seeds 1 2 3
 
 DATA holds manifests of clips of 3 s, and labels from `clusters`. Each training clip is cut to a
-random length, so that a fifth of a batch is padding. The validation clips stay whole.
+random length, so that a sixth of a batch is padding. The validation clips stay whole.
 """
 
 from __future__ import annotations

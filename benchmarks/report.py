@@ -93,9 +93,9 @@ def _headline(figures: Figures) -> str:
     )
 
 
-def _roughly(value: float) -> str:
-    """Keep one significant digit, since these figures can change by half between runs."""
-    return f"{float(f'{value:.1g}'):g}"
+def _roughly(value: float, digits: int = 1) -> str:
+    """Keep few significant digits, since these figures can change by half between runs."""
+    return f"{float(f'{value:.{digits}g}'):g}"
 
 
 def _speedup(measured: Figures, route: str) -> float:
@@ -194,7 +194,13 @@ def _handwritten_rows(rows: Sequence[Figures]) -> Iterator[Row]:
     yield "Work", "Instead", "Ours, ms", "Instead, ms", "Ratio"
     for row in rows:
         ours, theirs = row["ours_ms"], row["instead_ms"]
-        yield row["work"], row["instead"], _digits(ours), _digits(theirs), f"{theirs / ours:.2f}"
+        yield (
+            row["work"],
+            row["instead"],
+            _roughly(ours, 3),
+            _roughly(theirs, 3),
+            f"{theirs / ours:.2f}",
+        )
 
 
 def _update_rows(rows: Sequence[Figures]) -> Iterator[Row]:
@@ -225,10 +231,6 @@ def _conversion_rows(rows: Sequence[Figures]) -> Iterator[Row]:
 
 def _round(value: float) -> str:
     return f"{value:.0f}" if value >= 100 else f"{value:.1f}" if value >= 10 else f"{value:.2f}"
-
-
-def _digits(value: float) -> str:
-    return f"{float(f'{value:.3g}'):g}"
 
 
 def _table(rows: Iterable[Row]) -> str:
